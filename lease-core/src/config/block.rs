@@ -1,0 +1,120 @@
+//! One block, with its URL and its fallback merged in.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::source::{Secret, Source};
+use crate::{Error, Result, TimeoutSettings, parse_duration};
+
+/// The settings that a [`LeaseFactory`](crate::backend::LeaseFactory) opens.
+///
+/// Each getter gives `None` for a key that is not set, and follows `KEY-env` and `KEY-file`.
+pub struct Block {
+    pub(super) name: String,
+    pub(super) values: BTreeMap<String, Source>,
+    pub(super) folder: PathBuf,
+}
+
+impl Block {
+    /// The block's dotted path.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// An [`Error::Config`] that names this block.
+    pub fn error(&self, problem: impl fmt::Display) -> Error {
+        Error::Config(format!("in block {:?}: {problem}", self.name).into())
+    }
+
+    /// The timing keys, with their defaults.
+    pub fn timeouts(&self) -> Result<TimeoutSettings> {
+        TimeoutSettings::new(
+            self.parse("heartbeat-timeout")?,
+            self.duration("heartbeat-interval")?,
+            self.duration("lease-operation-timeout")?,
+            self.duration("stop-grace")?,
+        )
+        .map_err(|problem| self.error(problem))
+    }
+
+    pub(crate) fn token_offset(&self) -> Result<u64> {
+        // Half the range is left for the store's own tokens.
+        let offset = self.parse::<i64>("token-offset")?.unwrap_or(0);
+        u64::try_from(offset).map_err(|_| self.error("`token-offset` must not be negative"))
+    }
+
+    /// A single value, as text.
+    pub fn text(&self, key: &str) -> Result<Option<String>> {
+        self.values.get(key).map(|source| self.read(key, source)).transpose()
+    }
+
+    /// A number, a flag, or anything else that parses from text.
+    pub fn parse<T: FromStr<Err: fmt::Display>>(&self, key: &str) -> Result<Option<T>> {
+        self.convert(key, |text| text.trim().parse())
+    }
+
+    /// A duration with a unit.
+    pub fn duration(&self, key: &str) -> Result<Option<Duration>> {
+        self.convert(key, parse_duration)
+    }
+
+    /// An absolute path. A relative one starts from the configuration file's folder, if any.
+    pub fn path(&self, key: &str) -> Result<Option<PathBuf>> {
+        self.convert(key, |text| match text {
+            "" => Err(std::io::Error::other("the path is empty")),
+            _ => std::path::absolute(self.folder.join(text)),
+        })
+    }
+
+    /// An array, or text with commas between the items.
+    pub fn list(&self, key: &str) -> Result<Option<Vec<String>>> {
+        let texts = match self.values.get(key) {
+            None => return Ok(None),
+            Some(Source::Written(Value::Array(items))) => items
+                .iter()
+                .map(|item| self.read(key, &Source::Written(item.clone())))
+                .collect::<Result<_>>()?,
+            Some(source) => vec![self.read(key, source)?],
+        };
+        let items = texts.iter().flat_map(|text| text.split(',')).map(str::trim);
+        Ok(Some(items.filter(|item| !item.is_empty()).map(str::to_owned).collect()))
+    }
+
+    /// A value to be read when it is needed, and never shown.
+    pub fn secret(&self, key: &str) -> Result<Option<Secret>> {
+        let Some(source) = self.values.get(key) else { return Ok(None) };
+        // A parser has already changed a password that looks like a number, such as 007.
+        if matches!(source, Source::Written(value) if !value.is_string()) {
+            return Err(self.error(format_args!("`{key}` must be a string in quotes")));
+        }
+        let place = self.error(format_args!("`{key}`")).to_string();
+        Ok(Some(Secret { place, source: source.clone() }))
+    }
+
+    pub(super) fn read(&self, key: &str, source: &Source) -> Result<String> {
+        source.read().map_err(|why| self.error(format_args!("`{key}` {why}")))
+    }
+
+    fn convert<T, E: fmt::Display>(
+        &self,
+        key: &str,
+        convert: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Result<Option<T>> {
+        let converted = self.text(key)?.as_deref().map(convert).transpose();
+        converted.map_err(|why| self.error(format_args!("`{key}`: {why}")))
+    }
+}
+
+impl fmt::Debug for Block {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Block")
+            .field("name", &self.name)
+            .field("keys", &self.values.keys())
+            .finish()
+    }
+}

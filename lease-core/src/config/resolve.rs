@@ -1,0 +1,206 @@
+//! From a block's path to its class and its merged, checked keys.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::source::{Source, split_suffix};
+use super::url::Url;
+use super::{Block, Config, Table};
+use crate::{Error, LeaseFactory, Result};
+
+/// The registered factories, by `lease-class`.
+pub(crate) type Classes = BTreeMap<String, Arc<dyn LeaseFactory>>;
+
+const FALLBACK: &str = "coordination.lease";
+const CLASS: &str = "lease-class";
+const URL: &str = "url";
+const COMMON_KEYS: [&str; 7] = [
+    CLASS,
+    URL,
+    "heartbeat-timeout",
+    "heartbeat-interval",
+    "lease-operation-timeout",
+    "stop-grace",
+    "token-offset",
+];
+/// Classes of this family, each behind the Cargo feature of the same name.
+const FEATURES: [&str; 2] = ["sqlite", "etcd"];
+
+/// One table, before its class is known.
+struct Layer<'a> {
+    /// Collects the table's values, and names it in errors.
+    block: Block,
+    table: &'a Table,
+    class: Option<String>,
+    url: Option<Url>,
+}
+
+impl Config {
+    /// The block at `name`. Its own keys beat its URL's, and both beat the fallback's.
+    pub(crate) fn resolve<'a>(
+        &self,
+        name: &str,
+        classes: &'a Classes,
+    ) -> Result<(Block, &'a dyn LeaseFactory)> {
+        let own = self.layer(name)?.ok_or_else(|| self.no_such_block(name))?;
+        self.refuse_strays(&own.block)?;
+        let fallback = self.layer(FALLBACK)?;
+        let any_class = known_keys(classes.values().flat_map(|factory| factory.keys()));
+
+        let class = own.class.clone().or_else(|| fallback.as_ref()?.class.clone());
+        let Some(class) = class else {
+            own.assign(own.table, &any_class)?;
+            let names = listed(classes.keys());
+            return Err(own.block.error(format_args!("`{CLASS}` is not set; choose from {names}")));
+        };
+        let factory = classes.get(&class).ok_or_else(|| own.unknown_class(&class, classes))?;
+        let known = known_keys(factory.keys());
+        let mut block = own.finish(Some(&**factory), &known)?;
+
+        if let Some(fallback) = fallback {
+            // One store's address and password must never be sent to another kind of store.
+            let is_other = fallback.class.as_ref().is_some_and(|other| *other != class);
+            let its_factory = fallback.class.as_ref().and_then(|class| classes.get(class));
+            let inherited = fallback.finish(its_factory.map(|factory| &**factory), &any_class)?;
+            for (key, source) in inherited.values {
+                let usable = if is_other { &COMMON_KEYS[..] } else { &known };
+                if usable.contains(&key.as_str()) {
+                    block.values.entry(key).or_insert(source);
+                }
+            }
+        }
+        Ok((block, &**factory))
+    }
+
+    fn layer(&self, name: &str) -> Result<Option<Layer<'_>>> {
+        let Some(table) = self.tables.get(name) else { return Ok(None) };
+        let block =
+            Block { name: name.to_owned(), values: BTreeMap::new(), folder: self.folder.clone() };
+        let mut layer = Layer { block, table, class: None, url: None };
+        let naming = table.iter().filter(|(written, _)| names_class(written));
+        layer.block.values = layer.assign(naming, &COMMON_KEYS)?;
+
+        let url = layer.block.text(URL)?.map(|text| Url::parse(&text)).transpose();
+        layer.url = url.map_err(|why| layer.block.error(format_args!("the URL {why}")))?;
+        let from_url = layer.url.as_ref().map(|url| url.class.clone());
+        layer.class = layer.block.parse(CLASS)?.or(from_url.clone());
+        if from_url.is_some() && from_url != layer.class {
+            return Err(layer
+                .block
+                .error(format_args!("`{CLASS}` and `{URL}` name different classes")));
+        }
+        Ok(Some(layer))
+    }
+
+    /// Finds settings that were meant for this block and would silently have no effect.
+    fn refuse_strays(&self, block: &Block) -> Result<()> {
+        let name = &block.name;
+        for (path, table) in self.tables.iter().filter(|(path, _)| *path != name) {
+            let Some(first) = table.keys().next() else { continue };
+            let common = table.keys().find(|key| COMMON_KEYS[2..].contains(&split_suffix(key).0));
+            let is_inside =
+                path.strip_prefix(name.as_str()).is_some_and(|rest| rest.starts_with('.'));
+            let is_block = path == FALLBACK || table.keys().any(|key| names_class(key));
+            let problem = match common {
+                Some(key) if path.is_empty() => format!("`{key}` stands outside any block"),
+                Some(_) if path != FALLBACK && strsim::osa_distance(path, FALLBACK) <= 2 => {
+                    format!("{path:?} is not the fallback block; did you mean `{FALLBACK}`?")
+                }
+                _ if is_inside && !is_block && name != FALLBACK => {
+                    format!("unknown key {:?}", format!("{}.{first}", &path[name.len() + 1..]))
+                }
+                _ => continue,
+            };
+            return Err(block.error(problem));
+        }
+        Ok(())
+    }
+
+    fn no_such_block(&self, name: &str) -> Error {
+        let blocks =
+            self.tables.iter().filter(|(path, table)| !path.is_empty() && !table.is_empty());
+        let blocks = listed(blocks.map(|(path, _)| path));
+        // Someone who passes a URL here may have a password in it.
+        let name = if name.contains(':') { "<a URL>" } else { name };
+        Error::Config(format!("the configuration has no block {name:?}; it has {blocks}").into())
+    }
+}
+
+impl Layer<'_> {
+    /// The table's values over its URL's. With no factory, the URL's location is left out.
+    fn finish(mut self, factory: Option<&dyn LeaseFactory>, known: &[&str]) -> Result<Block> {
+        let mut values = BTreeMap::new();
+        if let Some(Url { location, mut keys, .. }) = self.url.take() {
+            if let Some(factory) = factory.filter(|_| !location.is_empty()) {
+                let located = factory.locate(&location).map_err(|why| self.block.error(why))?;
+                keys.extend(located.into_iter().map(|(key, value)| (key.to_owned(), value)));
+            }
+            let keys: Vec<_> =
+                keys.into_iter().map(|(key, text)| (key, Value::from(text))).collect();
+            values = self.assign(keys.iter().map(|(key, value)| (key, value)), known)?;
+        }
+        values.extend(self.assign(self.table, known)?);
+        Ok(Block { values, ..self.block })
+    }
+
+    /// Files each written key under the known key that it sets.
+    fn assign<'v>(
+        &self,
+        written: impl IntoIterator<Item = (&'v String, &'v Value)>,
+        known: &[&str],
+    ) -> Result<BTreeMap<String, Source>> {
+        let mut values = BTreeMap::new();
+        for (written, value) in written {
+            let is_exact = known.contains(&written.as_str());
+            let (key, suffix) =
+                if is_exact { (written.as_str(), "") } else { split_suffix(written) };
+            if !known.contains(&key) {
+                let advice = match nearest(key, known) {
+                    Some(near) => format!("did you mean `{near}{suffix}`?"),
+                    None => format!("the keys are {}", listed(known)),
+                };
+                return Err(self.block.error(format_args!("unknown key {written:?}; {advice}")));
+            }
+            let source = Source::new(suffix, value, &self.block.folder)
+                .map_err(|why| self.block.error(format_args!("`{written}` {why}")))?;
+            if values.insert(key.to_owned(), source).is_some() {
+                return Err(self.block.error(format_args!("`{key}` is set twice")));
+            }
+        }
+        Ok(values)
+    }
+
+    fn unknown_class(&self, class: &str, classes: &Classes) -> Error {
+        let mut problem = format!(
+            "unknown {CLASS} {class:?}; the registered ones are {}",
+            listed(classes.keys())
+        );
+        if FEATURES.contains(&class) {
+            problem += &format!("; build with the Cargo feature `{class}` to get this one");
+        }
+        self.block.error(problem)
+    }
+}
+
+fn names_class(written: &str) -> bool {
+    matches!(split_suffix(written).0, CLASS | URL)
+}
+
+fn known_keys<'a>(own: impl IntoIterator<Item = &'a &'a str>) -> Vec<&'a str> {
+    let keys: BTreeSet<_> = own.into_iter().copied().chain(COMMON_KEYS).collect();
+    keys.into_iter().collect()
+}
+
+fn nearest<'a>(key: &str, known: &[&'a str]) -> Option<&'a str> {
+    let key: String = key.to_lowercase().chars().take(64).collect();
+    let distances = known.iter().map(|near| (strsim::osa_distance(&key, near), *near));
+    distances.min().filter(|(distance, near)| distance * 4 <= near.len()).map(|(_, near)| near)
+}
+
+fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let names = names.into_iter().map(|name| format!("`{}`", name.as_ref().escape_debug()));
+    let names: Vec<_> = names.collect();
+    if names.is_empty() { "none".to_owned() } else { names.join(", ") }
+}

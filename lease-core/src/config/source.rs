@@ -1,0 +1,81 @@
+//! Where a value comes from: the configuration itself, a variable or a file.
+
+use std::env::VarError;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::{Error, Result};
+
+/// Splits `password-file` into `password` and `-file`. A plain key has an empty suffix.
+pub(super) fn split_suffix(written: &str) -> (&str, &str) {
+    let key = written.strip_suffix("-env").or_else(|| written.strip_suffix("-file"));
+    written.split_at(key.unwrap_or(written).len())
+}
+
+#[derive(Clone)]
+pub(super) enum Source {
+    Written(Value),
+    Variable(String),
+    File(PathBuf),
+}
+
+impl Source {
+    pub(super) fn new(suffix: &str, value: &Value, folder: &Path) -> Result<Self, String> {
+        match (suffix, value) {
+            ("", _) => Ok(Self::Written(value.clone())),
+            ("-env", Value::String(name)) => Ok(Self::Variable(name.clone())),
+            (_, Value::String(path)) => Ok(Self::File(folder.join(path))),
+            _ => Err("must be a string".to_owned()),
+        }
+    }
+
+    /// The value as text. No error quotes it, since it may be a secret.
+    pub(super) fn read(&self) -> Result<String, String> {
+        match self {
+            Self::Written(Value::String(text)) => Ok(text.clone()),
+            Self::Written(Value::Null) => Err("has no value".to_owned()),
+            Self::Written(Value::Array(_) | Value::Object(_)) => {
+                Err("must be a single value".to_owned())
+            }
+            Self::Written(scalar) => Ok(scalar.to_string()),
+            Self::Variable(name) => std::env::var(name).map_err(|error| match error {
+                VarError::NotPresent => {
+                    format!("comes from the variable {name:?}, which is not set")
+                }
+                VarError::NotUnicode(_) => {
+                    format!("comes from the variable {name:?}, which is not UTF-8")
+                }
+            }),
+            Self::File(path) => match std::fs::read_to_string(path) {
+                Ok(text) => Ok(text
+                    .trim_start_matches('\u{feff}')
+                    .trim_end_matches(['\r', '\n'])
+                    .to_owned()),
+                Err(error) => Err(format!("comes from {path:?}, which cannot be read: {error}")),
+            },
+        }
+    }
+}
+
+/// A password or a key. It is read anew on each use, so a file can be rotated, and never shown.
+#[derive(Clone)]
+pub struct Secret {
+    /// The block and key, for messages.
+    pub(super) place: String,
+    pub(super) source: Source,
+}
+
+impl Secret {
+    /// The present value. This may read a small file.
+    pub fn reveal(&self) -> Result<String> {
+        self.source.read().map_err(|why| Error::Config(format!("{} {why}", self.place).into()))
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}

@@ -1,0 +1,158 @@
+//! From a caller's wish to a grant in its hands.
+
+use super::slot::{Caller, State, Target, Tenancy, Wish};
+use super::{Engine, Event, Outcome, Request, SlotId};
+use crate::names::fingerprint;
+use crate::{Claim, Claimed, Error, Holder, Moment, Note, Result};
+
+impl Engine {
+    /// Starts an acquire. Call [`poll_acquire`](Self::poll_acquire) in the same step, which answers
+    /// a holder at once, and again at [`Event::Answered`]. An outcome or
+    /// [`cancel_acquire`](Self::cancel_acquire) must end it before another starts on this slot.
+    pub(crate) fn start_acquire(&mut self, id: SlotId, note: Option<Note>, now: Moment) {
+        self.end_if_expired(id, now);
+        let wish = Wish { note, replaces: None, has_failed: false };
+        self.slots.get(id).caller = Some(Box::new(Caller::Waiting(wish)));
+        self.hurry_clean_up(id);
+        self.advance(id);
+    }
+
+    /// Collects the outcome. The check becomes true here, in the caller's own step, so no grant is
+    /// ever held for a caller who has gone.
+    pub(crate) fn poll_acquire(&mut self, id: SlotId, now: Moment) -> Option<Outcome> {
+        let timeout = self.timeouts.heartbeat_timeout();
+        if let State::Offered(tenancy) = self.slots.get(id).state {
+            if now < timeout.deadline(tenancy.counted_from) {
+                self.start_holding(id, tenancy);
+            } else {
+                self.decline_late(id, tenancy);
+            }
+        }
+        let slot = self.slots.get(id);
+        let outcome = match (*slot.caller.take()?, &slot.state) {
+            (Caller::Refused(holder), _) => Outcome::Taken(holder),
+            (Caller::Failed(error), _) => Outcome::Failed(error),
+            (Caller::Waiting(_), State::Held(tenancy)) => Outcome::Held(slot.grant(tenancy)),
+            (waiting, _) => {
+                slot.caller = Some(Box::new(waiting));
+                return None;
+            }
+        };
+        self.advance(id);
+        Some(outcome)
+    }
+
+    /// The caller has gone. Whatever its claim brings is freed.
+    pub(crate) fn cancel_acquire(&mut self, id: SlotId) {
+        let slot = self.slots.get(id);
+        slot.caller = None;
+        match slot.state {
+            State::Claiming { ref mut for_caller, .. } => *for_caller = false,
+            State::Offered(tenancy) => self.start_clean_up(id, Target::Leftover(tenancy), None),
+            _ => self.advance(id),
+        }
+    }
+
+    pub(super) fn next_claim(&mut self, now: Moment) -> Option<Request> {
+        loop {
+            let id = self.claims.pop_front()?;
+            let Some(slot) = self.slots.by_id.get_mut(&id) else { continue };
+            let (State::Idle, Some(Caller::Waiting(wish))) =
+                (&slot.state, slot.caller.as_deref_mut())
+            else {
+                continue;
+            };
+            let claim = Claim {
+                name: slot.name.clone(),
+                id: (self.new_id)(),
+                owner: slot.owner.clone(),
+                note: wish.note.clone(),
+                timeout: self.timeouts.heartbeat_timeout(),
+                replaces: wish.replaces.take(),
+                sent_at: now,
+            };
+            slot.state = State::Claiming { id: claim.id, sent_at: now, for_caller: true };
+            return Some(Request::Claim(id, claim));
+        }
+    }
+
+    pub(super) fn handle_claimed(&mut self, id: SlotId, result: Result<Claimed>, now: Moment) {
+        let slot = self.slots.get(id);
+        let State::Claiming { id: grant, sent_at, for_caller } = slot.state else { return };
+        match result {
+            Ok(Claimed::Granted { token, counted_from }) => {
+                let tenancy = Tenancy { id: grant, token, counted_from: counted_from.min(sent_at) };
+                self.offer(id, tenancy, now);
+            }
+            Ok(Claimed::Taken(holder)) => {
+                if for_caller {
+                    self.refuse(id, holder);
+                }
+                self.settle(id, false);
+            }
+            Err(error) => {
+                let in_doubt = error.is_transient();
+                if for_caller {
+                    self.fail_caller(id, error);
+                }
+                if in_doubt {
+                    self.start_clean_up(id, Target::InDoubt(grant), None);
+                } else {
+                    self.settle(id, false);
+                }
+            }
+        }
+    }
+
+    fn offer(&mut self, id: SlotId, tenancy: Tenancy, now: Moment) {
+        let deadline = self.timeouts.heartbeat_timeout().deadline(tenancy.counted_from);
+        let slot = self.slots.get(id);
+        if now >= deadline {
+            self.decline_late(id, tenancy);
+        } else if slot.is_wanted() {
+            slot.state = State::Offered(tenancy);
+            self.set_timer(id, Some(deadline));
+            self.events.push_back(Event::Settled { slot: id, freed: false });
+            self.events.push_back(Event::Answered(id));
+        } else {
+            self.start_clean_up(id, Target::Leftover(tenancy), None);
+        }
+    }
+
+    pub(super) fn decline_late(&mut self, id: SlotId, tenancy: Tenancy) {
+        self.fail_caller(id, Error::Timeout("the grant arrived after its own deadline".into()));
+        self.start_clean_up(id, Target::Leftover(tenancy), None);
+    }
+
+    /// Passes a refusal on, unless the holder is this owner's earlier process: then the next claim
+    /// replaces exactly that grant.
+    fn refuse(&mut self, id: SlotId, holder: Box<Holder>) {
+        let slot = self.slots.get(id);
+        let may_replace = holder.owner == slot.owner
+            && !slot.has_held
+            && !self.displaced.contains(&fingerprint(&slot.name, &slot.owner));
+        match slot.caller.as_deref_mut() {
+            Some(Caller::Waiting(wish)) if may_replace => wish.replaces = Some(holder.grant),
+            Some(caller) => {
+                *caller = Caller::Refused(holder);
+                self.events.push_back(Event::Answered(id));
+            }
+            None => {}
+        }
+    }
+
+    /// Ends a waiting acquire with `error`, unless it is the first transient one.
+    pub(super) fn fail_caller(&mut self, id: SlotId, error: Error) {
+        let Some(caller) = self.slots.get(id).caller.as_deref_mut() else { return };
+        match caller {
+            Caller::Waiting(wish) if error.is_transient() && !wish.has_failed => {
+                wish.has_failed = true
+            }
+            Caller::Waiting(_) => {
+                *caller = Caller::Failed(error);
+                self.events.push_back(Event::Answered(id));
+            }
+            Caller::Refused(_) | Caller::Failed(_) => {}
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Releases, and the clean-up of whatever a slot may have left in the store.
+
+use std::time::Duration;
+
+use super::slot::{CleanUp, State, Step, Target};
+use super::{Engine, Event, Releasing, Request, SlotId};
+use crate::{Error, GrantId, LossCause, Moment, Result};
+
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+
+impl Engine {
+    /// Gives up the slot's grant; with `only`, just if it is that one.
+    pub(crate) fn release(&mut self, id: SlotId, only: Option<GrantId>, now: Moment) -> Releasing {
+        self.end_if_expired(id, now);
+        let is_meant = |grant| only.is_none_or(|only| only == grant);
+        let slot = self.slots.get(id);
+        let releasing = match &slot.state {
+            &State::Held(tenancy) if is_meant(tenancy.id) => {
+                self.end_grant(id, tenancy, LossCause::Released);
+                Releasing::Pending
+            }
+            State::Claiming { .. } if only.is_none() && slot.caller.is_none() => Releasing::Pending,
+            State::Freeing(clean_up) => match clean_up.target {
+                Target::Leftover(tenancy) if is_meant(tenancy.id) => Releasing::Leftover,
+                Target::Released(_) | Target::InDoubt(_) if only.is_none() => Releasing::Pending,
+                _ => Releasing::Nothing,
+            },
+            _ => Releasing::Nothing,
+        };
+        if releasing != Releasing::Nothing {
+            self.hurry_clean_up(id);
+        }
+        releasing
+    }
+
+    /// Why the slot's clean-up has not succeeded yet.
+    pub(crate) fn clean_up_error(&mut self, id: SlotId) -> Option<Error> {
+        match &self.slots.get(id).state {
+            State::Freeing(clean_up) => clean_up.last_error.clone(),
+            _ => None,
+        }
+    }
+
+    pub(super) fn start_clean_up(
+        &mut self,
+        id: SlotId,
+        target: Target,
+        not_before: Option<Moment>,
+    ) {
+        let clean_up = CleanUp { target, step: Step::Resting, failures: 0, last_error: None };
+        self.slots.get(id).state = State::Freeing(Box::new(clean_up));
+        self.set_timer(id, not_before);
+        if not_before.is_none() {
+            self.hurry_clean_up(id);
+        }
+    }
+
+    /// Ends the rest of a clean-up, if the slot has one.
+    pub(super) fn hurry_clean_up(&mut self, id: SlotId) {
+        if let State::Freeing(clean_up) = &mut self.slots.get(id).state
+            && clean_up.step == Step::Resting
+        {
+            clean_up.step = Step::Queued;
+            self.set_timer(id, None);
+            self.clean_ups.push_back(id);
+        }
+    }
+
+    pub(super) fn next_clean_up(&mut self) -> Option<Request> {
+        let id = self.clean_ups.pop_front()?;
+        let slot = self.slots.get(id);
+        let State::Freeing(clean_up) = &mut slot.state else {
+            unreachable!("only the reply to a clean-up ends it");
+        };
+        clean_up.step = Step::Sent;
+        Some(match clean_up.target {
+            Target::Released(tenancy) | Target::Leftover(tenancy) => {
+                Request::Release(id, slot.grant(&tenancy))
+            }
+            Target::InDoubt(grant) => Request::Abandon(id, slot.name.clone(), grant),
+        })
+    }
+
+    pub(super) fn handle_cleaned(&mut self, id: SlotId, result: Result<bool>, now: Moment) {
+        let State::Freeing(clean_up) = &mut self.slots.get(id).state else { return };
+        match result {
+            Ok(found) => {
+                let was_released = matches!(clean_up.target, Target::Released(_));
+                // If the grant is gone after a try that went unanswered, that try is what freed it.
+                let freed = was_released && (found || clean_up.failures > 0);
+                if was_released && !found {
+                    self.remember_displaced(id);
+                }
+                self.settle(id, freed);
+            }
+            Err(error) => {
+                let delay = FIRST_RETRY * (1 << clean_up.failures.min(16));
+                let longest =
+                    self.timeouts.heartbeat_interval().min(self.timeouts.operation_timeout() / 2);
+                clean_up.step = Step::Resting;
+                clean_up.failures = clean_up.failures.saturating_add(1);
+                clean_up.last_error = Some(error.clone());
+                self.fail_caller(id, error);
+                if self.slots.get(id).is_wanted() {
+                    self.hurry_clean_up(id);
+                } else if !self.stopped {
+                    self.set_timer(id, Some(now + delay.min(longest)));
+                }
+            }
+        }
+    }
+
+    pub(super) fn settle(&mut self, id: SlotId, freed: bool) {
+        self.slots.get(id).state = State::Idle;
+        self.events.push_back(Event::Settled { slot: id, freed });
+        self.advance(id);
+    }
+}

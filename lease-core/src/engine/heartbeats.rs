@@ -1,0 +1,114 @@
+//! Which grants are renewed when, and in which batch.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::SlotId;
+use crate::{Grant, Moment, TimeoutSettings};
+
+/// Heartbeats have this allowance to themselves, so no flood of claims can hold one back.
+const MAX_AWAITED: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct BeatId(u64);
+
+/// One renewal request.
+pub(super) struct Beat {
+    pub(super) sent_at: Moment,
+    pub(super) slots: Vec<SlotId>,
+    pub(super) grants: Arc<[Grant]>,
+}
+
+/// Every held grant is either due at some time, or part of an awaited beat.
+pub(super) struct Heartbeats {
+    batch: usize,
+    /// How long a beat is awaited before its grants are sent again.
+    patience: Duration,
+    queue: BTreeSet<(Moment, SlotId)>,
+    due: HashMap<SlotId, Moment>,
+    /// Oldest first.
+    awaited: BTreeMap<BeatId, Beat>,
+    /// Beats that ran out of patience. They are not cancelled: on a slow link theirs may be the
+    /// only answer that comes in time.
+    overdue: BTreeMap<BeatId, Beat>,
+    next_id: u64,
+}
+
+impl Heartbeats {
+    pub(super) fn new(timeouts: &TimeoutSettings, batch: usize) -> Self {
+        Self {
+            batch,
+            patience: (timeouts.heartbeat_window() / 3)
+                .max(Duration::from_millis(1))
+                .min(timeouts.operation_timeout()),
+            queue: BTreeSet::new(),
+            due: HashMap::new(),
+            awaited: BTreeMap::new(),
+            overdue: BTreeMap::new(),
+            next_id: 0,
+        }
+    }
+
+    /// How long to wait after a beat that failed outright.
+    pub(super) fn retry_delay(&self) -> Duration {
+        self.patience / 4
+    }
+
+    pub(super) fn schedule(&mut self, slot: SlotId, at: Moment) {
+        if let Some(old) = self.due.insert(slot, at) {
+            self.queue.remove(&(old, slot));
+        }
+        self.queue.insert((at, slot));
+    }
+
+    pub(super) fn cancel(&mut self, slot: SlotId) {
+        if let Some(old) = self.due.remove(&slot) {
+            self.queue.remove(&(old, slot));
+        }
+    }
+
+    /// Once any grant is due, it takes the next ones along until the batch is full. From then on
+    /// they fall due together.
+    pub(super) fn take_batch(&mut self, now: Moment) -> Option<Vec<SlotId>> {
+        self.next_due().filter(|due| *due <= now)?;
+        let earliest = std::iter::from_fn(|| self.queue.pop_first()).take(self.batch);
+        let slots: Vec<_> = earliest.map(|(_, slot)| slot).collect();
+        for slot in &slots {
+            self.due.remove(slot);
+        }
+        Some(slots)
+    }
+
+    pub(super) fn sent(&mut self, beat: Beat) -> BeatId {
+        self.next_id += 1;
+        let id = BeatId(self.next_id);
+        self.awaited.insert(id, beat);
+        id
+    }
+
+    /// The beat that a reply belongs to, and whether it was still awaited.
+    pub(super) fn answered(&mut self, id: BeatId) -> Option<(Beat, bool)> {
+        let awaited = self.awaited.remove(&id).map(|beat| (beat, true));
+        awaited.or_else(|| self.overdue.remove(&id).map(|beat| (beat, false)))
+    }
+
+    /// A beat that has just run out of patience. The caller schedules its grants again.
+    pub(super) fn next_overdue(&mut self, now: Moment) -> Option<&Beat> {
+        self.patience_ends().filter(|end| *end <= now)?;
+        let (id, beat) = self.awaited.pop_first()?;
+        Some(self.overdue.entry(id).or_insert(beat))
+    }
+
+    pub(super) fn next_wake(&self) -> Option<Moment> {
+        self.next_due().into_iter().chain(self.patience_ends()).min()
+    }
+
+    fn next_due(&self) -> Option<Moment> {
+        self.queue.first().map(|(due, _)| *due).filter(|_| self.awaited.len() < MAX_AWAITED)
+    }
+
+    fn patience_ends(&self) -> Option<Moment> {
+        self.awaited.first_key_value().map(|(_, beat)| beat.sent_at + self.patience)
+    }
+}

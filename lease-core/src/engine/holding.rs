@@ -1,0 +1,158 @@
+//! Keeping a grant, and losing it.
+
+use std::sync::Arc;
+
+use super::heartbeats::{Beat, BeatId};
+use super::slot::{State, Target, Tenancy};
+use super::{Engine, Event, Request, SlotId, Slots};
+use crate::names::fingerprint;
+use crate::{Grant, LossCause, Moment, Renewal, Result};
+
+impl Slots {
+    /// The tenancy that a heartbeat was sent for, if the slot still holds it.
+    fn still_holding(&self, id: SlotId, grant: &Grant) -> Option<Tenancy> {
+        match self.by_id.get(&id)?.state {
+            State::Held(tenancy) if tenancy.id == grant.id => Some(tenancy),
+            _ => None,
+        }
+    }
+}
+
+impl Engine {
+    pub(super) fn start_holding(&mut self, id: SlotId, tenancy: Tenancy) {
+        let slot = self.slots.get(id);
+        slot.state = State::Held(tenancy);
+        slot.has_held = true;
+        slot.deadline.start(self.timeouts.heartbeat_timeout().deadline(tenancy.counted_from));
+        self.heartbeats.schedule(id, tenancy.counted_from + self.timeouts.heartbeat_interval());
+    }
+
+    /// A heartbeat leaves the timer where it is; it is moved on here, when it fires.
+    pub(super) fn watch_deadline(&mut self, id: SlotId, now: Moment) {
+        match self.slots.get(id).deadline.get(|| now) {
+            Some(deadline) => self.set_timer(id, Some(deadline)),
+            None => self.end_if_expired(id, now),
+        }
+    }
+
+    pub(crate) fn end_if_expired(&mut self, id: SlotId, now: Moment) {
+        let slot = self.slots.get(id);
+        if let State::Held(tenancy) = slot.state
+            && slot.deadline.get(|| now).is_none()
+        {
+            self.end_grant(id, tenancy, LossCause::Expired);
+        }
+    }
+
+    pub(super) fn end_grant(&mut self, id: SlotId, tenancy: Tenancy, cause: LossCause) {
+        self.slots.get(id).deadline.clear();
+        self.heartbeats.cancel(id);
+        self.events.push_back(Event::Ended(id, cause));
+        if cause == LossCause::Released {
+            return self.start_clean_up(id, Target::Released(tenancy), None);
+        }
+        self.remember_displaced(id);
+        // The record may outlast the grant: heartbeats may be landing unanswered, and on etcd other
+        // leases keep it alive. But the last tenth of T is the work's time to stop, so nothing
+        // that could let a rival in is sent before that is over.
+        let not_before = self.timeouts.heartbeat_timeout().expiry(tenancy.counted_from);
+        let not_before = Some(not_before).filter(|_| cause == LossCause::Expired);
+        self.start_clean_up(id, Target::Leftover(tenancy), not_before);
+    }
+
+    pub(super) fn remember_displaced(&mut self, id: SlotId) {
+        let slot = self.slots.get(id);
+        self.displaced.insert(fingerprint(&slot.name, &slot.owner));
+    }
+
+    pub(super) fn next_heartbeat(&mut self, now: Moment) -> Option<Request> {
+        if self.stopped {
+            return None;
+        }
+        let slots = self.heartbeats.take_batch(now)?;
+        let grants: Arc<[Grant]> = slots
+            .iter()
+            .map(|id| {
+                let slot = self.slots.get(*id);
+                match &slot.state {
+                    State::Held(tenancy) => slot.grant(tenancy),
+                    _ => unreachable!("the end of a grant cancels its heartbeat"),
+                }
+            })
+            .collect();
+        let beat = self.heartbeats.sent(Beat { sent_at: now, slots, grants: Arc::clone(&grants) });
+        Some(Request::Renew(beat, grants, now))
+    }
+
+    pub(super) fn resend_overdue(&mut self, now: Moment) {
+        while let Some(beat) = self.heartbeats.next_overdue(now) {
+            let again = unrenewed(&self.slots, beat);
+            if !again.is_empty() {
+                self.events.push_back(Event::Unanswered(now - beat.sent_at));
+            }
+            for id in again {
+                self.heartbeats.schedule(id, now);
+            }
+        }
+    }
+
+    pub(super) fn handle_renewed(&mut self, id: BeatId, result: Result<Vec<Renewal>>, now: Moment) {
+        let Some((beat, was_awaited)) = self.heartbeats.answered(id) else { return };
+        match result {
+            Ok(renewals) if renewals.len() == beat.grants.len() => {
+                for ((id, grant), renewal) in beat.slots.iter().zip(&*beat.grants).zip(renewals) {
+                    if let Some(tenancy) = self.slots.still_holding(*id, grant) {
+                        self.apply_renewal(*id, tenancy, renewal, beat.sent_at, now);
+                    }
+                }
+            }
+            // No error ends a grant, whatever its kind. Only the deadline does.
+            _ if was_awaited => {
+                let delay = self.heartbeats.retry_delay().min(self.timeouts.heartbeat_interval());
+                for id in unrenewed(&self.slots, &beat) {
+                    self.heartbeats.schedule(id, now + delay);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn apply_renewal(
+        &mut self,
+        id: SlotId,
+        mut tenancy: Tenancy,
+        renewal: Renewal,
+        sent_at: Moment,
+        now: Moment,
+    ) {
+        let slot = self.slots.get(id);
+        match renewal {
+            Renewal::Renewed { counted_from } => {
+                let counted_from = counted_from.min(sent_at);
+                let deadline = self.timeouts.heartbeat_timeout().deadline(counted_from);
+                if !slot.deadline.extend(deadline, now) {
+                    return self.end_grant(id, tenancy, LossCause::Expired);
+                }
+                tenancy.counted_from = tenancy.counted_from.max(counted_from);
+                slot.state = State::Held(tenancy);
+                let last = sent_at.max(tenancy.counted_from);
+                self.heartbeats.schedule(id, last + self.timeouts.heartbeat_interval());
+                self.events.push_back(Event::Extended(id));
+            }
+            Renewal::Gone { successor } => {
+                let is_twin = successor.as_ref() == Some(&slot.owner);
+                let cause = if is_twin { LossCause::Superseded } else { LossCause::Removed };
+                self.end_grant(id, tenancy, cause);
+            }
+        }
+    }
+}
+
+/// The slots of a beat that still hold the same grant, and that no later beat has renewed.
+fn unrenewed(slots: &Slots, beat: &Beat) -> Vec<SlotId> {
+    let needs_one = |id: SlotId, grant| {
+        slots.still_holding(id, grant).is_some_and(|tenancy| tenancy.counted_from <= beat.sent_at)
+    };
+    let sent = beat.slots.iter().zip(&*beat.grants);
+    sent.filter(|(id, grant)| needs_one(**id, grant)).map(|(id, _)| *id).collect()
+}

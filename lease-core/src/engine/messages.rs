@@ -1,0 +1,74 @@
+//! What goes in and out of the engine.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::SlotId;
+use super::heartbeats::BeatId;
+use crate::{
+    Claim, Claimed, Error, Grant, GrantId, Holder, LeaseName, LossCause, Moment, Renewal, Result,
+};
+
+/// A call to make on the store. Each must come back as exactly one [`Reply`].
+#[derive(Clone, Debug)]
+pub(crate) enum Request {
+    Claim(SlotId, Claim),
+    Release(SlotId, Grant),
+    Abandon(SlotId, LeaseName, GrantId),
+    Renew(BeatId, Arc<[Grant]>, Moment),
+}
+
+#[derive(Debug)]
+pub(crate) enum Reply {
+    Claim(SlotId, Result<Claimed>),
+    /// To a release or an abandon: whether it freed a grant.
+    CleanUp(SlotId, Result<bool>),
+    Renew(BeatId, Result<Vec<Renewal>>),
+}
+
+impl Request {
+    /// The reply that stands in for the store's when none came.
+    pub(crate) fn failed(&self, error: Error) -> Reply {
+        match self {
+            Self::Claim(slot, _) => Reply::Claim(*slot, Err(error)),
+            Self::Release(slot, _) | Self::Abandon(slot, ..) => Reply::CleanUp(*slot, Err(error)),
+            Self::Renew(beat, ..) => Reply::Renew(*beat, Err(error)),
+        }
+    }
+}
+
+/// Something that the engine's users must hear of.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Event {
+    /// The slot's acquire has an outcome to collect.
+    Answered(SlotId),
+    /// The grant's deadline moved on.
+    Extended(SlotId),
+    /// The grant is over. Exactly one follows each collected grant.
+    Ended(SlotId, LossCause),
+    /// Nothing of the slot's is in doubt any more. `freed` says that a release freed its grant.
+    Settled { slot: SlotId, freed: bool },
+    /// The slot has no grant, no caller and nothing to clean up.
+    Idle(SlotId),
+    /// A heartbeat has waited this long for its answer, and is being sent again.
+    Unanswered(Duration),
+}
+
+/// How an acquire ended.
+#[derive(Debug)]
+pub(crate) enum Outcome {
+    Held(Grant),
+    Taken(Box<Holder>),
+    Failed(Error),
+}
+
+/// What a release has to wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Releasing {
+    /// There was nothing to free.
+    Nothing,
+    /// The grant was lost before. Its record is being removed, and [`Event::Settled`] will follow.
+    Leftover,
+    /// The answer comes with [`Event::Settled`].
+    Pending,
+}

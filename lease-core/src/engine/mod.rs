@@ -1,0 +1,187 @@
+//! Every decision about the leases of one block, as a state machine that does no I/O.
+//!
+//! Time is an argument. Inputs are the callers' methods and `handle_*`; after any of them, drain
+//! [`Engine::poll_request`] and [`Engine::poll_event`], and wake up at [`Engine::next_wake`].
+//!
+//! ```text
+//!          claim sent           granted            collected
+//!   Idle ------------> Claiming -------> Offered ------------> Held
+//!    ^ ^     refused     |  | no answer     | dropped, or late  | released, or lost
+//!    | +-----------------+  v               v                   |
+//!    +------------------- Freeing <---------+-------------------+
+//! ```
+//!
+//! Why two owners' checks are never true at once: the store lets nobody in until T after
+//! `counted_from`, which is no later than the request was made. The holder's deadline is 0.9 T after
+//! that same instant, and only a reply that comes before the deadline moves it. Whatever frees the
+//! record earlier is sent only after the deadline has been cleared, and names the grant by its id.
+
+mod acquiring;
+mod deadline;
+mod freeing;
+mod heartbeats;
+mod holding;
+mod messages;
+mod slot;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+
+pub(crate) use self::deadline::Deadline;
+use self::heartbeats::Heartbeats;
+pub(crate) use self::messages::{Event, Outcome, Releasing, Reply, Request};
+pub(crate) use self::slot::SlotId;
+use self::slot::{Slot, State};
+use crate::{GrantId, LeaseName, Moment, OwnerName, TimeoutSettings};
+
+/// The most claims and clean-ups at the store at once. The rest queue here, behind heartbeats.
+const MAX_IN_FLIGHT: usize = 64;
+
+pub(crate) struct Engine {
+    timeouts: TimeoutSettings,
+    new_id: Box<dyn FnMut() -> GrantId + Send>,
+    slots: Slots,
+    timers: BTreeSet<(Moment, SlotId)>,
+    heartbeats: Heartbeats,
+    /// Slots that were ready to send when they joined. Each is looked at again on its turn.
+    claims: VecDeque<SlotId>,
+    clean_ups: VecDeque<SlotId>,
+    in_flight: usize,
+    /// Fingerprints of the instances that may have been superseded. They outlive the instance, so
+    /// that dropping a handle is no way to fight back.
+    displaced: HashSet<u64>,
+    events: VecDeque<Event>,
+    stopped: bool,
+}
+
+#[derive(Default)]
+struct Slots {
+    by_id: HashMap<SlotId, Slot>,
+    opened: u64,
+}
+
+impl Slots {
+    fn get(&mut self, id: SlotId) -> &mut Slot {
+        self.by_id.get_mut(&id).expect("a slot is closed only when it is idle and has no handle")
+    }
+}
+
+impl Engine {
+    pub(crate) fn new(
+        timeouts: TimeoutSettings,
+        batch: usize,
+        new_id: impl FnMut() -> GrantId + Send + 'static,
+    ) -> Self {
+        Self {
+            timeouts,
+            new_id: Box::new(new_id),
+            slots: Slots::default(),
+            timers: BTreeSet::new(),
+            heartbeats: Heartbeats::new(&timeouts, batch),
+            claims: VecDeque::new(),
+            clean_ups: VecDeque::new(),
+            in_flight: 0,
+            displaced: HashSet::new(),
+            events: VecDeque::new(),
+            stopped: false,
+        }
+    }
+
+    pub(crate) fn open(&mut self, name: LeaseName, owner: OwnerName) -> (SlotId, Arc<Deadline>) {
+        self.slots.opened += 1;
+        let id = SlotId(self.slots.opened);
+        let deadline = Arc::new(Deadline::default());
+        let slot = Slot {
+            name,
+            owner,
+            deadline: Arc::clone(&deadline),
+            state: State::Idle,
+            caller: None,
+            timer: None,
+            has_held: false,
+        };
+        self.slots.by_id.insert(id, slot);
+        (id, deadline)
+    }
+
+    /// Forgets an [idle](Event::Idle) slot.
+    pub(crate) fn close(&mut self, id: SlotId) {
+        self.slots.by_id.remove(&id);
+    }
+
+    /// Sends no more heartbeats and repeats no clean-up. Grants end at their deadlines.
+    pub(crate) fn stop(&mut self) {
+        self.stopped = true;
+    }
+
+    pub(crate) fn handle_reply(&mut self, reply: Reply, now: Moment) {
+        match reply {
+            Reply::Claim(id, result) => {
+                self.in_flight -= 1;
+                self.handle_claimed(id, result, now);
+            }
+            Reply::CleanUp(id, result) => {
+                self.in_flight -= 1;
+                self.handle_cleaned(id, result, now);
+            }
+            Reply::Renew(beat, result) => self.handle_renewed(beat, result, now),
+        }
+    }
+
+    /// Does what has fallen due. It may be called at any time.
+    pub(crate) fn handle_time(&mut self, now: Moment) {
+        while let Some(&(at, id)) = self.timers.first()
+            && at <= now
+        {
+            self.set_timer(id, None);
+            match self.slots.get(id).state {
+                State::Held(_) => self.watch_deadline(id, now),
+                State::Offered(tenancy) => self.decline_late(id, tenancy),
+                State::Freeing(_) => self.hurry_clean_up(id),
+                State::Idle | State::Claiming { .. } => {}
+            }
+        }
+        self.resend_overdue(now);
+    }
+
+    pub(crate) fn poll_request(&mut self, now: Moment) -> Option<Request> {
+        if let Some(heartbeat) = self.next_heartbeat(now) {
+            return Some(heartbeat);
+        }
+        if self.in_flight >= MAX_IN_FLIGHT {
+            return None;
+        }
+        let request = self.next_clean_up().or_else(|| self.next_claim(now))?;
+        self.in_flight += 1;
+        Some(request)
+    }
+
+    pub(crate) fn poll_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    pub(crate) fn next_wake(&self) -> Option<Moment> {
+        let heartbeat = self.heartbeats.next_wake().filter(|_| !self.stopped);
+        self.timers.first().map(|(at, _)| *at).into_iter().chain(heartbeat).min()
+    }
+
+    fn set_timer(&mut self, id: SlotId, at: Option<Moment>) {
+        let at = at.filter(|at| *at != Moment::NEVER);
+        if let Some(old) = std::mem::replace(&mut self.slots.get(id).timer, at) {
+            self.timers.remove(&(old, id));
+        }
+        self.timers.extend(at.map(|at| (at, id)));
+    }
+
+    /// Moves an idle slot on: to its caller's claim, or out of play.
+    fn advance(&mut self, id: SlotId) {
+        let slot = self.slots.get(id);
+        match slot.state {
+            State::Idle if slot.is_wanted() => self.claims.push_back(id),
+            State::Idle if slot.caller.is_none() => self.events.push_back(Event::Idle(id)),
+            _ => {}
+        }
+    }
+}

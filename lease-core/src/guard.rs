@@ -1,0 +1,129 @@
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::sleep;
+
+use crate::runtime::{Instance, Kind, Tenure};
+use crate::{FencingToken, LeaseSettings, LossCause, Moment, Result};
+
+/// One grant of a lease. Dropping it releases that grant, and no later one, in the background.
+#[must_use = "dropping the guard releases the lease"]
+pub struct LeaseGuard {
+    instance: Arc<Instance>,
+    tenure: Arc<Tenure>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl LeaseGuard {
+    pub(crate) fn new(
+        instance: Arc<Instance>,
+        tenure: Arc<Tenure>,
+        permit: OwnedSemaphorePermit,
+    ) -> Self {
+        Self { instance, tenure, _permit: permit }
+    }
+
+    /// The name, owner and timing of the lease.
+    pub fn settings(&self) -> &LeaseSettings {
+        &self.instance.settings
+    }
+
+    /// This grant's fencing token, which stays the same after the grant has ended. It fails only
+    /// for a lease class without tokens.
+    pub fn token(&self) -> Result<FencingToken> {
+        self.tenure.token()
+    }
+
+    /// Whether this grant stands at this instant. It never blocks, locks or allocates.
+    #[inline]
+    pub fn check_lease(&self) -> bool {
+        // In this order: if the first sees a later grant, the second sees that this one has ended.
+        self.instance.check() && self.tenure.cause().is_none()
+    }
+
+    /// When the grant ends if no more heartbeats are confirmed, or `None` once it has ended. For
+    /// every store outside this process, the moment is on [`Clock::boot`](crate::Clock::boot).
+    pub fn deadline(&self) -> Result<Option<Moment>> {
+        let deadline = self.instance.managed("tell its deadline")?.deadline();
+        Ok(deadline.filter(|_| self.tenure.cause().is_none()))
+    }
+
+    /// The time until the [deadline](Self::deadline): zero once the grant has ended, and
+    /// `Duration::MAX` with an infinite timeout.
+    pub fn remaining(&self) -> Result<Duration> {
+        let clock = self.instance.managed("tell the time that remains")?.clock;
+        Ok(match self.deadline()? {
+            None => Duration::ZERO,
+            Some(Moment::NEVER) => Duration::MAX,
+            Some(deadline) => deadline - clock.now(),
+        })
+    }
+
+    /// Resolves at the first confirmed heartbeat after this call, which may have moved the deadline.
+    pub fn renewed(&self) -> impl Future<Output = ()> + Send + '_ {
+        self.tenure.extended()
+    }
+
+    /// Resolves when the grant ends, for any reason. Work under the lease must stop at once.
+    pub async fn lost(&self) -> LossCause {
+        let mut ended = pin!(self.tenure.ended());
+        poll_fn(|context| {
+            // The deadline is looked at on every poll. In a `select!` that wakes from a pause, the
+            // loss is then ready at once, without the heartbeat task having run.
+            if let Kind::Managed(managed) = &self.instance.kind
+                && managed.deadline().is_none()
+            {
+                managed.catch_up();
+            }
+            ended.as_mut().poll(context)
+        })
+        .await
+    }
+
+    /// Resolves when work should start to stop: `stop-grace` before the deadline, when the provider
+    /// shuts down, or when the grant ends.
+    ///
+    /// A heartbeat may still get through afterwards, so only [`lost`](Self::lost) is final.
+    pub async fn wind_down(&self) {
+        let grace = self.settings().timeouts.stop_grace();
+        let close_to_deadline = async {
+            // A lease class that cannot tell its deadline gives no early signal.
+            while let Some(left) = self.remaining().unwrap_or(Duration::MAX).checked_sub(grace)
+                && !left.is_zero()
+            {
+                sleep(left).await;
+            }
+        };
+        tokio::select! {
+            () = close_to_deadline => {}
+            () = self.instance.scope.closing.cancelled() => {}
+            _ = self.tenure.ended() => {}
+        }
+    }
+
+    /// Releases this grant. The result is that of [`Lease::release`](crate::Lease::release).
+    pub async fn release(self) -> Result<bool> {
+        self.instance.release(Some(&self.tenure)).await
+    }
+}
+
+impl Drop for LeaseGuard {
+    fn drop(&mut self) {
+        if self.tenure.cause() != Some(LossCause::Released) {
+            self.instance.release_in_background(&self.tenure);
+        }
+    }
+}
+
+impl fmt::Debug for LeaseGuard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LeaseGuard")
+            .field("name", &self.settings().name)
+            .field("token", &self.token().ok())
+            .finish()
+    }
+}

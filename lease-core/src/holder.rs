@@ -1,0 +1,50 @@
+use std::time::{Duration, SystemTime};
+
+use crate::{FencingToken, Grant, GrantId, HeartbeatTimeout, LeaseName, Note, OwnerName};
+
+/// Who held a lease when the store was asked.
+///
+/// Wall-clock times come from the holder's clock. They are for people, and decide nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Holder {
+    /// The lease.
+    pub name: LeaseName,
+    /// Its owner.
+    pub owner: OwnerName,
+    /// The identity of this grant.
+    pub grant: GrantId,
+    /// The fencing token of this grant.
+    pub token: FencingToken,
+    /// The holder's `heartbeat-timeout`.
+    pub timeout: HeartbeatTimeout,
+    /// What the holder attached.
+    pub note: Option<Note>,
+    /// When it was acquired.
+    pub since: Option<SystemTime>,
+    /// When it was last renewed, where the store knows.
+    pub last_heartbeat: Option<SystemTime>,
+    /// How soon it can be taken if no more heartbeats come, where the store knows.
+    pub expires_in: Option<Duration>,
+    /// The stored timestamps are older than the timeout, but this provider has not yet watched the
+    /// record long enough to be sure. Only stores with no expiry of their own say this.
+    pub looks_abandoned: bool,
+}
+
+impl Holder {
+    /// A holder of which only the essentials are known. A store fills in the other fields.
+    pub fn new(grant: Grant, owner: OwnerName, timeout: HeartbeatTimeout) -> Self {
+        Self {
+            name: grant.name,
+            owner,
+            grant: grant.id,
+            token: grant.token,
+            timeout,
+            note: None,
+            since: None,
+            last_heartbeat: None,
+            expires_in: None,
+            looks_abandoned: false,
+        }
+    }
+}

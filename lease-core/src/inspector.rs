@@ -1,0 +1,135 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::Stream;
+
+use crate::hints::Subscription;
+use crate::runtime::{Client, Scope};
+use crate::waiting::{Backoff, until_next_look};
+use crate::{Error, GrantId, Hints, Holder, LeaseHandle, LeaseName, OwnerName, Renewal, Result};
+
+/// The operator's view of one block's store: look-ups, eviction and a health check.
+#[derive(Clone)]
+pub struct Inspector {
+    scope: Arc<Scope>,
+    client: Arc<Client>,
+    hints: Hints,
+}
+
+impl Inspector {
+    pub(crate) fn new(scope: &Arc<Scope>) -> Result<Self> {
+        let driver = scope.driver().ok_or_else(|| scope.unsupported("look up, list or evict"))?;
+        let (client, hints) = (Arc::clone(&driver.client), driver.hints.clone());
+        Ok(Self { scope: Arc::clone(scope), client, hints })
+    }
+
+    /// Who holds the lease.
+    pub async fn holder(&self, name: impl AsRef<str>) -> Result<Option<Holder>> {
+        self.client.lookup(&LeaseName::new(name)?).await
+    }
+
+    /// The holders of all leases whose names start with `prefix`, sorted by name.
+    pub async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
+        let mut holders = self.client.call(self.client.store.list(prefix)).await?;
+        holders.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        Ok(holders.into_iter().map(|holder| self.client.shown(holder)).collect())
+    }
+
+    /// The present holder, and then each change. A grant that comes and goes between two looks is
+    /// not reported. An error is an item, after which the stream tries again; it ends at shutdown.
+    pub fn watch(
+        &self,
+        name: &str,
+    ) -> Result<impl Stream<Item = Result<Option<Holder>>> + Send + Unpin + use<>> {
+        let name = LeaseName::new(name)?;
+        let follower = Follower {
+            hints: self.hints.subscribe(&name),
+            backoff: Backoff::new(&self.scope),
+            inspector: self.clone(),
+            name,
+            reported: None,
+            delay: None,
+        };
+        Ok(Box::pin(futures_util::stream::unfold(follower, |mut follower| async {
+            let closing = follower.inspector.scope.closing.clone();
+            let item = closing.run_until_cancelled(follower.next_change()).await?;
+            Some((item, follower))
+        })))
+    }
+
+    /// Frees exactly the grant that `holder` describes, and says whether it was still there.
+    ///
+    /// The holder learns of it at its next heartbeat, so until then its work can overlap with a
+    /// successor's. Fencing tokens cover that gap.
+    pub async fn evict(&self, holder: &Holder) -> Result<bool> {
+        let evicted =
+            self.client.call(self.client.store.evict(&self.client.stored(holder))).await?;
+        self.hints.freed_here(&holder.name);
+        Ok(evicted)
+    }
+
+    /// Does all that a lease needs, on a throwaway name: claim, look up, renew, list and release.
+    pub async fn check_health(&self) -> Result<()> {
+        let (client, store) = (&self.client, &self.client.store);
+        let name = LeaseName::new(format!("leasehold-check-{}", GrantId::random()))?;
+        let wrong = |what| Error::Unavailable(format!("{} {what}", store.describe()).into());
+
+        let lease = LeaseHandle(self.scope.instance(name.clone(), OwnerName::unique())?);
+        let guard = lease.try_hold().await?.ok_or_else(|| wrong("refused an unused name"))?;
+        let holder =
+            client.lookup(&name).await?.ok_or_else(|| wrong("does not show a new grant"))?;
+        let renewals =
+            client.call(store.renew(&[client.stored(&holder)], client.clock.now())).await?;
+        if !matches!(renewals[..], [Renewal::Renewed { .. }]) {
+            return Err(wrong("did not renew a new grant"));
+        }
+        self.list(name.as_str()).await?;
+        guard.release().await?;
+        client.call(store.forget(&name)).await
+    }
+}
+
+/// Names the store, with no secret.
+impl fmt::Display for Inspector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.client.store.describe())
+    }
+}
+
+impl fmt::Debug for Inspector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Inspector").field(&self.client.store.describe()).finish()
+    }
+}
+
+struct Follower {
+    inspector: Inspector,
+    name: LeaseName,
+    hints: Subscription,
+    backoff: Backoff,
+    /// The grant in the last item, once there has been one.
+    reported: Option<Option<GrantId>>,
+    /// The wait before the next look. There is none before the first.
+    delay: Option<Duration>,
+}
+
+impl Follower {
+    async fn next_change(&mut self) -> Result<Option<Holder>> {
+        let Inspector { scope, client, .. } = &self.inspector;
+        loop {
+            if let Some(delay) = self.delay {
+                let _ = tokio::time::timeout(delay, self.hints.changed()).await;
+            }
+            self.hints.catch_up();
+            let looked_up = client.lookup(&self.name).await;
+            let holder = looked_up.inspect_err(|_| self.delay = Some(self.backoff.next()))?;
+            self.backoff = Backoff::new(scope);
+            self.delay = Some(until_next_look(scope, holder.as_ref()));
+            let grant = holder.as_ref().map(|holder| holder.grant);
+            if self.reported.replace(grant) != Some(grant) {
+                return Ok(holder);
+            }
+        }
+    }
+}

@@ -1,0 +1,220 @@
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::{broadcast, watch};
+
+use crate::{
+    Backend, Block, Claim, Claimed, Clock, Config, Error, FencingToken, Grant, GrantId, Hints,
+    Holder, LeaseFactory, LeaseName, LeaseProvider, LeaseStore, Moment, Renewal, Result,
+};
+
+/// A store inside this process, for testing code that uses leases.
+///
+/// Clones share their leases, so several providers can contend. It follows `tokio::time::pause`.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> lease_core::Result<()> {
+/// use lease_core::{LossCause, MemoryStore};
+///
+/// let store = MemoryStore::new();
+/// let guard = store.provider("jobs").get_lease("report", "jobs", "a")?.hold().await?;
+/// assert!(!store.provider("jobs").get_lease("report", "jobs", "b")?.acquire().await?);
+///
+/// store.hang();
+/// assert_eq!(guard.lost().await, LossCause::Expired); // 108 s later, on the paused clock
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct MemoryStore {
+    shared: Arc<Shared>,
+    condition: watch::Sender<Condition>,
+}
+
+#[derive(Debug)]
+struct Shared {
+    clock: Clock,
+    leases: Mutex<Leases>,
+    /// A name, and whether it is free now.
+    changes: broadcast::Sender<(LeaseName, bool)>,
+}
+
+#[derive(Debug, Default)]
+struct Leases {
+    entries: BTreeMap<LeaseName, Entry>,
+    last_token: u64,
+    abandoned: HashSet<GrantId>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    holder: Holder,
+    heartbeat: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Condition {
+    Working,
+    Hanging,
+    Failing,
+}
+
+impl Entry {
+    fn live(&self, now: Moment) -> Option<Holder> {
+        let expiry = self.holder.timeout.expiry(self.heartbeat);
+        let expires_in = self.holder.timeout.finite().map(|_| expiry - now);
+        (now < expiry).then(|| Holder { expires_in, ..self.holder.clone() })
+    }
+}
+
+impl MemoryStore {
+    /// An empty store.
+    pub fn new() -> Self {
+        let changes = broadcast::Sender::new(256);
+        let shared = Shared { clock: Clock::tokio(), leases: Mutex::default(), changes };
+        Self { shared: Arc::new(shared), condition: watch::Sender::new(Condition::Working) }
+    }
+
+    /// A provider whose one block uses this store with the default timing. For other settings,
+    /// [register](LeaseProvider::register) a clone under the class that the configuration names.
+    pub fn provider(&self, block: &str) -> LeaseProvider {
+        LeaseProvider::new(Config::from_url(block, "memory:")).register("memory", self.clone())
+    }
+
+    /// A handle on the same leases that hangs, fails and recovers on its own: one node's link.
+    #[must_use]
+    pub fn separate_link(&self) -> Self {
+        Self { shared: Arc::clone(&self.shared), condition: watch::Sender::new(Condition::Working) }
+    }
+
+    /// Deletes a lease's record, and says whether there was one. Its holder is told at its next
+    /// heartbeat.
+    pub fn lose(&self, name: &str) -> bool {
+        self.remove(&mut self.shared.leases.lock(), name, None)
+    }
+
+    /// Requests get no answer until [`recover`](Self::recover).
+    pub fn hang(&self) {
+        self.condition.send_replace(Condition::Hanging);
+    }
+
+    /// Requests fail with a transient error until [`recover`](Self::recover).
+    pub fn fail(&self) {
+        self.condition.send_replace(Condition::Failing);
+    }
+
+    /// Requests are answered again.
+    pub fn recover(&self) {
+        self.condition.send_replace(Condition::Working);
+    }
+
+    async fn reach(&self) -> Result<(MutexGuard<'_, Leases>, Moment)> {
+        let mut condition = self.condition.subscribe();
+        let answer = condition.wait_for(|now| *now != Condition::Hanging).await.map(|now| *now);
+        if !matches!(answer, Ok(Condition::Working)) {
+            return Err(Error::Unavailable("the in-memory store has been told to fail".into()));
+        }
+        Ok((self.shared.leases.lock(), self.shared.clock.now()))
+    }
+
+    fn remove(&self, leases: &mut Leases, name: &str, only: Option<GrantId>) -> bool {
+        let is_meant = |entry: &&Entry| only.is_none_or(|id| id == entry.holder.grant);
+        let Some(entry) = leases.entries.get(name).filter(is_meant) else { return false };
+        // An error only says that nobody is watching.
+        let _ = self.shared.changes.send((entry.holder.name.clone(), true));
+        leases.entries.remove(name).is_some()
+    }
+}
+
+impl Default for MemoryStore {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl LeaseFactory for MemoryStore {
+    fn open(&self, _: &Block) -> Result<Backend> {
+        Ok(Backend::store(self.clone()))
+    }
+}
+
+#[async_trait]
+impl LeaseStore for MemoryStore {
+    fn describe(&self) -> String {
+        "the in-memory store".to_owned()
+    }
+
+    async fn claim(&self, claim: &Claim) -> Result<Claimed> {
+        let (mut leases, now) = self.reach().await?;
+        if leases.abandoned.remove(&claim.id) {
+            return Err(Error::Unavailable("the claim came after it was abandoned".into()));
+        }
+        let holder = leases.entries.get(&claim.name).and_then(|entry| entry.live(now));
+        if let Some(holder) = holder.filter(|holder| Some(holder.grant) != claim.replaces) {
+            return Ok(Claimed::Taken(Box::new(holder)));
+        }
+        leases.last_token += 1;
+        let token = FencingToken::new(leases.last_token);
+        let grant = Grant { name: claim.name.clone(), id: claim.id, token };
+        let since = Some(SystemTime::now());
+        let holder = Holder::new(grant, claim.owner.clone(), claim.timeout);
+        let holder = Holder { note: claim.note.clone(), since, last_heartbeat: since, ..holder };
+        leases.entries.insert(claim.name.clone(), Entry { holder, heartbeat: now });
+        let _ = self.shared.changes.send((claim.name.clone(), false));
+        Ok(Claimed::Granted { token, counted_from: claim.sent_at })
+    }
+
+    async fn renew(&self, grants: &[Grant], sent_at: Moment) -> Result<Vec<Renewal>> {
+        let (mut leases, now) = self.reach().await?;
+        let renew = |grant: &Grant| match leases.entries.get_mut(&grant.name) {
+            Some(entry) if entry.holder.grant == grant.id => {
+                entry.heartbeat = now;
+                entry.holder.last_heartbeat = Some(SystemTime::now());
+                Renewal::Renewed { counted_from: sent_at }
+            }
+            other => Renewal::Gone { successor: other.map(|entry| entry.holder.owner.clone()) },
+        };
+        Ok(grants.iter().map(renew).collect())
+    }
+
+    async fn release(&self, grant: &Grant) -> Result<bool> {
+        let (mut leases, _) = self.reach().await?;
+        Ok(self.remove(&mut leases, grant.name.as_str(), Some(grant.id)))
+    }
+
+    async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {
+        let (mut leases, _) = self.reach().await?;
+        if !self.remove(&mut leases, name.as_str(), Some(id)) {
+            leases.abandoned.insert(id);
+        }
+        Ok(())
+    }
+
+    async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
+        let (leases, now) = self.reach().await?;
+        Ok(leases.entries.get(name).and_then(|entry| entry.live(now)))
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
+        let (leases, now) = self.reach().await?;
+        let matching = leases.entries.iter().filter(|(name, _)| name.as_str().starts_with(prefix));
+        Ok(matching.filter_map(|(_, entry)| entry.live(now)).collect())
+    }
+
+    async fn watch(&self, hints: &Hints) -> Result<()> {
+        let mut changes = self.shared.changes.subscribe();
+        hints.anything_changed();
+        // A receiver that fell behind ends here, and the engine subscribes again.
+        while let Ok((name, is_free)) = changes.recv().await {
+            if is_free { hints.freed(name.as_str()) } else { hints.taken(name.as_str()) }
+        }
+        Ok(())
+    }
+
+    fn clock(&self) -> Clock {
+        self.shared.clock
+    }
+}

@@ -1,0 +1,115 @@
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+
+use crate::config::Classes;
+use crate::runtime::Scope;
+use crate::{
+    Config, Error, Inspector, LeaseFactory, LeaseHandle, LeaseName, MemoryStore, OwnerName, Result,
+};
+
+/// Makes leases from configuration blocks. Clones share everything.
+///
+/// Leases from one block share one connection and one heartbeat task. Use a provider on one Tokio
+/// runtime, which has its time and I/O drivers enabled and is not kept from running.
+#[derive(Clone)]
+pub struct LeaseProvider {
+    config: Arc<Config>,
+    classes: Arc<Classes>,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    scopes: HashMap<String, Arc<Scope>>,
+    is_shut_down: bool,
+}
+
+impl LeaseProvider {
+    /// A provider that knows the class `memory`, as a store of its own.
+    pub fn new(config: Config) -> Self {
+        let provider =
+            Self { config: Arc::new(config), classes: Arc::default(), state: Arc::default() };
+        provider.register("memory", MemoryStore::new())
+    }
+
+    /// Adds a `lease-class`, or replaces the one with that name. Blocks in use are not affected.
+    #[must_use]
+    pub fn register(mut self, class: &str, factory: impl LeaseFactory) -> Self {
+        Arc::make_mut(&mut self.classes).insert(class.to_owned(), Arc::new(factory));
+        self
+    }
+
+    /// The lease `name` in the store of `block`, for `owner`. The same three give the same instance.
+    ///
+    /// It checks the names and the block, and does not contact the store.
+    pub fn get_lease(
+        &self,
+        name: impl AsRef<str>,
+        block: &str,
+        owner: impl AsRef<str>,
+    ) -> Result<LeaseHandle> {
+        let (name, owner) = (LeaseName::new(name)?, OwnerName::new(owner)?);
+        self.scope(block)?.instance(name, owner).map(LeaseHandle)
+    }
+
+    /// Look-ups, eviction and the health check for the store of `block`. It fails with
+    /// [`Error::Unsupported`] for a class that implements [`Lease`](crate::Lease) directly.
+    pub fn inspect(&self, block: &str) -> Result<Inspector> {
+        Inspector::new(&self.scope(block)?)
+    }
+
+    /// Signals every guard to [wind down](crate::LeaseGuard::wind_down), and frees each lease once
+    /// its guard is dropped; one with no guard is freed at once. New acquires are refused.
+    ///
+    /// Heartbeats go on meanwhile, for up to the block's `stop-grace` plus its
+    /// `lease-operation-timeout`. What is left then is left to expire, and the result is an error.
+    pub async fn shutdown(&self) -> Result<()> {
+        self.shut_down(None).await
+    }
+
+    /// [`shutdown`](Self::shutdown) with another time limit.
+    pub async fn shutdown_within(&self, limit: Duration) -> Result<()> {
+        self.shut_down(Some(limit)).await
+    }
+
+    async fn shut_down(&self, limit: Option<Duration>) -> Result<()> {
+        let scopes: Vec<_> = {
+            let mut state = self.state.lock();
+            state.is_shut_down = true;
+            state.scopes.values().cloned().collect()
+        };
+        let shutdowns = scopes.iter().map(|scope| {
+            let usual = scope.timeouts.stop_grace() + scope.timeouts.operation_timeout();
+            scope.shut_down(limit.unwrap_or(usual))
+        });
+        join_all(shutdowns).await.into_iter().collect()
+    }
+
+    fn scope(&self, name: &str) -> Result<Arc<Scope>> {
+        let mut state = self.state.lock();
+        if state.is_shut_down {
+            return Err(Error::ShutDown);
+        }
+        if let Some(scope) = state.scopes.get(name) {
+            return Ok(Arc::clone(scope));
+        }
+        let (block, factory) = self.config.resolve(name, &self.classes)?;
+        let scope = Arc::new(Scope::open(&block, factory)?);
+        state.scopes.insert(name.to_owned(), Arc::clone(&scope));
+        Ok(scope)
+    }
+}
+
+impl fmt::Debug for LeaseProvider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LeaseProvider")
+            .field("config", &self.config)
+            .field("classes", &self.classes.keys())
+            .finish()
+    }
+}

@@ -1,0 +1,259 @@
+//! The lease protocol over compare-and-swap.
+//!
+//! A holder's heartbeat is a swap, and its deadline counts from before that swap was sent. A
+//! contender takes an occupied record only by swapping a revision that it has itself seen unchanged
+//! for the holder's whole timeout. It first saw that revision after it was written, so the timeout
+//! has passed on its clock since the holder's last heartbeat; and if there has been another, the
+//! swap fails. No timestamp in the record takes part in that.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+use parking_lot::Mutex;
+
+use super::sightings::{Sighting, Sightings};
+use super::{Occupant, RecordStore, Versioned};
+use crate::{
+    Claim, Claimed, Clock, Error, FencingToken, Grant, GrantId, Hints, Holder, LeaseName,
+    LeaseStore, Moment, Pace, Renewal, Result,
+};
+
+/// How often one call reads and swaps again after a conflict.
+const MAX_ROUNDS: usize = 16;
+
+/// The [`LeaseStore`] of a [`RecordStore`].
+pub struct CompareAndSwap<S: RecordStore> {
+    store: S,
+    clock: Clock,
+    sightings: Mutex<Sightings<S::Version>>,
+    /// Claims with a swap unanswered, and the revision that each expects.
+    in_doubt: Mutex<HashMap<GrantId, Option<u64>>>,
+}
+
+/// The record's occupant, with the token filled in.
+fn occupant<V>(record: &Versioned<V>) -> Option<Occupant> {
+    let token = |occupant: &Occupant| occupant.token.or(Some(FencingToken::new(record.revision)));
+    record.occupant.as_ref().map(|occupant| Occupant { token: token(occupant), ..occupant.clone() })
+}
+
+fn token_of<V>(record: &Versioned<V>, id: GrantId) -> Option<FencingToken> {
+    occupant(record).filter(|occupant| occupant.grant == id)?.token
+}
+
+impl<S: RecordStore> CompareAndSwap<S> {
+    /// Runs the protocol on `store`.
+    pub fn new(store: S) -> Self {
+        let sightings = Mutex::new(Sightings::new());
+        Self { clock: store.clock(), store, sightings, in_doubt: Mutex::default() }
+    }
+
+    async fn read(&self, name: &LeaseName) -> Result<Option<Sighting<S::Version>>> {
+        let record = self.store.get(name).await?;
+        let mut sightings = self.sightings.lock();
+        if record.is_none() {
+            sightings.forget(name);
+        }
+        Ok(record.map(|record| sightings.saw(name, record, self.clock.now())))
+    }
+
+    async fn write(
+        &self,
+        name: &LeaseName,
+        expected: Option<&Versioned<S::Version>>,
+        occupant: Option<&Occupant>,
+    ) -> Result<Option<Versioned<S::Version>>> {
+        let written = self.store.swap(name, expected, occupant).await?;
+        Ok(written.map(|record| self.sightings.lock().saw(name, record, self.clock.now()).record))
+    }
+
+    /// The holder, unless the record is free or had been seen unchanged for its timeout by `asked`.
+    fn holder(
+        &self,
+        name: &LeaseName,
+        seen: &Sighting<S::Version>,
+        asked: Moment,
+    ) -> Option<Holder> {
+        let Occupant { grant, owner, note, timeout, token, since, last_heartbeat } =
+            occupant(&seen.record)?;
+        let expiry = Some(timeout.expiry(seen.since)).filter(|expiry| asked < *expiry)?;
+        let silence = last_heartbeat.and_then(|last| last.elapsed().ok());
+        Some(Holder {
+            note,
+            since,
+            last_heartbeat,
+            expires_in: timeout.finite().map(|_| expiry - self.clock.now()),
+            looks_abandoned: timeout
+                .finite()
+                .zip(silence)
+                .is_some_and(|(most, silence)| silence > most),
+            ..Holder::new(Grant { name: name.clone(), id: grant, token: token? }, owner, timeout)
+        })
+    }
+
+    /// Replaces the occupant for as long as it is `grant`. Otherwise gives the record that is there.
+    async fn rewrite(
+        &self,
+        grant: &Grant,
+        change: impl Fn(Occupant) -> Option<Occupant>,
+    ) -> Result<Result<(), Option<Versioned<S::Version>>>> {
+        let is_ours = |seen: &Sighting<S::Version>| token_of(&seen.record, grant.id).is_some();
+        let mut known = self.sightings.lock().last(&grant.name).filter(is_ours);
+        for _ in 0..MAX_ROUNDS {
+            // A conflict may be with our own write whose answer was lost, so read and look.
+            let seen = match known.take() {
+                Some(seen) => Some(seen),
+                None => self.read(&grant.name).await?,
+            };
+            let Some(seen) = seen.clone().filter(is_ours) else {
+                return Ok(Err(seen.map(|seen| seen.record)));
+            };
+            let changed = occupant(&seen.record).and_then(&change);
+            if self.write(&grant.name, Some(&seen.record), changed.as_ref()).await?.is_some() {
+                return Ok(Ok(()));
+            }
+        }
+        Err(self.contended(&grant.name))
+    }
+
+    async fn renew_one(&self, grant: &Grant, sent_at: Moment) -> Result<Renewal> {
+        let beat = |old| Some(Occupant { last_heartbeat: Some(SystemTime::now()), ..old });
+        Ok(match self.rewrite(grant, beat).await? {
+            Ok(()) => Renewal::Renewed { counted_from: sent_at },
+            Err(other) => {
+                Renewal::Gone { successor: other.and_then(|it| Some(it.occupant?.owner)) }
+            }
+        })
+    }
+
+    fn contended(&self, name: &LeaseName) -> Error {
+        let store = self.store.describe();
+        Error::Unavailable(format!("the record of {name:?} in {store} keeps changing").into())
+    }
+}
+
+#[async_trait]
+impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
+    fn describe(&self) -> String {
+        self.store.describe()
+    }
+
+    async fn claim(&self, claim: &Claim) -> Result<Claimed> {
+        let name = &claim.name;
+        let granted = |token| Claimed::Granted { token, counted_from: claim.sent_at };
+        let mut known =
+            self.sightings.lock().last(name).filter(|seen| seen.record.occupant.is_none());
+        for _ in 0..MAX_ROUNDS {
+            let asked = self.clock.now();
+            // Each round judges afresh: after a conflict, a record that was free may not be.
+            let seen = match known.take() {
+                Some(seen) => Some(seen),
+                None => self.read(name).await?,
+            };
+            if let Some(seen) = &seen {
+                // A client that repeats requests can make our own swap look like a conflict.
+                if let Some(token) = token_of(&seen.record, claim.id) {
+                    self.in_doubt.lock().remove(&claim.id);
+                    return Ok(granted(token));
+                }
+                let holder = self.holder(name, seen, asked);
+                if let Some(holder) = holder.filter(|holder| Some(holder.grant) != claim.replaces) {
+                    self.in_doubt.lock().remove(&claim.id);
+                    return Ok(Claimed::Taken(Box::new(holder)));
+                }
+            }
+            let now = Some(SystemTime::now());
+            let ours = Occupant {
+                grant: claim.id,
+                owner: claim.owner.clone(),
+                note: claim.note.clone(),
+                timeout: claim.timeout,
+                token: None,
+                since: now,
+                last_heartbeat: now,
+            };
+            let expected = seen.as_ref().map(|seen| &seen.record);
+            self.in_doubt.lock().insert(claim.id, expected.map(|record| record.revision));
+            let written = self.write(name, expected, Some(&ours)).await;
+            if matches!(&written, Ok(Some(_))) || written.as_ref().is_err_and(|e| !e.is_transient())
+            {
+                self.in_doubt.lock().remove(&claim.id);
+            }
+            if let Some(record) = written? {
+                return Ok(granted(FencingToken::new(record.revision)));
+            }
+        }
+        Err(self.contended(name))
+    }
+
+    async fn renew(&self, grants: &[Grant], sent_at: Moment) -> Result<Vec<Renewal>> {
+        try_join_all(grants.iter().map(|grant| self.renew_one(grant, sent_at))).await
+    }
+
+    async fn release(&self, grant: &Grant) -> Result<bool> {
+        Ok(self.rewrite(grant, |_| None).await?.is_ok())
+    }
+
+    async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {
+        let Some(expected) = self.in_doubt.lock().get(&id).copied() else { return Ok(()) };
+        for _ in 0..MAX_ROUNDS {
+            let record = self.read(name).await?.map(|seen| seen.record);
+            let present = record.as_ref().and_then(occupant);
+            let has_landed = present.as_ref().is_some_and(|occupant| occupant.grant == id);
+            let has_moved_on = record.as_ref().map(|record| record.revision) > expected;
+            // Otherwise the swap could still succeed. Any write takes away the version it expects.
+            let keep = present.filter(|_| !has_landed);
+            if (has_moved_on && !has_landed)
+                || self.write(name, record.as_ref(), keep.as_ref()).await?.is_some()
+            {
+                self.in_doubt.lock().remove(&id);
+                return Ok(());
+            }
+        }
+        Err(self.contended(name))
+    }
+
+    async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
+        let asked = self.clock.now();
+        Ok(self.read(name).await?.and_then(|seen| self.holder(name, &seen, asked)))
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
+        let asked = self.clock.now();
+        let records = self.store.list(prefix).await?;
+        let now = self.clock.now();
+        let mut sightings = self.sightings.lock();
+        let names: HashSet<_> = records.iter().map(|(name, _)| name.clone()).collect();
+        sightings.prune(asked, |name| name.as_str().starts_with(prefix) && !names.contains(name));
+        let live = |(name, record)| self.holder(&name, &sightings.saw(&name, record, now), asked);
+        Ok(records.into_iter().filter_map(live).collect())
+    }
+
+    async fn forget(&self, name: &LeaseName) -> Result<()> {
+        let asked = self.clock.now();
+        if let Some(seen) = self.read(name).await?
+            && self.holder(name, &seen, asked).is_none()
+        {
+            self.store.delete(name, &seen.record).await?;
+            self.sightings.lock().forget(name);
+        }
+        Ok(())
+    }
+
+    async fn watch(&self, hints: &Hints) -> Result<()> {
+        self.store.watch(hints).await
+    }
+
+    fn unanswered(&self, waited: Duration) {
+        self.store.unanswered(waited);
+    }
+
+    fn clock(&self) -> Clock {
+        self.clock
+    }
+
+    fn pace(&self) -> Pace {
+        self.store.pace()
+    }
+}

@@ -1,0 +1,65 @@
+//! What this client has seen of each record, and since when.
+
+use std::collections::HashMap;
+
+use super::Versioned;
+use crate::{LeaseName, Moment};
+
+/// Free records are remembered only to save a read before the next claim.
+const MAX_FREE: usize = 1024;
+
+#[derive(Clone)]
+pub(super) struct Sighting<V> {
+    pub(super) record: Versioned<V>,
+    /// The end of the first request that showed this revision, so no earlier than its write.
+    pub(super) since: Moment,
+}
+
+pub(super) struct Sightings<V> {
+    /// Kept for as long as the record is occupied: a contender that asks once a day must still be
+    /// able to tell that nothing has changed.
+    occupied: HashMap<LeaseName, Sighting<V>>,
+    free: HashMap<LeaseName, Sighting<V>>,
+}
+
+impl<V: Clone> Sightings<V> {
+    pub(super) fn new() -> Self {
+        Self { occupied: HashMap::new(), free: HashMap::new() }
+    }
+
+    pub(super) fn last(&self, name: &LeaseName) -> Option<Sighting<V>> {
+        self.occupied.get(name).or_else(|| self.free.get(name)).cloned()
+    }
+
+    pub(super) fn saw(
+        &mut self,
+        name: &LeaseName,
+        record: Versioned<V>,
+        now: Moment,
+    ) -> Sighting<V> {
+        // The occupant is compared too, because revisions start again in a store that was wiped.
+        let is_same = |old: &Sighting<V>| {
+            old.record.revision == record.revision && old.record.occupant == record.occupant
+        };
+        let since = self.forget(name).filter(is_same).map_or(now, |old| old.since);
+        let sighting = Sighting { record, since };
+        if sighting.record.occupant.is_some() {
+            self.occupied.insert(name.clone(), sighting.clone());
+        } else {
+            if self.free.len() >= MAX_FREE {
+                self.free.clear();
+            }
+            self.free.insert(name.clone(), sighting.clone());
+        }
+        sighting
+    }
+
+    pub(super) fn forget(&mut self, name: &LeaseName) -> Option<Sighting<V>> {
+        self.occupied.remove(name).or_else(|| self.free.remove(name))
+    }
+
+    /// Forgets the records that a listing, asked for at `asked`, showed to be gone.
+    pub(super) fn prune(&mut self, asked: Moment, is_gone: impl Fn(&LeaseName) -> bool) {
+        self.occupied.retain(|name, sighting| sighting.since >= asked || !is_gone(name));
+    }
+}

@@ -1,0 +1,78 @@
+//! A store, with a time limit on every call and `token-offset` on every token.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use humantime::format_duration;
+
+use crate::engine::{Reply, Request};
+use crate::{Clock, Error, FencingToken, Grant, Holder, LeaseName, LeaseStore, Result};
+
+pub(crate) struct Client {
+    pub(crate) store: Arc<dyn LeaseStore>,
+    pub(crate) clock: Clock,
+    timeout: Duration,
+    token_offset: u64,
+}
+
+impl Client {
+    pub(super) fn new(store: Arc<dyn LeaseStore>, timeout: Duration, token_offset: u64) -> Self {
+        Self { clock: store.clock(), store, timeout, token_offset }
+    }
+
+    /// Runs one call of the store, which then always ends in time and never unwinds.
+    pub(crate) async fn call<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        match tokio::time::timeout(self.timeout, AssertUnwindSafe(call).catch_unwind()).await {
+            Ok(Ok(result)) => result,
+            Ok(Err(_)) => Err(Error::Unavailable(
+                format!("the client for {} panicked", self.store.describe()).into(),
+            )),
+            Err(_) => {
+                self.store.unanswered(self.timeout);
+                Err(self.timed_out())
+            }
+        }
+    }
+
+    pub(super) fn timed_out(&self) -> Error {
+        let (store, limit) = (self.store.describe(), format_duration(self.timeout));
+        Error::Timeout(format!("{store} did not answer within {limit}").into())
+    }
+
+    pub(super) async fn perform(&self, request: &Request) -> Reply {
+        let store = &self.store;
+        match request {
+            Request::Claim(slot, claim) => Reply::Claim(*slot, self.call(store.claim(claim)).await),
+            Request::Release(slot, grant) => {
+                Reply::CleanUp(*slot, self.call(store.release(grant)).await)
+            }
+            Request::Abandon(slot, name, id) => {
+                Reply::CleanUp(*slot, self.call(store.abandon(name, *id)).await.map(|()| false))
+            }
+            Request::Renew(beat, grants, sent_at) => {
+                Reply::Renew(*beat, self.call(store.renew(grants, *sent_at)).await)
+            }
+        }
+    }
+
+    pub(crate) async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
+        Ok(self.call(self.store.lookup(name)).await?.map(|holder| self.shown(holder)))
+    }
+
+    pub(super) fn offset(&self, token: FencingToken) -> FencingToken {
+        FencingToken::new(token.get().saturating_add(self.token_offset))
+    }
+
+    /// A holder as users see it.
+    pub(crate) fn shown(&self, holder: Holder) -> Holder {
+        Holder { token: self.offset(holder.token), ..holder }
+    }
+
+    /// The grant of a [shown](Self::shown) holder, as the store knows it.
+    pub(crate) fn stored(&self, holder: &Holder) -> Grant {
+        let token = FencingToken::new(holder.token.get().saturating_sub(self.token_offset));
+        Grant { name: holder.name.clone(), id: holder.grant, token }
+    }
+}

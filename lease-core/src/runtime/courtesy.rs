@@ -1,0 +1,42 @@
+//! Who has just released, and so lets the other waiters go first.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::LeaseSettings;
+use crate::names::fingerprint;
+
+/// It is kept per block because a loop may fetch a new handle each time round.
+pub(crate) struct Courtesy {
+    /// Long enough for a waiter elsewhere to learn of the release and claim.
+    pause: Duration,
+    until: Mutex<HashMap<u64, Instant>>,
+}
+
+impl Courtesy {
+    pub(super) fn new(pause: Duration) -> Self {
+        Self { pause, until: Mutex::default() }
+    }
+
+    pub(super) fn released(&self, settings: &LeaseSettings) {
+        let now = Instant::now();
+        let mut until = self.until.lock();
+        if until.len() == until.capacity() {
+            until.retain(|_, until| *until > now);
+            let room = until.len() * 2 + 16;
+            until.shrink_to(room);
+            until.reserve(room / 2);
+        }
+        until.insert(fingerprint(&settings.name, &settings.owner), now + self.pause);
+    }
+
+    pub(crate) async fn observe(&self, settings: &LeaseSettings) {
+        let until = self.until.lock().get(&fingerprint(&settings.name, &settings.owner)).copied();
+        if let Some(until) = until.filter(|until| *until > Instant::now()) {
+            tokio::time::sleep_until(until).await;
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! An opened configuration block: its backend, and its live instances.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use humantime::format_duration;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::courtesy::Courtesy;
+use super::custom::Custom;
+use super::driver::Driver;
+use super::managed::Managed;
+use super::telemetry::Telemetry;
+use super::{Client, Instance, Kind};
+use crate::{
+    Backend, Block, Error, LeaseFactory, LeaseName, LeaseSettings, MakeLease, OwnerName, Pace,
+    Result, TimeoutSettings,
+};
+
+/// How often a waiter asks a hand-written lease, which gives no hints.
+const CUSTOM_POLL: Duration = Duration::from_millis(250);
+
+pub(crate) struct Scope {
+    name: String,
+    pub(crate) timeouts: TimeoutSettings,
+    pub(crate) closing: CancellationToken,
+    pub(crate) courtesy: Courtesy,
+    pub(super) telemetry: Telemetry,
+    pace: Pace,
+    source: Source,
+    instances: Mutex<HashMap<(LeaseName, OwnerName), Weak<Instance>>>,
+}
+
+enum Source {
+    Engine(Arc<Driver>),
+    Custom(Box<MakeLease>),
+}
+
+impl Scope {
+    pub(crate) fn open(block: &Block, factory: &dyn LeaseFactory) -> Result<Self> {
+        let (timeouts, token_offset) = (block.timeouts()?, block.token_offset()?);
+        let telemetry = Telemetry::new(block.name());
+        let (source, mut pace) = match factory.open(block)? {
+            Backend::Store(store) => {
+                let pace = store.pace();
+                let client = Client::new(store, timeouts.operation_timeout(), token_offset);
+                (Source::Engine(Arc::new(Driver::new(client, timeouts, telemetry.clone()))), pace)
+            }
+            Backend::Leases(_) if token_offset != 0 => {
+                return Err(block.error("this lease class does not support `token-offset`"));
+            }
+            Backend::Leases(make) => (
+                Source::Custom(make),
+                Pace { poll: CUSTOM_POLL, handover: CUSTOM_POLL * 3 / 2, ..Pace::default() },
+            ),
+        };
+        pace.poll = pace.poll.min(timeouts.heartbeat_interval());
+        Ok(Self {
+            name: block.name().to_owned(),
+            timeouts,
+            closing: CancellationToken::new(),
+            courtesy: Courtesy::new(pace.handover),
+            telemetry,
+            pace,
+            source,
+            instances: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn instance(
+        self: &Arc<Self>,
+        name: LeaseName,
+        owner: OwnerName,
+    ) -> Result<Arc<Instance>> {
+        let key = (name.clone(), owner.clone());
+        let mut instances = self.instances.lock();
+        if let Some(instance) = instances.get(&key).and_then(Weak::upgrade) {
+            return Ok(instance);
+        }
+        let settings = LeaseSettings { name, owner, timeouts: self.timeouts };
+        let kind = match &self.source {
+            Source::Engine(driver) => Kind::Managed(Managed::new(driver, &settings)),
+            Source::Custom(make) => Kind::Custom(Custom::new(make(settings.clone())?)),
+        };
+        let instance = Arc::new(Instance::new(settings, Arc::clone(self), kind));
+        instances.insert(key, Arc::downgrade(&instance));
+        Ok(instance)
+    }
+
+    /// Removes the entry of an instance that is being dropped, unless a new one has taken it.
+    pub(super) fn forget(&self, settings: &LeaseSettings) {
+        let key = (settings.name.clone(), settings.owner.clone());
+        let mut instances = self.instances.lock();
+        if instances.get(&key).is_some_and(|instance| instance.strong_count() == 0) {
+            instances.remove(&key);
+        }
+    }
+
+    pub(crate) fn driver(&self) -> Option<&Arc<Driver>> {
+        match &self.source {
+            Source::Engine(driver) => Some(driver),
+            Source::Custom(_) => None,
+        }
+    }
+
+    /// How long a waiter sleeps before asking again, jittered so that waiters do not ask together.
+    pub(crate) fn poll_delay(&self) -> Duration {
+        let has_hints = self.driver().is_some_and(|driver| driver.hints.are_flowing());
+        let longest = if has_hints { self.timeouts.heartbeat_interval() } else { self.pace.poll };
+        longest.mul_f64(0.5 + fastrand::f64() / 2.0)
+    }
+
+    pub(crate) fn unsupported(&self, what: &str) -> Error {
+        Error::Unsupported(format!("the lease class of block {:?} cannot {what}", self.name).into())
+    }
+
+    /// Frees every lease once its guard is gone, and after `limit` leaves the rest to expire.
+    pub(crate) async fn shut_down(&self, limit: Duration) -> Result<()> {
+        self.closing.cancel();
+        let instances: Vec<_> = self.instances.lock().values().filter_map(Weak::upgrade).collect();
+        let mut vacating: FuturesUnordered<_> = instances.iter().map(|it| it.vacate()).collect();
+        let mut result = Ok(());
+        let all = async {
+            while let Some(vacated) = vacating.next().await {
+                result = result.clone().and(vacated);
+            }
+        };
+        let in_time = tokio::time::timeout(limit, all).await.is_ok();
+        if !in_time {
+            result = Err(Error::Timeout(
+                format!(
+                    "{} lease(s) of block {:?} could not be freed within {}, and are left to expire",
+                    vacating.len(),
+                    self.name,
+                    format_duration(limit)
+                )
+                .into(),
+            ));
+        }
+        if let Some(driver) = self.driver() {
+            driver.peek(|state| state.engine.stop());
+            driver.hints.stop();
+            // Every lease is free by now. What a failed close leaves behind expires by itself.
+            let close = driver.client.call(driver.client.store.close());
+            if in_time && let Ok(Err(error)) = tokio::time::timeout(limit, close).await {
+                tracing::debug!(block = ?self.name, "closing the store failed: {error}");
+            }
+        }
+        result
+    }
+}

@@ -1,0 +1,80 @@
+//! One grant, as its guard and its callback see it.
+
+use std::pin::pin;
+use std::sync::OnceLock;
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
+
+use crate::{FencingToken, GrantId, LossCallback, LossCause, Result};
+
+#[derive(Default)]
+pub(crate) struct Tenure {
+    /// The engine's id for the grant. A hand-written lease has none.
+    pub(super) grant: Option<GrantId>,
+    /// Set before anyone else sees the tenure, unless the lease class has no tokens.
+    pub(super) token: OnceLock<FencingToken>,
+    end: OnceLock<LossCause>,
+    ended: Notify,
+    extended: Notify,
+    callback: Mutex<Option<LossCallback>>,
+}
+
+impl Tenure {
+    pub(super) fn granted(grant: GrantId, token: FencingToken) -> Self {
+        Self { grant: Some(grant), token: token.into(), ..Self::default() }
+    }
+
+    pub(crate) fn token(&self) -> Result<FencingToken> {
+        let unsupported = || crate::Error::Unsupported(crate::lease::NO_TOKENS.into());
+        self.token.get().copied().ok_or_else(unsupported)
+    }
+
+    pub(crate) fn cause(&self) -> Option<LossCause> {
+        self.end.get().copied()
+    }
+
+    /// Installs `callback` if there is one, and leaves the replaced one in its place: that is the
+    /// user's, and must not be dropped under a lock.
+    pub(super) fn swap_callback(&self, callback: &mut Option<LossCallback>) {
+        if callback.is_some() {
+            std::mem::swap(&mut *self.callback.lock(), callback);
+        }
+    }
+
+    /// Records the end, and says whether this was the first. [`announce`](Self::announce) follows.
+    pub(super) fn end(&self, cause: LossCause) -> bool {
+        self.end.set(cause).is_ok()
+    }
+
+    /// Tells the guard and the callback. No lock may be held.
+    pub(super) fn announce(&self, runtime: &Handle) {
+        self.ended.notify_waiters();
+        let callback = self.callback.lock().take();
+        if let (Some(callback), Some(cause)) = (callback, self.cause())
+            && cause != LossCause::Released
+        {
+            // On a thread of its own, where it can block or panic without delaying a heartbeat.
+            runtime.spawn_blocking(move || callback(cause));
+        }
+    }
+
+    pub(super) fn announce_extension(&self) {
+        self.extended.notify_waiters();
+    }
+
+    pub(crate) fn extended(&self) -> impl Future<Output = ()> + '_ {
+        self.extended.notified()
+    }
+
+    pub(crate) async fn ended(&self) -> LossCause {
+        loop {
+            let notified = pin!(self.ended.notified());
+            match self.cause() {
+                Some(cause) => return cause,
+                None => notified.await,
+            }
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! What the engine asks of a store.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use crate::{
+    Clock, Error, FencingToken, Grant, GrantId, HeartbeatTimeout, Hints, Holder, LeaseName, Moment,
+    Note, OwnerName, Result,
+};
+
+/// A request for a lease.
+#[derive(Clone, Debug)]
+pub struct Claim {
+    /// The lease.
+    pub name: LeaseName,
+    /// The id that the grant will have. The engine never uses one for two claims.
+    pub id: GrantId,
+    /// Who wants it.
+    pub owner: OwnerName,
+    /// What to show to those who look the holder up.
+    pub note: Option<Note>,
+    /// How long the grant outlives its last heartbeat. Store it: the holder's timeout counts, not a
+    /// contender's.
+    pub timeout: HeartbeatTimeout,
+    /// A live grant that this claim may replace.
+    pub replaces: Option<GrantId>,
+    /// When the engine made the request, on the store's [clock](LeaseStore::clock).
+    pub sent_at: Moment,
+}
+
+/// A store's answer to a [`Claim`].
+#[derive(Clone, Debug)]
+pub enum Claimed {
+    /// The lease was free, expired or held by the grant to be replaced, and is now the claimant's.
+    Granted {
+        /// Above the token of every earlier grant of this lease.
+        token: FencingToken,
+        /// The store lets nobody else in until the timeout has passed since this instant. It is
+        /// [`Claim::sent_at`] unless the store started counting earlier; a later one is ignored.
+        counted_from: Moment,
+    },
+    /// Another grant is live. Nothing was written, and nothing will be.
+    Taken(Box<Holder>),
+}
+
+/// What became of one grant in a heartbeat.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Renewal {
+    /// The grant stands.
+    Renewed {
+        /// As in [`Claimed::Granted`].
+        counted_from: Moment,
+    },
+    /// The store no longer has the grant.
+    Gone {
+        /// The owner in the record that is there instead, if there is one.
+        successor: Option<OwnerName>,
+    },
+}
+
+/// How a store likes to be driven.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    /// The most grants in one [`LeaseStore::renew`]. With one, each grant keeps its own rhythm.
+    pub batch: NonZeroUsize,
+    /// How often a waiter asks when the store gives no hints. The heartbeat interval caps it.
+    pub poll: Duration,
+    /// How long a waiter elsewhere needs to learn of a release and claim. One who has just released
+    /// holds back for this long before waiting again. Without hints, it must be above `poll`.
+    pub handover: Duration,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self {
+            batch: NonZeroUsize::MAX,
+            poll: Duration::from_secs(1),
+            handover: Duration::from_millis(100),
+        }
+    }
+}
+
+/// A place that keeps leases. The engine turns one into a [`Lease`](crate::Lease).
+///
+/// Each method is one atomic step in the store. Deadlines, timeouts, retries, callbacks and
+/// clean-up are the engine's business, so any future here may be dropped at any point. A
+/// [transient](Error::is_transient) error means that the request may have taken effect, or still
+/// may. Any other error promises that it has not and will not.
+#[async_trait]
+pub trait LeaseStore: Send + Sync + 'static {
+    /// Names the store in messages, with no secret: `etcd at etcd-1:2379`.
+    fn describe(&self) -> String;
+
+    /// Takes the lease if it is free, expired, or held by [`Claim::replaces`].
+    async fn claim(&self, claim: &Claim) -> Result<Claimed>;
+
+    /// Restarts the timeout of each grant that the store still has, and answers for each in order.
+    /// It never brings a grant back. Calls may overlap.
+    async fn renew(&self, grants: &[Grant], sent_at: Moment) -> Result<Vec<Renewal>>;
+
+    /// Frees the lease if this grant, by its id, still has it, and says whether it did.
+    async fn release(&self, grant: &Grant) -> Result<bool>;
+
+    /// Undoes a claim whose answer never came: frees the lease if the claim took it, and makes sure
+    /// that the claim fails if it is still on its way. A read cannot do the second.
+    async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()>;
+
+    /// The live holder of a lease.
+    async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>>;
+
+    /// The live holders of all leases whose names start with `prefix`, in any order.
+    async fn list(&self, prefix: &str) -> Result<Vec<Holder>>;
+
+    /// Frees a grant that belongs to someone else, and says whether it was still there.
+    async fn evict(&self, grant: &Grant) -> Result<bool> {
+        self.release(grant).await
+    }
+
+    /// Removes what a free lease leaves behind. The name is never used again.
+    async fn forget(&self, _name: &LeaseName) -> Result<()> {
+        Ok(())
+    }
+
+    /// Passes the store's change notifications to `hints` until they break off.
+    ///
+    /// The engine runs one such call while anybody waits, and calls again after it returns. Call
+    /// [`Hints::anything_changed`] once the subscription stands, to cover what came before.
+    async fn watch(&self, _hints: &Hints) -> Result<()> {
+        Err(Error::Unsupported("this store gives no change hints".into()))
+    }
+
+    /// A request has gone unanswered for `waited`. If it used the present connection, later ones
+    /// should use a new one, to another endpoint if there is one.
+    fn unanswered(&self, _waited: Duration) {}
+
+    /// The provider has shut down and holds nothing here. Remove what the client itself left.
+    async fn close(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The clock of every [`Moment`] that passes between the engine and this store.
+    fn clock(&self) -> Clock {
+        Clock::boot()
+    }
+
+    /// How this store likes to be driven.
+    fn pace(&self) -> Pace {
+        Pace::default()
+    }
+}

@@ -1,0 +1,99 @@
+//! Waiting for a turn at a lease.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::hints::Subscription;
+use crate::runtime::{Attempt, Instance, Scope, Tenure};
+use crate::{Error, Holder, LeaseGuard, Result};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Patience {
+    None,
+    /// Wait only while the holder looks dead.
+    OutlastTheDead,
+    Endless,
+}
+
+pub(crate) async fn hold(
+    instance: &Arc<Instance>,
+    patience: Patience,
+) -> Result<Option<LeaseGuard>> {
+    let wait = async {
+        let permits = Arc::clone(&instance.guard_permit);
+        let permit = match patience {
+            Patience::Endless => permits.acquire_owned().await.ok(),
+            Patience::None | Patience::OutlastTheDead => permits.try_acquire_owned().ok(),
+        };
+        let Some(permit) = permit else { return Ok(None) };
+        // No await stands between the grant and its guard, so a dropped wait holds nothing.
+        let tenure = contend(instance, patience).await?;
+        Ok(tenure.map(|tenure| LeaseGuard::new(Arc::clone(instance), tenure, permit)))
+    };
+    tokio::select! {
+        biased;
+        () = instance.scope.closing.cancelled() => Err(Error::ShutDown),
+        result = wait => result,
+    }
+}
+
+async fn contend(instance: &Arc<Instance>, patience: Patience) -> Result<Option<Arc<Tenure>>> {
+    let (scope, name) = (&instance.scope, &instance.settings.name);
+    if patience == Patience::Endless {
+        scope.courtesy.observe(&instance.settings).await;
+    }
+    let mut hints = scope.driver().map(|driver| driver.hints.subscribe(name));
+    let mut backoff = Backoff::new(scope);
+    loop {
+        hints.as_mut().map(Subscription::catch_up);
+        let delay = match instance.acquire(None).await {
+            Ok(Attempt::Held(tenure)) => return Ok(Some(tenure)),
+            Ok(Attempt::Taken(holder)) => {
+                let looks_dead = holder.as_ref().is_some_and(|holder| holder.looks_abandoned);
+                match patience {
+                    Patience::Endless => {}
+                    Patience::OutlastTheDead if looks_dead => {}
+                    _ => return Ok(None),
+                }
+                backoff = Backoff::new(scope);
+                until_next_look(scope, holder.as_deref())
+            }
+            Err(error) if error.is_transient() && patience == Patience::Endless => {
+                tracing::warn!("{error}; trying again");
+                backoff.next()
+            }
+            Err(error) => return Err(error),
+        };
+        match &mut hints {
+            Some(hints) => drop(tokio::time::timeout(delay, hints.freed()).await),
+            None => sleep(delay).await,
+        }
+    }
+}
+
+/// The poll behind the hints, cut short if the holder's time runs out sooner.
+pub(crate) fn until_next_look(scope: &Scope, holder: Option<&Holder>) -> Duration {
+    let expiry = holder.and_then(|holder| holder.expires_in).unwrap_or(Duration::MAX);
+    scope.poll_delay().min(expiry.max(Duration::from_millis(1)))
+}
+
+/// Jittered delays between failed tries, doubling up to the heartbeat interval.
+pub(crate) struct Backoff {
+    next: Duration,
+    longest: Duration,
+}
+
+impl Backoff {
+    pub(crate) fn new(scope: &Scope) -> Self {
+        let longest = scope.timeouts.heartbeat_interval().min(Duration::from_secs(5));
+        Self { next: longest / 8, longest }
+    }
+
+    pub(crate) fn next(&mut self) -> Duration {
+        let delay = self.next.mul_f64(0.5 + fastrand::f64() / 2.0);
+        self.next = (self.next * 2).min(self.longest);
+        delay
+    }
+}
