@@ -62,6 +62,7 @@ mod record;
 mod runtime;
 mod settings;
 mod store;
+mod stored;
 mod waiting;
 
 /// For those who write a backend. There are three levels, from least work to most:
@@ -78,6 +79,7 @@ pub mod backend {
     pub use crate::hints::Hints;
     pub use crate::record::{CompareAndSwap, Occupant, RecordStore, Versioned};
     pub use crate::store::{Claim, Claimed, LeaseStore, Pace, Renewal};
+    pub use crate::stored::{from_unix_millis, to_unix_millis};
 }
 
 pub use async_trait::async_trait;

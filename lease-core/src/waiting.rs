@@ -46,12 +46,17 @@ async fn contend(instance: &Arc<Instance>, patience: Patience) -> Result<Option<
     }
     let mut hints = scope.driver().map(|driver| driver.hints.subscribe(name));
     let mut backoff = Backoff::new(scope);
+    let mut first_sign = None;
     loop {
         hints.as_mut().map(Subscription::catch_up);
         let delay = match instance.acquire(None).await {
             Ok(Attempt::Held(tenure)) => return Ok(Some(tenure)),
             Ok(Attempt::Taken(holder)) => {
-                let looks_dead = holder.as_ref().is_some_and(|holder| holder.looks_abandoned);
+                // A holder whose wall clock is behind looks dead too, until it writes again.
+                let silent = holder.as_ref().filter(|holder| holder.looks_abandoned);
+                let last_sign = silent.map(|holder| (holder.grant, holder.last_heartbeat));
+                let looks_dead =
+                    last_sign.is_some_and(|sign| *first_sign.get_or_insert(sign) == sign);
                 match patience {
                     Patience::Endless => {}
                     Patience::OutlastTheDead if looks_dead => {}

@@ -1,1 +1,133 @@
+//! Orders of events that are hard to bring about through a runtime.
 
+use std::time::Duration;
+
+use super::*;
+use crate::{Claim, Claimed, Error, FencingToken, LossCause, Renewal};
+
+fn at(seconds: u64) -> Moment {
+    Moment::from_nanos(0) + Duration::from_secs(seconds)
+}
+
+/// With the default timing: T is 120 s, and a heartbeat comes every 12 s.
+fn engine(batch: usize) -> Engine {
+    Engine::new(TimeoutSettings::new(None, None, None, None).unwrap(), batch, GrantId::random)
+}
+
+fn open(engine: &mut Engine, name: &str) -> (SlotId, Arc<Deadline>) {
+    engine.open(name.parse().unwrap(), "a".parse().unwrap())
+}
+
+fn claim(engine: &mut Engine, slot: SlotId, now: Moment) -> Claim {
+    engine.start_acquire(slot, None, now);
+    let Some(Request::Claim(_, claim)) = engine.poll_request(now) else { panic!("no claim") };
+    claim
+}
+
+fn grant(engine: &mut Engine, slot: SlotId, counted_from: Moment, now: Moment) {
+    let granted = Claimed::Granted { token: FencingToken::new(1), counted_from };
+    engine.handle_reply(Reply::Claim(slot, Ok(granted)), now);
+}
+
+fn hold(engine: &mut Engine, name: &str, now: Moment) -> (SlotId, Arc<Deadline>) {
+    let (slot, deadline) = open(engine, name);
+    claim(engine, slot, now);
+    grant(engine, slot, now, now);
+    assert!(matches!(engine.poll_acquire(slot, now), Some(Outcome::Held(_))));
+    (slot, deadline)
+}
+
+fn requests(engine: &mut Engine, now: Moment) -> Vec<Request> {
+    engine.handle_time(now);
+    std::iter::from_fn(|| engine.poll_request(now)).collect()
+}
+
+#[test]
+fn store_cannot_move_a_deadline_past_its_request() {
+    let mut engine = engine(1);
+    let (slot, deadline) = open(&mut engine, "job");
+    claim(&mut engine, slot, at(0));
+    grant(&mut engine, slot, at(4), at(4));
+    assert_eq!(deadline.get(|| at(4)), None, "it has not been collected");
+    engine.poll_acquire(slot, at(4));
+    assert_eq!(deadline.get(|| at(4)), Some(at(108)));
+}
+
+#[test]
+fn expired_grant_is_not_freed_within_its_safety_margin() {
+    let mut engine = engine(1);
+    let (slot, _) = hold(&mut engine, "job", at(0));
+    assert!(requests(&mut engine, at(108)).is_empty());
+    assert!(
+        std::iter::from_fn(|| engine.poll_event())
+            .any(|it| it == Event::Ended(slot, LossCause::Expired))
+    );
+    assert_eq!(engine.next_wake(), Some(at(120)));
+    assert!(matches!(requests(&mut engine, at(120))[..], [Request::Release(..)]));
+}
+
+#[test]
+fn overdue_heartbeat_is_sent_again_and_its_late_answer_still_counts() {
+    let mut engine = engine(1);
+    let (_, deadline) = hold(&mut engine, "job", at(0));
+    let [Request::Renew(first, ..)] = requests(&mut engine, at(12))[..] else {
+        panic!("no heartbeat")
+    };
+    assert!(matches!(requests(&mut engine, at(17))[..], [Request::Renew(..)]));
+    engine.handle_reply(
+        Reply::Renew(first, Ok(vec![Renewal::Renewed { counted_from: at(12) }])),
+        at(18),
+    );
+    assert_eq!(deadline.get(|| at(18)), Some(at(120)));
+}
+
+#[test]
+fn answer_about_an_earlier_grant_leaves_the_next_alone() {
+    let mut engine = engine(1);
+    let (slot, deadline) = hold(&mut engine, "job", at(0));
+    let [Request::Renew(beat, ..)] = requests(&mut engine, at(12))[..] else {
+        panic!("no heartbeat")
+    };
+    engine.release(slot, None, at(12));
+    requests(&mut engine, at(12));
+    engine.handle_reply(Reply::CleanUp(slot, Ok(true)), at(13));
+    claim(&mut engine, slot, at(13));
+    grant(&mut engine, slot, at(13), at(13));
+    engine.poll_acquire(slot, at(13));
+    engine.handle_reply(Reply::Renew(beat, Ok(vec![Renewal::Gone { successor: None }])), at(14));
+    assert_eq!(deadline.get(|| at(14)), Some(at(121)));
+}
+
+#[test]
+fn no_claim_is_sent_until_the_last_one_is_void() {
+    let mut engine = engine(1);
+    let (slot, _) = open(&mut engine, "job");
+    let first = claim(&mut engine, slot, at(0));
+    engine.handle_reply(Reply::Claim(slot, Err(Error::Timeout("".into()))), at(1));
+    assert!(
+        matches!(requests(&mut engine, at(1))[..], [Request::Abandon(_, _, id)] if id == first.id)
+    );
+    engine.handle_reply(Reply::CleanUp(slot, Ok(false)), at(2));
+    assert!(
+        matches!(&requests(&mut engine, at(2))[..], [Request::Claim(_, next)] if next.id != first.id)
+    );
+}
+
+#[test]
+fn heartbeats_go_in_batches_and_past_a_full_queue_of_claims() {
+    let mut engine = engine(3);
+    for index in 0..5 {
+        hold(&mut engine, &format!("held-{index}"), at(index));
+    }
+    for index in 0..1000 {
+        let (slot, _) = open(&mut engine, &format!("wanted-{index}"));
+        engine.start_acquire(slot, None, at(5));
+    }
+    assert_eq!(requests(&mut engine, at(5)).len(), MAX_IN_FLIGHT);
+    assert!(
+        matches!(&requests(&mut engine, at(12))[..], [Request::Renew(_, grants, _)] if grants.len() == 3)
+    );
+    assert!(
+        matches!(&requests(&mut engine, at(15))[..], [Request::Renew(_, grants, _)] if grants.len() == 2)
+    );
+}

@@ -37,10 +37,9 @@ impl<V: Clone> Sightings<V> {
         record: Versioned<V>,
         now: Moment,
     ) -> Sighting<V> {
-        // The occupant is compared too, because revisions start again in a store that was wiped.
-        let is_same = |old: &Sighting<V>| {
-            old.record.revision == record.revision && old.record.occupant == record.occupant
-        };
+        // The grant is compared too, because revisions start again in a store that was wiped.
+        let identity = |it: &Versioned<V>| (it.revision, it.occupant.as_ref().map(|it| it.grant));
+        let is_same = |old: &Sighting<V>| identity(&old.record) == identity(&record);
         let since = self.forget(name).filter(is_same).map_or(now, |old| old.since);
         let sighting = Sighting { record, since };
         if sighting.record.occupant.is_some() {

@@ -1,0 +1,122 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+use leasehold::{HeartbeatTimeout, LeaseName, parse_duration};
+
+const EXIT_STATUS: &str = "\
+Exit status:
+  the command's own, or 128 + N if signal N ended it
+  75   the lease is taken, or the wait is over (see -E)
+  76   the lease was lost, and the command was stopped
+  69   the store cannot be reached
+  78   bad configuration, credentials or permissions
+  65   a record is damaged
+  2    usage
+  126  the command cannot be run
+  127  the command was not found";
+
+/// Run a program on one host at a time, and see who holds a lease.
+#[derive(Parser)]
+#[command(name = "lease", version)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    pub(crate) action: Action,
+    #[command(flatten)]
+    pub(crate) store: StoreArgs,
+}
+
+/// The variables are read by hand, so that a flag beats a variable of any of the three kinds.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Store")]
+pub(crate) struct StoreArgs {
+    /// The store, such as etcd://HOST:2379 or sqlite:///PATH [env: LEASE_STORE]
+    #[arg(long, global = true, value_name = "URL")]
+    pub(crate) store: Option<String>,
+    /// A configuration file; needs --use [env: LEASE_CONFIG]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// The block of that file [env: LEASE_USE]
+    #[arg(long = "use", global = true, value_name = "BLOCK")]
+    pub(crate) block: Option<String>,
+    /// A SQLite file in your state folder; it guards this user on this host only
+    #[arg(long, global = true)]
+    pub(crate) local: bool,
+    /// How long a lease outlives its last heartbeat, such as 15s, or "infinite" [default: 120s]
+    #[arg(long, global = true, value_name = "DURATION")]
+    pub(crate) ttl: Option<HeartbeatTimeout>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Action {
+    /// Wait for the lease, run a command under it, and release it
+    #[command(after_help = EXIT_STATUS)]
+    Run(RunArgs),
+    /// Show who holds a lease
+    Status {
+        /// The lease
+        name: LeaseName,
+        /// Print a JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show all held leases
+    List {
+        /// Only those whose names start with this
+        prefix: Option<String>,
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a line for each change of holder
+    Watch {
+        /// The lease
+        name: LeaseName,
+        /// Print a JSON object on each line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Take a lease from its holder, who learns of it at its next heartbeat
+    Evict {
+        /// The lease
+        name: LeaseName,
+        /// Only if the grant has this token
+        #[arg(long, value_name = "N")]
+        token: Option<u64>,
+    },
+    /// Test that the store can be reached and allows all that a lease needs
+    Check,
+    /// Print a completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RunArgs {
+    /// The lease
+    pub(crate) name: LeaseName,
+    /// Do not wait if the lease is taken
+    #[arg(short = 'n', long)]
+    pub(crate) no_wait: bool,
+    /// Wait at most this long, also for a store that is down
+    #[arg(short, long, value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(conflicts_with_all = ["no_wait", "min_hold"])]
+    pub(crate) wait: Option<Duration>,
+    /// The exit status when the lease is taken or the wait is over
+    #[arg(short = 'E', long, value_name = "CODE", default_value_t = crate::exit::TAKEN)]
+    pub(crate) conflict_exit_code: u8,
+    /// A label to put before the owner name, which is always unique
+    #[arg(long, value_name = "LABEL")]
+    pub(crate) owner: Option<String>,
+    /// Keep the lease until this long after it was granted; implies -n
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub(crate) min_hold: Option<Duration>,
+    /// The command, run with LEASE_NAME, LEASE_TOKEN and LEASE_HOLDER set
+    #[arg(last = true, required = true)]
+    pub(crate) command: Vec<OsString>,
+}

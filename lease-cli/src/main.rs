@@ -1,0 +1,60 @@
+//! The `lease` command.
+
+#[cfg(not(unix))]
+compile_error!("the lease command needs Unix processes and signals");
+
+mod args;
+mod exit;
+mod inspect;
+mod output;
+mod run;
+mod store;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::args::{Action, Args};
+use crate::exit::{Exit, Failure};
+use crate::store::Store;
+
+fn main() -> ExitCode {
+    if let Some(watchdog) = run::Watchdog::from_own_arguments() {
+        return watchdog.run();
+    }
+    let args = Args::parse();
+    output::log_warnings();
+    let exit = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Failure::from)
+        .and_then(|runtime| {
+            let result = runtime.block_on(perform(args));
+            // A name look-up that hangs must not keep the process.
+            runtime.shutdown_background();
+            result
+        });
+    let exit = exit.unwrap_or_else(Failure::report);
+    output::flush();
+    exit.finish()
+}
+
+async fn perform(Args { action, store }: Args) -> Result<Exit, Failure> {
+    let store = || Store::open(store);
+    match action {
+        Action::Run(run) => run::run(&store()?, run).await,
+        Action::Status { name, json } => inspect::status(&store()?, &name, json).await,
+        Action::List { prefix, json } => {
+            inspect::list(&store()?, &prefix.unwrap_or_default(), json).await
+        }
+        Action::Watch { name, json } => inspect::watch(&store()?, &name, json).await,
+        Action::Evict { name, token } => inspect::evict(&store()?, &name, token).await,
+        Action::Check => inspect::check(&store()?).await,
+        Action::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "lease", &mut script);
+            output::print(String::from_utf8_lossy(&script).trim_end())?;
+            Ok(Exit::SUCCESS)
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! `lease run`, which is three processes:
+//!
+//! ```text
+//! lease        holds the lease, and passes on deadlines and signals
+//! └ watchdog   in a session of its own; ends all below it by the deadline, whatever `lease` does
+//!   └ command  in the process group and session of `lease`, as if it had been started directly
+//! ```
+
+mod acquire;
+mod channel;
+mod descendants;
+mod signals;
+mod supervise;
+mod watchdog;
+
+use std::path::Path;
+use std::time::Duration;
+
+use leasehold::{LeaseGuard, LeaseHandle, OwnerName};
+use tokio::time::{Instant, sleep_until};
+
+use self::signals::Signals;
+pub(crate) use self::watchdog::Watchdog;
+use crate::args::RunArgs;
+use crate::exit::{Exit, Failure};
+use crate::output::say;
+use crate::store::Store;
+
+/// How long the exit may wait for a tidy store, when all that is left there would expire anyway.
+const TIDY_UP: Duration = Duration::from_secs(1);
+
+pub(crate) async fn run(store: &Store, args: RunArgs) -> Result<Exit, Failure> {
+    let unique = OwnerName::unique();
+    let owner = args.owner.as_ref().map_or(unique.to_string(), |label| format!("{label}@{unique}"));
+    let lease = store.lease(&args.name, &owner)?;
+    // The arguments are left out, since they may hold secrets.
+    let program = Path::new(&args.command[0]).file_name().unwrap_or_default().to_string_lossy();
+    lease.set_note(program.chars().take(255).collect::<String>())?;
+
+    let result = hold_and_run(&lease, &args).await;
+    store.close(TIDY_UP).await;
+    result
+}
+
+async fn hold_and_run(lease: &LeaseHandle, args: &RunArgs) -> Result<Exit, Failure> {
+    let mut signals = Signals::catch()?;
+    let guard = tokio::select! {
+        biased;
+        exit = signals.request_to_end() => return Ok(exit),
+        guard = acquire::acquire(lease, args) => guard?,
+    };
+    let granted = Instant::now();
+    let outcome = supervise::supervise(&guard, &args.command, &mut signals).await?;
+    if let Some(min_hold) = args.min_hold.filter(|_| !outcome.was_asked_to_end) {
+        stay(&guard, granted + min_hold, &mut signals).await;
+    }
+    // After a loss there is nothing to release, and the store is probably out of reach.
+    if guard.check_lease()
+        && let Err(error) = guard.release().await
+    {
+        say(error);
+    }
+    Ok(outcome.exit)
+}
+
+async fn stay(guard: &LeaseGuard, until: Instant, signals: &mut Signals) {
+    tokio::select! {
+        () = sleep_until(until) => {}
+        _ = guard.lost() => {}
+        _ = signals.request_to_end() => {}
+    }
+}

@@ -1,0 +1,112 @@
+//! The signals that `lease` catches.
+
+use std::io;
+use std::time::Duration;
+
+use nix::libc;
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithOrigin;
+use tokio::sync::mpsc;
+
+use crate::exit::Exit;
+
+const PASSED_ON: [Signal; 10] = [
+    Signal::SIGHUP,
+    Signal::SIGINT,
+    Signal::SIGQUIT,
+    Signal::SIGTERM,
+    Signal::SIGUSR1,
+    Signal::SIGUSR2,
+    Signal::SIGALRM,
+    Signal::SIGWINCH,
+    Signal::SIGTSTP,
+    Signal::SIGCONT,
+];
+
+#[derive(Clone, Copy)]
+pub(super) struct Caught {
+    pub(super) signal: Signal,
+    /// The terminal sent it, to the whole foreground process group.
+    pub(super) from_terminal: bool,
+}
+
+pub(super) struct Signals(mpsc::UnboundedReceiver<Caught>);
+
+impl Signals {
+    pub(super) fn catch() -> io::Result<Self> {
+        let mut signals = SignalsInfo::<WithOrigin>::new(catchable())?;
+        let (sender, receiver) = mpsc::unbounded_channel();
+        std::thread::Builder::new().spawn(move || {
+            for origin in &mut signals {
+                let Ok(signal) = Signal::try_from(origin.signal) else { continue };
+                // A hang-up goes to the session's leader alone, which may be this process.
+                let from_terminal = origin.process.is_none()
+                    && matches!(
+                        signal,
+                        Signal::SIGINT | Signal::SIGQUIT | Signal::SIGTSTP | Signal::SIGWINCH
+                    );
+                let _ = sender.send(Caught { signal, from_terminal });
+            }
+        })?;
+        Ok(Self(receiver))
+    }
+
+    pub(super) async fn next(&mut self) -> Caught {
+        match self.0.recv().await {
+            Some(caught) => caught,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Whether Ctrl-C was pressed. The command's end may be reported a moment ahead of it.
+    pub(super) async fn has_interrupt(&mut self) -> bool {
+        let next = tokio::time::timeout(Duration::from_millis(250), self.next()).await;
+        matches!(next, Ok(Caught { signal: Signal::SIGINT, from_terminal: true }))
+    }
+
+    /// While there is no command, signals do what they would by default, but for a tidy exit.
+    pub(super) async fn request_to_end(&mut self) -> Exit {
+        loop {
+            match self.next().await {
+                Caught { signal: Signal::SIGWINCH | Signal::SIGCONT, .. } => {}
+                Caught { signal: Signal::SIGTSTP, .. } => suspend(),
+                Caught { signal: Signal::SIGINT, from_terminal: true } => return Exit::Interrupted,
+                Caught { signal, .. } => return Exit::by_signal(signal),
+            }
+        }
+    }
+}
+
+/// Those of the signals that this process was not started to ignore. An ignored one must stay so,
+/// because that is how `nohup` and `&` reach the command.
+pub(super) fn catchable() -> Vec<i32> {
+    PASSED_ON
+        .into_iter()
+        .map(|signal| signal as i32)
+        .filter(|signal| !is_ignored(*signal))
+        .collect()
+}
+
+#[allow(unsafe_code, reason = "there is no safe way to read a signal's action")]
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeroes is a valid action, and with a null new action the call only reads.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Stops this process as Ctrl-Z does, so that the shell shows the job as stopped.
+#[allow(unsafe_code, reason = "there is no safe way to set a handler aside")]
+pub(super) fn suspend() {
+    let default = SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty());
+    // SAFETY: the default action runs no code, and the second call restores exactly what was there.
+    unsafe {
+        if let Ok(handler) = sigaction(Signal::SIGTSTP, &default) {
+            let _ = raise(Signal::SIGTSTP);
+            let _ = sigaction(Signal::SIGTSTP, &handler);
+        }
+    }
+}

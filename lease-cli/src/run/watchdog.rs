@@ -1,0 +1,234 @@
+//! The command's parent. It knows the deadline, and needs nothing from `lease` to enforce it.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{FromRawFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use leasehold::{Clock, Moment};
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::libc;
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::{Pid, getpgid, getpgrp, setsid};
+
+use super::channel::{Channel, Order, Report};
+use super::{descendants, signals};
+
+/// Its `argv[0]`, by which it knows itself. It is not "lease", so that `pkill -9 lease` leaves it to
+/// do its work.
+const NAME: &str = "run-watchdog";
+
+/// Timers stand still through a suspend, and the deadline does not.
+const LONGEST_NAP: Duration = Duration::from_millis(100);
+/// A process can fork between being found and being killed, so killing is repeated.
+const KILL_AGAIN: Duration = Duration::from_millis(5);
+
+pub(crate) struct Watchdog {
+    /// The descriptor of its end of the channel.
+    pub(super) socket: RawFd,
+    pub(super) deadline: Moment,
+    pub(super) grace: Duration,
+    pub(super) command: Vec<OsString>,
+}
+
+enum Event {
+    Order(Order),
+    LeaseHasGone,
+    /// The command's wait status has changed.
+    Status(libc::c_int),
+    NoDescendants,
+}
+
+impl Watchdog {
+    pub(super) fn command(&self) -> io::Result<Command> {
+        // This path still works after the program's file has been replaced by an upgrade.
+        let program = if cfg!(target_os = "linux") {
+            "/proc/self/exe".into()
+        } else {
+            std::env::current_exe()?
+        };
+        let numbers = [self.socket as u64, self.deadline.as_nanos(), self.grace.as_nanos() as u64];
+        let mut command = Command::new(program);
+        command.arg0(NAME).args(numbers.map(|number| number.to_string())).args(&self.command);
+        Ok(command)
+    }
+
+    pub(crate) fn from_own_arguments() -> Option<Self> {
+        let mut arguments = std::env::args_os();
+        arguments.next().filter(|name| name == NAME)?;
+        let mut number = || arguments.next()?.to_str()?.parse::<u64>().ok();
+        let (socket, deadline, grace) = (number()?, number()?, number()?);
+        let command = Some(arguments.collect::<Vec<_>>()).filter(|command| !command.is_empty())?;
+        let (deadline, grace) = (Moment::from_nanos(deadline), Duration::from_nanos(grace));
+        Some(Self { socket: socket.try_into().ok()?, deadline, grace, command })
+    }
+
+    pub(crate) fn run(self) -> ExitCode {
+        // `lease` sees the channel close without a report, and takes over from there.
+        self.try_run().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    }
+
+    fn try_run(self) -> io::Result<()> {
+        #[allow(unsafe_code, reason = "an inherited descriptor has only its number")]
+        // SAFETY: `lease` left this descriptor open for this process, and nothing else here uses it.
+        let socket = unsafe { UnixStream::from_raw_fd(self.socket) };
+        fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+        // Caught and never read. Ignoring them would be inherited by the command.
+        let _unheard = signal_hook::iterator::Signals::new(signals::catchable())?;
+        descendants::adopt_orphans()?;
+        #[cfg(target_os = "linux")]
+        nix::sys::prctl::set_name(c"run-watchdog")?;
+
+        let (sender, events) = mpsc::channel();
+        let orders = sender.clone();
+        let channel = Channel::open(socket, move |order| {
+            let _ = orders.send(order.map_or(Event::LeaseHasGone, Event::Order));
+        })?;
+        let group = getpgrp();
+        if Clock::boot().now() >= self.deadline {
+            channel.send(&Report::CutShort);
+            channel.send(&Report::Ended(0));
+            return Ok(());
+        }
+        let command = match self.spawn() {
+            Ok(command) => command,
+            Err(error) => {
+                let code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+                channel.send(&Report::CannotStart { code, why: error.to_string() });
+                return Ok(());
+            }
+        };
+        // Out of reach of whatever stops or kills the job's process group.
+        setsid()?;
+        super::supervise::leave_pipeline();
+        std::thread::Builder::new().spawn(move || reap(command, &sender))?;
+        Watch { channel, command, group, status: None, deadline: self.deadline, grace: self.grace }
+            .keep(&events);
+        Ok(())
+    }
+
+    fn spawn(&self) -> io::Result<Pid> {
+        let mut command = Command::new(&self.command[0]);
+        command.args(&self.command[1..]);
+        #[cfg(target_os = "linux")]
+        #[allow(unsafe_code, reason = "the death signal can only be set between fork and exec")]
+        // SAFETY: the closure makes one system call, and neither allocates nor locks.
+        unsafe {
+            // The last resort, should `lease` and the watchdog be killed together.
+            command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?));
+        }
+        Ok(Pid::from_raw(command.spawn()?.id() as i32))
+    }
+}
+
+/// Reaps the command and every adopted orphan, until none is left.
+fn reap(command: Pid, events: &mpsc::Sender<Event>) {
+    loop {
+        let mut status = 0;
+        #[allow(
+            unsafe_code,
+            reason = "the safe wrapper loses a child that a real-time signal ended"
+        )]
+        // SAFETY: the pointer is to a local integer.
+        let reaped = Errno::result(unsafe {
+            libc::waitpid(-1, &mut status, libc::WUNTRACED | libc::WCONTINUED)
+        });
+        match reaped {
+            Ok(pid) if pid == command.as_raw() => drop(events.send(Event::Status(status))),
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(_) => return drop(events.send(Event::NoDescendants)),
+        }
+    }
+}
+
+struct Watch {
+    channel: Channel,
+    command: Pid,
+    /// The job's process group, which the terminal signals.
+    group: Pid,
+    /// Once the command has ended.
+    status: Option<libc::c_int>,
+    deadline: Moment,
+    grace: Duration,
+}
+
+impl Watch {
+    fn keep(mut self, events: &mpsc::Receiver<Event>) {
+        let clock = Clock::boot();
+        // An end that no heartbeat can put off: the command or `lease` has gone, or the grant has.
+        let mut limit = Moment::NEVER;
+        let mut has_sent_term = false;
+        loop {
+            let now = clock.now();
+            let kill_at = self.deadline.min(limit);
+            let term_at = kill_at - self.grace;
+            let nap = if now >= kill_at {
+                limit = now;
+                self.end_all(Signal::SIGKILL);
+                KILL_AGAIN
+            } else if now >= term_at && !has_sent_term {
+                has_sent_term = true;
+                self.end_all(Signal::SIGTERM);
+                Duration::ZERO
+            } else {
+                (if has_sent_term { kill_at } else { term_at }) - now
+            };
+            let Ok(event) = events.recv_timeout(nap.min(LONGEST_NAP)) else { continue };
+            // Orders that queued up while this process was held up are all read before it acts.
+            for event in std::iter::once(event).chain(events.try_iter()) {
+                match event {
+                    Event::Order(Order::Deadline(nanos)) => {
+                        self.deadline = Moment::from_nanos(nanos)
+                    }
+                    Event::Order(Order::Kill) => limit = now,
+                    Event::Order(Order::Signal { number, from_terminal }) => {
+                        self.pass_on(number, from_terminal)
+                    }
+                    Event::Status(status)
+                        if libc::WIFSTOPPED(status) || libc::WIFCONTINUED(status) =>
+                    {
+                        self.channel.send(&Report::Suspended(libc::WIFSTOPPED(status)));
+                    }
+                    Event::Status(status) => {
+                        self.status = Some(status);
+                        limit = limit.min(clock.now() + self.grace);
+                    }
+                    Event::LeaseHasGone => limit = limit.min(clock.now() + self.grace),
+                    Event::NoDescendants => {
+                        return self.channel.send(&Report::Ended(self.status.unwrap_or(0)));
+                    }
+                }
+            }
+        }
+    }
+
+    fn end_all(&self, signal: Signal) {
+        let mut processes = descendants::find(&[]);
+        if self.status.is_none() && !processes.contains(&self.command) {
+            processes.push(self.command);
+        }
+        descendants::signal(processes, signal);
+        if self.status.is_none() {
+            self.channel.send(&Report::CutShort);
+        }
+    }
+
+    fn pass_on(&self, number: i32, from_terminal: bool) {
+        let (Ok(signal), None) = (Signal::try_from(number), self.status) else { return };
+        let _ = match getpgid(Some(self.command)) {
+            // It has had this one from the terminal already.
+            Ok(group) if from_terminal && group == self.group => Ok(()),
+            // It has left the group, as GNU `timeout` does. Started directly it would have been in
+            // the foreground, so its group is owed what the terminal and the shell send the job.
+            Ok(group) if group != self.group && (from_terminal || signal == Signal::SIGCONT) => {
+                killpg(group, signal)
+            }
+            _ => kill(self.command, signal),
+        };
+    }
+}

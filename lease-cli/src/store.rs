@@ -1,0 +1,97 @@
+//! Which store the flags and variables name.
+
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use leasehold::backend::{Backend, Block};
+use leasehold::{Config, Inspector, LeaseHandle, LeaseName, LeaseProvider};
+
+use crate::args::StoreArgs;
+use crate::exit::Failure;
+
+const CHOICES: &str = "\
+no store is named. Choose one:
+  --store URL                 (or LEASE_STORE), such as etcd://HOST:2379 or sqlite:///PATH
+  --config FILE --use BLOCK   (or LEASE_CONFIG and LEASE_USE)
+  --local                     a file of your own, which guards this host only";
+
+pub(crate) struct Store {
+    provider: LeaseProvider,
+    block: String,
+    pub(crate) inspector: Inspector,
+}
+
+fn variable(name: &str) -> Result<Option<String>, Failure> {
+    let value = std::env::var_os(name).filter(|value| !value.is_empty());
+    let text = value.map(|value| value.into_string()).transpose();
+    text.map_err(|_| Failure::config(format!("{name} is not UTF-8")))
+}
+
+impl Store {
+    pub(crate) fn open(args: StoreArgs) -> Result<Self, Failure> {
+        let ttl = args.ttl;
+        let (mut config, block) = choose(args)?;
+        if let Some(ttl) = ttl.filter(|_| config.has_block(&block)) {
+            config = config.with(&block, "heartbeat-timeout", ttl.to_string());
+        }
+        let provider = leasehold::provider(config).register("memory", refuse_memory);
+        Ok(Self { inspector: provider.inspect(&block)?, provider, block })
+    }
+
+    pub(crate) fn lease(&self, name: &LeaseName, owner: &str) -> leasehold::Result<LeaseHandle> {
+        self.provider.get_lease(name, &self.block, owner)
+    }
+
+    /// Removes what this process has left in the store, if that is quick. The rest expires.
+    pub(crate) async fn close(&self, limit: Duration) {
+        let _ = self.provider.shutdown_within(limit).await;
+    }
+}
+
+fn refuse_memory(block: &Block) -> leasehold::Result<Backend> {
+    Err(block.error("`memory` would guard nothing outside this process; for one host, use --local"))
+}
+
+fn choose(args: StoreArgs) -> Result<(Config, String), Failure> {
+    let StoreArgs { mut store, mut config, block, local, .. } = args;
+    let (names_a_url, names_a_file) = (store.is_some(), config.is_some() || block.is_some());
+    match usize::from(names_a_url) + usize::from(names_a_file) + usize::from(local) {
+        0 => store = variable("LEASE_STORE")?,
+        1 => {}
+        _ => {
+            return Err(Failure::usage(
+                "choose only one of --store, --config with --use, and --local",
+            ));
+        }
+    }
+    if local {
+        let config = Config::from_url("local", "sqlite:").with("local", "path", local_file()?);
+        return Ok((config, "local".to_owned()));
+    }
+    if config.is_none() && !names_a_url {
+        config = variable("LEASE_CONFIG")?.map(PathBuf::from);
+    }
+    match (store, config, block.or(variable("LEASE_USE")?)) {
+        (Some(url), None, _) => Ok((Config::from_url("store", url), "store".to_owned())),
+        (None, Some(file), Some(block)) => Ok((Config::from_file(file)?, block)),
+        (Some(_), Some(_), _) => {
+            Err(Failure::config("LEASE_STORE and LEASE_CONFIG are both set; unset one"))
+        }
+        (None, Some(_), None) => Err(Failure::usage("--config needs --use BLOCK, or LEASE_USE")),
+        (None, None, _) => Err(Failure::config(CHOICES)),
+    }
+}
+
+fn local_file() -> Result<String, Failure> {
+    let state =
+        variable("XDG_STATE_HOME")?.map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    let folder = state
+        .ok_or_else(|| Failure::config("--local needs HOME or XDG_STATE_HOME"))?
+        .join("leasehold");
+    let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+    created.map_err(|error| Failure::config(format!("cannot create {folder:?}: {error}")))?;
+    let file = folder.join("leases.db").into_os_string().into_string();
+    file.map_err(|path| Failure::config(format!("{path:?} is not UTF-8")))
+}

@@ -1,0 +1,108 @@
+//! No descendant of the command outlives the grant.
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::rig::{Rig, Running, STUBBORN, is_alive, state_of, until};
+
+/// Starts a stubborn job and a rival, strikes, and checks that the rival found all of it dead.
+pub(crate) fn rival_finds_no_survivor(
+    rig: &Rig,
+    holder_options: &str,
+    strike: impl FnOnce(&Running),
+) -> Running {
+    let holder = rig.start(&mut rig.job(&format!("--ttl 4s {holder_options}"), STUBBORN));
+    rig.await_lines("pids", 2);
+    let rival = rig.start(&mut rig.job("--ttl 4s", STUBBORN));
+    rival.await_saying("waiting");
+    strike(&holder);
+
+    let tokens: Vec<u64> =
+        rig.await_lines("tokens", 2).iter().map(|it| it.parse().unwrap()).collect();
+    assert_eq!(rig.lines("overlaps"), [""; 0], "these were alive when the rival started");
+    assert!(tokens[0] < tokens[1]);
+    holder
+}
+
+/// Stops the holder at a moment when it does not have the file's write lock.
+fn stop(rig: &Rig, holder: &Running, send: fn(&Running, Signal)) {
+    let file = rusqlite::Connection::open(rig.path("leases.db")).unwrap();
+    file.execute_batch("BEGIN IMMEDIATE").unwrap();
+    send(holder, Signal::SIGSTOP);
+    until("it has stopped", || state_of(holder.pid()) == Some('T'));
+}
+
+#[test]
+fn when_lease_is_killed() {
+    let rig = Rig::new();
+    rival_finds_no_survivor(&rig, "", |holder| holder.signal(Signal::SIGKILL));
+    assert_eq!(rig.lines("terms"), ["term"], "TERM comes first");
+}
+
+#[test]
+fn when_the_whole_process_group_is_killed() {
+    rival_finds_no_survivor(&Rig::new(), "", |holder| holder.signal_group(Signal::SIGKILL));
+}
+
+#[test]
+fn when_lease_is_stopped() {
+    let rig = Rig::new();
+    let holder = rival_finds_no_survivor(&rig, "", |holder| stop(&rig, holder, Running::signal));
+    assert_eq!(rig.lines("terms"), ["term"], "TERM comes first");
+    holder.signal(Signal::SIGCONT);
+    holder.end().expect(76).saying("lost");
+    assert_eq!(rig.status()["token"], 2, "the successor is untouched");
+}
+
+#[test]
+fn when_the_whole_process_group_is_stopped() {
+    let rig = Rig::new();
+    rival_finds_no_survivor(&rig, "", |holder| stop(&rig, holder, Running::signal_group));
+}
+
+#[test]
+fn when_the_watchdog_is_killed() {
+    let rig = Rig::new();
+    let holder = rival_finds_no_survivor(&rig, "", |holder| {
+        let pid = holder.pid();
+        let children = std::fs::read_dir("/proc").unwrap().flatten().filter(|process| {
+            let status = std::fs::read_to_string(process.path().join("status")).unwrap_or_default();
+            status.contains(&format!("PPid:\t{pid}\n"))
+        });
+        let pids: Vec<i32> =
+            children.filter_map(|it| it.file_name().to_str()?.parse().ok()).collect();
+        assert_eq!(pids.len(), 1);
+        kill(Pid::from_raw(pids[0]), Signal::SIGKILL).unwrap();
+    });
+    holder.end().expect(137).saying("watchdog");
+}
+
+#[test]
+fn when_the_command_ends_and_leaves_a_daemon() {
+    let rig = Rig::new();
+    let script = r#"(setsid sh -c 'trap "" TERM; echo $$ >> pids; exec sleep 60' &)
+        until [ -s pids ]; do sleep 0.01; done"#;
+    rig.finish(&mut rig.job("--ttl 5s", script)).expect(0);
+    assert!(!is_alive(&rig.lines("pids")[0]));
+}
+
+#[test]
+fn when_the_lease_is_evicted() {
+    let rig = Rig::new();
+    let holder = rig.start(&mut rig.job("--ttl 4s", STUBBORN));
+    let pids = rig.await_lines("pids", 2);
+    rig.finish(&mut rig.lease("evict job")).expect(0);
+    holder.end().expect(76).saying("evicted");
+    assert!(!pids.iter().any(is_alive));
+}
+
+#[test]
+fn children_that_lease_inherited_are_not_the_commands() {
+    let rig = Rig::new();
+    let script =
+        r#"sleep 60 & echo $! > pids; exec "$LEASE" run job -- sh -c 'kill -KILL $PPID; sleep 60'"#;
+    rig.finish(rig.program("sh").args(["-c", script])).expect(137);
+    let pid = Pid::from_raw(rig.lines("pids")[0].parse().unwrap());
+    assert!(is_alive(pid));
+    kill(pid, Signal::SIGKILL).unwrap();
+}

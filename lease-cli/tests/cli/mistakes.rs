@@ -1,0 +1,72 @@
+//! Bad input gets an error that names its cause, and runs nothing.
+
+use crate::rig::Rig;
+
+#[test]
+fn without_a_store_it_shows_the_choices() {
+    let rig = Rig::new();
+    let ended = rig.finish(rig.job("", "echo ran").env("LEASE_STORE", "")).expect(78);
+    assert_eq!(ended.saying("--store").saying("--config").saying("--local").out, "");
+}
+
+#[test]
+fn each_mistake_is_named_and_touches_no_store() {
+    let rig = Rig::new();
+    let with = |query: &str| format!("--store {}?{query}", rig.store);
+    for (options, code, named) in [
+        ("--store memory:".to_owned(), 78, "--local"),
+        ("--store consul://x".to_owned(), 78, "unknown lease-class \"consul\""),
+        ("--store leases.db".to_owned(), 78, "must start with a lease class"),
+        (with("heartbeat-timout=5s"), 78, "did you mean `heartbeat-timeout`"),
+        (with("heartbeat-interval=5s") + " --ttl 10s", 78, "under half"),
+        ("--config missing.toml --use a".to_owned(), 78, "missing.toml"),
+        ("--config missing.toml".to_owned(), 2, "--use"),
+        ("--local --store memory:".to_owned(), 2, "only one"),
+        ("--ttl 30".to_owned(), 2, "needs a unit"),
+        ("-n -w 5s".to_owned(), 2, "cannot be used with"),
+        (format!("--owner {}", "x".repeat(512)), 2, "owner name is too long"),
+    ] {
+        assert_eq!(
+            rig.finish(&mut rig.job(&options, "echo ran")).expect(code).saying(named).out,
+            ""
+        );
+    }
+    for name in [String::new(), "x".repeat(513)] {
+        rig.finish(rig.lease("run").args([&name, "--", "true"])).expect(2).saying("1 to 512 bytes");
+    }
+    rig.finish(rig.job("", "true").env("LEASE_CONFIG", "a.toml")).expect(78).saying("both set");
+    assert!(!rig.path("leases.db").exists());
+}
+
+#[test]
+fn damaged_record_is_named_and_left_as_it_is() {
+    let rig = Rig::new();
+    drop(rig.holder(""));
+    let file = rusqlite::Connection::open(rig.path("leases.db")).unwrap();
+    file.execute("UPDATE leasehold_leases SET grant_id = 'torn'", []).unwrap();
+    for words in ["run job -- true", "status job", "list", "evict job", "watch job"] {
+        rig.finish(&mut rig.lease(words)).expect(65).saying("\"job\"").saying("damaged");
+    }
+    let kept =
+        file.query_one("SELECT grant_id FROM leasehold_leases", [], |row| row.get::<_, String>(0));
+    assert_eq!(kept.unwrap(), "torn");
+}
+
+#[test]
+fn help_shows_no_secret_from_the_environment() {
+    let rig = Rig::new();
+    let help = rig
+        .finish(rig.lease("run --help").env("LEASE_STORE", "etcd://app:hunter2@h"))
+        .expect(0)
+        .out;
+    assert!(help.contains("LEASE_STORE") && !help.contains("hunter2"));
+}
+
+#[cfg(not(feature = "etcd"))]
+#[test]
+fn backend_that_was_not_built_names_its_feature() {
+    let rig = Rig::new();
+    rig.finish(&mut rig.lease("check --store etcd://127.0.0.1:1"))
+        .expect(78)
+        .saying("Cargo feature `etcd`");
+}

@@ -1,0 +1,130 @@
+//! `lease run`: waiting, exit status, environment and signals.
+
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+
+use crate::rig::{Rig, UNTIL_END, until};
+
+#[test]
+fn three_contenders_run_one_after_another() {
+    let rig = Rig::new();
+    let script = "mkdir inside && echo $LEASE_TOKEN >> tokens && sleep 0.3 && rmdir inside";
+    let local = || rig.start(rig.job("--local", script).env_remove("LEASE_STORE"));
+    for contender in [local(), local(), local()] {
+        contender.end().expect(0);
+    }
+    assert_eq!(rig.lines("tokens"), ["1", "2", "3"]);
+    assert!(rig.path(".local/state/leasehold/leases.db").exists());
+}
+
+#[test]
+fn command_gets_its_arguments_variables_and_streams() {
+    let rig = Rig::new();
+    let script = r#"printf 'in\n' | "$LEASE" run 'a b/$(c)' --owner blue -- \
+        sh -c 'cat; echo "$LEASE_NAME|$LEASE_TOKEN|$1|$2"; echo "$LEASE_HOLDER" >&2' sh -n '' | tr a-z A-Z"#;
+    let ended = rig.finish(rig.program("sh").args(["-c", script])).expect(0);
+    assert_eq!(ended.out, "IN\nA B/$(C)|1|-N|\n");
+    assert!(ended.err.starts_with("blue@") && ended.err.lines().count() == 1, "{}", ended.err);
+}
+
+#[test]
+fn exit_status_is_the_commands_and_the_lease_is_freed() {
+    let rig = Rig::new();
+    rig.finish(&mut rig.job("-n", "exit 42")).expect(42);
+    rig.finish(&mut rig.job("-n", "kill -KILL $$")).expect(137);
+    rig.finish(&mut rig.job("-n", "kill -35 $$")).expect(163);
+    rig.finish(&mut rig.lease("run job -n -- ./missing")).expect(127).saying("./missing");
+    rig.touch("data");
+    rig.finish(&mut rig.lease("run job -n -- ./data")).expect(126).saying("./data");
+    assert_eq!(rig.status()["held"], false);
+}
+
+#[test]
+fn taken_lease_gives_75_or_the_chosen_code_and_names_the_holder() {
+    let rig = Rig::new();
+    // The same label, on the same host: still another owner.
+    let _holder = rig.holder("--owner blue");
+    for (options, code) in [
+        ("-n --owner blue", 75),
+        ("-w 300ms", 75),
+        ("-w 0s", 75),
+        ("-n -E 0", 0),
+        ("--min-hold 1s -E 9", 9),
+    ] {
+        let ended =
+            rig.finish(&mut rig.job(options, "echo ran")).expect(code).saying("held by blue@");
+        assert_eq!(ended.out, "");
+    }
+}
+
+#[test]
+fn waiter_says_who_holds_and_follows_a_terminated_holder_at_once() {
+    let rig = Rig::new();
+    let holder = rig.holder("--owner blue --ttl 10m");
+    let waiter = rig.start(&mut rig.job("", "echo ran"));
+    waiter.await_saying("held by blue@");
+    holder.signal(Signal::SIGTERM);
+    holder.end().expect(143);
+    assert_eq!(waiter.end().expect(0).out, "ran\n");
+}
+
+#[test]
+fn signal_ends_a_wait() {
+    let rig = Rig::new();
+    let _holder = rig.holder("");
+    let waiter = rig.start(&mut rig.job("", "echo ran"));
+    waiter.await_saying("waiting");
+    waiter.signal(Signal::SIGTERM);
+    assert_eq!(waiter.end().expect(143).out, "");
+}
+
+#[test]
+fn signals_are_passed_on_and_heartbeats_outlast_a_slow_stop() {
+    let rig = Rig::new();
+    let script = format!(
+        "for s in HUP USR1 TERM; do trap \"echo $s >> got\" $s; done; echo up >> got; {UNTIL_END}; exit 3"
+    );
+    let job = rig.start(&mut rig.job("--ttl 3s", &script));
+    for (count, signal) in
+        [Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGTERM].into_iter().enumerate()
+    {
+        rig.await_lines("got", count + 1);
+        job.signal(signal);
+    }
+    assert_eq!(rig.await_lines("got", 4), ["up", "HUP", "USR1", "TERM"]);
+    rig.finish(&mut rig.job("-w 4s", "true")).expect(75);
+    rig.touch("end");
+    job.end().expect(3);
+}
+
+#[test]
+fn ignored_signal_stays_ignored_for_the_command() {
+    let rig = Rig::new();
+    let script = r#"trap '' HUP; exec "$LEASE" run job -- sh -c 'kill -HUP $$; echo alive'"#;
+    assert_eq!(rig.finish(rig.program("sh").args(["-c", script])).expect(0).out, "alive\n");
+}
+
+#[test]
+fn min_hold_keeps_the_lease_after_a_failed_command() {
+    let rig = Rig::new();
+    let start = Instant::now();
+    rig.finish(&mut rig.job("--min-hold 1s", "exit 5")).expect(5);
+    assert!(start.elapsed() >= Duration::from_secs(1));
+
+    let job = rig.start(&mut rig.job("--min-hold 10m --ttl 3s", "echo ran >> runs; exit 5"));
+    rig.await_lines("runs", 1);
+    rig.finish(&mut rig.job("-w 4s", "true")).expect(75);
+    job.signal(Signal::SIGTERM);
+    job.end().expect(5);
+    assert_eq!(rig.status()["held"], false);
+}
+
+#[test]
+fn pipe_ends_when_the_command_closes_it() {
+    let rig = Rig::new();
+    let script = r#""$LEASE" run job --min-hold 10m -- echo done | { cat; echo closed; }"#;
+    let pipeline = rig.start(rig.program("sh").args(["-c", script]));
+    until("the reader sees the end", || pipeline.out() == "done\nclosed\n");
+    pipeline.signal_group(Signal::SIGTERM);
+}

@@ -1,0 +1,205 @@
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use lease_core::backend::{Backend, Block, LeaseFactory};
+use lease_core::{
+    Config, Error, HeartbeatTimeout, LeaseProvider, MemoryStore, Result, TimeoutSettings,
+};
+
+/// A class that notes the keys that it was given.
+#[derive(Clone, Default)]
+struct Spy(Arc<Mutex<String>>);
+
+impl LeaseFactory for Spy {
+    fn open(&self, block: &Block) -> Result<Backend> {
+        let password = block.secret("password")?.map(|secret| secret.reveal()).transpose()?;
+        let seen =
+            [block.list("endpoints")?.map(|all| all.join("+")), block.text("user")?, password];
+        *self.0.lock().unwrap() = seen.map(Option::unwrap_or_default).join("|");
+        Ok(Backend::store(MemoryStore::new()))
+    }
+
+    fn keys(&self) -> &[&str] {
+        &["endpoints", "user", "password"]
+    }
+
+    fn locate(&self, location: &str) -> Result<Vec<(&'static str, String)>> {
+        Ok(vec![("endpoints", location.to_owned())])
+    }
+}
+
+fn open(config: Config, block: &str) -> Result<(TimeoutSettings, String)> {
+    let spy = Spy::default();
+    let provider =
+        LeaseProvider::new(config).register("spy", spy.clone()).register("other", spy.clone());
+    let timeouts = provider.get_lease("job", block, "a")?.settings().timeouts;
+    Ok((timeouts, spy.0.lock().unwrap().clone()))
+}
+
+fn toml(text: &str) -> Result<(TimeoutSettings, String)> {
+    open(Config::from_toml(text)?, "jobs")
+}
+
+fn seconds(timeouts: TimeoutSettings) -> [f64; 4] {
+    let timeout = timeouts.heartbeat_timeout().finite().unwrap_or_default();
+    let all = [
+        timeout,
+        timeouts.heartbeat_interval(),
+        timeouts.operation_timeout(),
+        timeouts.stop_grace(),
+    ];
+    all.map(|duration| duration.as_secs_f64())
+}
+
+#[test]
+fn block_falls_back_on_the_common_block_and_then_the_defaults() {
+    assert_eq!(seconds(toml("jobs.lease-class = 'memory'").unwrap().0), [120.0, 12.0, 5.0, 12.0]);
+    let text = "
+        [coordination.lease]
+        lease-class = 'spy'
+        endpoints = ['a', 'b']
+        heartbeat-timeout = '60s'
+        lease-operation-timeout = '2s'
+        [jobs]
+        heartbeat-timeout = '100s'";
+    let (timeouts, keys) = toml(text).unwrap();
+    assert_eq!((seconds(timeouts), keys.as_str()), ([100.0, 10.0, 2.0, 10.0], "a+b||"));
+
+    let (timeouts, _) = toml("[jobs]\nurl = 'memory:?heartbeat-timeout=Infinite'").unwrap();
+    assert_eq!(timeouts.heartbeat_timeout(), HeartbeatTimeout::Infinite);
+    assert_eq!(timeouts.heartbeat_interval(), Duration::from_secs(12));
+}
+
+#[test]
+fn one_class_does_not_inherit_anothers_password() {
+    let text = "
+        [coordination.lease]
+        url = 'other://admin:hunter2@there?heartbeat-timeout=30s'
+        [jobs]
+        url = 'spy://here'";
+    let (timeouts, keys) = toml(text).unwrap();
+    assert_eq!((seconds(timeouts)[0], keys.as_str()), (30.0, "here||"));
+}
+
+#[test]
+fn durations_are_read_as_people_type_them() {
+    for (text, millis) in [
+        ("90s", 90_000),
+        ("2 minutes", 120_000),
+        ("1.5s", 1500),
+        (" 500 ms ", 500),
+        ("1h 30m", 5_400_000),
+        ("5M", 300_000),
+    ] {
+        assert_eq!(
+            lease_core::parse_duration(text).unwrap(),
+            Duration::from_millis(millis),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn url_is_a_block_on_one_line() {
+    let keys = |url| open(Config::from_url("jobs", url), "jobs").unwrap().1;
+    assert_eq!(keys("spy://h1:1,h2:2"), "h1:1+h2:2||");
+    assert_eq!(keys("SPY://app:p@ss/w+rd%3F@h"), "h|app|p@ss/w+rd?");
+    assert_eq!(keys("spy:///a@b%20c?user=x&"), "/a@b c|x|");
+    let config = Config::from_url("jobs", "spy://h?heartbeat-timeout=9s").with(
+        "jobs",
+        "heartbeat-timeout",
+        "20s",
+    );
+    assert_eq!(seconds(open(config, "jobs").unwrap().0)[0], 20.0);
+}
+
+#[test]
+fn every_file_format_gives_the_same_block() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("secret"), "\u{feff}p w\r\n").unwrap();
+    for (name, text) in [
+        (
+            "a.toml",
+            "\u{feff}[app.Jobs]\r\nlease-class = 'spy'\r\nuser-env = 'CARGO_PKG_NAME'\r\npassword-file = 'secret'\r\n",
+        ),
+        ("a.conf", "['app.Jobs']\nurl = 'spy:?user-env=CARGO_PKG_NAME&password-file=secret'"),
+        (
+            "a.YML",
+            "app:\n  Jobs:\n    lease-class: spy\n    user-env: CARGO_PKG_NAME\n    password-file: secret\n",
+        ),
+        (
+            "a.json",
+            r#"{"app": {"Jobs": {"lease-class": "spy", "user-env": "CARGO_PKG_NAME", "password-file": "secret"}}}"#,
+        ),
+    ] {
+        std::fs::write(folder.path().join(name), text).unwrap();
+        let config = Config::from_file(folder.path().join(name)).unwrap();
+        assert_eq!(open(config, "app.Jobs").unwrap().1, "|lease-core|p w", "{name}");
+    }
+}
+
+#[test]
+fn config_can_be_part_of_the_applications_own() {
+    #[derive(serde::Deserialize)]
+    struct App {
+        leases: Config,
+    }
+    let app: App =
+        serde_json::from_str(r#"{"port": 1, "leases": {"jobs": {"url": "spy://h"}}}"#).unwrap();
+    assert_eq!(open(app.leases, "jobs").unwrap().1, "h||");
+}
+
+#[test]
+fn each_mistake_is_named_and_no_secret_is_shown() {
+    let spy = |rest: &str| format!("[jobs]\nlease-class = 'spy'\n{rest}");
+    for (text, named) in [
+        ("[job]\nlease-class = 'spy'".to_owned(), "no block \"jobs\"; it has `job`"),
+        ("[jobs]\nlease_class = 'spy'".to_owned(), "did you mean `lease-class`"),
+        ("[jobs]".to_owned(), "`lease-class` is not set"),
+        ("jobs.lease-class = 'consul'".to_owned(), "are `memory`, `other`, `spy`"),
+        ("jobs.lease-class = 'etcd'".to_owned(), "Cargo feature `etcd`"),
+        ("jobs.url = 'spy://app:hunter2?x@h'".to_owned(), "%3F"),
+        ("jobs.url = 'app:hunter2@h'".to_owned(), "unknown lease-class"),
+        ("jobs.url = 'spy://h?user=a&user=b'".to_owned(), "`user` is set twice"),
+        ("jobs.url = 'memory://h'".to_owned(), "no host or path"),
+        (format!("heartbeat-timeout = '5s'\n{}", spy("")), "outside any block"),
+        (spy("url = 'memory:'"), "different classes"),
+        (spy("pasword = 'hunter2'"), "did you mean `password`"),
+        (spy("colour = 'red'"), "the keys are `endpoints`"),
+        (spy("[jobs.tls]\nkey = 'hunter2'"), "unknown key \"tls.key\""),
+        (
+            spy("[coordination.lease]\nheartbeat-timout = '5s'"),
+            "\"coordination.lease\": unknown key",
+        ),
+        (
+            spy("[coordination.leases]\nheartbeat-timeout = '5s'"),
+            "did you mean `coordination.lease`",
+        ),
+        (spy("heartbeat-timeout = 30"), "needs a unit"),
+        (spy("heartbeat-timeout = '-5s'"), "not a duration"),
+        (spy("heartbeat-timeout = '0s'"), "at least"),
+        (spy("heartbeat-timeout = '99999999years'"), "365 days"),
+        (spy("heartbeat-interval = '60s'"), "under half"),
+        (spy("stop-grace = '96s'"), "told to stop between heartbeats"),
+        (spy("token-offset = -1"), "negative"),
+        (spy("password = 7"), "in quotes"),
+        (spy("password = \"hunter2"), "line 3"),
+        (spy("password = 'hunter2'\npassword-file = 'x'"), "set twice"),
+        (spy("password-env = 'NO_SUCH_VARIABLE'"), "NO_SUCH_VARIABLE"),
+        (spy("password-file = '/no/such/file'"), "/no/such/file"),
+    ] {
+        let error = toml(&text).unwrap_err();
+        let message = format!("{error} {error:?}");
+        assert!(matches!(error, Error::Config(_)), "{text}: {message}");
+        assert!(message.contains(named) && !message.contains("hunter2"), "{text}: {message}");
+    }
+}
+
+#[test]
+fn debug_shows_no_value() {
+    let config =
+        Config::from_url("jobs", "spy://app:hunter2@h").with("jobs", "password", "hunter2");
+    let provider = LeaseProvider::new(config);
+    let error = provider.get_lease("job", "spy://app:hunter2@h", "a").unwrap_err();
+    assert!(!format!("{provider:?} {error}").contains("hunter2"));
+}

@@ -1,0 +1,8 @@
+//! The public API on the in-memory store. The contract's own rules are in `lease-testkit`.
+
+#![allow(clippy::unwrap_used)]
+
+mod config;
+mod guards;
+mod metrics;
+mod provider;

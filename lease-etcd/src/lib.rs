@@ -1,0 +1,28 @@
+//! Distributed leases on etcd.
+//!
+//! ```
+//! use lease_core::{Config, LeaseProvider};
+//! use lease_etcd::EtcdFactory;
+//!
+//! let config = Config::from_url("jobs", "etcd://etcd-1:2379,etcd-2:2379?heartbeat-timeout=15s");
+//! let provider = LeaseProvider::new(config).register("etcd", EtcdFactory::new());
+//! let lease = provider.get_lease("nightly-report", "jobs", "worker-1")?;
+//! # Ok::<(), lease_core::Error>(())
+//! ```
+//!
+//! Each lease is one key. All keys of a block hang on one etcd lease, here called its session, so
+//! one keep-alive renews them all. Building this crate needs `protoc`.
+
+mod config;
+mod connection;
+mod error;
+mod record;
+mod renew;
+mod session;
+mod store;
+mod watch;
+
+/// The client library, for [`EtcdFactory::with_client`].
+pub use etcd_client;
+
+pub use self::config::EtcdFactory;

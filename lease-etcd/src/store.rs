@@ -1,0 +1,216 @@
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use etcd_client::{
+    Compare, CompareOp, GetOptions, GetResponse, KeyValue, PutOptions, Txn, TxnOp, TxnOpResponse,
+    TxnResponse,
+};
+use lease_core::backend::{Claim, Claimed, Grant, Hints, LeaseStore, Renewal};
+use lease_core::{Error, GrantId, Holder, LeaseName, Moment, Result, TimeoutSettings, async_trait};
+use parking_lot::Mutex;
+
+use crate::connection::Connection;
+use crate::record::{self, Keys};
+use crate::session::{Session, revision, unless_expired};
+
+/// How often a claim starts over because its session or its fence changed under it.
+const MAX_ROUNDS: usize = 8;
+
+pub(crate) struct EtcdStore {
+    pub(crate) connection: Connection,
+    pub(crate) keys: Keys,
+    pub(crate) timeouts: TimeoutSettings,
+    pub(crate) session: Mutex<Option<Session>>,
+    pub(crate) refreshing: tokio::sync::Mutex<()>,
+    /// The Raft term of the last answer.
+    pub(crate) term: AtomicU64,
+    has_sent_a_claim: AtomicBool,
+}
+
+/// The key that each read of a transaction found.
+pub(crate) fn found(response: &TxnResponse) -> impl Iterator<Item = Option<KeyValue>> + use<> {
+    response.op_responses().into_iter().map(|response| match response {
+        TxnOpResponse::Get(mut get) => get.take_kvs().pop(),
+        _ => None,
+    })
+}
+
+impl EtcdStore {
+    pub(crate) fn new(connection: Connection, keys: Keys, timeouts: TimeoutSettings) -> Self {
+        Self {
+            connection,
+            keys,
+            timeouts,
+            session: Mutex::default(),
+            refreshing: tokio::sync::Mutex::default(),
+            term: AtomicU64::default(),
+            has_sent_a_claim: AtomicBool::default(),
+        }
+    }
+
+    pub(crate) async fn txn(&self, txn: Txn) -> Result<TxnResponse> {
+        self.connection
+            .call(|client| {
+                let mut kv = client.kv_client();
+                async move { kv.txn(txn).await }
+            })
+            .await
+    }
+
+    pub(crate) async fn get(&self, key: String, options: GetOptions) -> Result<GetResponse> {
+        self.connection
+            .call(|client| {
+                // The default of 4 MB is passed at some 20,000 leases.
+                let mut kv = client.kv_client().max_decoding_message_size(usize::MAX);
+                async move { kv.get(key, Some(options)).await }
+            })
+            .await
+    }
+
+    async fn delete(&self, name: &LeaseName, id: GrantId) -> Result<bool> {
+        let key = self.keys.lease(name.as_str());
+        let txn = Txn::new().when(record::is_grant(&key, id)).and_then([TxnOp::delete(key, None)]);
+        Ok(self.txn(txn).await?.succeeded())
+    }
+
+    /// Writes the claim if the key is absent, or else holds `replaces`. Otherwise it reads the key
+    /// and the fence. `None` if the session has expired.
+    async fn put_claim(
+        &self,
+        claim: &Claim,
+        replaces: Option<GrantId>,
+        session: &Session,
+    ) -> Result<Option<TxnResponse>> {
+        let (key, fence) = (self.keys.lease(claim.name.as_str()), self.keys.fence(session.id));
+        let mut conditions = match replaces {
+            Some(grant) => record::is_grant(&key, grant).to_vec(),
+            None => vec![Compare::create_revision(&*key, CompareOp::Equal, 0)],
+        };
+        conditions.push(Compare::mod_revision(&*fence, CompareOp::Equal, session.fence));
+        let options = claim.timeout.finite().map(|_| PutOptions::new().with_lease(session.id));
+        let txn = Txn::new()
+            .when(conditions)
+            .and_then([TxnOp::put(&*key, record::encode(claim), options)])
+            .or_else([TxnOp::get(key, None), TxnOp::get(fence, None)]);
+        self.has_sent_a_claim.store(true, SeqCst);
+        self.connection
+            .call(|client| {
+                let mut kv = client.kv_client();
+                async move { unless_expired(kv.txn(txn).await) }
+            })
+            .await
+    }
+
+    async fn granted(
+        &self,
+        claim: &Claim,
+        session: &Session,
+        response: &TxnResponse,
+    ) -> Result<Claimed> {
+        let token = record::token(revision(response.header())?);
+        if self.note_term(response.header()) == session.term {
+            return Ok(Claimed::Granted { token, counted_from: session.counted_from });
+        }
+        // The leader has changed since the last keep-alive, which therefore proves nothing.
+        let grant = Grant { name: claim.name.clone(), id: claim.id, token };
+        match self.heartbeat(&[grant], claim.sent_at).await.as_deref() {
+            Ok(&[Renewal::Renewed { counted_from }]) => {
+                Ok(Claimed::Granted { token, counted_from })
+            }
+            _ => Err(self.unsettled()),
+        }
+    }
+
+    pub(crate) fn unsettled(&self) -> Error {
+        Error::Unavailable(
+            format!("{} changed its leader or its state mid-request", self.describe()).into(),
+        )
+    }
+}
+
+#[async_trait]
+impl LeaseStore for EtcdStore {
+    fn describe(&self) -> String {
+        self.connection.describe()
+    }
+
+    async fn claim(&self, claim: &Claim) -> Result<Claimed> {
+        let mut replaces = claim.replaces;
+        for _ in 0..MAX_ROUNDS {
+            let session = self.fresh_session(claim.sent_at).await?;
+            let Some(response) = self.put_claim(claim, replaces, &session).await? else {
+                self.end_session(session.id);
+                continue;
+            };
+            if response.succeeded() {
+                return self.granted(claim, &session, &response).await;
+            }
+            self.note_term(response.header());
+            let mut found = found(&response);
+            let (stored, fence) = (found.next().flatten(), found.next().flatten());
+            match stored.map(|stored| record::decode(&claim.name, &stored)).transpose()? {
+                Some(holder) if Some(holder.grant) != replaces => {
+                    return Ok(Claimed::Taken(Box::new(holder)));
+                }
+                Some(_) => {}
+                None => replaces = None,
+            }
+            match fence {
+                Some(fence) => {
+                    self.update_session(session.id, |it| it.fence = fence.mod_revision())
+                }
+                None => drop(self.move_fence(session.id).await?),
+            }
+        }
+        Err(self.unsettled())
+    }
+
+    async fn renew(&self, grants: &[Grant], sent_at: Moment) -> Result<Vec<Renewal>> {
+        self.heartbeat(grants, sent_at).await
+    }
+
+    async fn release(&self, grant: &Grant) -> Result<bool> {
+        self.delete(&grant.name, grant.id).await
+    }
+
+    async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {
+        if !self.has_sent_a_claim.load(SeqCst) {
+            return Ok(());
+        }
+        // The fence first. After it the claim has either landed or never will.
+        if let Some(session) = self.session() {
+            self.move_fence(session.id).await?;
+        }
+        self.delete(name, id).await.map(drop)
+    }
+
+    async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
+        let response = self.get(self.keys.lease(name.as_str()), GetOptions::new()).await?;
+        response.kvs().first().map(|stored| record::decode(name, stored)).transpose()
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
+        let response = self.get(self.keys.lease(prefix), GetOptions::new().with_prefix()).await?;
+        let decode =
+            |stored: &KeyValue| Some(record::decode(&self.keys.name(stored.key())?, stored));
+        response.kvs().iter().filter_map(decode).collect()
+    }
+
+    async fn watch(&self, hints: &Hints) -> Result<()> {
+        crate::watch::forward(&self.connection, &self.keys, hints).await
+    }
+
+    fn unanswered(&self, waited: Duration) {
+        self.connection.unanswered(waited);
+    }
+
+    async fn close(&self) -> Result<()> {
+        let Some(session) = self.session.lock().take() else { return Ok(()) };
+        self.connection
+            .call(|client| {
+                let mut leases = client.lease_client();
+                async move { unless_expired(leases.revoke(session.id).await).map(drop) }
+            })
+            .await
+    }
+}

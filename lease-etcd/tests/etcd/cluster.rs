@@ -1,0 +1,81 @@
+//! Several endpoints.
+
+use std::time::Duration;
+
+use lease_core::LossCause;
+use lease_testkit::servers::{Etcd, Port};
+use lease_testkit::{Link, soon};
+
+use crate::scene;
+
+#[tokio::test]
+async fn dead_and_silent_endpoints_fail_no_call() {
+    let (etcd, scene) = scene(Etcd::start().await);
+    let (dead, silent) = (Port::reserve(), Link::new());
+    silent.black_hole();
+    let live = etcd.addresses()[0];
+    let endpoints = format!("{},{},{live}", dead.address(), silent.proxy(live).await);
+    let a = scene.node_with("a", &[("endpoints", &endpoints)]).await;
+    for _ in 0..30 {
+        a.acquire().await;
+        assert!(a.lease.release().await.unwrap());
+    }
+}
+
+#[tokio::test]
+async fn acquire_fails_over_when_its_member_has_died() {
+    let (etcd, scene) = scene(Etcd::start().await);
+    let (first, live) = (Link::new(), etcd.addresses()[0]);
+    let second = Link::new();
+    second.cut();
+    let endpoints = format!("{},{}", first.proxy(live).await, second.proxy(live).await);
+    let a = scene.node_with("a", &[("endpoints", &endpoints)]).await;
+    assert_eq!(a.lease.holder().await.unwrap(), None);
+    first.cut();
+    second.mend();
+    a.acquire().await;
+}
+
+/// Each node starts on another member, so one of them is on the leader.
+async fn losing_the_leader_loses_no_lease(fault: fn(&Etcd, usize)) {
+    let (etcd, scene) = scene(Etcd::builder().members(3).start().await);
+    let t = Duration::from_secs(15);
+    let mut addresses: Vec<_> = etcd.addresses().iter().map(ToString::to_string).collect();
+    let mut leases = Vec::new();
+    for index in 0..3 {
+        let keys = [("heartbeat-timeout", "15s"), ("endpoints", &addresses.join(","))];
+        let lease = scene.node_with("a", &keys).await.get(&format!("job-{index}"), "a");
+        leases.push(soon("a free lease is held", lease.hold()).await.unwrap());
+        addresses.rotate_left(1);
+    }
+    fault(&etcd, etcd.leader().await);
+    scene.throughout(t, "all are held", async || leases.iter().all(|it| it.check_lease())).await;
+    for lease in leases {
+        assert!(lease.release().await.unwrap());
+    }
+}
+
+#[tokio::test]
+async fn killed_leader_costs_no_lease() {
+    losing_the_leader_loses_no_lease(Etcd::kill).await;
+}
+
+#[tokio::test]
+async fn stopped_leader_costs_no_lease() {
+    losing_the_leader_loses_no_lease(|etcd, leader| etcd.signal(leader, "STOP")).await;
+}
+
+#[tokio::test]
+async fn lost_quorum_ends_the_grant_and_a_waiter_follows_its_return() {
+    let (etcd, scene) = scene(Etcd::builder().members(3).start().await);
+    let (a, b) = (scene.node("a").await, scene.node("b").await);
+    let guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
+    let waiter = tokio::spawn(async move { (b.lease.hold().await, b) });
+    let leader = etcd.leader().await;
+    (0..3).filter(|index| *index != leader).for_each(|index| etcd.kill(index));
+
+    assert_eq!(soon("the grant ends", guard.lost()).await, LossCause::Expired);
+    assert!(!waiter.is_finished());
+    etcd.start_all().await;
+    soon("the waiter gets the lease", waiter).await.unwrap().0.unwrap().release().await.unwrap();
+}

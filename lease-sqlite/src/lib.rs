@@ -1,0 +1,26 @@
+//! Leases between the processes of one host, kept in a SQLite file. No server is needed.
+//!
+//! ```
+//! use lease_core::{Config, LeaseProvider};
+//! use lease_sqlite::SqliteFactory;
+//!
+//! let config = Config::from_url("jobs", "sqlite:///var/lib/app/leases.db");
+//! let provider = LeaseProvider::new(config).register("sqlite", SqliteFactory);
+//! let lease = provider.get_lease("nightly-report", "jobs", "worker-1")?;
+//! # Ok::<(), lease_core::Error>(())
+//! ```
+//!
+//! The file must be on a local file system. Time is the host's boot clock, never its wall clock.
+
+#[cfg(not(unix))]
+compile_error!("lease-sqlite needs a Unix clock that all processes of a host share");
+
+mod config;
+mod connection;
+mod error;
+mod host;
+mod record;
+mod store;
+mod worker;
+
+pub use self::config::SqliteFactory;

@@ -1,0 +1,129 @@
+//! The stored format: one row per held lease.
+
+use std::error::Error;
+use std::time::SystemTime;
+
+use lease_core::backend::{Claim, Grant, from_unix_millis, to_unix_millis};
+use lease_core::{FencingToken, GrantId, HeartbeatTimeout, Holder, LeaseName, Note, OwnerName};
+use rusqlite::{Connection, Row, params};
+
+use crate::error::Failure;
+use crate::host::Host;
+
+const FORMAT: i64 = 1;
+
+/// `AUTOINCREMENT` never gives a number twice, even after its row is deleted: that is the token.
+pub(crate) const SCHEMA: &str = "CREATE TABLE IF NOT EXISTS leasehold_leases (
+    token INTEGER PRIMARY KEY AUTOINCREMENT,
+    name TEXT NOT NULL UNIQUE,
+    format INTEGER NOT NULL,
+    grant_id TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    note TEXT,
+    timeout_ms INTEGER,
+    boot_id TEXT NOT NULL,
+    heartbeat_uptime_ns INTEGER NOT NULL,
+    since_unix_ms INTEGER NOT NULL,
+    heartbeat_unix_ms INTEGER NOT NULL
+)";
+
+/// The live holder of one lease.
+pub(crate) fn holder(
+    sql: &Connection,
+    host: &Host,
+    name: &LeaseName,
+) -> Result<Option<Holder>, Failure> {
+    let mut select = sql.prepare_cached("SELECT * FROM leasehold_leases WHERE name = ?1")?;
+    let mut rows = select.query([name.as_str()])?;
+    rows.next()?.map_or(Ok(None), |row| live(row, host))
+}
+
+pub(crate) fn holders(sql: &Connection, host: &Host, prefix: &str) -> Result<Vec<Holder>, Failure> {
+    // No UTF-8 has the byte FF, so this range is exactly the names that start with the prefix.
+    let mut select = sql.prepare_cached(
+        "SELECT * FROM leasehold_leases WHERE name >= ?1 AND name < CAST(?2 AS TEXT)",
+    )?;
+    let rows = select.query(params![prefix, [prefix.as_bytes(), &[0xff]].concat()])?;
+    rows.and_then(|row| live(row, host)).filter_map(Result::transpose).collect()
+}
+
+pub(crate) fn owner(sql: &Connection, name: &LeaseName) -> Option<OwnerName> {
+    let select = "SELECT owner FROM leasehold_leases WHERE name = ?1";
+    let owner: String = sql.query_row(select, [name.as_str()], |row| row.get(0)).ok()?;
+    OwnerName::new(owner).ok()
+}
+
+/// Writes a claim over whatever row the lease has.
+pub(crate) fn insert(
+    sql: &Connection,
+    host: &Host,
+    claim: &Claim,
+) -> Result<FencingToken, Failure> {
+    let mut insert = sql.prepare_cached(
+        "INSERT OR REPLACE INTO leasehold_leases (name, format, grant_id, owner, note, timeout_ms,
+             boot_id, heartbeat_uptime_ns, since_unix_ms, heartbeat_unix_ms)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9)",
+    )?;
+    let token = insert.insert(params![
+        claim.name.as_str(),
+        FORMAT,
+        claim.id.to_string(),
+        claim.owner.as_str(),
+        claim.note.as_ref().map(Note::as_str),
+        claim.timeout.to_millis(),
+        host.boot_id,
+        host.uptime(),
+        to_unix_millis(SystemTime::now()),
+    ])?;
+    Ok(FencingToken::new(token.unsigned_abs()))
+}
+
+/// Records a heartbeat, and says whether the row is still this grant's.
+pub(crate) fn touch(sql: &Connection, host: &Host, grant: &Grant) -> Result<bool, Failure> {
+    let mut update = sql.prepare_cached(
+        "UPDATE leasehold_leases SET heartbeat_uptime_ns = ?3, heartbeat_unix_ms = ?4
+         WHERE name = ?1 AND grant_id = ?2",
+    )?;
+    let now = to_unix_millis(SystemTime::now());
+    Ok(update.execute(params![grant.name.as_str(), grant.id.to_string(), host.uptime(), now])? > 0)
+}
+
+pub(crate) fn delete(sql: &Connection, name: &LeaseName, id: GrantId) -> Result<bool, Failure> {
+    let mut delete =
+        sql.prepare_cached("DELETE FROM leasehold_leases WHERE name = ?1 AND grant_id = ?2")?;
+    Ok(delete.execute(params![name.as_str(), id.to_string()])? > 0)
+}
+
+fn live(row: &Row, host: &Host) -> Result<Option<Holder>, Failure> {
+    decode(row, host).map_err(|problem| Failure::Record {
+        name: row.get("name").unwrap_or_default(),
+        problem: problem.to_string(),
+    })
+}
+
+fn decode(row: &Row, host: &Host) -> Result<Option<Holder>, Box<dyn Error>> {
+    let text = |column| row.get::<_, String>(column);
+    let number = |column| row.get::<_, i64>(column);
+    let format = number("format")?;
+    if format != FORMAT {
+        return Err(
+            format!("it has format {format}, and this version reads format {FORMAT}").into()
+        );
+    }
+    let grant = Grant {
+        name: text("name")?.parse()?,
+        id: text("grant_id")?.parse()?,
+        token: FencingToken::new(number("token")?.try_into()?),
+    };
+    let timeout = HeartbeatTimeout::from_millis(row.get("timeout_ms")?)
+        .ok_or("timeout_ms is not positive")?;
+    let left =
+        host.time_left(timeout, &text("boot_id")?, number("heartbeat_uptime_ns")?, host.uptime());
+
+    let mut holder = Holder::new(grant, text("owner")?.parse()?, timeout);
+    holder.note = row.get::<_, Option<String>>("note")?.map(Note::new).transpose()?;
+    holder.since = from_unix_millis(number("since_unix_ms")?);
+    holder.last_heartbeat = from_unix_millis(number("heartbeat_unix_ms")?);
+    holder.expires_in = timeout.finite().map(|_| left);
+    Ok(Some(holder).filter(|_| !left.is_zero()))
+}

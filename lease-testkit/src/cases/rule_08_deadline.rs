@@ -1,0 +1,46 @@
+use std::time::Duration;
+
+use lease_core::LossCause;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::scene::text;
+use crate::{Scene, soon};
+
+pub async fn reply_after_the_deadline_grants_nothing(scene: &Scene) {
+    let a = scene.node_with("a", &[("lease-operation-timeout", &text(scene.t * 3 / 2))]).await;
+    a.warm_up().await;
+    a.link.delay(Duration::ZERO, scene.t * 11 / 10);
+    let result = a.lease.acquire().await;
+    assert!(
+        result.is_err() && !a.lease.check_lease(),
+        "a reply after the deadline gave {result:?}"
+    );
+}
+
+pub async fn deadline_counts_from_the_request(scene: &Scene) {
+    let a = scene.node("a").await;
+    a.warm_up().await;
+    let lag = scene.t / 5;
+    a.link.delay(Duration::ZERO, lag);
+    a.acquire().await;
+    // The last request that was answered left at least `lag` ago.
+    let latest_request = Instant::now() - lag;
+    a.link.cut();
+    sleep_until(latest_request + scene.t * 91 / 100).await;
+    assert!(!a.lease.check_lease(), "the grant is good for more than 0.9 T after its request");
+}
+
+pub async fn guard_winds_down_before_its_deadline(scene: &Scene) {
+    let grace = scene.t / 2;
+    let a = scene.node_with("a", &[("stop-grace", &text(grace))]).await;
+    let guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
+    assert!(guard.remaining().unwrap() <= scene.t * 9 / 10);
+    a.link.cut();
+    sleep(scene.t / 100).await;
+
+    soon("the guard signals to wind down", guard.wind_down()).await;
+    assert!(guard.check_lease(), "the signal came only with the loss");
+    assert!(guard.remaining().unwrap() <= grace, "the signal came early");
+    assert_eq!(soon("the guard reports the loss", guard.lost()).await, LossCause::Expired);
+    assert_eq!(guard.remaining().unwrap(), Duration::ZERO);
+}

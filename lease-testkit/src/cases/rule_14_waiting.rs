@@ -1,0 +1,100 @@
+use std::cell::Cell;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt};
+use tokio::runtime::Handle;
+use tokio::time::{sleep, timeout};
+
+use crate::wait::within;
+use crate::{Node, Scene, eventually, soon};
+
+async fn hand_over(scene: &Scene, waiter: &Node, limit: Duration) {
+    let a = scene.lasting_node("a").await;
+    a.acquire().await;
+    let mut wait = Box::pin(waiter.lease.hold());
+    assert!(timeout(scene.t / 2, &mut wait).await.is_err(), "the waiter did not wait");
+    assert!(a.lease.release().await.unwrap());
+    assert!(within(limit, "the waiter is woken", wait).await.unwrap().check_lease());
+}
+
+pub async fn waiter_gets_the_lease_after_a_release(scene: &Scene) {
+    hand_over(scene, &scene.node("b").await, crate::PATIENCE).await;
+}
+
+/// While hints flow, the poll behind them is at least half a heartbeat interval apart.
+pub async fn waiter_is_woken_by_the_store(scene: &Scene) {
+    let b =
+        scene.node_with("b", &[("heartbeat-timeout", "120s"), ("heartbeat-interval", "50s")]).await;
+    hand_over(scene, &b, Duration::from_secs(10)).await;
+}
+
+pub async fn waiter_rides_out_an_outage(scene: &Scene) {
+    let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
+    a.acquire().await;
+    let mut wait = Box::pin(b.lease.hold());
+    assert!(timeout(scene.t / 5, &mut wait).await.is_err(), "the waiter did not wait");
+    b.link.cut();
+    // Its hint is lost.
+    assert!(a.lease.release().await.unwrap());
+    assert!(timeout(scene.t / 2, &mut wait).await.is_err(), "the waiter gave up");
+    b.link.mend();
+    assert!(soon("the waiter gets the lease", wait).await.unwrap().check_lease());
+}
+
+pub async fn releaser_lets_a_waiter_go_first(scene: &Scene) {
+    let (a, b) = (scene.lasting_node("a").await, scene.lasting_node("b").await);
+    let turns = Cell::new(0);
+    let mut guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
+    let greedy = async {
+        loop {
+            sleep(scene.t / 5).await;
+            guard.release().await.unwrap();
+            guard = a.lease.hold().await.unwrap();
+            turns.set(turns.get() + 1);
+        }
+    };
+    tokio::select! {
+        () = greedy => {}
+        guard = soon("the waiter gets a turn", b.lease.hold()) => drop(guard.unwrap()),
+    }
+    // A busy machine may make the waiter miss a turn.
+    assert!(turns.get() <= 5, "the releaser went first {} times", turns.get());
+}
+
+pub async fn abandoned_waits_leave_nothing_running(scene: &Scene) {
+    let (a, b) = (scene.lasting_node("a").await, scene.lasting_node("b").await);
+    a.acquire().await;
+    assert!(b.is_refused().await);
+    let tasks = || Handle::current().metrics().num_alive_tasks();
+    let before = tasks();
+
+    // Most are given up at their first step, and some after the store has refused them.
+    for round in 0..10 {
+        let waiter = |index| b.get("job", &format!("waiter-{round}-{index}"));
+        (0..980).for_each(|index| assert!(waiter(index).hold().now_or_never().is_none()));
+        join_all((980..1000).map(async |index| timeout(scene.t / 30, waiter(index).hold()).await))
+            .await;
+    }
+    eventually("the abandoned waits leave no tasks", async || tasks() <= before + 20).await;
+    assert!(a.lease.release().await.unwrap());
+    b.acquire_eventually("no abandoned wait takes the lease").await;
+}
+
+pub async fn stream_follows_the_holder(scene: &Scene) {
+    let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
+    let mut holders = b.lease.watch().unwrap();
+    let mut next = async || {
+        let holder = soon("the stream reports a change", holders.next()).await.unwrap().unwrap();
+        holder.map(|holder| holder.token)
+    };
+    assert_eq!(next().await, None);
+    for _ in 0..2 {
+        a.acquire().await;
+        assert_eq!(next().await, Some(a.lease.token().unwrap()));
+        // Heartbeats are no change.
+        sleep(scene.t / 4).await;
+        assert!(a.lease.release().await.unwrap());
+        assert_eq!(next().await, None);
+    }
+}

@@ -1,0 +1,63 @@
+//! Shows that a lease backend keeps the fifteen rules of the contract.
+//!
+//! # Run the suite
+//!
+//! Implement [`Fixture`], and call [`conformance!`] in a test file. Each case becomes a test of its
+//! own, such as `memory::rule_04_release::late_release_leaves_the_next_grant_alone`.
+//!
+//! ```
+//! use lease_core::{MemoryStore, async_trait};
+//! use lease_testkit::{Access, Fixture, Link, conformance};
+//!
+//! struct Memory(MemoryStore);
+//!
+//! #[async_trait]
+//! impl Fixture for Memory {
+//!     async fn access(&self, link: &Link) -> Access {
+//!         Access::new(link.wrap(self.0.clone()))
+//!     }
+//!
+//!     async fn delete_record(&self, name: &str) {
+//!         self.0.lose(name);
+//!     }
+//! }
+//!
+//! conformance!(memory, Memory(MemoryStore::new()), lacks: [
+//!     Restart = "it lives in the test's own process",
+//!     Wipe = "it lives in the test's own process",
+//!     Damage = "its records are not serialized",
+//! ]);
+//! ```
+//!
+//! It works at every plug-in level, since a fixture only supplies a
+//! [factory](lease_core::backend::LeaseFactory).
+//!
+//! # Inject faults
+//!
+//! A [`Link`] stands between one client and its store, as a TCP proxy or around a store in this
+//! process. It can be cut, go silent, delay, lose only replies, and hold requests back.
+//!
+//! # Start a server
+//!
+//! See [`servers`].
+//!
+//! Everything here is for tests, and panics where another library would return an error.
+
+#![allow(clippy::unwrap_used, reason = "a failed step is a failed test")]
+
+#[doc(hidden)]
+pub mod cases;
+mod fixture;
+mod link;
+mod proxy;
+mod scene;
+pub mod servers;
+mod suite;
+mod wait;
+mod wrap;
+
+pub use self::fixture::{Access, Capability, Fixture};
+pub use self::link::Link;
+pub use self::scene::{Losses, Node, Scene};
+pub use self::suite::run;
+pub use self::wait::{PATIENCE, eventually, soon};

@@ -1,0 +1,165 @@
+//! The stage that a case plays on: one store, and as many clients as it needs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use lease_core::{Config, HeartbeatTimeout, Inspector, LeaseHandle, LeaseProvider, LossCause};
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use crate::wait::{eventually, soon};
+use crate::{Fixture, Link};
+
+pub(crate) const BLOCK: &str = "under-test";
+
+/// The name of the lease that [`Node::lease`] contends for.
+pub(crate) const NAME: &str = "job";
+
+/// A store under test. A backend's own tests can use it too.
+pub struct Scene {
+    pub(crate) fixture: Arc<dyn Fixture>,
+    /// The fixture's usual `heartbeat-timeout`.
+    pub t: Duration,
+}
+
+/// One client of the store, as a process of its own would be.
+pub struct Node {
+    /// Its path to the store.
+    pub link: Link,
+    /// Its provider.
+    pub provider: LeaseProvider,
+    /// Its instance of the lease `job`, which all nodes contend for.
+    pub lease: LeaseHandle,
+}
+
+impl Scene {
+    /// A scene on `fixture`.
+    pub fn new(fixture: Arc<dyn Fixture>) -> Self {
+        Self { t: fixture.timeout(), fixture }
+    }
+
+    /// A new client with the usual timeout.
+    pub async fn node(&self, owner: &str) -> Node {
+        self.node_with(owner, &[]).await
+    }
+
+    /// A new client with some keys of its block set differently.
+    pub async fn node_with(&self, owner: &str, keys: &[(&str, &str)]) -> Node {
+        let link = Link::new();
+        let access = self.fixture.access(&link).await;
+        let usual = text(self.t);
+        let common = [
+            ("lease-class", BLOCK),
+            ("heartbeat-timeout", &usual),
+            ("lease-operation-timeout", &usual),
+        ];
+        let own = access.keys.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let all = common.into_iter().chain(own).chain(keys.iter().copied());
+        let config = all.fold(Config::new(), |config, (key, value)| config.with(BLOCK, key, value));
+        let provider = LeaseProvider::new(config).register(BLOCK, access);
+        let lease = provider.get_lease(NAME, BLOCK, owner).expect("the fixture's block is valid");
+        Node { link, provider, lease }
+    }
+
+    /// A new client whose leases cannot expire while a case runs, so that whatever frees one is the
+    /// behaviour under test. Its heartbeats are as frequent as usual.
+    pub async fn lasting_node(&self, owner: &str) -> Node {
+        self.node_timed(owner, HeartbeatTimeout::Finite(LONG)).await
+    }
+
+    pub(crate) async fn node_timed(&self, owner: &str, timeout: HeartbeatTimeout) -> Node {
+        let (timeout, interval) = (timeout.to_string(), text(self.t / 10));
+        self.node_with(owner, &[("heartbeat-timeout", &timeout), ("heartbeat-interval", &interval)])
+            .await
+    }
+
+    /// Lets time pass, and fails as soon as `condition` is false.
+    pub async fn throughout(
+        &self,
+        span: Duration,
+        what: &str,
+        mut condition: impl AsyncFnMut() -> bool,
+    ) {
+        let end = tokio::time::Instant::now() + span;
+        loop {
+            assert!(condition().await, "it did not stay true that {what}");
+            if tokio::time::Instant::now() >= end {
+                return;
+            }
+            sleep(self.t / 50).await;
+        }
+    }
+}
+
+/// Far beyond [`PATIENCE`](crate::PATIENCE), and within what every store accepts by default.
+pub(crate) const LONG: Duration = Duration::from_secs(120);
+
+pub(crate) fn text(duration: Duration) -> String {
+    format!("{}ms", duration.as_millis())
+}
+
+impl Node {
+    /// Another lease or owner on this client.
+    pub fn get(&self, name: &str, owner: &str) -> LeaseHandle {
+        self.provider.get_lease(name, BLOCK, owner).unwrap()
+    }
+
+    /// This client's view of the store.
+    pub fn inspector(&self) -> Inspector {
+        self.provider.inspect(BLOCK).unwrap()
+    }
+
+    /// Acquires the lease, which must be free, and records its losses.
+    pub async fn acquire(&self) -> Losses {
+        let losses = Losses::default();
+        let acquired = self.lease.acquire_with_callback(losses.callback()).await;
+        assert!(acquired.expect("the store answers"), "a free lease was refused");
+        losses
+    }
+
+    /// Calls plain `acquire` until it succeeds.
+    pub async fn acquire_eventually(&self, what: &str) {
+        eventually(what, async || self.lease.acquire().await.unwrap_or(false)).await;
+    }
+
+    /// Whether the store says that another owner has the lease.
+    pub async fn is_refused(&self) -> bool {
+        !self.lease.acquire().await.expect("the store answers")
+    }
+
+    /// Leaves the client connected and the lease free, so that the next request is the claim itself.
+    pub(crate) async fn warm_up(&self) {
+        self.acquire().await;
+        assert!(self.lease.release().await.unwrap(), "the holder's release freed nothing");
+    }
+}
+
+/// Every call of the loss callbacks made from it.
+#[derive(Clone, Default)]
+pub struct Losses(Arc<Mutex<Vec<LossCause>>>);
+
+impl Losses {
+    /// A callback that records its call here.
+    pub fn callback(&self) -> impl FnOnce(LossCause) + Send + use<> {
+        let calls = Arc::clone(&self.0);
+        move |cause| calls.lock().push(cause)
+    }
+
+    /// The calls so far.
+    pub fn so_far(&self) -> Vec<LossCause> {
+        self.0.lock().clone()
+    }
+
+    /// Waits for the first call.
+    pub async fn first(&self) -> LossCause {
+        soon("the holder is told of its loss", async {
+            loop {
+                match self.so_far().first() {
+                    Some(cause) => return *cause,
+                    None => sleep(Duration::from_millis(5)).await,
+                }
+            }
+        })
+        .await
+    }
+}

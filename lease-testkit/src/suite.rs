@@ -1,0 +1,186 @@
+//! The list of cases, and the macro that makes tests of them.
+
+use std::sync::Arc;
+
+use crate::{Fixture, Scene};
+
+/// Runs one case on a new fixture, on a runtime of its own.
+pub fn run<F: Fixture>(fixture: impl Future<Output = F>, case: impl AsyncFnOnce(&Scene)) {
+    // One thread, so that a case can pause every task by blocking it.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async {
+        let fixture = fixture.await;
+        if fixture.follows_paused_clock() {
+            tokio::time::pause();
+        }
+        case(&Scene::new(Arc::new(fixture))).await;
+    });
+}
+
+/// Defines a module with the whole suite as separately named tests.
+///
+/// The second argument makes a new [`Fixture`] for each test, and may `.await`. A case that needs a
+/// [`Capability`](crate::Capability) from the `lacks` list is an ignored test with the given reason.
+#[macro_export]
+macro_rules! conformance {
+    ($suite:ident, $fixture:expr $(, lacks: [$($lack:ident = $why:literal),* $(,)?])? $(,)?) => {
+        mod $suite {
+            #[allow(unused_imports)]
+            use super::*;
+
+            const _: &[$crate::Capability] = &[$($($crate::Capability::$lack),*)?];
+
+            $crate::__rules! { ($fixture) [$($($lack $why)*)?]
+                rule_01_identity {
+                    one_name_is_one_lease_on_every_node []
+                    similar_names_are_separate_leases []
+                    owners_and_names_are_any_text []
+                    names_outside_the_limits_are_refused_at_once []
+                }
+                rule_02_exclusion {
+                    one_of_many_racers_wins []
+                    owners_on_one_node_exclude_each_other []
+                    contenders_never_overlap []
+                    holder_cut_off_never_overlaps_its_successor [Faults]
+                    holder_that_hears_no_replies_never_overlaps_its_successor [Faults]
+                    store_restart_gives_no_second_holder [Restart]
+                    damaged_record_is_not_taken_for_a_free_one [Damage]
+                }
+                rule_03_acquire {
+                    refusal_is_false_and_harms_nobody []
+                    unreachable_store_is_an_error_not_a_refusal [Faults]
+                    silent_store_ends_acquire_and_release_in_time [Faults]
+                }
+                rule_04_release {
+                    release_frees_the_lease_once []
+                    release_by_a_non_holder_frees_nothing []
+                    check_is_false_as_soon_as_release_starts [Faults]
+                    release_after_a_loss_leaves_the_successor_alone [Faults]
+                    release_after_being_superseded_leaves_the_successor_alone []
+                    late_release_leaves_the_next_grant_alone [Faults]
+                }
+                rule_05_reentry {
+                    reentry_is_not_counted []
+                    reentry_keeps_the_token [Tokens]
+                    reentry_replaces_the_callback_only_if_it_brings_one [Faults]
+                    second_guard_waits_for_the_first []
+                    one_release_frees_after_lost_acquire_replies [Faults]
+                }
+                rule_06_restart {
+                    new_process_takes_its_owners_lease_at_once []
+                    new_process_gets_a_higher_token [Tokens]
+                    superseded_process_is_told_and_does_not_fight_back []
+                    instance_that_has_held_supersedes_nobody []
+                }
+                rule_07_check {
+                    check_is_false_until_acquire_completes [Faults]
+                    first_check_after_a_pause_is_false [Faults]
+                    late_heartbeat_reply_does_not_revive_the_grant [Faults]
+                }
+                rule_08_deadline {
+                    reply_after_the_deadline_grants_nothing [Faults]
+                    deadline_counts_from_the_request [Faults]
+                    guard_winds_down_before_its_deadline [Faults Inspection]
+                }
+                rule_09_loss {
+                    loss_is_reported_once_and_before_a_rival_acquires [Faults]
+                    release_is_not_a_loss []
+                    bad_callbacks_harm_no_other_lease []
+                }
+                rule_10_patience {
+                    lease_outlives_its_timeout_while_heartbeats_go_on []
+                    failed_heartbeats_lose_nothing [Faults]
+                    silent_connection_is_replaced_in_time [Faults]
+                    lost_heartbeat_replies_lose_nothing [Faults]
+                    instance_acquires_again_after_a_loss [Faults]
+                    flood_of_acquires_starves_no_heartbeat []
+                    store_restart_loses_nothing [Restart]
+                    contenders_settle_on_one_holder_after_a_wipe [Wipe]
+                }
+                rule_11_expiry {
+                    crashed_holders_lease_goes_to_a_waiter_after_its_timeout [Faults]
+                    plain_acquires_take_over_from_a_crashed_holder [Faults]
+                    holders_timeout_counts_not_the_contenders [Faults]
+                    infinite_lease_outlives_its_holder [Faults Infinite]
+                    one_shot_caller_gets_an_abandoned_lease [Faults]
+                    stream_reports_the_end_of_an_uncontended_holder [Faults Inspection]
+                }
+                rule_12_tokens {
+                    tokens_grow_across_releases [Tokens]
+                    tokens_grow_across_expiry [Tokens Faults]
+                    tokens_grow_across_eviction [Tokens Inspection]
+                    tokens_grow_across_a_deleted_record [Tokens Deletion]
+                    tokens_grow_across_a_store_restart [Tokens Restart]
+                    offset_is_added_to_every_token [Tokens Inspection]
+                }
+                rule_13_orphans {
+                    dropped_acquire_leaves_nothing []
+                    acquire_whose_reply_is_lost_leaves_nothing [Faults]
+                    claim_that_arrives_after_its_clean_up_leaves_nothing [Faults Reordering]
+                    late_claim_leaves_nothing_with_an_infinite_timeout [Faults Reordering Infinite]
+                    failed_release_completes_by_itself [Faults]
+                    dropped_guard_and_shutdown_free_their_leases []
+                }
+                rule_14_waiting {
+                    waiter_gets_the_lease_after_a_release []
+                    waiter_is_woken_by_the_store [Hints]
+                    waiter_rides_out_an_outage [Faults]
+                    releaser_lets_a_waiter_go_first []
+                    abandoned_waits_leave_nothing_running []
+                    stream_follows_the_holder [Inspection]
+                }
+                rule_15_eviction {
+                    lookup_and_list_show_the_holders [Inspection]
+                    evicted_holder_is_told_within_a_heartbeat [Inspection]
+                    eviction_spares_a_later_grant [Inspection]
+                    holder_of_a_deleted_record_is_told_within_a_heartbeat [Deletion]
+                    health_check_passes_and_leaves_no_lease [Inspection]
+                }
+            }
+        }
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __rules {
+    ($fixture:tt $lacks:tt $($rule:ident { $($case:ident $needs:tt)* })*) => {$(
+        mod $rule {
+            #[allow(unused_imports)]
+            use super::*;
+
+            $($crate::__case! { ($rule $case $fixture) $needs $lacks $lacks })*
+        }
+    )*};
+}
+
+/// Compares each need with each lack. A macro can only tell that two names are equal by having an
+/// arm for each name.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __case {
+    (@define $(#[$ignore:meta])? ($rule:ident $case:ident ($fixture:expr))) => {
+        #[test]
+        $(#[$ignore])?
+        fn $case() {
+            $crate::run(async { $fixture }, $crate::cases::$rule::$case);
+        }
+    };
+    (@ignore $test:tt $why:literal) => { $crate::__case! { @define #[ignore = $why] $test } };
+
+    ($test:tt [] $left:tt $all:tt) => { $crate::__case! { @define $test } };
+    ($test:tt [$need:ident $($needs:ident)*] [] $all:tt) => { $crate::__case! { $test [$($needs)*] $all $all } };
+
+    ($test:tt [Faults $($n:ident)*] [Faults $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
+    ($test:tt [Reordering $($n:ident)*] [Reordering $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
+    ($test:tt [Tokens $($n:ident)*] [Tokens $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
+    ($test:tt [Inspection $($n:ident)*] [Inspection $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
+    ($test:tt [Hints $($n:ident)*] [Hints $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
+    ($test:tt [Infinite $($n:ident)*] [Infinite $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
+    ($test:tt [Restart $($n:ident)*] [Restart $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
+    ($test:tt [Wipe $($n:ident)*] [Wipe $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
+    ($test:tt [Deletion $($n:ident)*] [Deletion $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
+    ($test:tt [Damage $($n:ident)*] [Damage $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
+
+    ($test:tt $needs:tt [$other:ident $why:literal $($left:tt)*] $all:tt) => { $crate::__case! { $test $needs [$($left)*] $all } };
+}

@@ -1,0 +1,233 @@
+//! Deliberately broken leases. Each must fail a case of the rule that it breaks, for that reason.
+
+use std::time::Duration;
+
+use lease_core::backend::{
+    Backend, Block, Claim, Claimed, Grant, Hints, LeaseStore, Pace, Renewal,
+};
+use lease_core::{
+    Clock, FencingToken, GrantId, HeartbeatTimeout, Holder, LeaseName, MemoryStore, Moment, Result,
+    async_trait,
+};
+use lease_testkit::{Access, Fixture, Link};
+
+use crate::hand_written::{Flaw, OwnLease};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Bug {
+    IgnoresCase,
+    Keeps63Bytes,
+    IgnoresTheHolder,
+    ReleasesWhateverIsThere,
+    RefusesTheRestartedOwner,
+    NeverExpires,
+    ExpiresEarly,
+    RepeatsTheToken,
+    CleansUpByReading,
+    SendsNoHints,
+    LetsTheReleaserRaceAhead,
+    RenewsBlindly,
+}
+
+#[derive(Clone)]
+struct Buggy(Option<Bug>, MemoryStore);
+
+impl Buggy {
+    fn has(&self, bug: Bug) -> bool {
+        self.0 == Some(bug)
+    }
+}
+
+#[async_trait]
+impl LeaseStore for Buggy {
+    fn describe(&self) -> String {
+        "a store with a bug".to_owned()
+    }
+
+    async fn claim(&self, claim: &Claim) -> Result<Claimed> {
+        let mut claim = claim.clone();
+        match self.0 {
+            Some(Bug::IgnoresCase) => claim.name = claim.name.as_str().to_lowercase().parse()?,
+            Some(Bug::Keeps63Bytes) => claim.name = format!("{:.63}", claim.name).parse()?,
+            Some(Bug::IgnoresTheHolder) => drop(self.1.lose(claim.name.as_str())),
+            Some(Bug::RefusesTheRestartedOwner) if claim.replaces.is_some() => {
+                let mut holder = self.1.lookup(&claim.name).await?.unwrap();
+                holder.owner = "someone else".parse()?;
+                return Ok(Claimed::Taken(Box::new(holder)));
+            }
+            Some(Bug::NeverExpires) => claim.timeout = HeartbeatTimeout::Infinite,
+            Some(Bug::ExpiresEarly) => claim.timeout = claim.timeout.finite().map(|t| t / 2).into(),
+            _ => {}
+        }
+        Ok(match self.1.claim(&claim).await? {
+            Claimed::Granted { counted_from, .. } if self.has(Bug::RepeatsTheToken) => {
+                Claimed::Granted { token: FencingToken::new(1), counted_from }
+            }
+            claimed => claimed,
+        })
+    }
+
+    async fn renew(&self, grants: &[Grant], sent_at: Moment) -> Result<Vec<Renewal>> {
+        let mut renewals = self.1.renew(grants, sent_at).await?;
+        if self.has(Bug::RenewsBlindly) {
+            renewals.fill(Renewal::Renewed { counted_from: sent_at });
+        }
+        Ok(renewals)
+    }
+
+    async fn release(&self, grant: &Grant) -> Result<bool> {
+        if self.has(Bug::ReleasesWhateverIsThere) {
+            return Ok(self.1.lose(grant.name.as_str()));
+        }
+        self.1.release(grant).await
+    }
+
+    async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {
+        if self.has(Bug::CleansUpByReading) && self.1.lookup(name).await?.is_none() {
+            return Ok(());
+        }
+        self.1.abandon(name, id).await
+    }
+
+    async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
+        self.1.lookup(name).await
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
+        self.1.list(prefix).await
+    }
+
+    async fn watch(&self, hints: &Hints) -> Result<()> {
+        if self.has(Bug::SendsNoHints) || self.has(Bug::LetsTheReleaserRaceAhead) {
+            hints.anything_changed();
+            return std::future::pending().await;
+        }
+        self.1.watch(hints).await
+    }
+
+    fn clock(&self) -> Clock {
+        self.1.clock()
+    }
+
+    fn pace(&self) -> Pace {
+        match self.0 {
+            Some(Bug::LetsTheReleaserRaceAhead) => {
+                Pace { handover: Duration::ZERO, ..Pace::default() }
+            }
+            _ => Pace::default(),
+        }
+    }
+}
+
+#[async_trait]
+impl Fixture for Buggy {
+    async fn access(&self, link: &Link) -> Access {
+        let store = self.clone();
+        Access::new(link.wrap(move |_: &Block| Ok(Backend::store(store.clone()))))
+    }
+
+    fn follows_paused_clock(&self) -> bool {
+        true
+    }
+
+    async fn delete_record(&self, name: &str) {
+        self.1.lose(name);
+    }
+}
+
+/// Each test runs the case twice: it must pass without the defect, and fail with it.
+macro_rules! caught {
+    ($fixture:ident: $($test:ident: $defect:expr => $rule:ident::$case:ident, $message:literal;)*) => {$(
+        #[test]
+        fn $test() {
+            let run = |defect| {
+                let fixture = async move { $fixture(defect, MemoryStore::new()) };
+                lease_testkit::run(fixture, lease_testkit::cases::$rule::$case);
+            };
+            run(None);
+            assert_fails_with($message, || run(Some($defect)));
+        }
+    )*};
+}
+
+fn assert_fails_with(expected: &str, case: impl FnOnce() + std::panic::UnwindSafe) {
+    let panic = std::panic::catch_unwind(case).expect_err("the suite passed a broken lease");
+    let message = panic.downcast_ref::<String>().map(String::as_str);
+    let message = message.or(panic.downcast_ref::<&str>().copied()).unwrap();
+    assert!(message.contains(expected), "it failed for another reason: {message}");
+}
+
+caught! { Buggy:
+    names_that_collide_in_case: Bug::IgnoresCase =>
+        rule_01_identity::similar_names_are_separate_leases, "\"Jobs\" collides";
+    names_that_collide_after_63_bytes: Bug::Keeps63Bytes =>
+        rule_01_identity::similar_names_are_separate_leases, "xb\" collides";
+    claim_that_ignores_the_holder: Bug::IgnoresTheHolder =>
+        rule_02_exclusion::one_of_many_racers_wins, "exactly one winner";
+    expiry_before_the_holders_deadline: Bug::ExpiresEarly =>
+        rule_02_exclusion::holder_cut_off_never_overlaps_its_successor, "two owners hold";
+    unconditional_release: Bug::ReleasesWhateverIsThere =>
+        rule_04_release::release_after_being_superseded_leaves_the_successor_alone, "a stale release";
+    unconditional_release_that_comes_late: Bug::ReleasesWhateverIsThere =>
+        rule_04_release::late_release_leaves_the_next_grant_alone, "the holder keeps its grant";
+    no_takeover_after_a_restart: Bug::RefusesTheRestartedOwner =>
+        rule_06_restart::new_process_takes_its_owners_lease_at_once, "new process was refused";
+    no_expiry: Bug::NeverExpires =>
+        rule_11_expiry::crashed_holders_lease_goes_to_a_waiter_after_its_timeout, "the waiter takes over";
+    early_expiry: Bug::ExpiresEarly =>
+        rule_11_expiry::crashed_holders_lease_goes_to_a_waiter_after_its_timeout, "expired early";
+    token_that_repeats: Bug::RepeatsTheToken =>
+        rule_12_tokens::tokens_grow_across_releases, "the token did not grow";
+    clean_up_that_trusts_a_read: Bug::CleansUpByReading =>
+        rule_13_orphans::late_claim_leaves_nothing_with_an_infinite_timeout, "the orphan is freed";
+    hints_that_never_come: Bug::SendsNoHints =>
+        rule_14_waiting::waiter_is_woken_by_the_store, "the waiter is woken";
+    releaser_that_starves_a_waiter: Bug::LetsTheReleaserRaceAhead =>
+        rule_14_waiting::releaser_lets_a_waiter_go_first, "the waiter gets a turn";
+    eviction_of_whatever_is_there: Bug::ReleasesWhateverIsThere =>
+        rule_15_eviction::eviction_spares_a_later_grant, "freed a later grant";
+    heartbeat_that_does_not_look: Bug::RenewsBlindly =>
+        rule_15_eviction::holder_of_a_deleted_record_is_told_within_a_heartbeat, "told at a heartbeat";
+}
+
+caught! { OwnLease:
+    error_reported_as_a_refusal: Flaw::ErrorAsRefusal =>
+        rule_03_acquire::unreachable_store_is_an_error_not_a_refusal, "no store, but Ok(false)";
+    counted_reentry: Flaw::CountedReentry =>
+        rule_05_reentry::reentry_is_not_counted, "one release did not free";
+    superseded_process_that_fights_back: Flaw::FightsBack =>
+        rule_06_restart::superseded_process_is_told_and_does_not_fight_back, "does not fight back";
+    flag_for_a_check: Flaw::FlagForACheck =>
+        rule_07_check::first_check_after_a_pause_is_false, "first check after a pause is true";
+    deadline_counted_from_the_reply: Flaw::DeadlineFromTheReply =>
+        rule_08_deadline::deadline_counts_from_the_request, "more than 0.9 T";
+    grant_from_a_late_reply: Flaw::DeadlineFromTheReply =>
+        rule_08_deadline::reply_after_the_deadline_grants_nothing, "after the deadline gave Ok(true)";
+    no_safety_margin: Flaw::NoSafetyMargin =>
+        rule_08_deadline::deadline_counts_from_the_request, "more than 0.9 T";
+    missing_callback: Flaw::MissingCallback =>
+        rule_09_loss::loss_is_reported_once_and_before_a_rival_acquires, "was not told";
+    loss_at_the_first_failed_heartbeat: Flaw::GivesUpAtOnce =>
+        rule_10_patience::failed_heartbeats_lose_nothing, "an outage that ended in time";
+    no_orphan_clean_up: Flaw::NoCleanUp =>
+        rule_13_orphans::acquire_whose_reply_is_lost_leaves_nothing, "the orphan is freed";
+}
+
+/// A case that is written and not listed would never run anywhere.
+#[test]
+fn every_case_is_listed_in_the_macro() {
+    let source = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let listed = std::fs::read_to_string(source.join("suite.rs")).unwrap();
+    let mut count = 0;
+    for file in std::fs::read_dir(source.join("cases")).unwrap() {
+        for line in std::fs::read_to_string(file.unwrap().path()).unwrap().lines() {
+            if let Some((case, _)) =
+                line.strip_prefix("pub async fn ").and_then(|it| it.split_once('('))
+            {
+                assert!(listed.contains(&format!(" {case} [")), "{case} is not in `conformance!`");
+                count += 1;
+            }
+        }
+    }
+    assert!(count >= 15);
+}

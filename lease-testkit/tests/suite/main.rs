@@ -1,0 +1,9 @@
+//! The suite's own tests: it passes at each plug-in level, and it catches broken leases.
+
+#![allow(clippy::unwrap_used)]
+
+mod broken;
+mod hand_written;
+mod memory;
+mod proxy;
+mod records;

@@ -1,0 +1,62 @@
+//! Distributed leases: make sure that a migration, a cron job or a shard never runs in two places.
+//!
+//! The store is chosen by configuration, from those whose Cargo feature is on:
+//!
+//! | feature and `lease-class` | store |
+//! | --- | --- |
+//! | `sqlite` (default) | a file, for the processes of one host |
+//! | `etcd` | an etcd cluster; building it needs `protoc` |
+//!
+//! The class `memory` is always there, for tests.
+//!
+//! # Hold a lease
+//!
+//! ```no_run
+//! use leasehold::{Config, OwnerName};
+//!
+//! # async fn write_report(_: leasehold::FencingToken) -> leasehold::Result<()> { Ok(()) }
+//! # async fn example() -> leasehold::Result<()> {
+//! let provider = leasehold::provider(Config::from_file("lease.toml")?);
+//! let lease = provider.get_lease("nightly-report", "docs-lease", OwnerName::unique())?;
+//!
+//! let guard = lease.hold().await?;
+//! tokio::select! {
+//!     biased;
+//!     cause = guard.lost() => return Err(cause.into()),
+//!     result = write_report(guard.token()?) => result?,
+//! }
+//! guard.release().await?;
+//! provider.shutdown().await
+//! # }
+//! ```
+//!
+//! [`LeaseHandle::run`] does the same in one call, and [`LeaseHandle`] has the plain acquire, check
+//! and release as well.
+//!
+//! # See who holds it
+//!
+//! [`LeaseProvider::inspect`] gives an [`Inspector`], which looks up, follows, lists and evicts.
+//!
+//! # Test your own code
+//!
+//! A [`MemoryStore`] can lose a lease, hang or fail on request, on a paused clock.
+//!
+//! # Add a store
+//!
+//! See [`backend`].
+
+pub use lease_core::*;
+#[cfg(feature = "etcd")]
+pub use lease_etcd as etcd;
+#[cfg(feature = "sqlite")]
+pub use lease_sqlite as sqlite;
+
+/// A provider with every enabled backend registered under its feature's name.
+pub fn provider(config: Config) -> LeaseProvider {
+    let provider = LeaseProvider::new(config);
+    #[cfg(feature = "sqlite")]
+    let provider = provider.register("sqlite", sqlite::SqliteFactory);
+    #[cfg(feature = "etcd")]
+    let provider = provider.register("etcd", etcd::EtcdFactory::new());
+    provider
+}
