@@ -73,6 +73,8 @@ impl From<Error> for Failure {
             Error::Lost(_) => (LOST, ""),
             Error::Unauthenticated(_) => (CONFIG, "not authenticated: "),
             Error::NotPermitted(_) => (CONFIG, "not permitted: "),
+            Error::Unsafe(_) => (CONFIG, "unsafe to use: "),
+            Error::NotYet { .. } => (UNREACHABLE, "not ready: "),
             _ if error.is_transient() => (UNREACHABLE, "unreachable: "),
             _ => (CONFIG, ""),
         };

@@ -43,7 +43,7 @@ impl Store {
         self.provider.get_lease(name, &self.block, owner)
     }
 
-    /// Removes what this process has left in the store, if that is quick. The rest expires.
+    /// Removes what this process has left in the store, if that is quick.
     pub(crate) async fn close(&self, limit: Duration) {
         let _ = self.provider.shutdown_within(limit).await;
     }

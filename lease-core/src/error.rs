@@ -1,5 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::LossCause;
 
@@ -22,6 +23,17 @@ pub enum Error {
     /// No answer came in time. The request may have taken effect.
     #[error(transparent)]
     Timeout(Detail),
+    /// The store grants nothing for the time being, as after a restart. Nothing was written.
+    #[error("{detail}")]
+    NotYet {
+        /// Why.
+        detail: Detail,
+        /// How long that will last.
+        ready_in: Duration,
+    },
+    /// The store is set up in a way that could give a lease two holders.
+    #[error(transparent)]
+    Unsafe(Detail),
     /// The store rejected the credentials, or its own certificate was rejected.
     #[error(transparent)]
     Unauthenticated(Detail),
@@ -48,7 +60,47 @@ pub enum Error {
 impl Error {
     /// Whether the same call may succeed later with nothing changed on this side.
     pub fn is_transient(&self) -> bool {
+        self.is_in_doubt() || matches!(self, Self::NotYet { .. })
+    }
+
+    /// Whether the request may have taken effect, or still may.
+    pub(crate) fn is_in_doubt(&self) -> bool {
         matches!(self, Self::Unavailable(_) | Self::Timeout(_))
+    }
+
+    /// For backends: a failure to talk to `store`, with its root cause in the message. It is
+    /// [`Unauthenticated`](Self::Unauthenticated) if either side refused the other's certificate.
+    pub fn transport(store: &str, error: impl std::error::Error + Send + Sync + 'static) -> Self {
+        // Clients wrap rustls's errors in ways that hide the type, and keep the text.
+        const REFUSALS: [&str; 4] = [
+            "invalid peer certificate",
+            "alert: BadCertificate",
+            "alert: CertificateRequired",
+            "alert: UnknownCA",
+        ];
+        let chain =
+            std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+        let root = chain.last().map(ToString::to_string).unwrap_or_default();
+        if REFUSALS.iter().any(|refusal| root.contains(refusal)) {
+            Self::Unauthenticated(Detail::caused_by(
+                format!("TLS with {store} failed: {root}"),
+                error,
+            ))
+        } else {
+            Self::Unavailable(Detail::caused_by(format!("{store} is unavailable: {root}"), error))
+        }
+    }
+
+    /// For backends: the record of `name`, which is at `place`, cannot be understood.
+    pub fn damaged(
+        name: impl AsRef<str>,
+        place: impl fmt::Display,
+        problem: impl fmt::Display,
+    ) -> Self {
+        let (name, advice) = (name.as_ref(), "delete it with the store's own client");
+        Self::Damaged(
+            format!("the record of {name:?} in {place} is damaged ({problem}); {advice}").into(),
+        )
     }
 
     /// Adds what the failure means for the caller to the end of the message.

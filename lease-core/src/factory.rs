@@ -41,10 +41,18 @@ pub trait LeaseFactory: Send + Sync + 'static {
         &[]
     }
 
-    /// Turns the middle of a URL, after the credentials and before the query, into keys and values.
-    /// It comes percent-decoded, and is never empty.
-    fn locate(&self, _location: &str) -> Result<Vec<(&'static str, String)>> {
-        Err(Error::Config("the URL of this lease class takes no host or path".into()))
+    /// The URL schemes that mean this class, besides its own name.
+    fn schemes(&self) -> &[&str] {
+        &[]
+    }
+
+    /// Turns a URL's scheme and its middle, after the credentials and before the query, into keys
+    /// and values. The middle comes percent-decoded, and may be empty. Empty values are dropped.
+    fn locate(&self, _scheme: &str, location: &str) -> Result<Vec<(&'static str, String)>> {
+        match location {
+            "" => Ok(Vec::new()),
+            _ => Err(Error::Config("the URL of this lease class takes no host or path".into())),
+        }
     }
 }
 

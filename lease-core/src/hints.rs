@@ -73,6 +73,10 @@ impl Hints {
         }
     }
 
+    pub(crate) fn is_wanted(&self, name: &LeaseName) -> bool {
+        self.0.state.lock().topics.contains_key(name)
+    }
+
     pub(crate) fn are_flowing(&self) -> bool {
         self.0.flowing.load(Relaxed)
     }

@@ -86,7 +86,8 @@ impl Inspector {
         }
         self.list(name.as_str()).await?;
         guard.release().await?;
-        client.call(store.forget(&name)).await
+        client.call(store.forget(&name)).await?;
+        client.call(store.audit()).await
     }
 }
 

@@ -48,6 +48,7 @@ mod config;
 mod engine;
 mod error;
 mod factory;
+mod failover;
 mod grant;
 mod guard;
 mod handle;
@@ -73,11 +74,12 @@ mod waiting;
 ///
 /// A [`LeaseFactory`] connects any of them to a `lease-class`.
 pub mod backend {
-    pub use crate::config::{Block, Secret};
+    pub use crate::config::{Address, Block, Secret, Tls};
     pub use crate::factory::{Backend, LeaseFactory, MakeLease};
+    pub use crate::failover::{Dial, Failover};
     pub use crate::grant::Grant;
     pub use crate::hints::Hints;
-    pub use crate::record::{CompareAndSwap, Occupant, RecordStore, Versioned};
+    pub use crate::record::{Changes, CompareAndSwap, Occupant, RecordStore, Versioned};
     pub use crate::store::{Claim, Claimed, LeaseStore, Pace, Renewal};
     pub use crate::stored::{from_unix_millis, to_unix_millis};
 }

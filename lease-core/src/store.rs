@@ -65,6 +65,8 @@ pub enum Renewal {
 pub struct Pace {
     /// The most grants in one [`LeaseStore::renew`]. With one, each grant keeps its own rhythm.
     pub batch: NonZeroUsize,
+    /// The most claims and clean-ups at once, and apart from those the most look-ups.
+    pub requests: NonZeroUsize,
     /// How often a waiter asks when the store gives no hints. The heartbeat interval caps it.
     pub poll: Duration,
     /// How long a waiter elsewhere needs to learn of a release and claim. One who has just released
@@ -76,6 +78,7 @@ impl Default for Pace {
     fn default() -> Self {
         Self {
             batch: NonZeroUsize::MAX,
+            requests: const { NonZeroUsize::new(64).unwrap() },
             poll: Duration::from_secs(1),
             handover: Duration::from_millis(100),
         }
@@ -86,8 +89,8 @@ impl Default for Pace {
 ///
 /// Each method is one atomic step in the store. Deadlines, timeouts, retries, callbacks and
 /// clean-up are the engine's business, so any future here may be dropped at any point. A
-/// [transient](Error::is_transient) error means that the request may have taken effect, or still
-/// may. Any other error promises that it has not and will not.
+/// result of [`Error::Unavailable`] or [`Error::Timeout`] means that the request may have taken
+/// effect, or still may. Any other error promises that it has not and will not.
 #[async_trait]
 pub trait LeaseStore: Send + Sync + 'static {
     /// Names the store in messages, with no secret: `etcd at etcd-1:2379`.
@@ -120,6 +123,12 @@ pub trait LeaseStore: Send + Sync + 'static {
 
     /// Removes what a free lease leaves behind. The name is never used again.
     async fn forget(&self, _name: &LeaseName) -> Result<()> {
+        Ok(())
+    }
+
+    /// For the health check, once a lease has been claimed and released: looks for what that does
+    /// not show, such as settings that are [unsafe](Error::Unsafe) or a missing right to watch.
+    async fn audit(&self) -> Result<()> {
         Ok(())
     }
 

@@ -1,8 +1,10 @@
-//! Times as records store them.
+//! What the stores' record formats have in common.
 
 use std::time::{Duration, SystemTime};
 
-use crate::HeartbeatTimeout;
+use serde::{Deserialize, Serialize};
+
+use crate::{Claim, FencingToken, Grant, HeartbeatTimeout, Holder, LeaseName, Note, Occupant};
 
 /// A wall-clock time as records store it: milliseconds since 1970.
 pub fn to_unix_millis(time: SystemTime) -> i64 {
@@ -29,5 +31,116 @@ impl HeartbeatTimeout {
         let Some(millis) = millis else { return Some(Self::Infinite) };
         let millis = u64::try_from(millis).ok().filter(|millis| *millis > 0)?;
         Some(Self::Finite(Duration::from_millis(millis)))
+    }
+}
+
+/// An [`Occupant`] in JSON. `format` and `grant` stay first, so that a store can match on the start.
+#[derive(Serialize, Deserialize)]
+struct Json {
+    format: u32,
+    grant: String,
+    owner: String,
+    /// It is `null` for an infinite timeout, and never absent.
+    #[serde(deserialize_with = "Option::deserialize")]
+    timeout_ms: Option<i64>,
+    /// As a string, which no JSON reader rounds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    since_unix_ms: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    heartbeat_unix_ms: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<String>,
+}
+
+impl Occupant {
+    /// The version of the JSON that [`to_json`](Self::to_json) writes.
+    pub const FORMAT: u32 = 1;
+
+    /// The occupant that a claim makes.
+    pub fn new(claim: &Claim) -> Self {
+        Self {
+            grant: claim.id,
+            owner: claim.owner.clone(),
+            note: claim.note.clone(),
+            timeout: claim.timeout,
+            token: None,
+            since: Some(SystemTime::now()),
+            last_heartbeat: None,
+        }
+    }
+
+    /// The occupant as a holder of `name`. Its own token, if it has one, beats `token`.
+    pub fn into_holder(self, name: &LeaseName, token: FencingToken) -> Holder {
+        let Self { grant, owner, note, timeout, since, last_heartbeat, .. } = self;
+        let grant = Grant { name: name.clone(), id: grant, token: self.token.unwrap_or(token) };
+        Holder { note, since, last_heartbeat, ..Holder::new(grant, owner, timeout) }
+    }
+
+    /// A JSON object that starts with `{"format":1,"grant":"ID"`.
+    pub fn to_json(&self) -> String {
+        let json = Json {
+            format: Self::FORMAT,
+            grant: self.grant.to_string(),
+            owner: self.owner.to_string(),
+            timeout_ms: self.timeout.to_millis(),
+            token: self.token.map(|token| token.to_string()),
+            since_unix_ms: self.since.map(to_unix_millis),
+            heartbeat_unix_ms: self.last_heartbeat.map(to_unix_millis),
+            note: self.note.as_ref().map(Note::to_string),
+        };
+        serde_json::to_string(&json).expect("strings and numbers always serialize")
+    }
+
+    /// Reads that object, and ignores unknown fields. The error says what is wrong with it.
+    pub fn from_json(bytes: &[u8]) -> Result<Self, Box<dyn std::error::Error>> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+        let Header { format } = serde_json::from_slice(bytes)?;
+        if format != Self::FORMAT {
+            return Err(format!("it has format {format}, which this version cannot read").into());
+        }
+        let json: Json = serde_json::from_slice(bytes)?;
+        Ok(Self {
+            grant: json.grant.parse()?,
+            owner: json.owner.parse()?,
+            note: json.note.map(Note::new).transpose()?,
+            timeout: HeartbeatTimeout::from_millis(json.timeout_ms)
+                .ok_or("timeout_ms is not positive")?,
+            token: json.token.map(|token| token.parse().map(FencingToken::new)).transpose()?,
+            since: json.since_unix_ms.and_then(from_unix_millis),
+            last_heartbeat: json.heartbeat_unix_ms.and_then(from_unix_millis),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::GrantId;
+
+    const FORMAT_1: &str = concat!(
+        r#"{"format":1,"grant":"000102030405060708090a0b0c0d0e0f","owner":"a","timeout_ms":1500,"#,
+        r#""token":"18446744073709551615","since_unix_ms":1000,"heartbeat_unix_ms":2000,"note":"n"}"#
+    );
+
+    #[test]
+    fn format_1_opens_with_fields_from_a_later_release() {
+        let later = FORMAT_1.replace(r#""note""#, r#""later":[1],"note""#);
+        let occupant = Occupant::from_json(later.as_bytes()).unwrap();
+        assert_eq!(occupant.grant, GrantId::from(0x000102030405060708090a0b0c0d0e0f));
+        assert_eq!(occupant.timeout.finite(), Some(Duration::from_millis(1500)));
+        assert_eq!(occupant.since, Some(SystemTime::UNIX_EPOCH + Duration::from_secs(1)));
+        assert_eq!(occupant.to_json(), FORMAT_1);
+    }
+
+    #[test]
+    fn later_format_and_missing_timeout_are_not_guessed_at() {
+        let problem = |text: &str| Occupant::from_json(text.as_bytes()).unwrap_err().to_string();
+        assert!(problem(r#"{"format":2}"#).contains("format 2"));
+        assert!(problem(&FORMAT_1.replace("timeout_ms", "other")).contains("timeout_ms"));
     }
 }

@@ -42,7 +42,7 @@ pub(crate) async fn hold(
 async fn contend(instance: &Arc<Instance>, patience: Patience) -> Result<Option<Arc<Tenure>>> {
     let (scope, name) = (&instance.scope, &instance.settings.name);
     if patience == Patience::Endless {
-        scope.courtesy.observe(&instance.settings).await;
+        instance.give_way().await;
     }
     let mut hints = scope.driver().map(|driver| driver.hints.subscribe(name));
     let mut backoff = Backoff::new(scope);
@@ -64,6 +64,10 @@ async fn contend(instance: &Arc<Instance>, patience: Patience) -> Result<Option<
                 }
                 backoff = Backoff::new(scope);
                 until_next_look(scope, holder.as_deref())
+            }
+            Err(Error::NotYet { detail, ready_in }) if patience != Patience::None => {
+                tracing::warn!("{detail}; waiting");
+                ready_in
             }
             Err(error) if error.is_transient() && patience == Patience::Endless => {
                 tracing::warn!("{error}; trying again");

@@ -1,153 +1,121 @@
-//! One connection at a time, to whichever endpoint answers.
-//!
-//! The client library balances calls over its endpoints, dead ones included. So it is given one
-//! endpoint, and replaced when that stops answering.
+//! Connecting. The client library balances calls over its endpoints, dead ones included, so each
+//! client is given just one.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use etcd_client::{Client, ConnectOptions, GetOptions};
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use lease_core::{Error, Result};
-use parking_lot::Mutex;
-use tokio::sync::OnceCell;
-use tokio::time::{Instant, timeout};
-use tokio_util::sync::CancellationToken;
+use etcd_client::{Certificate, Client, ConnectOptions, GetOptions, Identity, TlsOptions};
+use futures_util::future::join_all;
+use lease_core::backend::{Address, Dial, Failover, Secret, Tls};
+use lease_core::{Error, Result, async_trait};
 
-use crate::config::Settings;
 use crate::error::convert;
 
-/// The head start that each endpoint has on the next.
-const STAGGER: Duration = Duration::from_millis(100);
+pub(crate) struct Connection(pub(crate) Failover<Dialer>);
 
-pub(crate) struct Connection {
-    source: Source,
-    line: Mutex<Arc<Line>>,
-}
-
-enum Source {
-    Dial { settings: Box<Settings>, probe: String, timeout: Duration },
+pub(crate) enum Dialer {
+    Own(Box<Cluster>),
     Borrowed(Box<Client>),
 }
 
-/// One attempt to be connected, shared by all calls until it fails one of them.
-pub(crate) struct Line {
-    made: Instant,
-    first_choice: usize,
-    /// The client, and the index of its endpoint.
-    client: OnceCell<Result<(Client, usize)>>,
-    pub(crate) retired: CancellationToken,
-}
-
-impl Line {
-    fn new(first_choice: usize) -> Arc<Self> {
-        let retired = CancellationToken::new();
-        Arc::new(Self { made: Instant::now(), first_choice, client: OnceCell::new(), retired })
-    }
+pub(crate) struct Cluster {
+    pub(crate) endpoints: Vec<Address>,
+    pub(crate) tls: Option<Tls>,
+    pub(crate) credentials: Option<(String, Secret)>,
+    pub(crate) timeout: Duration,
+    /// A key that the user may read.
+    pub(crate) probe: String,
 }
 
 impl Connection {
-    /// `probe` is a key that the user may read.
-    pub(crate) fn new(settings: Settings, probe: String, timeout: Duration) -> Self {
-        Self {
-            source: Source::Dial { settings: Box::new(settings), probe, timeout },
-            line: Mutex::new(Line::new(0)),
-        }
-    }
-
-    pub(crate) fn borrowed(client: Client) -> Self {
-        Self { source: Source::Borrowed(Box::new(client)), line: Mutex::new(Line::new(0)) }
+    pub(crate) fn new(dialer: Dialer) -> Self {
+        Self(Failover::new(dialer))
     }
 
     pub(crate) fn describe(&self) -> String {
-        match &self.source {
-            Source::Dial { settings, .. } => format!("etcd at {}", settings.endpoints.join(",")),
-            Source::Borrowed(_) => "etcd".to_owned(),
+        match self.0.dialer() {
+            Dialer::Own(cluster) => format!("etcd at {}", Address::join(&cluster.endpoints)),
+            Dialer::Borrowed(_) => "etcd".to_owned(),
         }
     }
 
-    /// Makes one request. It is never repeated here: only the engine knows whether that is safe.
     pub(crate) async fn call<T, F>(&self, request: impl FnOnce(&Client) -> F) -> Result<T>
     where
         F: Future<Output = Result<T, etcd_client::Error>>,
     {
-        self.call_on(&self.line(), request).await
+        let converted = |error| convert(&self.describe(), error);
+        self.0.call(|client| async move { request(&client).await.map_err(converted) }).await
     }
 
-    pub(crate) fn line(&self) -> Arc<Line> {
-        Arc::clone(&self.line.lock())
-    }
-
-    pub(crate) async fn call_on<T, F>(
-        &self,
-        line: &Arc<Line>,
-        request: impl FnOnce(&Client) -> F,
-    ) -> Result<T>
-    where
-        F: Future<Output = Result<T, etcd_client::Error>>,
-    {
-        let result = match line.client.get_or_init(|| self.connect(line.first_choice)).await {
-            Ok((client, _)) => {
-                request(client).await.map_err(|error| convert(&self.describe(), error))
-            }
-            Err(error) => Err(error.clone()),
-        };
-        result.inspect_err(|_| self.retire(line))
-    }
-
-    pub(crate) fn unanswered(&self, waited: Duration) {
-        let line = self.line();
-        if line.made.elapsed() >= waited {
-            self.retire(&line);
+    /// Endpoints of two clusters would each grant the same lease.
+    pub(crate) async fn audit(&self) -> Result<()> {
+        let Dialer::Own(cluster) = self.0.dialer() else { return Ok(()) };
+        let ask = |endpoint| tokio::time::timeout(cluster.timeout / 2, cluster.connect(endpoint));
+        let answers = join_all(cluster.endpoints.iter().map(ask)).await;
+        let ids: Vec<_> = answers.into_iter().flatten().flatten().map(|(_, id)| id).collect();
+        if ids.windows(2).any(|pair| pair[0] != pair[1]) {
+            let problem =
+                format!("the endpoints of {} belong to different clusters", self.describe());
+            return Err(Error::Unsafe(problem.into()));
         }
-    }
-
-    /// Later calls get a new line. Those under way keep this one, and may yet be answered.
-    pub(crate) fn retire(&self, line: &Arc<Line>) {
-        let mut current = self.line.lock();
-        if Arc::ptr_eq(&current, line) {
-            let used = line.client.get().and_then(|client| client.as_ref().ok());
-            *current = Line::new(used.map_or(line.first_choice, |(_, index)| *index) + 1);
-            line.retired.cancel();
-        }
-    }
-
-    async fn connect(&self, first_choice: usize) -> Result<(Client, usize)> {
-        let (settings, probe, limit) = match &self.source {
-            Source::Dial { settings, probe, timeout } => (settings, probe, *timeout),
-            Source::Borrowed(client) => return Ok((Client::clone(client), 0)),
-        };
-        let options = settings.options()?.with_connect_timeout(limit);
-        let count = settings.endpoints.len();
-        let mut untried = (0..count).map(|step| (first_choice + step) % count);
-        let mut attempts = FuturesUnordered::new();
-        let mut refusal: Option<Error> = None;
-        let mut failure = None;
-        loop {
-            if let Some(index) = untried.next() {
-                let dialled = dial(&settings.endpoints[index], options.clone(), probe);
-                attempts.push(async move { Ok::<_, Error>((dialled.await?, index)) });
-            }
-            match timeout(STAGGER, attempts.next()).await {
-                Ok(Some(Ok(connected))) => return Ok(connected),
-                Ok(Some(Err(error))) if error.is_transient() => failure = Some(error),
-                // It may be one member's own certificate, so the others get their chance.
-                Ok(Some(Err(error))) => refusal = Some(error),
-                Ok(None) => break,
-                Err(_) => {}
-            }
-        }
-        Err(refusal.or(failure).unwrap_or_else(|| Error::Config("etcd has no endpoints".into())))
+        Ok(())
     }
 }
 
-/// The client connects lazily, so a quorum read shows whether this member can serve at all.
-async fn dial(endpoint: &str, options: ConnectOptions, probe: &str) -> Result<Client> {
-    let connect = async {
-        let mut client = Client::connect([endpoint], Some(options)).await?;
-        client.get(probe, Some(GetOptions::new().with_count_only())).await?;
-        Ok(client)
-    };
-    connect.await.map_err(|error| convert(&format!("etcd at {endpoint}"), error))
+#[async_trait]
+impl Dial for Dialer {
+    type Client = Client;
+
+    fn endpoints(&self) -> usize {
+        match self {
+            Self::Own(cluster) => cluster.endpoints.len(),
+            Self::Borrowed(_) => 1,
+        }
+    }
+
+    async fn dial(&self, endpoint: usize) -> Result<Client> {
+        match self {
+            Self::Own(cluster) => Ok(cluster.connect(&cluster.endpoints[endpoint]).await?.0),
+            Self::Borrowed(client) => Ok(Client::clone(client)),
+        }
+    }
+}
+
+impl Cluster {
+    /// A client and its cluster's id. The client connects lazily, so a quorum read shows whether
+    /// this member can serve at all.
+    async fn connect(&self, endpoint: &Address) -> Result<(Client, u64)> {
+        let options = self.options()?;
+        let connect = async {
+            let mut client = Client::connect([endpoint.to_string()], Some(options)).await?;
+            let read = client.get(&*self.probe, Some(GetOptions::new().with_count_only())).await?;
+            Ok((client, read.header().map_or(0, |header| header.cluster_id())))
+        };
+        connect.await.map_err(|error| convert(&format!("etcd at {endpoint}"), error))
+    }
+
+    /// Secrets are read now, so that rotated files take effect.
+    fn options(&self) -> Result<ConnectOptions> {
+        let mut options = ConnectOptions::new()
+            .with_connect_timeout(self.timeout)
+            // Without it, a member that has lost its quorum leaves a watch open and silent.
+            .with_require_leader(true)
+            // etcd closes a connection that pings more often than every 5 s, or while idle.
+            .with_keep_alive(Duration::from_secs(10), Duration::from_secs(10))
+            .with_keep_alive_while_idle(false)
+            .with_auto_token_refresh(true);
+        if let Some((user, password)) = &self.credentials {
+            options = options.with_user(user, password.reveal()?);
+        }
+        if let Some(settings) = &self.tls {
+            let mut tls = match settings.authority()? {
+                Some(pem) => TlsOptions::new().ca_certificate(Certificate::from_pem(pem)),
+                None => TlsOptions::new().with_native_roots(),
+            };
+            if let Some((certificate, key)) = settings.identity()? {
+                tls = tls.identity(Identity::from_pem(certificate, key));
+            }
+            options = options.with_tls(tls);
+        }
+        Ok(options)
+    }
 }

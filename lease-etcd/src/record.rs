@@ -1,14 +1,9 @@
 //! The stored format: the key of a lease, and the JSON under it.
 
-use std::time::SystemTime;
-
 use etcd_client::{Compare, CompareOp, KeyValue};
-use lease_core::backend::{Claim, Grant, from_unix_millis, to_unix_millis};
-use lease_core::{Error, FencingToken, GrantId, HeartbeatTimeout, Holder, LeaseName, Note, Result};
+use lease_core::backend::Occupant;
+use lease_core::{Error, FencingToken, GrantId, Holder, LeaseName, Result};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
-use serde::{Deserialize, Serialize};
-
-const FORMAT: u32 = 1;
 
 /// With `/` escaped, a name is one segment, so no name can reach into another prefix's keys.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'/').add(b'%');
@@ -47,36 +42,10 @@ impl Keys {
     }
 }
 
-/// `format` and `grant` must stay first: see [`is_grant`].
-#[derive(Serialize, Deserialize)]
-struct Record {
-    format: u32,
-    grant: String,
-    owner: String,
-    /// It is `null` for an infinite timeout, and never absent.
-    #[serde(deserialize_with = "Option::deserialize")]
-    timeout_ms: Option<i64>,
-    since_unix_ms: Option<i64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    note: Option<String>,
-}
-
-pub(crate) fn encode(claim: &Claim) -> Vec<u8> {
-    let record = Record {
-        format: FORMAT,
-        grant: claim.id.to_string(),
-        owner: claim.owner.to_string(),
-        timeout_ms: claim.timeout.to_millis(),
-        since_unix_ms: Some(to_unix_millis(SystemTime::now())),
-        note: claim.note.as_ref().map(Note::to_string),
-    };
-    serde_json::to_vec(&record).expect("strings and numbers always serialize")
-}
-
 /// True while `key` holds this grant. etcd compares whole values only, but a value starts with the
 /// grant's id, and all such values lie in one range.
 pub(crate) fn is_grant(key: &str, id: GrantId) -> [Compare; 2] {
-    let start = format!(r#"{{"format":{FORMAT},"grant":"{id}""#).into_bytes();
+    let start = format!(r#"{{"format":{},"grant":"{id}""#, Occupant::FORMAT).into_bytes();
     let end = [&start[..], &[0xff]].concat();
     [Compare::value(key, CompareOp::Greater, start), Compare::value(key, CompareOp::Less, end)]
 }
@@ -87,42 +56,18 @@ pub(crate) fn token(revision: i64) -> FencingToken {
 }
 
 pub(crate) fn decode(name: &LeaseName, stored: &KeyValue) -> Result<Holder> {
-    parse(name, stored.value(), stored.mod_revision()).map_err(|problem| {
-        let key = String::from_utf8_lossy(stored.key());
-        Error::Damaged(
-            format!("the record of {name:?} at etcd key {key:?} is damaged: {problem}").into(),
+    let occupant = Occupant::from_json(stored.value()).map_err(|problem| {
+        Error::damaged(
+            name,
+            format_args!("etcd key {:?}", String::from_utf8_lossy(stored.key())),
+            problem,
         )
-    })
-}
-
-fn parse(
-    name: &LeaseName,
-    value: &[u8],
-    revision: i64,
-) -> Result<Holder, Box<dyn std::error::Error>> {
-    #[derive(Deserialize)]
-    struct Header {
-        format: u32,
-    }
-    let Header { format } = serde_json::from_slice(value)?;
-    if format != FORMAT {
-        return Err(
-            format!("it has format {format}, and this version reads format {FORMAT}").into()
-        );
-    }
-    let record: Record = serde_json::from_slice(value)?;
-    let grant = Grant { name: name.clone(), id: record.grant.parse()?, token: token(revision) };
-    let timeout =
-        HeartbeatTimeout::from_millis(record.timeout_ms).ok_or("timeout_ms is not positive")?;
-    let mut holder = Holder::new(grant, record.owner.parse()?, timeout);
-    holder.note = record.note.map(Note::new).transpose()?;
-    holder.since = record.since_unix_ms.and_then(from_unix_millis);
-    Ok(holder)
+    })?;
+    Ok(occupant.into_holder(name, token(stored.mod_revision())))
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
 
     use super::*;
 
@@ -144,23 +89,5 @@ mod tests {
             None,
             "it belongs to the prefix shop/leases"
         );
-    }
-
-    #[test]
-    fn format_1_opens_with_fields_from_a_later_release() {
-        let stored = br#"{"format":1,"grant":"000102030405060708090a0b0c0d0e0f","owner":"a",
-            "timeout_ms":1500,"since_unix_ms":1000,"note":"n","later":[1]}"#;
-        let holder = parse(&"x".parse().unwrap(), stored, 7).unwrap();
-        assert_eq!(holder.grant, GrantId::from(0x000102030405060708090a0b0c0d0e0f));
-        assert_eq!((holder.owner.as_str(), holder.token.get()), ("a", 7));
-        assert_eq!(holder.timeout.finite(), Some(Duration::from_millis(1500)));
-        assert_eq!(holder.since, Some(SystemTime::UNIX_EPOCH + Duration::from_secs(1)));
-        assert_eq!(holder.note.unwrap().as_str(), "n");
-    }
-
-    #[test]
-    fn later_format_is_named_and_not_guessed_at() {
-        let error = parse(&"x".parse().unwrap(), br#"{"format":2}"#, 7).unwrap_err();
-        assert!(error.to_string().contains("format 2"), "{error}");
     }
 }

@@ -5,7 +5,7 @@ use etcd_client::{
     Compare, CompareOp, GetOptions, GetResponse, KeyValue, PutOptions, Txn, TxnOp, TxnOpResponse,
     TxnResponse,
 };
-use lease_core::backend::{Claim, Claimed, Grant, Hints, LeaseStore, Renewal};
+use lease_core::backend::{Claim, Claimed, Grant, Hints, LeaseStore, Occupant, Renewal};
 use lease_core::{Error, GrantId, Holder, LeaseName, Moment, Result, TimeoutSettings, async_trait};
 use parking_lot::Mutex;
 
@@ -90,7 +90,7 @@ impl EtcdStore {
         let options = claim.timeout.finite().map(|_| PutOptions::new().with_lease(session.id));
         let txn = Txn::new()
             .when(conditions)
-            .and_then([TxnOp::put(&*key, record::encode(claim), options)])
+            .and_then([TxnOp::put(&*key, Occupant::new(claim).to_json(), options)])
             .or_else([TxnOp::get(key, None), TxnOp::get(fence, None)]);
         self.has_sent_a_claim.store(true, SeqCst);
         self.connection
@@ -201,7 +201,11 @@ impl LeaseStore for EtcdStore {
     }
 
     fn unanswered(&self, waited: Duration) {
-        self.connection.unanswered(waited);
+        self.connection.0.unanswered(waited);
+    }
+
+    async fn audit(&self) -> Result<()> {
+        self.connection.audit().await
     }
 
     async fn close(&self) -> Result<()> {

@@ -1,17 +1,20 @@
 //! One etcd watch on the prefix, for all of a block's waiters.
 
 use etcd_client::{Error as EtcdError, EventType, WatchClient, WatchOptions};
+use futures_util::TryFutureExt;
 use lease_core::Result;
 use lease_core::backend::Hints;
 
 use crate::connection::Connection;
+use crate::error::convert;
 use crate::record::Keys;
 
-/// Ends with the connection: a watch on one that has gone silent would never say so.
 pub(crate) async fn forward(connection: &Connection, keys: &Keys, hints: &Hints) -> Result<()> {
-    let line = connection.line();
-    let watching = connection.call_on(&line, |client| follow(client.watch_client(), keys, hints));
-    line.retired.run_until_cancelled(watching).await.unwrap_or(Ok(()))
+    let converted = |error| convert(&connection.describe(), error);
+    connection
+        .0
+        .follow(|client| follow(client.watch_client(), keys, hints).map_err(converted))
+        .await
 }
 
 async fn follow(mut client: WatchClient, keys: &Keys, hints: &Hints) -> Result<(), EtcdError> {

@@ -22,7 +22,7 @@ impl LeaseFactory for SqliteFactory {
         &["path"]
     }
 
-    fn locate(&self, location: &str) -> Result<Vec<(&'static str, String)>> {
+    fn locate(&self, _: &str, location: &str) -> Result<Vec<(&'static str, String)>> {
         Ok(vec![("path", location.to_owned())])
     }
 }

@@ -49,14 +49,16 @@ impl Connection {
     }
 
     fn open(path: &Path, file: Option<(u64, u64)>) -> Result<Self, Failure> {
-        let host = Host::read().map_err(Failure::Host)?;
+        if let Some(why) = crate::placement::hazard(path) {
+            return Err(Failure::Unsafe(why));
+        }
         let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_URI);
         let sql = rusqlite::Connection::open_with_flags(path, flags)?;
         // The worker does the waiting, since it can see when the caller has given up.
         sql.busy_timeout(Duration::ZERO)?;
         sql.pragma_update(None, "journal_mode", "wal")?;
         sql.execute_batch(SCHEMA)?;
-        Ok(Self { sql, host, file })
+        Ok(Self { sql, host: Host::read(), file })
     }
 
     /// Runs `change` under the file's write lock.

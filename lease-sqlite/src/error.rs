@@ -7,7 +7,7 @@ use rusqlite::ErrorCode;
 
 pub(crate) enum Failure {
     Sqlite(rusqlite::Error),
-    Host(std::io::Error),
+    Unsafe(&'static str),
     Record { name: String, problem: String },
 }
 
@@ -25,13 +25,11 @@ impl Failure {
     pub(crate) fn into_error(self, path: &Path) -> Error {
         let error = match self {
             Self::Sqlite(error) => error,
-            Self::Host(error) => {
-                return Error::Config(format!("cannot read this host's boot id: {error}").into());
+            Self::Unsafe(why) => {
+                return Error::Unsafe(format!("SQLite file {path:?} {why}").into());
             }
             Self::Record { name, problem } => {
-                return Error::Damaged(
-                    format!("the record of {name:?} in {path:?} is damaged: {problem}").into(),
-                );
+                return Error::damaged(name, format_args!("{path:?}"), problem);
             }
         };
         let (kind, advice): (fn(Detail) -> Error, _) = match error.sqlite_error_code() {

@@ -19,6 +19,7 @@ mod config;
 mod connection;
 mod error;
 mod host;
+mod placement;
 mod record;
 mod store;
 mod worker;

@@ -8,7 +8,7 @@ use lease_core::{FencingToken, GrantId, HeartbeatTimeout, Holder, LeaseName, Not
 use rusqlite::{Connection, Row, params};
 
 use crate::error::Failure;
-use crate::host::Host;
+use crate::host::{Host, time_left};
 
 const FORMAT: i64 = 1;
 
@@ -21,7 +21,6 @@ pub(crate) const SCHEMA: &str = "CREATE TABLE IF NOT EXISTS leasehold_leases (
     owner TEXT NOT NULL,
     note TEXT,
     timeout_ms INTEGER,
-    boot_id TEXT NOT NULL,
     heartbeat_uptime_ns INTEGER NOT NULL,
     since_unix_ms INTEGER NOT NULL,
     heartbeat_unix_ms INTEGER NOT NULL
@@ -61,8 +60,8 @@ pub(crate) fn insert(
 ) -> Result<FencingToken, Failure> {
     let mut insert = sql.prepare_cached(
         "INSERT OR REPLACE INTO leasehold_leases (name, format, grant_id, owner, note, timeout_ms,
-             boot_id, heartbeat_uptime_ns, since_unix_ms, heartbeat_unix_ms)
-         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9)",
+             heartbeat_uptime_ns, since_unix_ms, heartbeat_unix_ms)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?8)",
     )?;
     let token = insert.insert(params![
         claim.name.as_str(),
@@ -71,7 +70,6 @@ pub(crate) fn insert(
         claim.owner.as_str(),
         claim.note.as_ref().map(Note::as_str),
         claim.timeout.to_millis(),
-        host.boot_id,
         host.uptime(),
         to_unix_millis(SystemTime::now()),
     ])?;
@@ -117,8 +115,7 @@ fn decode(row: &Row, host: &Host) -> Result<Option<Holder>, Box<dyn Error>> {
     };
     let timeout = HeartbeatTimeout::from_millis(row.get("timeout_ms")?)
         .ok_or("timeout_ms is not positive")?;
-    let left =
-        host.time_left(timeout, &text("boot_id")?, number("heartbeat_uptime_ns")?, host.uptime());
+    let left = time_left(timeout, number("heartbeat_uptime_ns")?, host.uptime());
 
     let mut holder = Holder::new(grant, text("owner")?.parse()?, timeout);
     holder.note = row.get::<_, Option<String>>("note")?.map(Note::new).transpose()?;

@@ -139,12 +139,12 @@ async fn format_1_opens_with_a_column_from_a_later_release() {
     let stored = "
         CREATE TABLE leasehold_leases (token INTEGER PRIMARY KEY AUTOINCREMENT,
             name TEXT NOT NULL UNIQUE, format INTEGER NOT NULL, grant_id TEXT NOT NULL,
-            owner TEXT NOT NULL, note TEXT, timeout_ms INTEGER, boot_id TEXT NOT NULL,
+            owner TEXT NOT NULL, note TEXT, timeout_ms INTEGER,
             heartbeat_uptime_ns INTEGER NOT NULL, since_unix_ms INTEGER NOT NULL,
             heartbeat_unix_ms INTEGER NOT NULL, later TEXT);
         INSERT INTO leasehold_leases VALUES
-            (41, 'job', 1, '000102030405060708090a0b0c0d0e0f', 'a', 'n', NULL, 'old', 5, 1, 2, 'x'),
-            (42, 'newer', 2, '', '', NULL, 1, '', 0, 0, 0, NULL);";
+            (41, 'job', 1, '000102030405060708090a0b0c0d0e0f', 'a', 'n', NULL, 5, 1, 2, 'x'),
+            (42, 'newer', 2, '', '', NULL, 1, 0, 0, 0, NULL);";
     sqlite.sql().execute_batch(stored).unwrap();
 
     let a = scene.node("a").await;
@@ -159,4 +159,14 @@ async fn format_1_opens_with_a_column_from_a_later_release() {
         matches!(error, Error::Damaged(_)) && error.to_string().contains("format 2"),
         "{error}"
     );
+}
+
+#[tokio::test]
+async fn file_with_two_names_is_refused() {
+    let (sqlite, scene) = scene();
+    scene.lasting_node("a").await.acquire().await;
+    let twin = sqlite.0.join("twin.db");
+    std::fs::hard_link(sqlite.path(), &twin).unwrap();
+    let b = scene.node_with("b", &[("path", twin.to_str().unwrap())]).await;
+    assert!(matches!(b.lease.acquire().await, Err(Error::Unsafe(_))));
 }

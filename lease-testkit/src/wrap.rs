@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use lease_core::backend::{
-    Backend, Block, Claim, Claimed, Grant, Hints, LeaseFactory, LeaseStore, Occupant, Pace,
-    RecordStore, Renewal, Versioned,
+    Backend, Block, Changes, Claim, Claimed, Grant, Hints, LeaseFactory, LeaseStore, Occupant,
+    Pace, RecordStore, Renewal, Versioned,
 };
 use lease_core::{Clock, Error, GrantId, Holder, LeaseName, Moment, Result, async_trait};
 use tokio::time::sleep;
@@ -159,6 +159,10 @@ impl LeaseStore for Wrapped<dyn LeaseStore> {
         self.store.unanswered(waited);
     }
 
+    async fn audit(&self) -> Result<()> {
+        self.send(|store| async move { store.audit().await }).await
+    }
+
     async fn close(&self) -> Result<()> {
         self.send(|store| async move { store.close().await }).await
     }
@@ -208,8 +212,16 @@ impl<S: RecordStore> RecordStore for Wrapped<S> {
         self.send(|store| async move { store.delete(&name, &expected).await }).await
     }
 
-    async fn watch(&self, hints: &Hints) -> Result<()> {
-        self.listen(self.store.watch(hints)).await
+    fn is_visible(&self, before: &Occupant, after: &Occupant) -> bool {
+        self.store.is_visible(before, after)
+    }
+
+    async fn audit(&self) -> Result<()> {
+        self.send(|store| async move { store.audit().await }).await
+    }
+
+    async fn watch(&self, changes: Changes<S::Version>) -> Result<()> {
+        self.listen(self.store.watch(changes)).await
     }
 
     fn unanswered(&self, waited: Duration) {

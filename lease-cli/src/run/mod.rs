@@ -26,7 +26,7 @@ use crate::exit::{Exit, Failure};
 use crate::output::say;
 use crate::store::Store;
 
-/// How long the exit may wait for a tidy store, when all that is left there would expire anyway.
+/// How long the exit waits for what is left in the store to be removed.
 const TIDY_UP: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(store: &Store, args: RunArgs) -> Result<Exit, Failure> {
@@ -58,7 +58,10 @@ async fn hold_and_run(lease: &LeaseHandle, args: &RunArgs) -> Result<Exit, Failu
     if guard.check_lease()
         && let Err(error) = guard.release().await
     {
-        say(error);
+        let is_stuck = lease.settings().timeouts.heartbeat_timeout().finite().is_none();
+        let outlook =
+            if is_stuck { "it never expires, so see `lease evict`" } else { "it will expire" };
+        say(format_args!("{error}; {outlook}"));
     }
     Ok(outcome.exit)
 }

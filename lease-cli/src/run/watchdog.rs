@@ -78,8 +78,11 @@ impl Watchdog {
         // SAFETY: `lease` left this descriptor open for this process, and nothing else here uses it.
         let socket = unsafe { UnixStream::from_raw_fd(self.socket) };
         fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
-        // Caught and never read. Ignoring them would be inherited by the command.
-        let _unheard = signal_hook::iterator::Signals::new(signals::catchable())?;
+        // Caught and never read. Ignoring them would be inherited by the command, and while CHLD is
+        // ignored no exit status can be had.
+        let _unheard = signal_hook::iterator::Signals::new(
+            [signals::catchable(), vec![libc::SIGCHLD]].concat(),
+        )?;
         descendants::adopt_orphans()?;
         #[cfg(target_os = "linux")]
         nix::sys::prctl::set_name(c"run-watchdog")?;
@@ -167,6 +170,8 @@ impl Watch {
             let now = clock.now();
             let kill_at = self.deadline.min(limit);
             let term_at = kill_at - self.grace;
+            // If heartbeats have come back since a TERM, the next end gets its own.
+            has_sent_term &= now >= term_at;
             let nap = if now >= kill_at {
                 limit = now;
                 self.end_all(Signal::SIGKILL);
@@ -200,7 +205,10 @@ impl Watch {
                     }
                     Event::LeaseHasGone => limit = limit.min(clock.now() + self.grace),
                     Event::NoDescendants => {
-                        return self.channel.send(&Report::Ended(self.status.unwrap_or(0)));
+                        return self
+                            .status
+                            .into_iter()
+                            .for_each(|status| self.channel.send(&Report::Ended(status)));
                     }
                 }
             }

@@ -11,7 +11,7 @@ pub(crate) fn rival_finds_no_survivor(
     holder_options: &str,
     strike: impl FnOnce(&Running),
 ) -> Running {
-    let holder = rig.start(&mut rig.job(&format!("--ttl 4s {holder_options}"), STUBBORN));
+    let holder = rig.start(&mut rig.job(&format!("--ttl 10s {holder_options}"), STUBBORN));
     rig.await_lines("pids", 2);
     let rival = rig.start(&mut rig.job("--ttl 4s", STUBBORN));
     rival.await_saying("waiting");

@@ -126,3 +126,11 @@ fn wrong_password_gives_78_and_is_not_shown() {
     let passed = rig.finish(&mut rig.lease(&format!("check {}", with("right")))).expect(0);
     assert!(!passed.out.contains("right"));
 }
+
+#[test]
+fn short_wait_is_not_stretched_by_a_silent_store() {
+    let OnEtcd { rig, link, linked, .. } = &on_etcd();
+    link.black_hole();
+    rig.finish(&mut rig.job(&format!("-w 1s {linked}?lease-operation-timeout=10m"), "true"))
+        .expect(69);
+}

@@ -128,3 +128,19 @@ fn pipe_ends_when_the_command_closes_it() {
     until("the reader sees the end", || pipeline.out() == "done\nclosed\n");
     pipeline.signal_group(Signal::SIGTERM);
 }
+
+#[test]
+fn status_is_right_when_child_signals_were_ignored() {
+    let rig = Rig::new();
+    let words = [
+        "--ignore-signal=CHLD",
+        crate::rig::LEASE,
+        "run",
+        "job",
+        "--",
+        "sh",
+        "-c",
+        "sleep 60 & exit 7",
+    ];
+    rig.finish(rig.program("env").args(words)).expect(7);
+}

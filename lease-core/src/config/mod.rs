@@ -1,6 +1,7 @@
 //! Configuration: named blocks of keys, from a file, a URL, serde or code.
 
 mod block;
+mod network;
 mod resolve;
 mod source;
 mod url;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 pub use self::block::Block;
+pub use self::network::{Address, Tls};
 pub(crate) use self::resolve::Classes;
 pub use self::source::Secret;
 use crate::{Error, Result};
@@ -42,7 +44,9 @@ impl Config {
     /// Reads a file: YAML or JSON if its extension says so, otherwise TOML.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let failed = |why: String| Error::Config(format!("cannot read {path:?}: {why}").into());
+        let shown = path.to_string_lossy();
+        let failed =
+            |why: String| Error::Config(format!("cannot read {:?}: {why}", masked(&shown)).into());
         let text = std::fs::read_to_string(path).map_err(|error| failed(error.to_string()))?;
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         let format = match extension.to_str() {
@@ -102,6 +106,11 @@ impl Config {
             }
         }
     }
+}
+
+/// A URL given where a name belongs may have a password in it.
+fn masked(name: &str) -> &str {
+    if name.contains("://") { "<a URL>" } else { name }
 }
 
 impl<'de> Deserialize<'de> for Config {

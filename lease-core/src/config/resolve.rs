@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::source::{Source, split_suffix};
 use super::url::Url;
-use super::{Block, Config, Table};
+use super::{Block, Config, Table, masked};
 use crate::{Error, LeaseFactory, Result};
 
 /// The registered factories, by `lease-class`.
@@ -26,7 +26,7 @@ const COMMON_KEYS: [&str; 7] = [
     "token-offset",
 ];
 /// Classes of this family, each behind the Cargo feature of the same name.
-const FEATURES: [&str; 2] = ["sqlite", "etcd"];
+const FEATURES: [&str; 5] = ["sqlite", "etcd", "kubernetes", "zookeeper", "redis"];
 
 /// One table, before its class is known.
 struct Layer<'a> {
@@ -44,9 +44,9 @@ impl Config {
         name: &str,
         classes: &'a Classes,
     ) -> Result<(Block, &'a dyn LeaseFactory)> {
-        let own = self.layer(name)?.ok_or_else(|| self.no_such_block(name))?;
+        let own = self.layer(name, classes)?.ok_or_else(|| self.no_such_block(name))?;
         self.refuse_strays(&own.block)?;
-        let fallback = self.layer(FALLBACK)?;
+        let fallback = self.layer(FALLBACK, classes)?;
         let any_class = known_keys(classes.values().flat_map(|factory| factory.keys()));
 
         let class = own.class.clone().or_else(|| fallback.as_ref()?.class.clone());
@@ -74,7 +74,7 @@ impl Config {
         Ok((block, &**factory))
     }
 
-    fn layer(&self, name: &str) -> Result<Option<Layer<'_>>> {
+    fn layer(&self, name: &str, classes: &Classes) -> Result<Option<Layer<'_>>> {
         let Some(table) = self.tables.get(name) else { return Ok(None) };
         let block =
             Block { name: name.to_owned(), values: BTreeMap::new(), folder: self.folder.clone() };
@@ -84,7 +84,11 @@ impl Config {
 
         let url = layer.block.text(URL)?.map(|text| Url::parse(&text)).transpose();
         layer.url = url.map_err(|why| layer.block.error(format_args!("the URL {why}")))?;
-        let from_url = layer.url.as_ref().map(|url| url.class.clone());
+        let from_url = layer.url.as_ref().map(|Url { scheme, .. }| {
+            let with_alias =
+                classes.iter().find(|(_, factory)| factory.schemes().contains(&scheme.as_str()));
+            with_alias.map_or(scheme, |(class, _)| class).clone()
+        });
         layer.class = layer.block.parse(CLASS)?.or(from_url.clone());
         if from_url.is_some() && from_url != layer.class {
             return Err(layer
@@ -99,17 +103,24 @@ impl Config {
         let name = &block.name;
         for (path, table) in self.tables.iter().filter(|(path, _)| *path != name) {
             let Some(first) = table.keys().next() else { continue };
-            let common = table.keys().find(|key| COMMON_KEYS[2..].contains(&split_suffix(key).0));
-            let is_inside =
-                path.strip_prefix(name.as_str()).is_some_and(|rest| rest.starts_with('.'));
+            let timing = table.keys().find(|key| nearest(key, &COMMON_KEYS[2..]).is_some());
             let is_block = path == FALLBACK || table.keys().any(|key| names_class(key));
-            let problem = match common {
-                Some(key) if path.is_empty() => format!("`{key}` stands outside any block"),
-                Some(_) if path != FALLBACK && strsim::osa_distance(path, FALLBACK) <= 2 => {
+            let inside = |parent: &str| path.strip_prefix(parent)?.strip_prefix('.');
+            let is_near_fallback = path != FALLBACK && strsim::osa_distance(path, FALLBACK) <= 2;
+            let problem = match (timing, inside(name), inside(FALLBACK)) {
+                (Some(key), ..) if path.is_empty() => format!("{key:?} stands outside any block"),
+                (Some(_), ..) if is_near_fallback || (path == "coordination" && !is_block) => {
                     format!("{path:?} is not the fallback block; did you mean `{FALLBACK}`?")
                 }
-                _ if is_inside && !is_block && name != FALLBACK => {
-                    format!("unknown key {:?}", format!("{}.{first}", &path[name.len() + 1..]))
+                _ if is_block => continue,
+                (_, Some(inner), _) if name != FALLBACK => {
+                    format!("unknown key {:?}", format!("{inner}.{first}"))
+                }
+                // Other tables there are blocks that take their class from the fallback.
+                (_, _, Some(inner))
+                    if nearest(&format!("{inner}-{first}"), &COMMON_KEYS).is_some() =>
+                {
+                    format!("unknown key {:?} in `{FALLBACK}`", format!("{inner}.{first}"))
                 }
                 _ => continue,
             };
@@ -122,8 +133,7 @@ impl Config {
         let blocks =
             self.tables.iter().filter(|(path, table)| !path.is_empty() && !table.is_empty());
         let blocks = listed(blocks.map(|(path, _)| path));
-        // Someone who passes a URL here may have a password in it.
-        let name = if name.contains(':') { "<a URL>" } else { name };
+        let name = masked(name);
         Error::Config(format!("the configuration has no block {name:?}; it has {blocks}").into())
     }
 }
@@ -132,10 +142,12 @@ impl Layer<'_> {
     /// The table's values over its URL's. With no factory, the URL's location is left out.
     fn finish(mut self, factory: Option<&dyn LeaseFactory>, known: &[&str]) -> Result<Block> {
         let mut values = BTreeMap::new();
-        if let Some(Url { location, mut keys, .. }) = self.url.take() {
-            if let Some(factory) = factory.filter(|_| !location.is_empty()) {
-                let located = factory.locate(&location).map_err(|why| self.block.error(why))?;
-                keys.extend(located.into_iter().map(|(key, value)| (key.to_owned(), value)));
+        if let Some(Url { scheme, location, mut keys }) = self.url.take() {
+            if let Some(factory) = factory {
+                let located =
+                    factory.locate(&scheme, &location).map_err(|why| self.block.error(why))?;
+                let located = located.into_iter().filter(|(_, value)| !value.is_empty());
+                keys.extend(located.map(|(key, value)| (key.to_owned(), value)));
             }
             let keys: Vec<_> =
                 keys.into_iter().map(|(key, text)| (key, Value::from(text))).collect();
@@ -173,12 +185,13 @@ impl Layer<'_> {
     }
 
     fn unknown_class(&self, class: &str, classes: &Classes) -> Error {
+        let class = masked(class);
         let mut problem = format!(
             "unknown {CLASS} {class:?}; the registered ones are {}",
             listed(classes.keys())
         );
-        if FEATURES.contains(&class) {
-            problem += &format!("; build with the Cargo feature `{class}` to get this one");
+        if let Some(feature) = FEATURES.iter().find(|feature| class.starts_with(**feature)) {
+            problem += &format!("; build with the Cargo feature `{feature}` to get this one");
         }
         self.block.error(problem)
     }

@@ -6,7 +6,7 @@
 use percent_encoding::percent_decode_str;
 
 pub(super) struct Url {
-    pub(super) class: String,
+    pub(super) scheme: String,
     pub(super) location: String,
     /// The credentials and the query.
     pub(super) keys: Vec<(String, String)>,
@@ -49,7 +49,7 @@ impl Url {
                 pair.split_once('=').ok_or("has a parameter that is not key=value")?;
             keys.push((decode(key)?, decode(value)?));
         }
-        Ok(Self { class: scheme.to_ascii_lowercase(), location: decode(location)?, keys })
+        Ok(Self { scheme: scheme.to_ascii_lowercase(), location: decode(location)?, keys })
     }
 }
 

@@ -91,7 +91,7 @@ impl Engine {
                 self.settle(id, false);
             }
             Err(error) => {
-                let in_doubt = error.is_transient();
+                let in_doubt = error.is_in_doubt();
                 if for_caller {
                     self.fail_caller(id, error);
                 }
@@ -145,7 +145,7 @@ impl Engine {
     pub(super) fn fail_caller(&mut self, id: SlotId, error: Error) {
         let Some(caller) = self.slots.get(id).caller.as_deref_mut() else { return };
         match caller {
-            Caller::Waiting(wish) if error.is_transient() && !wish.has_failed => {
+            Caller::Waiting(wish) if error.is_in_doubt() && !wish.has_failed => {
                 wish.has_failed = true
             }
             Caller::Waiting(_) => {

@@ -33,6 +33,10 @@ impl Engine {
         releasing
     }
 
+    pub(crate) fn is_releasing(&mut self, id: SlotId) -> bool {
+        matches!(&self.slots.get(id).state, State::Freeing(it) if matches!(it.target, Target::Released(_)))
+    }
+
     /// Why the slot's clean-up has not succeeded yet.
     pub(crate) fn clean_up_error(&mut self, id: SlotId) -> Option<Error> {
         match &self.slots.get(id).state {

@@ -53,8 +53,8 @@ impl Engine {
         }
         self.remember_displaced(id);
         // The record may outlast the grant: heartbeats may be landing unanswered, and on etcd other
-        // leases keep it alive. But the last tenth of T is the work's time to stop, so nothing
-        // that could let a rival in is sent before that is over.
+        // leases keep it alive. But the last tenth of T is the work's time to stop, so the record
+        // stays until then, unless the user shows by a release or an acquire that it has moved on.
         let not_before = self.timeouts.heartbeat_timeout().expiry(tenancy.counted_from);
         let not_before = Some(not_before).filter(|_| cause == LossCause::Expired);
         self.start_clean_up(id, Target::Leftover(tenancy), not_before);

@@ -34,10 +34,7 @@ use self::heartbeats::Heartbeats;
 pub(crate) use self::messages::{Event, Outcome, Releasing, Reply, Request};
 pub(crate) use self::slot::SlotId;
 use self::slot::{Slot, State};
-use crate::{GrantId, LeaseName, Moment, OwnerName, TimeoutSettings};
-
-/// The most claims and clean-ups at the store at once. The rest queue here, behind heartbeats.
-const MAX_IN_FLIGHT: usize = 64;
+use crate::{GrantId, LeaseName, Moment, OwnerName, Pace, TimeoutSettings};
 
 pub(crate) struct Engine {
     timeouts: TimeoutSettings,
@@ -49,6 +46,8 @@ pub(crate) struct Engine {
     claims: VecDeque<SlotId>,
     clean_ups: VecDeque<SlotId>,
     in_flight: usize,
+    /// The most claims and clean-ups at the store at once. The rest queue here.
+    max_in_flight: usize,
     /// Fingerprints of the instances that may have been superseded. They outlive the instance, so
     /// that dropping a handle is no way to fight back.
     displaced: HashSet<u64>,
@@ -71,7 +70,7 @@ impl Slots {
 impl Engine {
     pub(crate) fn new(
         timeouts: TimeoutSettings,
-        batch: usize,
+        pace: Pace,
         new_id: impl FnMut() -> GrantId + Send + 'static,
     ) -> Self {
         Self {
@@ -79,10 +78,11 @@ impl Engine {
             new_id: Box::new(new_id),
             slots: Slots::default(),
             timers: BTreeSet::new(),
-            heartbeats: Heartbeats::new(&timeouts, batch),
+            heartbeats: Heartbeats::new(&timeouts, pace.batch.get()),
             claims: VecDeque::new(),
             clean_ups: VecDeque::new(),
             in_flight: 0,
+            max_in_flight: pace.requests.get(),
             displaced: HashSet::new(),
             events: VecDeque::new(),
             stopped: false,
@@ -150,7 +150,7 @@ impl Engine {
         if let Some(heartbeat) = self.next_heartbeat(now) {
             return Some(heartbeat);
         }
-        if self.in_flight >= MAX_IN_FLIGHT {
+        if self.in_flight >= self.max_in_flight {
             return None;
         }
         let request = self.next_clean_up().or_else(|| self.next_claim(now))?;

@@ -11,7 +11,11 @@ fn at(seconds: u64) -> Moment {
 
 /// With the default timing: T is 120 s, and a heartbeat comes every 12 s.
 fn engine(batch: usize) -> Engine {
-    Engine::new(TimeoutSettings::new(None, None, None, None).unwrap(), batch, GrantId::random)
+    Engine::new(
+        TimeoutSettings::new(None, None, None, None).unwrap(),
+        Pace { batch: batch.try_into().unwrap(), ..Pace::default() },
+        GrantId::random,
+    )
 }
 
 fn open(engine: &mut Engine, name: &str) -> (SlotId, Arc<Deadline>) {
@@ -123,7 +127,7 @@ fn heartbeats_go_in_batches_and_past_a_full_queue_of_claims() {
         let (slot, _) = open(&mut engine, &format!("wanted-{index}"));
         engine.start_acquire(slot, None, at(5));
     }
-    assert_eq!(requests(&mut engine, at(5)).len(), MAX_IN_FLIGHT);
+    assert_eq!(requests(&mut engine, at(5)).len(), 64);
     assert!(
         matches!(&requests(&mut engine, at(12))[..], [Request::Renew(_, grants, _)] if grants.len() == 3)
     );

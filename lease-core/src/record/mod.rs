@@ -1,5 +1,6 @@
 //! Leases on any store that can compare and swap one record.
 
+mod changes;
 mod protocol;
 mod sightings;
 
@@ -8,10 +9,10 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 
+pub use self::changes::Changes;
 pub use self::protocol::CompareAndSwap;
 use crate::{
-    Clock, Error, FencingToken, GrantId, HeartbeatTimeout, Hints, LeaseName, Note, OwnerName, Pace,
-    Result,
+    Clock, Error, FencingToken, GrantId, HeartbeatTimeout, LeaseName, Note, OwnerName, Pace, Result,
 };
 
 /// Who has a lease, as its record says. A free lease has a record with no occupant, or no record.
@@ -47,7 +48,8 @@ pub struct Versioned<V> {
 
 /// A store of versioned records, one per lease. [`CompareAndSwap`] makes a lease store of it.
 ///
-/// It needs no expiry and no clock. Reads may be stale, since only a swap ever grants or renews.
+/// It needs no expiry and no clock. A read may lag behind other clients' writes, since only a swap
+/// ever grants or renews, but must be no older than this client's own last swap, won or lost.
 /// Errors follow the rule of [`LeaseStore`](crate::backend::LeaseStore).
 #[async_trait]
 pub trait RecordStore: Send + Sync + 'static {
@@ -78,8 +80,20 @@ pub trait RecordStore: Send + Sync + 'static {
     /// again.
     async fn delete(&self, name: &LeaseName, expected: &Versioned<Self::Version>) -> Result<()>;
 
-    /// See [`LeaseStore::watch`](crate::backend::LeaseStore::watch).
-    async fn watch(&self, _hints: &Hints) -> Result<()> {
+    /// Whether everyone who reads the record can tell the heartbeat `after` from `before`. One that
+    /// they cannot does not move the deadline.
+    fn is_visible(&self, _before: &Occupant, _after: &Occupant) -> bool {
+        true
+    }
+
+    /// See [`LeaseStore::audit`](crate::backend::LeaseStore::audit).
+    async fn audit(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Reports changed records until the store's notifications break off. It is called as
+    /// [`LeaseStore::watch`](crate::backend::LeaseStore::watch) is.
+    async fn watch(&self, _changes: Changes<Self::Version>) -> Result<()> {
         Err(Error::Unsupported("this store gives no change hints".into()))
     }
 

@@ -7,6 +7,7 @@
 //! swap fails. No timestamp in the record takes part in that.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
@@ -14,22 +15,33 @@ use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 
 use super::sightings::{Sighting, Sightings};
-use super::{Occupant, RecordStore, Versioned};
+use super::{Changes, Occupant, RecordStore, Versioned};
 use crate::{
     Claim, Claimed, Clock, Error, FencingToken, Grant, GrantId, Hints, Holder, LeaseName,
-    LeaseStore, Moment, Pace, Renewal, Result,
+    LeaseStore, Moment, OwnerName, Pace, Renewal, Result,
 };
 
 /// How often one call reads and swaps again after a conflict.
 const MAX_ROUNDS: usize = 16;
 
+/// How long after a record was seen free a claim goes straight to its swap.
+const FRESH: Duration = Duration::from_secs(10);
+
 /// The [`LeaseStore`] of a [`RecordStore`].
 pub struct CompareAndSwap<S: RecordStore> {
     store: S,
     clock: Clock,
-    sightings: Mutex<Sightings<S::Version>>,
+    sightings: Arc<Mutex<Sightings<S::Version>>>,
     /// Claims with a swap unanswered, and the revision that each expects.
     in_doubt: Mutex<HashMap<GrantId, Option<u64>>>,
+}
+
+enum Rewrite {
+    Written {
+        is_visible: bool,
+    },
+    /// With the owner who has the record instead.
+    Gone(Option<OwnerName>),
 }
 
 /// The record's occupant, with the token filled in.
@@ -45,7 +57,7 @@ fn token_of<V>(record: &Versioned<V>, id: GrantId) -> Option<FencingToken> {
 impl<S: RecordStore> CompareAndSwap<S> {
     /// Runs the protocol on `store`.
     pub fn new(store: S) -> Self {
-        let sightings = Mutex::new(Sightings::new());
+        let sightings = Arc::new(Mutex::new(Sightings::new()));
         Self { clock: store.clock(), store, sightings, in_doubt: Mutex::default() }
     }
 
@@ -75,55 +87,54 @@ impl<S: RecordStore> CompareAndSwap<S> {
         seen: &Sighting<S::Version>,
         asked: Moment,
     ) -> Option<Holder> {
-        let Occupant { grant, owner, note, timeout, token, since, last_heartbeat } =
-            occupant(&seen.record)?;
-        let expiry = Some(timeout.expiry(seen.since)).filter(|expiry| asked < *expiry)?;
-        let silence = last_heartbeat.and_then(|last| last.elapsed().ok());
-        Some(Holder {
-            note,
-            since,
-            last_heartbeat,
-            expires_in: timeout.finite().map(|_| expiry - self.clock.now()),
-            looks_abandoned: timeout
-                .finite()
-                .zip(silence)
-                .is_some_and(|(most, silence)| silence > most),
-            ..Holder::new(Grant { name: name.clone(), id: grant, token: token? }, owner, timeout)
-        })
+        let token = FencingToken::new(seen.record.revision);
+        let mut holder = seen.record.occupant.clone()?.into_holder(name, token);
+        let expiry = Some(holder.timeout.expiry(seen.since)).filter(|expiry| asked < *expiry)?;
+        if let Some(timeout) = holder.timeout.finite() {
+            let silence = holder.last_heartbeat.and_then(|last| last.elapsed().ok());
+            holder.expires_in = Some(expiry - self.clock.now());
+            holder.looks_abandoned = silence.is_some_and(|silence| silence > timeout);
+        }
+        Some(holder)
     }
 
-    /// Replaces the occupant for as long as it is `grant`. Otherwise gives the record that is there.
+    /// Replaces the occupant, for as long as it is `grant`.
     async fn rewrite(
         &self,
         grant: &Grant,
-        change: impl Fn(Occupant) -> Option<Occupant>,
-    ) -> Result<Result<(), Option<Versioned<S::Version>>>> {
-        let is_ours = |seen: &Sighting<S::Version>| token_of(&seen.record, grant.id).is_some();
-        let mut known = self.sightings.lock().last(&grant.name).filter(is_ours);
+        change: impl Fn(&Occupant) -> Option<Occupant>,
+    ) -> Result<Rewrite> {
+        let ours =
+            |record: &Versioned<S::Version>| occupant(record).filter(|it| it.grant == grant.id);
+        let known = self.sightings.lock().last(&grant.name).map(|seen| seen.record);
+        let mut known = known.filter(|record| ours(record).is_some());
         for _ in 0..MAX_ROUNDS {
             // A conflict may be with our own write whose answer was lost, so read and look.
-            let seen = match known.take() {
-                Some(seen) => Some(seen),
-                None => self.read(&grant.name).await?,
+            let record = match known.take() {
+                Some(record) => Some(record),
+                None => self.read(&grant.name).await?.map(|seen| seen.record),
             };
-            let Some(seen) = seen.clone().filter(is_ours) else {
-                return Ok(Err(seen.map(|seen| seen.record)));
+            let Some(before) = record.as_ref().and_then(ours) else {
+                return Ok(Rewrite::Gone(record.and_then(|record| Some(record.occupant?.owner))));
             };
-            let changed = occupant(&seen.record).and_then(&change);
-            if self.write(&grant.name, Some(&seen.record), changed.as_ref()).await?.is_some() {
-                return Ok(Ok(()));
+            let after = change(&before);
+            if self.write(&grant.name, record.as_ref(), after.as_ref()).await?.is_some() {
+                let is_visible = after.is_some_and(|after| self.store.is_visible(&before, &after));
+                return Ok(Rewrite::Written { is_visible });
             }
         }
         Err(self.contended(&grant.name))
     }
 
     async fn renew_one(&self, grant: &Grant, sent_at: Moment) -> Result<Renewal> {
-        let beat = |old| Some(Occupant { last_heartbeat: Some(SystemTime::now()), ..old });
+        let beat = |old: &Occupant| {
+            Some(Occupant { last_heartbeat: Some(SystemTime::now()), ..old.clone() })
+        };
         Ok(match self.rewrite(grant, beat).await? {
-            Ok(()) => Renewal::Renewed { counted_from: sent_at },
-            Err(other) => {
-                Renewal::Gone { successor: other.and_then(|it| Some(it.occupant?.owner)) }
-            }
+            Rewrite::Written { is_visible: true } => Renewal::Renewed { counted_from: sent_at },
+            // The grant stands, with the deadline that it had.
+            Rewrite::Written { .. } => Renewal::Renewed { counted_from: Moment::from_nanos(0) },
+            Rewrite::Gone(successor) => Renewal::Gone { successor },
         })
     }
 
@@ -143,7 +154,9 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
         let name = &claim.name;
         let granted = |token| Claimed::Granted { token, counted_from: claim.sent_at };
         let mut known =
-            self.sightings.lock().last(name).filter(|seen| seen.record.occupant.is_none());
+            self.sightings.lock().last(name).filter(|seen| {
+                seen.record.occupant.is_none() && claim.sent_at - seen.since < FRESH
+            });
         for _ in 0..MAX_ROUNDS {
             let asked = self.clock.now();
             // Each round judges afresh: after a conflict, a record that was free may not be.
@@ -163,20 +176,12 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
                     return Ok(Claimed::Taken(Box::new(holder)));
                 }
             }
-            let now = Some(SystemTime::now());
-            let ours = Occupant {
-                grant: claim.id,
-                owner: claim.owner.clone(),
-                note: claim.note.clone(),
-                timeout: claim.timeout,
-                token: None,
-                since: now,
-                last_heartbeat: now,
-            };
+            let mut ours = Occupant::new(claim);
+            ours.last_heartbeat = ours.since;
             let expected = seen.as_ref().map(|seen| &seen.record);
             self.in_doubt.lock().insert(claim.id, expected.map(|record| record.revision));
             let written = self.write(name, expected, Some(&ours)).await;
-            if matches!(&written, Ok(Some(_))) || written.as_ref().is_err_and(|e| !e.is_transient())
+            if matches!(&written, Ok(Some(_))) || written.as_ref().is_err_and(|e| !e.is_in_doubt())
             {
                 self.in_doubt.lock().remove(&claim.id);
             }
@@ -192,7 +197,7 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
     }
 
     async fn release(&self, grant: &Grant) -> Result<bool> {
-        Ok(self.rewrite(grant, |_| None).await?.is_ok())
+        Ok(matches!(self.rewrite(grant, |_| None).await?, Rewrite::Written { .. }))
     }
 
     async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {
@@ -242,7 +247,12 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
     }
 
     async fn watch(&self, hints: &Hints) -> Result<()> {
-        self.store.watch(hints).await
+        let sightings = Arc::clone(&self.sightings);
+        self.store.watch(Changes { hints: hints.clone(), sightings, clock: self.clock }).await
+    }
+
+    async fn audit(&self) -> Result<()> {
+        self.store.audit().await
     }
 
     fn unanswered(&self, waited: Duration) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use humantime::format_duration;
+use tokio::sync::Semaphore;
 
 use crate::engine::{Reply, Request};
 use crate::{Clock, Error, FencingToken, Grant, Holder, LeaseName, LeaseStore, Result};
@@ -15,11 +16,18 @@ pub(crate) struct Client {
     pub(crate) clock: Clock,
     timeout: Duration,
     token_offset: u64,
+    lookups: Semaphore,
 }
 
 impl Client {
     pub(super) fn new(store: Arc<dyn LeaseStore>, timeout: Duration, token_offset: u64) -> Self {
-        Self { clock: store.clock(), store, timeout, token_offset }
+        Self {
+            lookups: Semaphore::new(store.pace().requests.get().min(Semaphore::MAX_PERMITS)),
+            clock: store.clock(),
+            store,
+            timeout,
+            token_offset,
+        }
     }
 
     /// Runs one call of the store, which then always ends in time and never unwinds.
@@ -58,7 +66,11 @@ impl Client {
     }
 
     pub(crate) async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
-        Ok(self.call(self.store.lookup(name)).await?.map(|holder| self.shown(holder)))
+        let lookup = async {
+            let _room = self.lookups.acquire().await;
+            self.store.lookup(name).await
+        };
+        Ok(self.call(lookup).await?.map(|holder| self.shown(holder)))
     }
 
     pub(super) fn offset(&self, token: FencingToken) -> FencingToken {

@@ -39,6 +39,13 @@ pub(super) struct Busy {
     pub(super) releasers: Vec<oneshot::Sender<bool>>,
 }
 
+impl Busy {
+    pub(super) fn await_settled(&mut self, releaser: oneshot::Sender<bool>) {
+        self.releasers.retain(|releaser| !releaser.is_closed());
+        self.releasers.push(releaser);
+    }
+}
+
 /// Work that may run users' code, and so waits until the lock is free.
 enum Deferred {
     Ended(Arc<Instance>, Arc<Tenure>, LossCause),
@@ -50,7 +57,7 @@ enum Deferred {
 
 impl Driver {
     pub(super) fn new(client: Client, timeouts: TimeoutSettings, telemetry: Telemetry) -> Self {
-        let engine = Engine::new(timeouts, client.store.pace().batch.get(), GrantId::random);
+        let engine = Engine::new(timeouts, client.store.pace(), GrantId::random);
         let client = Arc::new(client);
         Self {
             hints: Hints::new(Arc::clone(&client), timeouts),
@@ -134,7 +141,11 @@ impl State {
                 return Some(Deferred::Ended(Arc::clone(&busy.instance), tenure, cause));
             }
             Event::Settled { slot, mut freed } => {
-                for releaser in self.busy.get_mut(&slot)?.releasers.drain(..) {
+                let busy = self.busy.get_mut(&slot)?;
+                if freed {
+                    busy.instance.scope.courtesy.released(&busy.instance.settings);
+                }
+                for releaser in busy.releasers.drain(..) {
                     // Only the first one who still listens has freed it.
                     freed &= releaser.send(freed).is_err();
                 }

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use humantime::format_duration;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::runtime::Handle;
+use tokio::sync::{Mutex, Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::custom::Custom;
 use super::managed::Managed;
 use super::{Scope, Tenure};
+use crate::waiting::Backoff;
 use crate::{Error, FencingToken, Holder, LeaseSettings, LossCallback, LossCause, Result};
 
 pub(crate) struct Instance {
@@ -88,12 +90,13 @@ impl Instance {
     }
 
     /// Releases the grant; with `only`, just if it is that one.
-    pub(crate) async fn release(&self, only: Option<&Tenure>) -> Result<bool> {
+    pub(crate) async fn release(self: &Arc<Self>, only: Option<&Tenure>) -> Result<bool> {
         let result = match &self.kind {
             Kind::Managed(managed) => managed.release(only, self.limit()).await,
             Kind::Custom(custom) => {
                 custom.give_up(only);
-                self.pay_release(custom).await
+                let first_try = self.pay_in_background(&Handle::current());
+                first_try.await.unwrap_or(Err(Error::ShutDown))
             }
         };
         let name = &self.settings.name;
@@ -104,29 +107,48 @@ impl Instance {
         match &self.kind {
             Kind::Managed(managed) => managed.release_in_background(only),
             Kind::Custom(custom) => {
-                let Some(runtime) = custom.give_up(Some(only)) else { return };
-                let instance = Arc::clone(self);
-                runtime.spawn(async move {
-                    if let Kind::Custom(custom) = &instance.kind
-                        && let Err(error) = instance.pay_release(custom).await
-                    {
-                        tracing::warn!(lease = ?instance.settings.name, "a release failed: {error}");
-                    }
-                });
+                custom.give_up(Some(only)).map(|runtime| self.pay_in_background(&runtime));
             }
         }
     }
 
-    async fn pay_release(&self, custom: &Custom) -> Result<bool> {
-        let release = async {
-            let _turn = self.turn.lock().await;
-            custom.pay_release().await
-        };
-        timeout_at(self.limit(), release).await.unwrap_or_else(|_| Err(self.timed_out()))
+    /// Tells a hand-written lease of a release until it has heard, whatever becomes of the caller.
+    fn pay_in_background(self: &Arc<Self>, runtime: &Handle) -> oneshot::Receiver<Result<bool>> {
+        let (sender, first_try) = oneshot::channel();
+        let instance = Arc::clone(self);
+        runtime.spawn(async move {
+            let Kind::Custom(custom) = &instance.kind else { return };
+            let (mut sender, mut backoff) = (Some(sender), Backoff::new(&instance.scope));
+            loop {
+                let pay = async {
+                    let _turn = instance.turn.lock().await;
+                    custom.pay_release().await
+                };
+                let result = timeout_at(instance.limit(), pay)
+                    .await
+                    .unwrap_or_else(|_| Err(instance.timed_out()));
+                let is_over = !result.as_ref().is_err_and(Error::is_transient)
+                    || instance.scope.closing.is_cancelled();
+                sender.take().map(|sender| sender.send(result));
+                if is_over {
+                    return;
+                }
+                tokio::time::sleep(backoff.next()).await;
+            }
+        });
+        first_try
+    }
+
+    /// Lets waiters elsewhere go first, if this instance has just released.
+    pub(crate) async fn give_way(&self) {
+        if let Kind::Managed(managed) = &self.kind {
+            let _ = timeout_at(self.limit(), managed.release_landed()).await;
+        }
+        self.scope.courtesy.observe(&self.settings).await;
     }
 
     /// For a shutdown: waits until the guard is gone, then until the store has nothing of ours.
-    pub(super) async fn vacate(&self) -> Result<()> {
+    pub(super) async fn vacate(self: &Arc<Self>) -> Result<()> {
         let _no_guard = self.guard_permit.acquire().await;
         match &self.kind {
             Kind::Managed(managed) => {
@@ -143,7 +165,8 @@ impl Instance {
     }
 
     pub(super) fn ended(&self, cause: LossCause) {
-        if cause == LossCause::Released {
+        // The engine's releases are noted when they land.
+        if cause == LossCause::Released && matches!(self.kind, Kind::Custom(_)) {
             self.scope.courtesy.released(&self.settings);
         }
         self.scope.telemetry.ended(&self.settings, cause);

@@ -109,8 +109,7 @@ impl Managed {
             if releasing != Releasing::Nothing
                 && let Some(busy) = state.busy.get_mut(&self.slot)
             {
-                busy.releasers.retain(|releaser| !releaser.is_closed());
-                busy.releasers.push(sender);
+                busy.await_settled(sender);
             }
             releasing
         });
@@ -127,6 +126,16 @@ impl Managed {
             Ok(freed) => Ok(freed.unwrap_or(false)),
             Err(_) => Err(self.clean_up_error().unwrap_or_else(|| self.driver.client.timed_out())),
         }
+    }
+
+    /// Waits for a release that is under way, if there is one.
+    pub(super) async fn release_landed(&self) {
+        let (sender, settled) = oneshot::channel();
+        self.driver.peek(|state| match state.busy.get_mut(&self.slot) {
+            Some(busy) if state.engine.is_releasing(self.slot) => busy.await_settled(sender),
+            _ => drop(sender),
+        });
+        let _ = settled.await;
     }
 
     /// Releases, and waits until the store has nothing of this instance's.

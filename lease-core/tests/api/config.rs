@@ -23,7 +23,7 @@ impl LeaseFactory for Spy {
         &["endpoints", "user", "password"]
     }
 
-    fn locate(&self, location: &str) -> Result<Vec<(&'static str, String)>> {
+    fn locate(&self, _: &str, location: &str) -> Result<Vec<(&'static str, String)>> {
         Ok(vec![("endpoints", location.to_owned())])
     }
 }
@@ -175,6 +175,14 @@ fn each_mistake_is_named_and_no_secret_is_shown() {
             spy("[coordination.leases]\nheartbeat-timeout = '5s'"),
             "did you mean `coordination.lease`",
         ),
+        (
+            spy("[coordination.lease]\nheartbeat.timeout = '5s'"),
+            "unknown key \"heartbeat.timeout\"",
+        ),
+        (spy("[coordination]\nheartbeat-timeout = '5s'"), "did you mean `coordination.lease`"),
+        (format!("heartbeat_timeout = '5s'\n{}", spy("")), "outside any block"),
+        ("jobs.lease-class = 'spy://app:hunter2@h'".to_owned(), "unknown lease-class"),
+        (spy("heartbeat-timeout = '18446744073709551615s 1000ms'"), "365 days"),
         (spy("heartbeat-timeout = 30"), "needs a unit"),
         (spy("heartbeat-timeout = '-5s'"), "not a duration"),
         (spy("heartbeat-timeout = '0s'"), "at least"),

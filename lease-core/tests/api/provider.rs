@@ -1,5 +1,5 @@
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
 use lease_core::backend::{Backend, Block};
@@ -64,6 +64,8 @@ fn provider_outlives_the_runtime_it_first_ran_on() {
     }
 }
 
+static RELEASES: AtomicU32 = AtomicU32::new(0);
+
 /// The least that a hand-written lease must have.
 struct Minimal {
     settings: LeaseSettings,
@@ -87,6 +89,8 @@ impl Lease for Minimal {
     }
 
     async fn release(&self) -> Result<bool> {
+        sleep(Duration::from_millis(1)).await;
+        RELEASES.fetch_add(1, SeqCst);
         Ok(self.held.swap(false, SeqCst))
     }
 
@@ -119,6 +123,11 @@ async fn hand_written_lease_says_what_it_cannot_do_and_goes_when_idle() {
     ];
     assert!(refusals.iter().all(|it| matches!(it, Some(Error::Unsupported(_)))), "{refusals:?}");
     assert!(guard.release().await.unwrap());
+
+    // A release that is dropped half-way still reaches the lease.
+    futures_util::FutureExt::now_or_never(get().hold().await.unwrap().release());
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(RELEASES.load(SeqCst), 2);
 
     assert!(get().acquire().await.unwrap());
     assert!(get().check_lease(), "a held lease stays held without a handle");

@@ -44,6 +44,8 @@ pub async fn waiter_rides_out_an_outage(scene: &Scene) {
 
 pub async fn releaser_lets_a_waiter_go_first(scene: &Scene) {
     let (a, b) = (scene.lasting_node("a").await, scene.lasting_node("b").await);
+    // A slow release must not use up the time that the releaser holds back for.
+    a.link.delay(scene.t / 20, Duration::ZERO);
     let turns = Cell::new(0);
     let mut guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
     let greedy = async {

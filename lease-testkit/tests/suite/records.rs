@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lease_core::backend::{
-    Backend, Block, CompareAndSwap, Hints, Occupant, RecordStore, Versioned,
+    Backend, Block, Changes, CompareAndSwap, Occupant, RecordStore, Versioned,
 };
 use lease_core::{Clock, Error, LeaseName, Result, async_trait};
 use lease_testkit::{Access, Fixture, Link, Scene, conformance, eventually, soon};
@@ -16,7 +16,7 @@ use tokio::time::Instant;
 #[derive(Clone)]
 struct Records {
     state: Arc<Mutex<State>>,
-    changes: broadcast::Sender<(LeaseName, bool)>,
+    changes: broadcast::Sender<LeaseName>,
     clock: Clock,
     /// How wrong the writers' wall clocks are, in seconds.
     skew: i64,
@@ -86,7 +86,7 @@ impl RecordStore for Records {
         let record =
             Versioned { occupant: occupant.cloned(), revision: state.revision, version: () };
         state.records.insert(name.clone(), (record.clone(), Instant::now()));
-        let _ = self.changes.send((name.clone(), occupant.is_none()));
+        let _ = self.changes.send(name.clone());
         Ok(Some(record))
     }
 
@@ -104,11 +104,11 @@ impl RecordStore for Records {
         Ok(())
     }
 
-    async fn watch(&self, hints: &Hints) -> Result<()> {
-        let mut changes = self.changes.subscribe();
-        hints.anything_changed();
-        while let Ok((name, is_free)) = changes.recv().await {
-            if is_free { hints.freed(name.as_str()) } else { hints.taken(name.as_str()) }
+    async fn watch(&self, changes: Changes<()>) -> Result<()> {
+        let mut written = self.changes.subscribe();
+        changes.started();
+        while let Ok(name) = written.recv().await {
+            changes.saw(&name, self.get(&name).await?);
         }
         Ok(())
     }

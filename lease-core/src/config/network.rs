@@ -1,0 +1,120 @@
+//! The keys that networked stores have in common.
+
+use std::fmt;
+use std::net::Ipv6Addr;
+
+use super::{Block, Secret};
+use crate::{Error, Result};
+
+/// A host and a port.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    /// A name or an IP address, without brackets.
+    pub host: String,
+    /// The TCP port.
+    pub port: u16,
+}
+
+impl Address {
+    /// Reads `host`, `host:port` or `[v6]:port`.
+    pub fn parse(text: &str, default_port: u16) -> Option<Self> {
+        let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
+            Some((host, port)) => (host, port.parse().ok()?),
+            None => (text, default_port),
+        };
+        let is_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+        let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+            Some(v6) => v6.parse::<Ipv6Addr>().ok().map(|_| v6)?,
+            None => Some(host).filter(|host| !host.is_empty() && host.chars().all(is_name))?,
+        };
+        Some(Self { host: host.to_owned(), port })
+    }
+
+    /// Several addresses, with commas between them.
+    pub fn join(addresses: &[Self]) -> String {
+        addresses.iter().map(Self::to_string).collect::<Vec<_>>().join(",")
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+/// The keys `tls-ca`, `tls-cert` and `tls-key`.
+#[derive(Clone, Debug)]
+pub struct Tls {
+    authority: Option<Secret>,
+    identity: Option<(Secret, Secret)>,
+}
+
+impl Tls {
+    /// The certificates to trust as PEM, or `None` for the system's.
+    pub fn authority(&self) -> Result<Option<String>> {
+        self.authority.as_ref().map(|authority| pem("tls-ca", authority)).transpose()
+    }
+
+    /// The client's certificate and its key as PEM.
+    pub fn identity(&self) -> Result<Option<(String, String)>> {
+        let read = |(cert, key): &(_, _)| Ok((pem("tls-cert", cert)?, pem("tls-key", key)?));
+        self.identity.as_ref().map(read).transpose()
+    }
+}
+
+fn pem(key: &str, secret: &Secret) -> Result<String> {
+    let not_pem =
+        || Error::Config(format!("`{key}` is not PEM; to name a file, use `{key}-file`").into());
+    Some(secret.reveal()?).filter(|text| text.contains("-----BEGIN ")).ok_or_else(not_pem)
+}
+
+impl Block {
+    /// The key `endpoints`, which must be set, and whether to use TLS with them.
+    ///
+    /// An endpoint may start with one of `schemes`, each given with whether it means TLS. Those, the
+    /// flag `tls` and the `tls-` keys must all agree, so that nothing is sent in the clear by accident.
+    pub fn endpoints(
+        &self,
+        default_port: u16,
+        schemes: &[(&str, bool)],
+    ) -> Result<(Vec<Address>, Option<Tls>)> {
+        let written = self.list("endpoints")?.filter(|endpoints| !endpoints.is_empty());
+        let written =
+            written.ok_or_else(|| self.error("`endpoints` is not set; it takes HOST:PORT"))?;
+        let authority = self.secret("tls-ca")?;
+        let identity = self
+            .both(("tls-cert", self.secret("tls-cert")?), ("tls-key", self.secret("tls-key")?))?;
+
+        let mut votes = Vec::from_iter(self.parse::<bool>("tls")?);
+        votes.extend((authority.is_some() || identity.is_some()).then_some(true));
+        let mut addresses = Vec::new();
+        for (number, text) in (1..).zip(&written) {
+            let with_scheme = schemes.iter().find_map(|(scheme, is_tls)| {
+                Some((text.strip_prefix(scheme)?.strip_prefix("://")?, *is_tls))
+            });
+            votes.extend(with_scheme.map(|(_, is_tls)| is_tls));
+            let text = with_scheme.map_or(text.as_str(), |(rest, _)| rest).trim_end_matches('/');
+            // The text is not quoted: a mistyped one may hold a password.
+            let invalid =
+                || self.error(format_args!("item {number} of `endpoints` is not HOST:PORT"));
+            addresses.push(Address::parse(text, default_port).ok_or_else(invalid)?);
+        }
+        if votes.contains(&true) && votes.contains(&false) {
+            return Err(self.error("`endpoints` and the `tls` keys disagree on whether to use TLS"));
+        }
+        Ok((addresses, votes.contains(&true).then_some(Tls { authority, identity })))
+    }
+
+    /// The keys `user` and `password`, which must be set together.
+    pub fn credentials(&self) -> Result<Option<(String, Secret)>> {
+        self.both(("user", self.text("user")?), ("password", self.secret("password")?))
+    }
+
+    fn both<A, B>(&self, a: (&str, Option<A>), b: (&str, Option<B>)) -> Result<Option<(A, B)>> {
+        if a.1.is_some() != b.1.is_some() {
+            return Err(self.error(format_args!("`{}` and `{}` must be set together", a.0, b.0)));
+        }
+        Ok(a.1.zip(b.1))
+    }
+}

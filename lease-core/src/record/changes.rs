@@ -1,0 +1,54 @@
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Versioned;
+use super::sightings::Sightings;
+use crate::{Clock, Hints, LeaseName};
+
+/// Where a [`RecordStore`](super::RecordStore) reports the records that its watch has seen.
+///
+/// Each counts as a look at that record. So a waiter knows when the holder last wrote without
+/// asking, and can claim a freed record without reading it first.
+pub struct Changes<V> {
+    pub(super) hints: Hints,
+    pub(super) sightings: Arc<Mutex<Sightings<V>>>,
+    pub(super) clock: Clock,
+}
+
+impl<V: Clone> Changes<V> {
+    /// The watch stands. Whoever waits now looks once, to cover what came before.
+    pub fn started(&self) {
+        self.hints.anything_changed();
+    }
+
+    /// Whether anybody waits on this lease. Changes to others need not be reported.
+    pub fn is_wanted(&self, name: &LeaseName) -> bool {
+        self.hints.is_wanted(name)
+    }
+
+    /// The record has this version now. `None` says that it is gone, or cannot be read.
+    pub fn saw(&self, name: &LeaseName, record: Option<Versioned<V>>) {
+        let mut sightings = self.sightings.lock();
+        let known = sightings.last(name).map(|seen| seen.record.revision);
+        let is_free = record.as_ref().is_none_or(|record| record.occupant.is_none());
+        match record {
+            // A request of our own may have seen a later version already.
+            Some(record) if known >= Some(record.revision) => {}
+            Some(record) => drop(sightings.saw(name, record, self.clock.now())),
+            None => drop(sightings.forget(name)),
+        }
+        drop(sightings);
+        if is_free { self.hints.freed(name.as_str()) } else { self.hints.taken(name.as_str()) }
+    }
+}
+
+impl<V> Clone for Changes<V> {
+    fn clone(&self) -> Self {
+        Self {
+            hints: self.hints.clone(),
+            sightings: Arc::clone(&self.sightings),
+            clock: self.clock,
+        }
+    }
+}
