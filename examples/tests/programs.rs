@@ -61,3 +61,60 @@ fn failover() {
         printed.lines().filter_map(|line| Some(line.split_once("token ")?.1)).collect();
     assert_eq!(tokens, ["1", "2", "3"], "{printed}");
 }
+
+#[cfg(feature = "kubernetes")]
+#[tokio::test]
+async fn controller_has_ready_standbys_and_hands_over_on_term() {
+    use lease_testkit::servers::{Kubernetes, Port, Tenant};
+    use lease_testkit::{eventually, soon};
+    use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+
+    let role = include_str!("../../lease-kubernetes/deploy/rbac.yaml");
+    let role = role.replace(
+        "rules:",
+        "rules:\n  - {apiGroups: [''], resources: [configmaps], verbs: [list, watch, patch]}",
+    );
+    let tenant = Tenant::new(Kubernetes::shared().await, &role).await;
+    tenant
+        .create("{apiVersion: v1, kind: ConfigMap, metadata: {name: a, labels: {example: marked}}}")
+        .await;
+
+    let start = async || {
+        let port = Port::reserve();
+        let mut command = tokio::process::Command::new(env!("CARGO_BIN_EXE_controller"));
+        command.env_clear().env("KUBECONFIG", tenant.kubeconfig(tenant.cluster.addresses()[0]));
+        let child = command
+            .arg(port.address().to_string())
+            .stdout(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn();
+        eventually("it is Ready", async || {
+            let Ok(mut probe) = tokio::net::TcpStream::connect(port.address()).await else {
+                return false;
+            };
+            probe.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").await.unwrap();
+            let mut answer = String::new();
+            probe.read_to_string(&mut answer).await.is_ok() && answer.contains("200 OK")
+        })
+        .await;
+        let mut child = child.unwrap();
+        (BufReader::new(child.stdout.take().unwrap()).lines(), child)
+    };
+    let await_mark = async |line: Option<String>| {
+        let token = line.unwrap().strip_prefix("leading token=").unwrap().to_owned();
+        let mark = ["get", "configmap", "a", "-o=jsonpath={.metadata.annotations.example/token}"];
+        eventually("the leader marks it", async || tenant.kubectl(&mark).await == token).await;
+    };
+
+    let (mut leader_says, mut leader) = start().await;
+    await_mark(soon("one leads", leader_says.next_line()).await.unwrap()).await;
+    let (mut standby_says, _standby) = start().await;
+    let term = Command::new("sh")
+        .args(["-c", "kill -TERM $1", "sh", &leader.id().unwrap().to_string()])
+        .status();
+    assert!(
+        term.unwrap().success() && soon("the leader ends", leader.wait()).await.unwrap().success()
+    );
+    // That is sooner than the lease could expire.
+    await_mark(soon("the standby leads", standby_says.next_line()).await.unwrap()).await;
+}

@@ -15,7 +15,7 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
     let invalid = |message: String| Err(Error::Config(message.into()));
     // The parser panics when a sum of parts overflows.
     let is_huge = |number: &str| number.bytes().filter(u8::is_ascii_digit).count() > 11;
-if text.len() > 64 || text.split(char::is_alphabetic).any(is_huge) {
+    if text.len() > 64 || text.split(char::is_alphabetic).any(is_huge) {
         return invalid("the duration is longer than the limit of 365 days".to_owned());
     }
     // In lower case, so that `5M` is five minutes and not five months.

@@ -21,16 +21,19 @@ pub fn run<F: Fixture>(fixture: impl Future<Output = F>, case: impl AsyncFnOnce(
 ///
 /// The second argument makes a new [`Fixture`] for each test, and may `.await`. A case that needs a
 /// [`Capability`](crate::Capability) from the `lacks` list is an ignored test with the given reason.
+///
+/// If the fixtures share a server, add `alone: FIXTURE` before `lacks`. That one is used by the cases
+/// that restart or wipe the store.
 #[macro_export]
 macro_rules! conformance {
-    ($suite:ident, $fixture:expr $(, lacks: [$($lack:ident = $why:literal),* $(,)?])? $(,)?) => {
+    ($suite:ident, $fixture:expr $(, alone: $alone:expr)? $(, lacks: [$($lack:ident = $why:literal),* $(,)?])? $(,)?) => {
         mod $suite {
             #[allow(unused_imports)]
             use super::*;
 
             const _: &[$crate::Capability] = &[$($($crate::Capability::$lack),*)?];
 
-            $crate::__rules! { ($fixture) [$($($lack $why)*)?]
+            $crate::__rules! { ($fixture $(, $alone)?) [$($($lack $why)*)?]
                 rule_01_identity {
                     one_name_is_one_lease_on_every_node []
                     similar_names_are_separate_leases []
@@ -149,7 +152,7 @@ macro_rules! __rules {
             #[allow(unused_imports)]
             use super::*;
 
-            $($crate::__case! { ($rule $case $fixture) $needs $lacks $lacks })*
+            $($crate::__case! { ($rule $case $needs $fixture) $needs $lacks $lacks })*
         }
     )*};
 }
@@ -159,10 +162,14 @@ macro_rules! __rules {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __case {
-    (@define $(#[$ignore:meta])? ($rule:ident $case:ident ($fixture:expr))) => {
+    (@define $(#[$ignore:meta])? ($rule:ident $case:ident [$($need:ident)*] ($fixture:expr $(, $alone:expr)?))) => {
         #[test]
         $(#[$ignore])?
         fn $case() {
+            let _needs: &[$crate::Capability] = &[$($crate::Capability::$need),*];
+            $(if _needs.iter().any(|need| matches!(need, $crate::Capability::Restart | $crate::Capability::Wipe)) {
+                return $crate::run(async { $alone }, $crate::cases::$rule::$case);
+            })?
             $crate::run(async { $fixture }, $crate::cases::$rule::$case);
         }
     };

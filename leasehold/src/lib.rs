@@ -6,6 +6,9 @@
 //! | --- | --- |
 //! | `sqlite` (default) | a file, for the processes of one host |
 //! | `etcd` | an etcd cluster; building it needs `protoc` |
+//! | `kubernetes` | Lease objects; the program must enable a version feature of `k8s-openapi` |
+//! | `zookeeper` | a ZooKeeper ensemble |
+//! | `redis` | Redis: standalone, with Sentinel, or in a Cluster |
 //!
 //! The class `memory` is always there, for tests.
 //!
@@ -48,8 +51,14 @@
 pub use lease_core::*;
 #[cfg(feature = "etcd")]
 pub use lease_etcd as etcd;
+#[cfg(feature = "kubernetes")]
+pub use lease_kubernetes as kubernetes;
+#[cfg(feature = "redis")]
+pub use lease_redis as redis;
 #[cfg(feature = "sqlite")]
 pub use lease_sqlite as sqlite;
+#[cfg(feature = "zookeeper")]
+pub use lease_zookeeper as zookeeper;
 
 /// A provider with every enabled backend registered under its feature's name.
 pub fn provider(config: Config) -> LeaseProvider {
@@ -58,5 +67,11 @@ pub fn provider(config: Config) -> LeaseProvider {
     let provider = provider.register("sqlite", sqlite::SqliteFactory);
     #[cfg(feature = "etcd")]
     let provider = provider.register("etcd", etcd::EtcdFactory::new());
+    #[cfg(feature = "kubernetes")]
+    let provider = provider.register("kubernetes", kubernetes::KubernetesFactory::new());
+    #[cfg(feature = "zookeeper")]
+    let provider = provider.register("zookeeper", zookeeper::ZooKeeperFactory);
+    #[cfg(feature = "redis")]
+    let provider = provider.register("redis", redis::RedisFactory);
     provider
 }

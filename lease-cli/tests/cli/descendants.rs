@@ -24,6 +24,10 @@ pub(crate) fn rival_finds_no_survivor(
     holder
 }
 
+pub(crate) fn assert_term_came_first(rig: &Rig) {
+    assert_eq!(rig.lines("terms").first(), rig.lines("tokens").first(), "the holder got no TERM");
+}
+
 /// Stops the holder at a moment when it does not have the file's write lock.
 fn stop(rig: &Rig, holder: &Running, send: fn(&Running, Signal)) {
     let file = rusqlite::Connection::open(rig.path("leases.db")).unwrap();
@@ -36,7 +40,7 @@ fn stop(rig: &Rig, holder: &Running, send: fn(&Running, Signal)) {
 fn when_lease_is_killed() {
     let rig = Rig::new();
     rival_finds_no_survivor(&rig, "", |holder| holder.signal(Signal::SIGKILL));
-    assert_eq!(rig.lines("terms"), ["term"], "TERM comes first");
+    assert_term_came_first(&rig);
 }
 
 #[test]
@@ -48,7 +52,7 @@ fn when_the_whole_process_group_is_killed() {
 fn when_lease_is_stopped() {
     let rig = Rig::new();
     let holder = rival_finds_no_survivor(&rig, "", |holder| stop(&rig, holder, Running::signal));
-    assert_eq!(rig.lines("terms"), ["term"], "TERM comes first");
+    assert_term_came_first(&rig);
     holder.signal(Signal::SIGCONT);
     holder.end().expect(76).saying("lost");
     assert_eq!(rig.status()["token"], 2, "the successor is untouched");

@@ -5,7 +5,7 @@ use lease_testkit::servers::{Etcd, Port};
 use nix::sys::signal::Signal;
 use tokio::runtime::Runtime;
 
-use crate::descendants::rival_finds_no_survivor;
+use crate::descendants::{assert_term_came_first, rival_finds_no_survivor};
 use crate::rig::{LEASE, Rig, STUBBORN, UNTIL_END};
 
 struct OnEtcd {
@@ -47,7 +47,7 @@ fn holder_that_is_cut_off_is_dead_before_its_rival_starts() {
     for fault in [Link::black_hole, Link::lose_replies] {
         let OnEtcd { rig, link, linked, .. } = &on_etcd();
         rival_finds_no_survivor(rig, linked, |_| fault(link)).end().expect(76).saying("expired");
-        assert_eq!(rig.lines("terms").first().unwrap(), "term", "TERM comes first");
+        assert_term_came_first(rig);
     }
 }
 

@@ -10,4 +10,6 @@ mod inspect;
 mod mistakes;
 mod rig;
 mod run;
+#[cfg(all(feature = "etcd", feature = "kubernetes", feature = "zookeeper", feature = "redis"))]
+mod stores;
 mod terminal;

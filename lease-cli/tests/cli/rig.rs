@@ -23,7 +23,7 @@ pub(crate) const STUBBORN: &str = r#"
     for pid in $(cat pids 2>/dev/null); do
         grep -qs '^State:.[^ZX]' /proc/$pid/status && echo $pid >> overlaps
     done
-    trap 'echo term >> terms' TERM
+    trap 'echo $LEASE_TOKEN >> terms' TERM
     (setsid sh -c 'trap "" TERM; echo $$ >> pids; exec sleep 60' &)
     echo $$ >> pids
     echo $LEASE_TOKEN >> tokens

@@ -48,7 +48,7 @@ async fn losing_the_leader_loses_no_lease(fault: fn(&Etcd, usize)) {
         leases.push(soon("a free lease is held", lease.hold()).await.unwrap());
         addresses.rotate_left(1);
     }
-    fault(&etcd, etcd.leader().await);
+    fault(&etcd, etcd.leader().await.unwrap());
     scene.throughout(t, "all are held", async || leases.iter().all(|it| it.check_lease())).await;
     for lease in leases {
         assert!(lease.release().await.unwrap());
@@ -57,12 +57,12 @@ async fn losing_the_leader_loses_no_lease(fault: fn(&Etcd, usize)) {
 
 #[tokio::test]
 async fn killed_leader_costs_no_lease() {
-    losing_the_leader_loses_no_lease(Etcd::kill).await;
+    losing_the_leader_loses_no_lease(|etcd, leader| etcd.host.kill(leader)).await;
 }
 
 #[tokio::test]
 async fn stopped_leader_costs_no_lease() {
-    losing_the_leader_loses_no_lease(|etcd, leader| etcd.signal(leader, "STOP")).await;
+    losing_the_leader_loses_no_lease(|etcd, leader| etcd.host.signal(leader, "STOP")).await;
 }
 
 #[tokio::test]
@@ -71,11 +71,11 @@ async fn lost_quorum_ends_the_grant_and_a_waiter_follows_its_return() {
     let (a, b) = (scene.node("a").await, scene.node("b").await);
     let guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
     let waiter = tokio::spawn(async move { (b.lease.hold().await, b) });
-    let leader = etcd.leader().await;
-    (0..3).filter(|index| *index != leader).for_each(|index| etcd.kill(index));
+    let leader = etcd.leader().await.unwrap();
+    (0..3).filter(|index| *index != leader).for_each(|index| etcd.host.kill(index));
 
     assert_eq!(soon("the grant ends", guard.lost()).await, LossCause::Expired);
     assert!(!waiter.is_finished());
-    etcd.start_all().await;
+    etcd.revive().await;
     soon("the waiter gets the lease", waiter).await.unwrap().0.unwrap().release().await.unwrap();
 }

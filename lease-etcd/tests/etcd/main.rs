@@ -11,10 +11,11 @@ use std::sync::Arc;
 
 use lease_core::async_trait;
 use lease_etcd::EtcdFactory;
-use lease_testkit::servers::Etcd;
+use lease_testkit::servers::{Etcd, unique_name};
 use lease_testkit::{Access, Fixture, Link, Scene, conformance};
 
-struct OnEtcd(Arc<Etcd>);
+/// A cluster, and the prefix to use in it.
+struct OnEtcd(Arc<Etcd>, String);
 
 #[async_trait]
 impl Fixture for OnEtcd {
@@ -23,7 +24,9 @@ impl Fixture for OnEtcd {
         for address in self.0.addresses() {
             endpoints.push(link.proxy(address).await.to_string());
         }
-        Access::new(EtcdFactory::new()).with("endpoints", endpoints.join(","))
+        Access::new(EtcdFactory::new())
+            .with("endpoints", endpoints.join(","))
+            .with("prefix", &self.1)
     }
 
     async fn restart(&self) {
@@ -35,17 +38,21 @@ impl Fixture for OnEtcd {
     }
 
     async fn delete_record(&self, name: &str) {
-        assert_eq!(self.0.ctl(&["del", &format!("leasehold/leases/{name}")]).await.trim(), "1");
+        assert_eq!(self.0.ctl(&["del", &format!("{}/leases/{name}", self.1)]).await.trim(), "1");
     }
 
     async fn damage_record(&self, name: &str) {
-        self.0.ctl(&["put", &format!("leasehold/leases/{name}"), "{\"format\": 1, \"gr"]).await;
+        self.0.ctl(&["put", &format!("{}/leases/{name}", self.1), "{\"format\": 1, \"gr"]).await;
     }
 }
 
-conformance!(suite, OnEtcd(Arc::new(Etcd::start().await)));
+conformance!(
+    suite,
+    OnEtcd(Etcd::shared().await, unique_name()),
+    alone: OnEtcd(Arc::new(Etcd::start().await), unique_name()),
+);
 
 fn scene(etcd: Etcd) -> (Arc<Etcd>, Scene) {
     let etcd = Arc::new(etcd);
-    (Arc::clone(&etcd), Scene::new(Arc::new(OnEtcd(etcd))))
+    (Arc::clone(&etcd), Scene::new(Arc::new(OnEtcd(etcd, "leasehold".to_owned()))))
 }

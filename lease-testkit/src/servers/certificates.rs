@@ -43,6 +43,12 @@ impl Certificates {
     pub fn file(&self, name: &str) -> PathBuf {
         self.0.join(name)
     }
+
+    /// The files' names and contents, for a server's own folder.
+    pub(super) fn contents(&self) -> Vec<(&'static str, Vec<u8>)> {
+        let names = ["ca.pem", "server.pem", "server.key", "client.pem", "client.key"];
+        names.map(|name| (name, std::fs::read(self.file(name)).unwrap())).into()
+    }
 }
 
 impl Default for Certificates {

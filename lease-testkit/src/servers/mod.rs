@@ -1,16 +1,40 @@
 //! Real servers on free loopback ports, each in a folder of its own.
 //!
 //! A server and its folder go when the value is dropped, and also when the test process is killed.
-//! Programs are taken from the `PATH`; a missing one fails the test.
+//!
+//! | variable | meaning |
+//! | --- | --- |
+//! | `LEASE_TEST_SERVERS` | `process` (the default) takes programs from the `PATH`; `container` needs the feature `containers`, and Docker |
+//! | `LEASE_TEST_IMAGE` | the image with all the programs; `leasehold-stores:latest` by default |
+//! | `LEASE_TEST_ZOOKEEPER` | ZooKeeper's class path; Debian's by default |
+//!
+//! A missing program or image fails the test.
 
 #[cfg(feature = "tls")]
 mod certificates;
+#[cfg(feature = "containers")]
+mod container;
 mod etcd;
+mod host;
+#[cfg(feature = "tls")]
+mod kubernetes;
 mod port;
-mod process;
+mod redis;
+mod scratch;
+mod zookeeper;
 
 #[cfg(feature = "tls")]
 pub use self::certificates::Certificates;
 pub use self::etcd::{Etcd, EtcdBuilder};
+pub use self::host::Host;
+#[cfg(feature = "tls")]
+pub use self::kubernetes::{Kubernetes, Tenant};
 pub use self::port::Port;
-pub use self::process::{Process, Scratch};
+pub use self::redis::{Redis, RedisBuilder, Topology};
+pub use self::scratch::Scratch;
+pub use self::zookeeper::ZooKeeper;
+
+/// A lowercase word that no other test has, for a prefix or a namespace on a shared server.
+pub fn unique_name() -> String {
+    format!("t{}", lease_core::GrantId::random())
+}

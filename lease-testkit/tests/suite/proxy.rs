@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lease_testkit::servers::{Process, Scratch};
+use lease_testkit::servers::Host;
 use lease_testkit::{Link, eventually, soon};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -96,12 +96,11 @@ async fn held_back_request_is_overtaken_and_outlives_its_sender() {
 
 #[tokio::test]
 async fn server_and_folder_go_with_their_values() {
-    let scratch = Scratch::new();
-    let log = scratch.join("log");
-    let process = Process::start("sh", &["-c", "echo $$; exec sleep 60"], log.clone());
-    eventually("it starts", async || process.log().ends_with('\n')).await;
-    let pid = process.log();
-    drop((process, scratch));
+    let host = Host::new(0).await;
+    let server = host.start(["sh", "-c", "echo $$; exec sleep 60"]);
+    eventually("it starts", async || host.log(server).ends_with('\n')).await;
+    let (pid, log) = (host.log(server), std::path::PathBuf::from(host.path("")));
+    drop(host);
     let probe =
         std::process::Command::new("sh").args(["-c", "kill -0 $1", "sh", pid.trim()]).output();
     assert!(!probe.unwrap().status.success() && !log.exists());

@@ -1,0 +1,141 @@
+//! `lease run` and `lease check` on each server. These need what `scripts/test` installs.
+
+use std::sync::Arc;
+
+use lease_testkit::servers::{Etcd, Kubernetes, Port, Redis, Tenant, Topology, ZooKeeper};
+use nix::sys::signal::Signal;
+
+use crate::descendants::rival_finds_no_survivor;
+use crate::rig::{LEASE, Rig, until};
+
+const ROLE: &str = include_str!("../../../lease-kubernetes/deploy/rbac.yaml");
+
+fn rig(store: &str) -> Rig {
+    let mut rig = Rig::new();
+    store.clone_into(&mut rig.store);
+    rig
+}
+
+fn assert_works(store: &str) {
+    let rig = rig(store);
+    assert!(rig.finish(&mut rig.lease("check")).expect(0).out.starts_with("ok: "));
+    rival_finds_no_survivor(&rig, "", |holder| holder.signal(Signal::SIGKILL));
+}
+
+#[track_caller]
+fn assert_verdict(store: &str, verdict: &str) {
+    let (rig, code) = (rig(store), if verdict == "unreachable" { 69 } else { 78 });
+    rig.finish(&mut rig.lease("check")).expect(code).saying(&format!("lease: {verdict}: "));
+}
+
+#[tokio::test]
+async fn etcd() {
+    let (etcd, other, dead) = (Etcd::start().await, Etcd::start().await, Port::reserve());
+    let address = etcd.addresses()[0];
+    assert_verdict(&format!("etcd://{}", dead.address()), "unreachable");
+    assert_verdict(&format!("etcd://{address},{}", other.addresses()[0]), "unsafe to use");
+    for command in
+        ["user add root:x", "user grant-role root root", "user add guest:x", "auth enable"]
+    {
+        etcd.ctl(&command.split(' ').collect::<Vec<_>>()).await;
+    }
+    assert_verdict(&format!("etcd://root:y@{address}"), "not authenticated");
+    assert_verdict(&format!("etcd://guest:x@{address}"), "not permitted");
+}
+
+#[tokio::test]
+async fn zookeeper() {
+    let (zookeeper, other, dead) =
+        (ZooKeeper::start(1).await, ZooKeeper::start(1).await, Port::reserve());
+    let address = zookeeper.addresses()[0];
+    assert_works(&format!("zookeeper://app:x@{address}/shop"));
+    assert_verdict(&format!("zookeeper://{}", dead.address()), "unreachable");
+    assert_verdict(&format!("zookeeper://app:y@{address}/shop"), "not authenticated");
+    assert_verdict(&format!("zookeeper://guest:x@{address}/shop"), "not permitted");
+    assert_verdict(
+        &format!("zookeeper://{address},{}/open", other.addresses()[0]),
+        "unsafe to use",
+    );
+    // A folder that was made without a user protects nothing.
+    let open = rig(&format!("zookeeper://{address}/open"));
+    open.finish(&mut open.lease("check")).expect(0);
+    assert_verdict(&format!("zookeeper://app:x@{address}/open"), "unsafe to use");
+}
+
+#[tokio::test]
+async fn redis() {
+    let users = "user app on >x ~* &* +@all\nuser guest on >x ~* +@all -@scripting";
+    let (redis, dead) =
+        (Redis::builder(Topology::Standalone).line(users).start().await, Port::reserve());
+    let url = |login: &str| format!("redis://{login}@{}?restart-wait=off", redis.addresses()[0]);
+    assert_works(&url("app:x"));
+    assert_verdict(&format!("redis://{}", dead.address()), "unreachable");
+    assert_verdict(&url("app:y"), "not authenticated");
+    assert_verdict(&url("guest:x"), "not permitted");
+
+    redis.restart().await;
+    let waiting =
+        rig(&format!("redis://{}?restart-wait=10s&heartbeat-timeout=5s", redis.addresses()[0]));
+    waiting.finish(&mut waiting.lease("check")).expect(69).saying("not ready");
+    waiting.finish(&mut waiting.job("-n", "true")).expect(0).saying("restart-wait");
+
+    redis.cli(0, &["config", "set", "maxmemory", "1gb", "maxmemory-policy", "allkeys-lfu"]).await;
+    assert_verdict(&url("app:x"), "unsafe to use");
+}
+
+#[tokio::test]
+async fn kubernetes() {
+    let flags = [
+        "--feature-gates=MutatingAdmissionPolicy=true",
+        "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+    ];
+    let cluster = Arc::new(Kubernetes::start(1, &flags).await);
+    let (tenant, dead) = (Tenant::new(Arc::clone(&cluster), ROLE).await, Port::reserve());
+    let url = |namespace: &str, server| {
+        format!("kubernetes://{namespace}?kubeconfig={}", tenant.kubeconfig(server))
+    };
+    let (own, server) = (url("", cluster.addresses()[0]), cluster.addresses()[0]);
+    assert_works(&own);
+    assert_verdict(&url("", dead.address()), "unreachable");
+    assert_verdict(&url("kube-system", server), "not permitted");
+
+    // Found as kubectl finds it, and then as in a pod, whose files go in a mount namespace.
+    let bare = rig("kubernetes:");
+    bare.finish(bare.lease("check").env("KUBECONFIG", tenant.kubeconfig(server))).expect(0);
+    let pod = r#"mount -t tmpfs none /var/run && dir=/var/run/secrets/kubernetes.io/serviceaccount && mkdir -p $dir &&
+        cp "$1" $dir/token && cp "$2" $dir/ca.crt && printf %s "$3" > $dir/namespace && exec "$4" check"#;
+    let mut in_pod = bare.program("unshare");
+    in_pod.args([
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        pod,
+        "sh",
+        &tenant.token_file(),
+        &cluster.host.path("ca.pem"),
+        &tenant.namespace,
+        LEASE,
+    ]);
+    in_pod
+        .env("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+        .env("KUBERNETES_SERVICE_PORT", server.port().to_string());
+    assert!(bare.finish(&mut in_pod).expect(0).out.contains(&tenant.namespace));
+
+    tenant
+        .create(
+            r#"{apiVersion: admissionregistration.k8s.io/v1beta1, kind: MutatingAdmissionPolicy, metadata: {name: short}, spec: {
+                reinvocationPolicy: Never,
+                matchConstraints: {resourceRules: [{apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [leases]}]},
+                mutations: [{patchType: ApplyConfiguration, applyConfiguration: {expression: "Object{spec: Object.spec{leaseDurationSeconds: 1}}"}}]}}"#,
+        )
+        .await;
+    tenant.create("{apiVersion: admissionregistration.k8s.io/v1beta1, kind: MutatingAdmissionPolicyBinding, metadata: {name: short}, spec: {policyName: short}}").await;
+    let mutated = rig(&own);
+    until("the policy is in force", || {
+        mutated.finish(&mut mutated.lease("check")).err.contains("lease: unsafe to use: ")
+    });
+
+    std::fs::write(tenant.token_file(), "wrong").unwrap();
+    assert_verdict(&own, "not authenticated");
+}

@@ -1,0 +1,73 @@
+//! The API server's failures, as lease errors.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use kube::client::AuthError;
+use lease_core::{Detail, Error};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// For how long a refusal of something that worked before is taken for a passing one.
+const BENEFIT_OF_THE_DOUBT: Duration = Duration::from_secs(30);
+
+/// The name of an operation in a Role.
+pub(crate) type Verb = &'static str;
+
+/// What has worked, and since when it has been refused.
+///
+/// A server that has just started refuses everybody until it has loaded its Roles, and a rotated
+/// token is refused until its file has been read again. Neither should end a wait.
+#[derive(Default)]
+pub(crate) struct TrackRecord(Mutex<HashMap<Verb, Option<Instant>>>);
+
+impl TrackRecord {
+    pub(crate) fn allowed(&self, verb: Verb) {
+        self.0.lock().insert(verb, None);
+    }
+
+    fn may_pass(&self, verb: Verb) -> bool {
+        let mut verbs = self.0.lock();
+        verbs.get_mut(verb).is_some_and(|since| {
+            since.get_or_insert_with(Instant::now).elapsed() < BENEFIT_OF_THE_DOUBT
+        })
+    }
+
+    pub(crate) fn convert(&self, store: &str, verb: Verb, error: kube::Error) -> Error {
+        let status = match error {
+            kube::Error::Api(status) => status,
+            kube::Error::Auth(_) => return setup(error),
+            kube::Error::Service(error) if error.is::<AuthError>() => {
+                return Error::Unavailable(NO_TOKEN.into());
+            }
+            other => return Error::transport(store, other),
+        };
+        let (kind, what): (fn(Detail) -> Error, _) = match status.code {
+            401 => (Error::Unauthenticated, "rejected the credentials".to_owned()),
+            403 => (Error::NotPermitted, format!("does not allow the verb `{verb}` on leases")),
+            400 | 404 | 405 | 413 | 415 | 422 => {
+                (Error::Config, format!("cannot {verb} the lease"))
+            }
+            _ => (Error::Unavailable, "is unavailable".to_owned()),
+        };
+        let kind = if matches!(status.code, 401 | 403) && self.may_pass(verb) {
+            Error::Unavailable
+        } else {
+            kind
+        };
+        kind(Detail::caused_by(format!("{store} {what}: {}", status.message), *status))
+    }
+}
+
+/// The library's own text can quote a plugin's output, and with it a token.
+const NO_TOKEN: &str = "the kubeconfig's credential plugin or token file gave no usable token";
+
+pub(crate) fn setup(error: kube::Error) -> Error {
+    match error {
+        kube::Error::Auth(AuthError::ReadTokenFile(error, path)) => {
+            Error::Config(format!("cannot read the token file {path:?}: {error}").into())
+        }
+        kube::Error::Auth(_) => Error::Unauthenticated(NO_TOKEN.into()),
+        other => Error::Config(format!("the kubeconfig cannot be used: {other}").into()),
+    }
+}

@@ -1,0 +1,27 @@
+//! Distributed leases on Kubernetes, as native `coordination.k8s.io/v1` Lease objects.
+//!
+//! ```
+//! use lease_core::{Config, LeaseProvider};
+//! use lease_kubernetes::KubernetesFactory;
+//!
+//! let config = Config::from_url("jobs", "kubernetes://shop?heartbeat-timeout=15s");
+//! let provider = LeaseProvider::new(config).register("kubernetes", KubernetesFactory::new());
+//! let lease = provider.get_lease("nightly-report", "jobs", "worker-1")?;
+//! # Ok::<(), lease_core::Error>(())
+//! ```
+//!
+//! Objects are written as client-go writes them, so the two can contend for one lease. As with any
+//! user of `kube`, the final program must enable one version feature of `k8s-openapi`.
+
+mod config;
+mod connection;
+mod error;
+mod names;
+mod record;
+mod store;
+mod watch;
+
+/// The client library, for [`KubernetesFactory::with_client`].
+pub use kube;
+
+pub use self::config::KubernetesFactory;

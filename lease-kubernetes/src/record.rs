@@ -1,0 +1,136 @@
+//! The stored format: a Lease's spec as client-go writes it, and the rest in annotations.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use lease_core::backend::{Occupant, Versioned, from_unix_millis, to_unix_millis};
+use lease_core::{Error, LeaseName, Result};
+
+use crate::names::{hash, object_name};
+
+/// The lease's name, where the object's differs.
+const NAME: &str = "leasehold/name";
+/// The occupant's JSON. client-go keeps annotations, so it may describe an earlier holder.
+const GRANT: &str = "leasehold/grant";
+/// The version that a write replaced. Without it, one that changes nothing would keep that version.
+const REPLACES: &str = "leasehold/replaces";
+
+pub(crate) type Record = Versioned<Arc<Lease>>;
+
+/// The lease that this object is, if it is one that we could name.
+pub(crate) fn name(object: &Lease) -> Option<LeaseName> {
+    let actual = object.metadata.name.as_ref()?;
+    let name = LeaseName::new(object.annotations().get(NAME).unwrap_or(actual)).ok()?;
+    (object_name(&name) == *actual).then_some(name)
+}
+
+pub(crate) fn decode(name: &LeaseName, mut object: Lease) -> Result<Record> {
+    let revision = object.resource_version().and_then(|version| version.parse().ok());
+    let revision = revision.ok_or_else(|| {
+        Error::Unsafe(
+            "the API server's resource versions are not numbers, so they give no tokens".into(),
+        )
+    })?;
+    let occupant = occupant(&object).map_err(|problem| {
+        Error::damaged(name, format_args!("the Lease {}", object.name_any()), problem)
+    })?;
+    // They are large, and the server keeps them when they are left out.
+    object.metadata.managed_fields = None;
+    Ok(Versioned { occupant, revision, version: Arc::new(object) })
+}
+
+fn millis(time: &Option<MicroTime>) -> Option<i64> {
+    time.as_ref().map(|time| time.0.as_millisecond())
+}
+
+fn micro_time(time: Option<SystemTime>) -> Option<MicroTime> {
+    Timestamp::from_millisecond(to_unix_millis(time?)).ok().map(MicroTime)
+}
+
+fn occupant(object: &Lease) -> Result<Option<Occupant>, Box<dyn std::error::Error>> {
+    let Some(spec) = &object.spec else { return Ok(None) };
+    let Some(identity) = spec.holder_identity.as_ref().filter(|it| !it.is_empty()) else {
+        return Ok(None);
+    };
+    let last_heartbeat = millis(&spec.renew_time).and_then(from_unix_millis);
+    let annotated = object
+        .annotations()
+        .get(GRANT)
+        .map(|json| Occupant::from_json(json.as_bytes()))
+        .transpose()?;
+    if let Some(ours) = annotated.filter(|it| describes(it, spec)) {
+        return Ok(Some(Occupant { last_heartbeat, ..ours }));
+    }
+    // Somebody else's. Without a duration, as Pekko writes it, nothing says when it would be over.
+    let seconds = spec
+        .lease_duration_seconds
+        .and_then(|seconds| u64::try_from(seconds).ok())
+        .filter(|it| *it > 0);
+    let term = format!("{:?} {:?}", spec.lease_transitions, millis(&spec.acquire_time));
+    Ok(Some(Occupant {
+        grant: hash(&[&object.uid().unwrap_or_default(), identity, &term]).into(),
+        owner: identity.parse()?,
+        note: None,
+        timeout: seconds.map(Duration::from_secs).into(),
+        token: None,
+        since: millis(&spec.acquire_time).and_then(from_unix_millis),
+        last_heartbeat,
+    }))
+}
+
+/// Whether the spec is the one that was written together with this annotation.
+fn describes(occupant: &Occupant, spec: &LeaseSpec) -> bool {
+    spec.holder_identity.as_deref() == Some(occupant.owner.as_str())
+        && millis(&spec.acquire_time) == occupant.since.map(to_unix_millis)
+        && spec.lease_duration_seconds == Some(duration_seconds(occupant))
+}
+
+fn duration_seconds(occupant: &Occupant) -> i32 {
+    occupant.timeout.finite().map_or(i32::MAX, |timeout| timeout.as_secs_f64().ceil() as i32)
+}
+
+/// The object to write. It keeps the `uid` of `expected`: without that, replacing a Lease that was
+/// deleted would create it again.
+pub(crate) fn encode(
+    name: &LeaseName,
+    expected: Option<&Record>,
+    occupant: Option<&Occupant>,
+) -> Lease {
+    let mut object = expected.map(|record| Lease::clone(&record.version)).unwrap_or_default();
+    let mapped = object.metadata.name.insert(object_name(name));
+    let annotations = object.metadata.annotations.get_or_insert_default();
+    if mapped != name.as_str() {
+        annotations.insert(NAME.to_owned(), name.to_string());
+    }
+    annotations.extend(expected.map(|record| (REPLACES.to_owned(), record.revision.to_string())));
+
+    let spec = object.spec.get_or_insert_default();
+    let Some(occupant) = occupant else {
+        annotations.remove(GRANT);
+        spec.holder_identity = Some(String::new());
+        spec.lease_duration_seconds = Some(1);
+        return object;
+    };
+    let before = expected.and_then(|record| record.occupant.as_ref());
+    if before.is_none_or(|before| before.grant != occupant.grant) {
+        spec.holder_identity = Some(occupant.owner.to_string());
+        spec.lease_duration_seconds = Some(duration_seconds(occupant));
+        spec.acquire_time = micro_time(occupant.since);
+        spec.lease_transitions =
+            Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+    } else if before.is_some_and(|before| before.last_heartbeat == occupant.last_heartbeat) {
+        // Only the version is to change, under a holder who may not be one of ours. One of ours still
+        // needs its token written down, since the version no longer tells it.
+        if !annotations.get(GRANT).is_some_and(|json| json.contains(&occupant.grant.to_string())) {
+            return object;
+        }
+    }
+    spec.renew_time = micro_time(occupant.last_heartbeat);
+    annotations
+        .insert(GRANT.to_owned(), Occupant { last_heartbeat: None, ..occupant.clone() }.to_json());
+    object
+}

@@ -1,0 +1,120 @@
+//! One Lease, shared with a real kube-scheduler.
+
+use std::time::Duration;
+
+use lease_testkit::{Node, eventually, soon};
+use tokio::time::{Instant, timeout};
+
+use crate::OnKubernetes;
+
+const T: Duration = Duration::from_secs(8);
+
+struct Rivals {
+    kubernetes: OnKubernetes,
+    scheduler: usize,
+}
+
+impl Rivals {
+    async fn start(kubernetes: &OnKubernetes) -> Self {
+        let tenant = &kubernetes.0;
+        let command = format!(
+            "kube-scheduler --kubeconfig={} --secure-port=0 --leader-elect-resource-name=job \
+             --leader-elect-resource-namespace={} --leader-elect-lease-duration=8s \
+             --leader-elect-renew-deadline=6s --leader-elect-retry-period=500ms",
+            tenant.cluster.admin_kubeconfig(),
+            tenant.namespace
+        );
+        let rivals = Self {
+            kubernetes: kubernetes.clone(),
+            scheduler: tenant.cluster.host.start(command.split_whitespace()),
+        };
+        eventually("the scheduler contends", async || rivals.has_logged("to acquire leader lease"))
+            .await;
+        rivals
+    }
+
+    fn has_logged(&self, text: &str) -> bool {
+        self.kubernetes.0.cluster.host.log(self.scheduler).to_lowercase().contains(text)
+    }
+
+    fn leads(&self) -> bool {
+        self.has_logged("successfully acquired lease")
+    }
+}
+
+/// A cluster of its own, since a scheduler that ends would look like a server that failed.
+async fn stage() -> (OnKubernetes, Node) {
+    let cluster = std::sync::Arc::new(lease_testkit::servers::Kubernetes::start(1, &[]).await);
+    let kubernetes = OnKubernetes::new(cluster, crate::ROLE).await;
+    let node = kubernetes
+        .scene()
+        .node_with("ours", &[("heartbeat-timeout", "8s"), ("heartbeat-interval", "200ms")])
+        .await;
+    (kubernetes, node)
+}
+
+#[tokio::test]
+async fn each_waits_for_the_live_other_and_follows_its_release() {
+    let (kubernetes, ours) = stage().await;
+    let guard = soon("a free lease is held", ours.lease.hold()).await.unwrap();
+    let first_token = guard.token().unwrap();
+    let rivals = Rivals::start(&kubernetes).await;
+    kubernetes
+        .scene()
+        .throughout(T * 3 / 2, "we hold", async || guard.check_lease() && !rivals.leads())
+        .await;
+
+    assert!(guard.release().await.unwrap());
+    eventually("the scheduler leads", async || rivals.leads()).await;
+    let holder = ours.lease.holder().await.unwrap().unwrap();
+    assert_eq!((holder.timeout.finite(), holder.owner.as_str() == "ours"), (Some(T), false));
+    let mut wait = Box::pin(ours.lease.hold());
+    assert!(timeout(T * 3 / 2, &mut wait).await.is_err(), "we took it from the live scheduler");
+
+    kubernetes.0.cluster.host.signal(rivals.scheduler, "TERM");
+    let guard =
+        timeout(T * 3 / 4, wait).await.expect("we follow its release, not its expiry").unwrap();
+    assert!(guard.token().unwrap() > first_token);
+    assert_eq!(kubernetes.field("job", ".spec.leaseTransitions").await, "2");
+}
+
+#[tokio::test]
+async fn each_takes_over_after_the_others_crash() {
+    let (kubernetes, ours) = stage().await;
+    ours.acquire().await;
+    let rivals = Rivals::start(&kubernetes).await;
+    ours.link.cut();
+    // Our annotation stays on the object, and must not be taken for a grant.
+    eventually("the scheduler leads", async || {
+        let leads = rivals.leads();
+        assert!(!(leads && ours.lease.check_lease()), "both hold");
+        leads
+    })
+    .await;
+    ours.link.mend();
+    eventually("we are refused", async || {
+        ours.lease.acquire().await.is_ok_and(|acquired| !acquired)
+    })
+    .await;
+
+    let last_seen = Instant::now();
+    kubernetes.0.cluster.host.kill(rivals.scheduler);
+    let _guard = soon("we take over", ours.lease.hold()).await.unwrap();
+    assert!(last_seen.elapsed() >= T * 3 / 4, "we took over before its renew deadline");
+}
+
+#[tokio::test]
+async fn only_a_heartbeat_in_a_new_second_moves_the_deadline() {
+    let keys = [("heartbeat-timeout", "100s"), ("heartbeat-interval", "50ms")];
+    let ours = OnKubernetes::shared().await.scene().node_with("ours", &keys).await;
+    let guard = soon("a free lease is held", ours.lease.hold()).await.unwrap();
+    let (start, mut deadlines) = (Instant::now(), std::collections::BTreeSet::new());
+    while deadlines.len() < 4 {
+        soon("a heartbeat is confirmed", guard.renewed()).await;
+        deadlines.insert(guard.deadline().unwrap());
+    }
+    assert!(
+        start.elapsed() > Duration::from_secs(1),
+        "three heartbeats within a second all counted"
+    );
+}

@@ -1,0 +1,112 @@
+//! Tokens, Roles and kubeconfigs.
+
+use std::time::Duration;
+
+use lease_core::{Config, Error, LeaseProvider};
+use lease_kubernetes::KubernetesFactory;
+use lease_testkit::servers::Kubernetes;
+use lease_testkit::{eventually, soon};
+
+use crate::{OnKubernetes, ROLE};
+
+#[tokio::test]
+async fn rotated_token_loses_no_lease() {
+    let kubernetes = OnKubernetes::shared().await;
+    let (tenant, scene) = (&kubernetes.0, kubernetes.scene());
+    let a = scene.node_with("a", &[("heartbeat-timeout", "15s")]).await;
+    let losses = a.acquire().await;
+    // A new account of the same name makes the old token worthless, once the server's cache is over.
+    tenant.kubectl(&["delete", "serviceaccount", "leasehold"]).await;
+    tenant.kubectl(&["create", "serviceaccount", "leasehold"]).await;
+    tenant.issue_token().await;
+    let connections = a.link.connections();
+    eventually("the old token is refused", async || a.link.connections() > connections).await;
+    scene.throughout(Duration::from_secs(15), "it is held", async || a.lease.check_lease()).await;
+    assert_eq!(losses.so_far(), []);
+}
+
+#[tokio::test]
+async fn every_verb_of_the_role_is_needed_and_a_missing_one_is_named() {
+    const VERBS: &str = "get, list, watch, create, update, delete";
+    let kubernetes = OnKubernetes::shared().await;
+    for missing in VERBS.split(", ") {
+        let others: Vec<_> = VERBS.split(", ").filter(|verb| *verb != missing).collect();
+        let patch =
+            format!(r#"[{{"op": "replace", "path": "/rules/0/verbs", "value": {others:?}}}]"#);
+        kubernetes
+            .0
+            .kubectl(&["patch", "role", "leasehold", "--type=json", "--patch", &patch])
+            .await;
+        eventually(missing, async || {
+            let a = kubernetes.scene().node_with("a", &[("lease-operation-timeout", "3s")]).await;
+            let health = a.inspector().check_health().await;
+            matches!(health, Err(Error::NotPermitted(why)) if why.to_string().contains(&format!("`{missing}`")))
+        })
+        .await;
+    }
+    assert!(ROLE.contains(VERBS));
+}
+
+#[tokio::test]
+async fn wrong_token_and_broken_kubeconfig_are_named_and_not_shown() {
+    let kubernetes = OnKubernetes::shared().await;
+    let (host, scene) = (&kubernetes.0.cluster.host, kubernetes.scene());
+    std::fs::write(kubernetes.0.token_file(), "hunter2").unwrap();
+    let error = soon("it gives up", scene.node("a").await.lease.hold()).await.unwrap_err();
+    assert!(
+        matches!(error, Error::Unauthenticated(_)) && !format!("{error:?}").contains("hunter2"),
+        "{error}"
+    );
+
+    let broken = host.write("broken", "users: [{name: a, user: {token: hunter2}\n");
+    for (file, named) in [(broken, "not valid"), (host.path("missing"), "missing")] {
+        let error =
+            scene.node_with("a", &[("kubeconfig", &file)]).await.lease.hold().await.unwrap_err();
+        let message = format!("{error:?}");
+        assert!(
+            matches!(error, Error::Config(_))
+                && message.contains(named)
+                && !message.contains("hunter2"),
+            "{message}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn namespace_is_a_setting_and_a_missing_one_is_named() {
+    let kubernetes = OnKubernetes::shared().await;
+    let admin = Kubernetes::shared().await.admin_kubeconfig();
+    let lease = |namespace: &str| {
+        let config = Config::from_url("jobs", format!("kubernetes://{namespace}")).with(
+            "jobs",
+            "kubeconfig",
+            &admin,
+        );
+        LeaseProvider::new(config)
+            .register("kubernetes", KubernetesFactory::new())
+            .get_lease("job", "jobs", "a")
+    };
+    assert!(lease(&kubernetes.0.namespace).unwrap().acquire().await.unwrap());
+    assert!(kubernetes.scene().node("b").await.is_refused().await);
+    let error = lease("no-such-namespace").unwrap().hold().await.unwrap_err();
+    assert!(
+        matches!(error, Error::Config(_)) && error.to_string().contains("not found"),
+        "{error}"
+    );
+    assert!(matches!(lease("../secrets"), Err(Error::Config(_))));
+}
+
+#[tokio::test]
+async fn provider_can_use_the_applications_own_client() {
+    let kubernetes = OnKubernetes::shared().await;
+    let b = kubernetes.scene().node("b").await;
+    assert_eq!(b.lease.holder().await.unwrap(), None);
+    let file = kube::config::Kubeconfig::read_from(
+        kubernetes.0.kubeconfig(kubernetes.0.cluster.addresses()[0]),
+    );
+    let client = kube::Client::try_from(file.unwrap()).unwrap();
+    let provider = LeaseProvider::new(Config::from_url("jobs", "kubernetes:"))
+        .register("kubernetes", KubernetesFactory::with_client(client));
+    assert!(provider.get_lease("job", "jobs", "a").unwrap().acquire().await.unwrap());
+    assert!(b.is_refused().await);
+}

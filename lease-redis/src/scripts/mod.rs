@@ -1,0 +1,17 @@
+//! The Lua scripts, each of which is one atomic step.
+
+use std::sync::LazyLock;
+
+use redis::Script;
+
+macro_rules! script {
+    ($name:ident, $file:literal) => {
+        pub(crate) static $name: LazyLock<Script> =
+            LazyLock::new(|| Script::new(concat!(include_str!("common.lua"), include_str!($file))));
+    };
+}
+
+script!(CLAIM, "claim.lua");
+script!(RENEW, "renew.lua");
+script!(RELEASE, "release.lua");
+script!(FORGET, "forget.lua");

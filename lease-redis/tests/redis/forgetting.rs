@@ -1,0 +1,250 @@
+//! Restarts, failovers and flushes of servers that persist nothing.
+
+use std::time::Duration;
+
+use lease_core::{Config, Error, FencingToken, LeaseGuard, LeaseHandle, LeaseProvider, LossCause};
+use lease_redis::RedisFactory;
+use lease_testkit::servers::{Redis, Topology};
+use lease_testkit::{Link, Node, Scene, eventually, soon};
+use tokio::time::{Instant, timeout};
+
+use crate::OnRedis;
+
+/// The default's proportions, at a tenth of its scale.
+const T: Duration = Duration::from_secs(12);
+const SCALED: [(&str, &str); 3] =
+    [("heartbeat-timeout", "12s"), ("restart-wait", "12s"), ("heartbeat-interval", "300ms")];
+
+struct Stage {
+    redis: OnRedis,
+    scene: Scene,
+}
+
+impl Stage {
+    async fn new(topology: Topology) -> Self {
+        let redis =
+            OnRedis::alone(Redis::builder(topology).failure_detection(Duration::from_secs(2)))
+                .await;
+        Self { scene: redis.scene(), redis }
+    }
+
+    async fn node(&self, owner: &str) -> Node {
+        self.scene.node_with(owner, &SCALED).await
+    }
+
+    async fn holder(&self) -> (Node, LeaseGuard) {
+        let a = self.node("a").await;
+        let guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
+        (a, guard)
+    }
+
+    async fn primary(&self) -> usize {
+        self.redis.server.primary(&self.redis.key()).await.unwrap()
+    }
+
+    /// A rival keeps trying until well after the wait, and gets the lease only once it is released.
+    async fn assert_holder_keeps_it(&self, guard: LeaseGuard) {
+        let (b, token) = (self.node("b").await, guard.token().unwrap());
+        let holds = async || !b.lease.acquire().await.unwrap_or(false) && guard.check_lease();
+        self.scene.throughout(T * 3 / 2, "only the holder holds", holds).await;
+        assert!(guard.release().await.unwrap());
+        assert_follows(&b.lease, token).await;
+    }
+}
+
+async fn assert_follows(lease: &LeaseHandle, earlier: FencingToken) {
+    let guard = soon("the rival gets the lease", lease.hold()).await.unwrap();
+    assert!(guard.token().unwrap() > earlier, "the token went backwards");
+}
+
+#[tokio::test]
+async fn default_settings_survive_a_restart_and_say_why_nothing_is_granted() {
+    let redis = Redis::builder(Topology::Standalone).start().await;
+    let lease = |name, owner| {
+        let config = Config::from_url("jobs", format!("redis://{}", redis.addresses()[0]));
+        LeaseProvider::new(config)
+            .register("redis", RedisFactory)
+            .get_lease(name, "jobs", owner)
+            .unwrap()
+    };
+    let error = lease("job", "a").acquire().await.unwrap_err();
+    assert!(
+        matches!(error, Error::NotYet { ready_in, .. } if ready_in > Duration::from_secs(60)),
+        "{error}"
+    );
+    assert!(error.is_transient() && error.to_string().contains("restart-wait"), "{error}");
+
+    // As if the server had long been up.
+    redis.cli(0, &["hset", "{leasehold}:state", "wait_from_unix_ms", "0"]).await;
+    let guard = lease("job", "a").hold().await.unwrap();
+    redis.restart().await;
+    assert!(!lease("job", "b").acquire().await.unwrap_or(false), "a second holder");
+    eventually("the holder writes its grant back", async || {
+        lease("job", "b").acquire().await.is_ok_and(|won| !won)
+    })
+    .await;
+    assert_eq!(lease("job", "b").holder().await.unwrap().unwrap().token, guard.token().unwrap());
+    assert!(
+        guard.check_lease()
+            && matches!(lease("other", "b").acquire().await, Err(Error::NotYet { .. }))
+    );
+}
+
+#[tokio::test]
+async fn live_holder_keeps_its_lease_through_a_restart() {
+    let stage = Stage::new(Topology::Standalone).await;
+    let (_a, guard) = stage.holder().await;
+    stage.redis.server.restart().await;
+    stage.assert_holder_keeps_it(guard).await;
+}
+
+#[tokio::test]
+async fn holder_that_cannot_write_back_is_outlasted() {
+    for is_flush in [false, true] {
+        let stage = Stage::new(Topology::Standalone).await;
+        let (a, guard) = stage.holder().await;
+        a.link.cut();
+        if is_flush {
+            stage.redis.server.cli(0, &["flushall"]).await;
+        } else {
+            stage.redis.server.restart().await;
+        }
+        // A one-shot caller sits the wait out too.
+        let b = stage.node("b").await;
+        let next = soon("the wait ends", b.lease.hold_unless_taken()).await.unwrap().unwrap();
+        assert!(!guard.check_lease() && next.token().unwrap() > guard.token().unwrap());
+    }
+}
+
+#[tokio::test]
+async fn higher_token_wins_the_write_back_and_an_eviction_sticks() {
+    let stage = Stage::new(Topology::Standalone).await;
+    let (old, old_guard) = stage.holder().await;
+    old.link.cut();
+    let (new, new_guard) = stage.holder().await;
+    new.link.cut();
+    stage.redis.server.restart().await;
+
+    old.link.mend();
+    let operator = stage.node("operator").await;
+    let shows = async |guard: &LeaseGuard| {
+        operator.lease.holder().await.unwrap().map(|it| it.token) == guard.token().ok()
+    };
+    eventually("the superseded one writes back", async || shows(&old_guard).await).await;
+    new.link.mend();
+    assert_eq!(soon("it is told", old_guard.lost()).await, LossCause::Superseded);
+    assert!(shows(&new_guard).await && new_guard.check_lease());
+
+    assert!(
+        operator.inspector().evict(&operator.lease.holder().await.unwrap().unwrap()).await.unwrap()
+    );
+    assert_eq!(soon("it is told", new_guard.lost()).await, LossCause::Removed);
+}
+
+#[tokio::test]
+async fn old_server_with_a_new_prefix_or_a_first_replica_needs_no_wait() {
+    let stage = Stage::new(Topology::Standalone).await;
+    let (a, _guard) = stage.holder().await;
+    let fresh = stage.scene.node_with("a", &[&SCALED[..], &[("prefix", "fresh")]].concat()).await;
+    fresh.acquire().await;
+
+    let server = &stage.redis.server;
+    let stream = async || {
+        server
+            .cli(0, &["info", "replication"])
+            .await
+            .lines()
+            .find(|it| it.starts_with("master_replid:"))
+            .unwrap()
+            .to_owned()
+    };
+    let before = stream().await;
+    // This attaches as a replica does.
+    server.cli(0, &["--rdb", "copy.rdb"]).await;
+    assert_ne!(stream().await, before);
+    assert!(a.get("another", "a").acquire().await.unwrap());
+}
+
+#[tokio::test]
+async fn clients_that_disagree_on_the_wait_are_refused_while_it_matters() {
+    let scene = OnRedis::shared(Topology::Standalone).await.scene();
+    let (a, b) =
+        (scene.lasting_node("a").await, scene.node_with("b", &[("restart-wait", "3s")]).await);
+    assert!(a.get("another", "a").acquire().await.unwrap());
+    let error = b.lease.hold().await.unwrap_err();
+    assert!(
+        matches!(error, Error::Config(_)) && error.to_string().contains("restart-wait = off"),
+        "{error}"
+    );
+    a.provider.shutdown().await.unwrap();
+    drop(soon("it is granted", b.lease.hold()).await.unwrap());
+}
+
+/// The replica is stopped, so that it misses the claim; and what the primary sent it is cut off.
+async fn failover_to_a_replica_that_missed_the_claim(topology: Topology) {
+    let stage = Stage::new(topology).await;
+    let (a, first) = stage.holder().await;
+    first.release().await.unwrap();
+    let (server, primary) = (&stage.redis.server, stage.primary().await);
+    server.cli(primary, &["acl", "setuser", "default", "-psync", "-sync"]).await;
+    server.cli(primary, &["client", "kill", "type", "replica"]).await;
+
+    let guard = a.lease.hold().await.unwrap();
+    server.host.kill(primary);
+    stage.assert_holder_keeps_it(guard).await;
+}
+
+#[tokio::test]
+async fn sentinel_failover_that_loses_the_claim_costs_nothing() {
+    failover_to_a_replica_that_missed_the_claim(Topology::Sentinel).await;
+}
+
+#[tokio::test]
+async fn cluster_failover_that_loses_the_claim_costs_nothing() {
+    failover_to_a_replica_that_missed_the_claim(Topology::Cluster).await;
+}
+
+/// The holder reaches the primary and one witness, and they answer it as before.
+async fn holder_cut_off_with_the_primary_stops(topology: Topology) {
+    let stage = Stage::new(topology).await;
+    let (server, primary, majority) = (&stage.redis.server, stage.primary().await, Link::new());
+    let mut reached = server.addresses();
+    let companion = if topology == Topology::Sentinel { 2 } else { (primary + 1) % 6 };
+    for (index, address) in reached.iter_mut().enumerate() {
+        if index != primary && index != companion {
+            *address = majority.proxy(*address).await;
+        }
+    }
+    let own = server.keys(&reached);
+    let keys: Vec<_> =
+        own.iter().map(|(key, value)| (*key, value.as_str())).chain(SCALED).collect();
+    let a = stage.scene.node_with("a", &keys).await;
+    let guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
+
+    majority.black_hole();
+    let cut = Instant::now();
+    assert_eq!(
+        timeout(T * 2, guard.lost()).await.expect("a minority kept the lease alive"),
+        LossCause::Expired
+    );
+    assert!(cut.elapsed() > T / 2);
+    assert!(a.get("another", "a").acquire().await.is_err(), "a minority granted a lease");
+}
+
+#[tokio::test]
+async fn sentinel_minority_keeps_no_lease() {
+    holder_cut_off_with_the_primary_stops(Topology::Sentinel).await;
+}
+
+#[tokio::test]
+async fn cluster_minority_keeps_no_lease() {
+    holder_cut_off_with_the_primary_stops(Topology::Cluster).await;
+}
+
+#[tokio::test]
+async fn demoted_primary_is_left_for_its_successor() {
+    let stage = Stage::new(Topology::Sentinel).await;
+    let (_a, guard) = stage.holder().await;
+    stage.redis.server.cli(2, &["sentinel", "failover", Redis::MASTER]).await;
+    stage.assert_holder_keeps_it(guard).await;
+}

@@ -1,0 +1,23 @@
+//! Distributed leases on ZooKeeper.
+//!
+//! ```
+//! use lease_core::{Config, LeaseProvider};
+//! use lease_zookeeper::ZooKeeperFactory;
+//!
+//! let config = Config::from_url("jobs", "zookeeper://zk-1:2181,zk-2:2181/shop");
+//! let provider = LeaseProvider::new(config).register("zookeeper", ZooKeeperFactory);
+//! let lease = provider.get_lease("nightly-report", "jobs", "worker-1")?;
+//! # Ok::<(), lease_core::Error>(())
+//! ```
+//!
+//! Each lease is a persistent node, changed by compare-and-swap. Nothing depends on the client's
+//! session, whose timeout the server may shorten without saying so.
+
+mod config;
+mod connection;
+mod error;
+mod record;
+mod store;
+mod watch;
+
+pub use self::config::ZooKeeperFactory;

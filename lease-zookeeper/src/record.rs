@@ -1,0 +1,159 @@
+//! The stored format: the path of a lease, and the JSON in its node.
+
+use std::time::Duration;
+
+use lease_core::backend::{Occupant, Versioned};
+use lease_core::{Error, GrantId, HeartbeatTimeout, LeaseName, Result};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use serde::Deserialize;
+use zookeeper_async::Stat;
+
+/// ZooKeeper refuses parts of Unicode in a path, so only ASCII is left as it is.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':');
+
+/// What a write must name to change exactly one version of one node.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Version {
+    pub(crate) number: i32,
+    /// Numbers start again when a node is deleted and made anew. This tells the two nodes apart.
+    pub(crate) czxid: i64,
+}
+
+pub(crate) struct Nodes {
+    /// The parent of all lease nodes.
+    pub(crate) folder: String,
+    /// How long a node that was overwritten blindly stays occupied.
+    quarantine: Duration,
+}
+
+#[derive(Deserialize)]
+struct Envelope {
+    format: u32,
+    #[serde(default)]
+    free: bool,
+    /// The node that the write was meant for. The write that creates one has none.
+    czxid: Option<String>,
+}
+
+impl Nodes {
+    pub(crate) fn new(root: &str, timeout: HeartbeatTimeout) -> Option<Self> {
+        let root = root.trim_end_matches('/');
+        let is_segment = |it: &str| {
+            !matches!(it, "" | "." | "..") && it.bytes().all(|byte| matches!(byte, b' '..=b'~'))
+        };
+        let mut segments = root.split('/');
+        let quarantine = timeout.finite().unwrap_or(Duration::from_secs(120));
+        (segments.next() == Some("") && segments.all(is_segment))
+            .then(|| Self { folder: format!("{root}/leases"), quarantine })
+    }
+
+    pub(crate) fn path(&self, name: &LeaseName) -> String {
+        let escaped = utf8_percent_encode(name.as_str(), ESCAPED).to_string();
+        // "." and ".." are no node names.
+        match escaped.strip_prefix('.') {
+            Some(rest) => format!("{}/%2E{rest}", self.folder),
+            None => format!("{}/{escaped}", self.folder),
+        }
+    }
+
+    /// The lease that has this path, if any has.
+    pub(crate) fn name(&self, path: &str) -> Option<LeaseName> {
+        let (_, child) = path.rsplit_once('/')?;
+        let name = LeaseName::new(percent_decode_str(child).decode_utf8().ok()?).ok()?;
+        (self.path(&name) == path).then_some(name)
+    }
+
+    pub(crate) fn decode(
+        &self,
+        name: &LeaseName,
+        data: &[u8],
+        stat: &Stat,
+    ) -> Result<Versioned<Version>> {
+        let occupant = self.occupant(data, stat.czxid, stat.mzxid);
+        let damaged = |problem| {
+            Error::damaged(name, format_args!("ZooKeeper node {}", self.path(name)), problem)
+        };
+        Ok(versioned(occupant.map_err(damaged)?, stat))
+    }
+
+    fn occupant(
+        &self,
+        data: &[u8],
+        czxid: i64,
+        mzxid: i64,
+    ) -> Result<Option<Occupant>, Box<dyn std::error::Error>> {
+        let envelope: Envelope = serde_json::from_slice(data)?;
+        let is_free = envelope.format == Occupant::FORMAT && envelope.free;
+        let occupant = if is_free { None } else { Some(Occupant::from_json(data)?) };
+        if envelope.czxid.is_none_or(|meant| meant == czxid.to_string()) {
+            return Ok(occupant);
+        }
+        // The write was meant for a node that someone deleted, and hit its successor at the same
+        // version number. Whoever it overwrote still believes that it holds, so nobody may for now.
+        Ok(Some(Occupant {
+            grant: GrantId::from(u128::from(mzxid.unsigned_abs())),
+            owner: "(unknown: the record was overwritten)".parse()?,
+            note: None,
+            timeout: HeartbeatTimeout::Finite(self.quarantine),
+            token: None,
+            since: None,
+            last_heartbeat: Some(std::time::SystemTime::UNIX_EPOCH),
+        }))
+    }
+}
+
+pub(crate) fn encode(occupant: Option<&Occupant>, meant_for: Option<Version>) -> Vec<u8> {
+    let free = || format!(r#"{{"format":{},"free":true}}"#, Occupant::FORMAT);
+    let mut json = occupant.map_or_else(free, Occupant::to_json);
+    if let Some(Version { czxid, .. }) = meant_for {
+        json.insert_str(json.len() - 1, &format!(r#","czxid":"{czxid}""#));
+    }
+    json.into_bytes()
+}
+
+/// The revision is the zxid of the write, which grows across deletions and changes of leader.
+pub(crate) fn versioned(occupant: Option<Occupant>, stat: &Stat) -> Versioned<Version> {
+    let version = Version { number: stat.version, czxid: stat.czxid };
+    Versioned { occupant, revision: stat.mzxid.unsigned_abs(), version }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn nodes(root: &str) -> Option<Nodes> {
+        Nodes::new(root, HeartbeatTimeout::Infinite)
+    }
+
+    #[test]
+    fn names_map_to_the_same_paths_in_every_release() {
+        let nodes = nodes("/shop/").unwrap();
+        for (name, child) in [
+            ("Nightly-report_1.a:b", "Nightly-report_1.a:b"),
+            ("jobs/1 %", "jobs%2F1%20%25"),
+            ("..", "%2E."),
+            ("报\0", "%E6%8A%A5%00"),
+        ] {
+            let path = nodes.path(&name.parse().unwrap());
+            assert_eq!(path, format!("/shop/leases/{child}"));
+            assert_eq!(nodes.name(&path).unwrap().as_str(), name);
+        }
+    }
+
+    #[test]
+    fn root_must_be_a_path() {
+        assert!(["shop", "/a//b", "/a/../b", "/a\n"].into_iter().all(|root| nodes(root).is_none()));
+        assert_eq!(nodes("/").unwrap().folder, "/leases");
+    }
+
+    #[test]
+    fn format_1_of_a_free_lease() {
+        let stored = encode(None, Some(Version { number: 0, czxid: 7 }));
+        assert_eq!(stored, br#"{"format":1,"free":true,"czxid":"7"}"#);
+        let nodes = nodes("/").unwrap();
+        assert_eq!(nodes.occupant(&stored, 7, 9).unwrap(), None);
+        for not_free in [&br#"{"format":2,"free":true}"#[..], br#"{"format":1}"#, b""] {
+            assert!(nodes.occupant(not_free, 7, 9).is_err());
+        }
+    }
+}

@@ -1,0 +1,221 @@
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use lease_core::backend::{Address, Changes, Dial, Failover, Occupant, RecordStore, Versioned};
+use lease_core::{Error, LeaseName, Result, async_trait};
+use parking_lot::Mutex;
+use zookeeper_async::{Acl, CreateMode, Permission, ZkError, ZkResult};
+
+use crate::connection::{Ensemble, Session};
+use crate::error::{convert, refusal};
+use crate::record::{self, Nodes, Version};
+
+/// How many reads a listing has on the wire at once.
+const PIPELINE: usize = 64;
+
+pub(crate) struct ZooKeeperStore {
+    pub(crate) connection: Failover<Ensemble>,
+    pub(crate) nodes: Nodes,
+    /// Set while the engine watches.
+    pub(crate) changes: Mutex<Option<Changes<Version>>>,
+    timeout: Duration,
+}
+
+/// Makes `answer`, which the caller expects, no failure.
+fn unless<T>(answer: ZkError, result: ZkResult<T>) -> ZkResult<Option<T>> {
+    result.map(Some).or_else(|error| if error == answer { Ok(None) } else { Err(error) })
+}
+
+impl ZooKeeperStore {
+    pub(crate) fn new(ensemble: Ensemble, nodes: Nodes, timeout: Duration) -> Self {
+        Self { connection: Failover::new(ensemble), nodes, changes: Mutex::default(), timeout }
+    }
+
+    fn user(&self) -> Option<&str> {
+        self.connection.dialer().credentials.as_ref().map(|(user, _)| user.as_str())
+    }
+
+    async fn ask<T>(
+        &self,
+        session: &Session,
+        path: &str,
+        request: impl Future<Output = ZkResult<T>>,
+    ) -> Result<T> {
+        match session.ask(request).await {
+            Err(ZkError::NoAuth) => {
+                let folder = session.ask(session.client().get_acl(&self.nodes.folder)).await;
+                Err(refusal(
+                    &self.describe(),
+                    path,
+                    self.user(),
+                    &folder.map(|it| it.0).unwrap_or_default(),
+                ))
+            }
+            result => result.map_err(|error| convert(&self.describe(), error)),
+        }
+    }
+
+    /// With a user, only that user may touch a lease. Anyone may list a folder and read its ACL.
+    fn acl(&self, is_folder: bool) -> Vec<Acl> {
+        match self.user() {
+            None => Acl::open_unsafe().clone(),
+            Some(_) if is_folder => [&Acl::creator_all()[..], Acl::read_unsafe()].concat(),
+            Some(_) => Acl::creator_all().clone(),
+        }
+    }
+
+    async fn create(
+        &self,
+        session: &Session,
+        path: &str,
+        data: Vec<u8>,
+    ) -> ZkResult<Option<zookeeper_async::Stat>> {
+        let client = session.client();
+        let create = || client.create2(path, data.clone(), self.acl(false), CreateMode::Persistent);
+        let mut created = create().await;
+        if matches!(created, Err(ZkError::NoNode)) {
+            for (end, _) in path.match_indices('/').skip(1) {
+                // Creating needs a right on the parent, even where the node is already there.
+                if client.exists(&path[..end], false).await?.is_none() {
+                    let folder = client.create(
+                        &path[..end],
+                        Vec::new(),
+                        self.acl(true),
+                        CreateMode::Persistent,
+                    );
+                    unless(ZkError::NodeExists, folder.await)?;
+                }
+            }
+            created = create().await;
+        }
+        unless(ZkError::NodeExists, created.map(|(_, stat)| stat))
+    }
+}
+
+#[async_trait]
+impl RecordStore for ZooKeeperStore {
+    type Version = Version;
+
+    fn describe(&self) -> String {
+        format!("ZooKeeper at {}", Address::join(&self.connection.dialer().endpoints))
+    }
+
+    /// A follower may lag. But a new session is a write, and a session's reads follow its writes.
+    async fn get(&self, name: &LeaseName) -> Result<Option<Versioned<Version>>> {
+        let path = &self.nodes.path(name);
+        let watch = self.changes.lock().as_ref().is_some_and(|changes| changes.is_wanted(name));
+        let read = self.connection.call(|session| async move {
+            let client = session.client();
+            let read = async {
+                loop {
+                    let node = unless(ZkError::NoNode, client.get_data(path, watch).await)?;
+                    // Only `exists` sets a watch on a node that is not there.
+                    if node.is_some() || !watch || client.exists(path, true).await?.is_none() {
+                        return Ok(node);
+                    }
+                }
+            };
+            self.ask(&session, path, read).await
+        });
+        read.await?.map(|(data, stat)| self.nodes.decode(name, &data, &stat)).transpose()
+    }
+
+    async fn swap(
+        &self,
+        name: &LeaseName,
+        expected: Option<&Versioned<Version>>,
+        occupant: Option<&Occupant>,
+    ) -> Result<Option<Versioned<Version>>> {
+        let (path, expected) = (&self.nodes.path(name), expected.map(|record| record.version));
+        let data = record::encode(occupant, expected);
+        let written = self.connection.call(|session| async move {
+            let write = async {
+                let Some(Version { number, czxid }) = expected else {
+                    return self.create(&session, path, data).await;
+                };
+                match session.client().set_data(path, data, Some(number)).await {
+                    Err(ZkError::BadVersion | ZkError::NoNode) => Ok(None),
+                    // On another node it is no success. Readers can tell: see `Nodes::decode`.
+                    result => result.map(|stat| (stat.czxid == czxid).then_some(stat)),
+                }
+            };
+            self.ask(&session, path, write).await
+        });
+        Ok(written.await?.map(|stat| record::versioned(occupant.cloned(), &stat)))
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Vec<(LeaseName, Versioned<Version>)>> {
+        let folder = &self.nodes.folder;
+        let children = self.connection.call(|session| async move {
+            let list = async {
+                unless(ZkError::NoNode, session.client().get_children(folder, false).await)
+            };
+            self.ask(&session, folder, list).await
+        });
+        let children = children.await?.unwrap_or_default();
+        let names =
+            children.iter().filter_map(|child| self.nodes.name(&format!("{folder}/{child}")));
+        let names: Vec<_> = names.filter(|name| name.as_str().starts_with(prefix)).collect();
+        let reads = stream::iter(names)
+            .map(|name| async move { Ok(self.get(&name).await?.map(|it| (name, it))) });
+        let records: Result<Vec<_>> = reads.buffered(PIPELINE).try_collect().await;
+        Ok(records?.into_iter().flatten().collect())
+    }
+
+    async fn delete(&self, name: &LeaseName, expected: &Versioned<Version>) -> Result<()> {
+        let path = &self.nodes.path(name);
+        let deleted = self.connection.call(|session| async move {
+            let delete = async {
+                match session.client().delete(path, Some(expected.version.number)).await {
+                    Err(ZkError::BadVersion | ZkError::NoNode) => Ok(()),
+                    result => result,
+                }
+            };
+            self.ask(&session, path, delete).await
+        });
+        deleted.await
+    }
+
+    /// The health check's lease has just made the folder, if it was not there.
+    async fn audit(&self) -> Result<()> {
+        let (ensemble, folder) = (self.connection.dialer(), &self.nodes.folder);
+        let look = |endpoint| async move {
+            let session = ensemble.dial(endpoint).await.ok()?;
+            session
+                .ask(async { unless(ZkError::NoNode, session.client().get_acl(folder).await) })
+                .await
+                .ok()
+        };
+        let looks = (0..ensemble.endpoints())
+            .map(|endpoint| tokio::time::timeout(self.timeout / 2, look(endpoint)));
+        let folders: Vec<_> = join_all(looks).await.into_iter().flatten().flatten().collect();
+
+        let births: Vec<_> = folders
+            .iter()
+            .map(|it| it.as_ref().map(|(_, stat)| (stat.czxid, stat.ctime)))
+            .collect();
+        let is_open = |acl: &Acl| {
+            acl.scheme == "world"
+                && (acl.perms.can(Permission::DELETE) || acl.perms.can(Permission::ADMIN))
+        };
+        let problem = if births.windows(2).any(|pair| pair[0] != pair[1]) {
+            "its endpoints belong to different ensembles".to_owned()
+        } else if self.user().is_some()
+            && folders.iter().flatten().any(|(acl, _)| acl.iter().any(is_open))
+        {
+            format!("anyone may delete the leases in {folder}; give that node an ACL for `user`")
+        } else {
+            return Ok(());
+        };
+        Err(Error::Unsafe(format!("{}: {problem}", self.describe()).into()))
+    }
+
+    async fn watch(&self, changes: Changes<Version>) -> Result<()> {
+        self.forward(changes).await
+    }
+
+    fn unanswered(&self, waited: Duration) {
+        self.connection.unanswered(waited);
+    }
+}
