@@ -57,7 +57,28 @@ pub struct Clock(Source);
 #[derive(Clone, Copy, Debug)]
 enum Source {
     Boot,
-    Tokio { zero: tokio::time::Instant },
+    Tokio {
+        zero: tokio::time::Instant,
+    },
+    #[cfg(test)]
+    Simulated,
+}
+
+#[cfg(test)]
+thread_local! {
+    static SIMULATED: std::cell::Cell<Moment> = const { std::cell::Cell::new(Moment(0)) };
+}
+
+#[cfg(test)]
+impl Clock {
+    /// It shows whatever this thread last gave to [`simulate`](Self::simulate).
+    pub(crate) fn simulated() -> Self {
+        Self(Source::Simulated)
+    }
+
+    pub(crate) fn simulate(now: Moment) {
+        SIMULATED.set(now);
+    }
 }
 
 impl Clock {
@@ -78,6 +99,8 @@ impl Clock {
         match self.0 {
             Source::Boot => since_boot(),
             Source::Tokio { zero } => Moment(nanos(zero.elapsed())),
+            #[cfg(test)]
+            Source::Simulated => SIMULATED.get(),
         }
     }
 
@@ -86,7 +109,7 @@ impl Clock {
         match self.0 {
             // Tokio's timers stand still through a suspend; short naps notice one soon after.
             Source::Boot => (moment - self.now()).min(Duration::from_millis(250)),
-            Source::Tokio { .. } => moment - self.now(),
+            _ => moment - self.now(),
         }
     }
 }

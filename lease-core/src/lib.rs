@@ -62,6 +62,8 @@ mod provider;
 mod record;
 mod runtime;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod store;
 mod stored;
 mod waiting;

@@ -73,8 +73,12 @@ impl Entry {
 impl MemoryStore {
     /// An empty store.
     pub fn new() -> Self {
+        Self::on(Clock::tokio())
+    }
+
+    pub(crate) fn on(clock: Clock) -> Self {
         let changes = broadcast::Sender::new(256);
-        let shared = Shared { clock: Clock::tokio(), leases: Mutex::default(), changes };
+        let shared = Shared { clock, leases: Mutex::default(), changes };
         Self { shared: Arc::new(shared), condition: watch::Sender::new(Condition::Working) }
     }
 

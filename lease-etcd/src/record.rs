@@ -50,7 +50,7 @@ pub(crate) fn is_grant(key: &str, id: GrantId) -> [Compare; 2] {
     [Compare::value(key, CompareOp::Greater, start), Compare::value(key, CompareOp::Less, end)]
 }
 
-/// The token is the revision of the claim, which is the key's only write.
+/// The token is the revision of the claim. A later write to the key puts it into the value.
 pub(crate) fn token(revision: i64) -> FencingToken {
     FencingToken::new(revision.unsigned_abs())
 }

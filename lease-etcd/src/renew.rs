@@ -2,22 +2,31 @@
 //!
 //! The keep-alive alone proves too little. It says nothing of a key that was deleted or replaced,
 //! and a deposed leader confirms it without asking the others. It counts only if a quorum read
-//! afterwards finds the key on this session, in the Raft term that was current before it was sent.
+//! afterwards finds the key on this session, in this session's Raft term. A key that is still on an
+//! earlier session is moved over.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
-use etcd_client::{GetOptions, KeyValue, Txn, TxnOp};
-use lease_core::backend::{Grant, Renewal};
-use lease_core::{Moment, Result};
+use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, PutOptions, Txn, TxnOp};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use lease_core::backend::{Grant, Occupant, Renewal};
+use lease_core::{FencingToken, Moment, Result};
 
 use crate::record;
+use crate::session::Session;
 use crate::store::{EtcdStore, found};
 
 /// etcd's default limit on the operations of a transaction.
 const MAX_OPERATIONS: usize = 128;
 
-/// The etcd lease that the key of an infinite grant hangs on.
-const NO_LEASE: i64 = 0;
+/// How many such transactions a heartbeat has at the server at once.
+const PIPELINE: usize = 8;
+
+/// How often a heartbeat starts over because the term or a key changed under it.
+const MAX_ROUNDS: usize = 3;
+
+/// A grant, and its key.
+type Entry<'a> = (&'a Grant, &'a str);
 
 impl EtcdStore {
     pub(crate) async fn heartbeat(
@@ -25,76 +34,104 @@ impl EtcdStore {
         grants: &[Grant],
         sent_at: Moment,
     ) -> Result<Vec<Renewal>> {
-        if self.timeouts.heartbeat_timeout().finite().is_none() {
-            return Ok(self.confirm(grants, Some(NO_LEASE), sent_at).await?.0);
-        }
-        for _ in 0..2 {
-            let session = self.keep_alive(sent_at).await?;
-            let (renewals, term) = self.confirm(grants, session.map(|it| it.id), sent_at).await?;
-            if session.is_none_or(|session| session.term == term) {
-                return Ok(renewals);
-            }
+        let keys: Vec<_> = grants.iter().map(|it| self.keys.lease(it.name.as_str())).collect();
+        let entries: Vec<_> = grants.iter().zip(keys.iter().map(String::as_str)).collect();
+        for _ in 0..MAX_ROUNDS {
+            let session = match self.timeouts.heartbeat_timeout().finite() {
+                Some(_) => Some(self.renewed_session(sent_at).await?),
+                None => None,
+            };
+            let Some(mut losses) = self.confirm(&entries, session.as_ref()).await? else {
+                continue;
+            };
+            let counted_from = session.map_or(sent_at, |session| session.counted_from);
+            let renewal =
+                |key: &String| losses.remove(&**key).unwrap_or(Renewal::Renewed { counted_from });
+            return Ok(keys.iter().map(renewal).collect());
         }
         Err(self.unsettled())
     }
 
-    /// Which grants are still there and hang on `lease`, and the term of the last read.
-    async fn confirm(
+    /// The keys that no longer hold their grants. All the others hang on `session`. `None` asks for
+    /// another round.
+    async fn confirm<'a>(
         &self,
-        grants: &[Grant],
-        lease: Option<i64>,
-        sent_at: Moment,
-    ) -> Result<(Vec<Renewal>, u64)> {
-        let keys: Vec<_> =
-            grants.iter().map(|grant| self.keys.lease(grant.name.as_str())).collect();
-        let (intact, mut term) = match lease {
-            Some(lease) if lease != NO_LEASE && grants.len() > MAX_OPERATIONS => {
-                self.scan(&keys, lease).await?
-            }
-            _ => Default::default(),
-        };
-        let is_intact = |index: &usize| {
-            intact.contains(&(keys[*index].clone().into(), grants[*index].token.get()))
-        };
-        let doubtful: Vec<_> = (0..grants.len()).filter(|index| !is_intact(index)).collect();
+        entries: &[Entry<'a>],
+        session: Option<&Session>,
+    ) -> Result<Option<HashMap<&'a str, Renewal>>> {
+        let mut doubtful = entries.to_vec();
+        if let Some(session) = session.filter(|_| entries.len() > MAX_OPERATIONS) {
+            let Some(born) = self.scan(entries, session).await? else { return Ok(None) };
+            // No other grant can be on our session unless the key was deleted in between.
+            doubtful
+                .retain(|(grant, key)| born.get(key.as_bytes()).is_none_or(|it| *it > grant.token));
+        }
+        let chunks: Vec<_> =
+            doubtful.chunks(MAX_OPERATIONS).map(|it| self.inspect(it, session)).collect();
+        let losses: Vec<_> = stream::iter(chunks).buffer_unordered(PIPELINE).try_collect().await?;
+        Ok(losses
+            .into_iter()
+            .collect::<Option<Vec<_>>>()
+            .map(|it| it.into_iter().flatten().collect()))
+    }
 
-        let mut renewals = vec![Renewal::Renewed { counted_from: sent_at }; grants.len()];
-        for indices in doubtful.chunks(MAX_OPERATIONS) {
-            let reads: Vec<_> =
-                indices.iter().map(|index| TxnOp::get(&*keys[*index], None)).collect();
-            let response = self.txn(Txn::new().and_then(reads)).await?;
-            term = self.note_term(response.header());
-            let mut found = found(&response);
-            for &index in indices {
-                if let Some(gone) = loss(&grants[index], found.next().flatten(), lease) {
-                    renewals[index] = gone;
+    /// When each key on `session` was created, from one read without values.
+    async fn scan(
+        &self,
+        entries: &[Entry<'_>],
+        session: &Session,
+    ) -> Result<Option<HashMap<Vec<u8>, FencingToken>>> {
+        let keys = || entries.iter().map(|(_, key)| *key);
+        let (first, last) = (keys().min().unwrap_or_default(), keys().max().unwrap_or_default());
+        let range = GetOptions::new().with_range(format!("{last}\0")).with_keys_only();
+        let mut response = self.get(first.to_owned(), range).await?;
+        let ours = response.take_kvs().into_iter().filter(|stored| stored.lease() == session.id);
+        let with_birth = |stored: KeyValue| {
+            let born = record::token(stored.create_revision());
+            (stored.into_key_value().0, born)
+        };
+        Ok(self.is_same_term(session, response.header()).then(|| ours.map(with_birth).collect()))
+    }
+
+    /// [`confirm`](Self::confirm) by reading each value, for as many keys as fit one transaction.
+    async fn inspect<'a>(
+        &self,
+        entries: &[Entry<'a>],
+        session: Option<&Session>,
+    ) -> Result<Option<Vec<(&'a str, Renewal)>>> {
+        let reads: Vec<_> = entries.iter().map(|(_, key)| TxnOp::get(*key, None)).collect();
+        let response = self.txn(Txn::new().and_then(reads)).await?;
+        if session.is_some_and(|session| !self.is_same_term(session, response.header())) {
+            return Ok(None);
+        }
+        let lease = session.map_or(0, |session| session.id);
+        let (mut losses, mut unchanged, mut moves) = (Vec::new(), Vec::new(), Vec::new());
+        let mut found = found(&response);
+        for &(grant, key) in entries {
+            let stored = found.next().flatten();
+            let occupant = stored.as_ref().and_then(|it| Occupant::from_json(it.value()).ok());
+            match stored.zip(occupant) {
+                Some((stored, ours)) if ours.grant == grant.id && stored.lease() != lease => {
+                    let value = Occupant { token: Some(grant.token), ..ours }.to_json();
+                    unchanged.push(Compare::mod_revision(
+                        key,
+                        CompareOp::Equal,
+                        stored.mod_revision(),
+                    ));
+                    moves.push(TxnOp::put(key, value, Some(PutOptions::new().with_lease(lease))));
+                }
+                Some((_, ours)) if ours.grant == grant.id => {}
+                other => {
+                    losses.push((key, Renewal::Gone { successor: other.map(|it| it.1.owner) }))
                 }
             }
         }
-        Ok((renewals, term))
-    }
-
-    /// Each key among `keys` that hangs on `lease`, with its token, from one read without values.
-    async fn scan(&self, keys: &[String], lease: i64) -> Result<(HashSet<(Vec<u8>, u64)>, u64)> {
-        let (Some(first), Some(last)) = (keys.iter().min(), keys.iter().max()) else {
-            return Ok(Default::default());
-        };
-        let range = GetOptions::new().with_range(format!("{last}\0")).with_keys_only();
-        let mut response = self.get(first.clone(), range).await?;
-        let ours = response.take_kvs().into_iter().filter(|stored| stored.lease() == lease);
-        let with_token = |stored: KeyValue| {
-            let token = record::token(stored.mod_revision()).get();
-            (stored.into_key_value().0, token)
-        };
-        Ok((ours.map(with_token).collect(), self.note_term(response.header())))
-    }
-}
-
-fn loss(grant: &Grant, stored: Option<KeyValue>, lease: Option<i64>) -> Option<Renewal> {
-    let Some(stored) = stored else { return Some(Renewal::Gone { successor: None }) };
-    let holder = record::decode(&grant.name, &stored).ok();
-    match holder.filter(|holder| holder.grant != grant.id || Some(stored.lease()) == lease) {
-        Some(holder) if holder.grant == grant.id => None,
-        other => Some(Renewal::Gone { successor: other.map(|holder| holder.owner) }),
+        if moves.is_empty() {
+            return Ok(Some(losses));
+        }
+        // The new session was granted after every keep-alive that counted on the old one, so a move
+        // never brings an expiry forward.
+        let moved = self.txn_on_session(Txn::new().when(unchanged).and_then(moves)).await?;
+        Ok(moved.is_some_and(|response| response.succeeded()).then_some(losses))
     }
 }

@@ -3,11 +3,14 @@
 //! A claim that timed out may still arrive, and its key would then live for as long as the session.
 //! So every claim is conditional on the revision of the session's fence key. Writing that key fails
 //! all claims that are on their way.
+//!
+//! A session serves for one Raft term. A leader that wakes from a stall can revoke the sessions that
+//! it knew, however well its successor has seen them renewed (etcd issue 15247). It cannot know one
+//! that was granted after it had been deposed.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use etcd_client::{PutOptions, ResponseHeader};
+use etcd_client::{GetOptions, PutOptions, ResponseHeader, Txn, TxnOp};
 use lease_core::{Error, Moment, Result};
 
 use crate::error::is_lease_gone;
@@ -22,8 +25,10 @@ pub(crate) struct Session {
     /// No later than the sending of the last confirmed keep-alive. A key that joins the session
     /// now expires one TTL after that, not one TTL after its claim.
     pub(crate) counted_from: Moment,
-    /// The latest Raft term known before that keep-alive was sent.
-    pub(crate) term: u64,
+    /// The Raft term that a quorum had confirmed before the session was asked for.
+    term: u64,
+    /// An answer has come from another term.
+    is_outdated: bool,
     /// The fence's revision, as last seen.
     pub(crate) fence: i64,
 }
@@ -46,9 +51,8 @@ pub(crate) fn unless_expired<T>(
 impl EtcdStore {
     /// A session that was kept alive no more than a heartbeat before `sent_at`.
     pub(crate) async fn fresh_session(&self, sent_at: Moment) -> Result<Session> {
-        let ttl = self.timeouts.heartbeat_timeout().finite().unwrap_or(FENCE_ONLY_TTL);
-        let oldest = sent_at - self.timeouts.heartbeat_interval().min(ttl / 2);
-        let fresh = || self.session().filter(|session| session.counted_from >= oldest);
+        let oldest = sent_at - self.timeouts.heartbeat_interval().min(self.ttl() / 2);
+        let fresh = || self.session().filter(|it| !it.is_outdated && it.counted_from >= oldest);
         if let Some(session) = fresh() {
             return Ok(session);
         }
@@ -57,10 +61,30 @@ impl EtcdStore {
         if let Some(session) = fresh() {
             return Ok(session);
         }
-        if let Some(session) = self.keep_alive(sent_at).await? {
-            return Ok(session);
+        self.renewed_session(sent_at).await
+    }
+
+    /// A session whose TTL has started again since `sent_at`.
+    pub(crate) async fn renewed_session(&self, sent_at: Moment) -> Result<Session> {
+        let old = self.session();
+        if let Some(session) = old.filter(|session| !session.is_outdated)
+            && self.keep_alive(session.id, sent_at).await?
+        {
+            return Ok(Session { counted_from: sent_at, ..session });
         }
-        let seconds = ttl.as_secs_f64().ceil() as i64;
+        let new = self.new_session(sent_at, old).await?;
+        let mut current = self.session.lock();
+        match *current {
+            // Another call was faster. Ours has no key yet, and expires.
+            Some(other) if old.is_none_or(|old| old.id != other.id) => Ok(other),
+            _ => Ok(*current.insert(new)),
+        }
+    }
+
+    async fn new_session(&self, sent_at: Moment, old: Option<Session>) -> Result<Session> {
+        let read = self.get(self.keys.probe(), GetOptions::new().with_count_only()).await?;
+        let term = read.header().map_or(0, ResponseHeader::raft_term);
+        let seconds = self.ttl().as_secs_f64().ceil() as i64;
         let granted = self
             .connection
             .call(|client| {
@@ -68,65 +92,64 @@ impl EtcdStore {
                 async move { leases.grant(seconds, None).await }
             })
             .await?;
-        let (id, term) = (granted.id(), self.note_term(granted.header()));
-        let expired =
-            || Error::Unavailable("a new etcd lease expired before it could be used".into());
-        let fence = self.move_fence(id).await?.ok_or_else(expired)?;
-        Ok(*self.session.lock().insert(Session { id, counted_from: sent_at, term, fence }))
+        let id = granted.id();
+        // `abandon` moves only the present session's fence, so the old one's claims must fail now.
+        let old_fence = old.map(|old| TxnOp::delete(self.keys.fence(old.id), None));
+        let fence = self.write_fence(id, old_fence).await?.ok_or_else(|| self.unsettled())?;
+        Ok(Session { id, counted_from: sent_at, term, is_outdated: false, fence })
     }
 
-    /// Records and returns the Raft term of an answer that went through a quorum.
-    pub(crate) fn note_term(&self, header: Option<&ResponseHeader>) -> u64 {
-        let term = header.map_or(0, ResponseHeader::raft_term);
-        self.term.store(term, Relaxed);
-        term
+    /// Whether an answer that went through a quorum is from the term of `session`. If it is not,
+    /// that session is replaced at its next use.
+    pub(crate) fn is_same_term(&self, session: &Session, header: Option<&ResponseHeader>) -> bool {
+        // With an infinite timeout, no lease depends on the session.
+        let is_same = self.timeouts.heartbeat_timeout().finite().is_none()
+            || header.is_some_and(|header| header.raft_term() == session.term);
+        self.update_session(session.id, |known| known.is_outdated |= !is_same);
+        is_same
+    }
+
+    fn ttl(&self) -> Duration {
+        self.timeouts.heartbeat_timeout().finite().unwrap_or(FENCE_ONLY_TTL)
     }
 
     pub(crate) fn session(&self) -> Option<Session> {
         *self.session.lock()
     }
 
-    /// Restarts the session's TTL. `None` if there is no session any more.
-    pub(crate) async fn keep_alive(&self, sent_at: Moment) -> Result<Option<Session>> {
-        let Some(session) = self.session() else { return Ok(None) };
-        let term = self.term.load(Relaxed);
+    /// Restarts the session's TTL, and says whether etcd still has it.
+    async fn keep_alive(&self, id: i64, sent_at: Moment) -> Result<bool> {
         // Opening the stream sends one keep-alive and awaits its answer.
         let stream = self
             .connection
             .call(|client| {
                 let mut leases = client.lease_client();
-                async move { unless_expired(leases.keep_alive(session.id).await) }
+                async move { unless_expired(leases.keep_alive(id).await) }
             })
             .await?;
-        if stream.is_none() {
-            self.end_session(session.id);
-            return Ok(None);
+        match stream {
+            Some(_) => self.update_session(id, |it| it.counted_from = it.counted_from.max(sent_at)),
+            None => self.end_session(id),
         }
-        self.update_session(session.id, |known| {
-            if sent_at >= known.counted_from {
-                (known.counted_from, known.term) = (sent_at, term);
-            }
-        });
-        Ok(Some(Session { counted_from: sent_at, term, ..session }))
+        Ok(stream.is_some())
     }
 
-    /// Writes the fence, and gives its new revision. `None` if the session has expired, which
-    /// removes the fence and fails late claims just as well.
-    pub(crate) async fn move_fence(&self, session: i64) -> Result<Option<i64>> {
-        let (key, options) = (self.keys.fence(session), PutOptions::new().with_lease(session));
-        let put = self
-            .connection
-            .call(|client| {
-                let mut kv = client.kv_client();
-                async move { unless_expired(kv.put(key, r#"{"format":1}"#, Some(options)).await) }
-            })
-            .await?;
-        let fence = put.map(|put| revision(put.header())).transpose()?;
-        match fence {
+    /// Fails the claims that are on their way. So does the end of a session, which removes its fence.
+    pub(crate) async fn move_fence(&self, session: i64) -> Result<()> {
+        match self.write_fence(session, None).await? {
             Some(fence) => self.update_session(session, |known| known.fence = fence),
             None => self.end_session(session),
         }
-        Ok(fence)
+        Ok(())
+    }
+
+    /// The fence's new revision, unless the session has expired.
+    async fn write_fence(&self, session: i64, also: Option<TxnOp>) -> Result<Option<i64>> {
+        let options = PutOptions::new().with_lease(session);
+        let put = TxnOp::put(self.keys.fence(session), r#"{"format":1}"#, Some(options));
+        let operations: Vec<_> = [put].into_iter().chain(also).collect();
+        let written = self.txn_on_session(Txn::new().and_then(operations)).await?;
+        written.map(|response| revision(response.header())).transpose()
     }
 
     pub(crate) fn update_session(&self, id: i64, update: impl FnOnce(&mut Session)) {

@@ -1,4 +1,4 @@
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use etcd_client::{
@@ -22,8 +22,6 @@ pub(crate) struct EtcdStore {
     pub(crate) timeouts: TimeoutSettings,
     pub(crate) session: Mutex<Option<Session>>,
     pub(crate) refreshing: tokio::sync::Mutex<()>,
-    /// The Raft term of the last answer.
-    pub(crate) term: AtomicU64,
     has_sent_a_claim: AtomicBool,
 }
 
@@ -43,7 +41,6 @@ impl EtcdStore {
             timeouts,
             session: Mutex::default(),
             refreshing: tokio::sync::Mutex::default(),
-            term: AtomicU64::default(),
             has_sent_a_claim: AtomicBool::default(),
         }
     }
@@ -53,6 +50,16 @@ impl EtcdStore {
             .call(|client| {
                 let mut kv = client.kv_client();
                 async move { kv.txn(txn).await }
+            })
+            .await
+    }
+
+    /// `None` if it would put a key on a session that has expired.
+    pub(crate) async fn txn_on_session(&self, txn: Txn) -> Result<Option<TxnResponse>> {
+        self.connection
+            .call(|client| {
+                let mut kv = client.kv_client();
+                async move { unless_expired(kv.txn(txn).await) }
             })
             .await
     }
@@ -93,12 +100,7 @@ impl EtcdStore {
             .and_then([TxnOp::put(&*key, Occupant::new(claim).to_json(), options)])
             .or_else([TxnOp::get(key, None), TxnOp::get(fence, None)]);
         self.has_sent_a_claim.store(true, SeqCst);
-        self.connection
-            .call(|client| {
-                let mut kv = client.kv_client();
-                async move { unless_expired(kv.txn(txn).await) }
-            })
-            .await
+        self.txn_on_session(txn).await
     }
 
     async fn granted(
@@ -108,10 +110,10 @@ impl EtcdStore {
         response: &TxnResponse,
     ) -> Result<Claimed> {
         let token = record::token(revision(response.header())?);
-        if self.note_term(response.header()) == session.term {
+        if self.is_same_term(session, response.header()) {
             return Ok(Claimed::Granted { token, counted_from: session.counted_from });
         }
-        // The leader has changed since the last keep-alive, which therefore proves nothing.
+        // The leader has changed, so the key must first move to a new session.
         let grant = Grant { name: claim.name.clone(), id: claim.id, token };
         match self.heartbeat(&[grant], claim.sent_at).await.as_deref() {
             Ok(&[Renewal::Renewed { counted_from }]) => {
@@ -145,7 +147,7 @@ impl LeaseStore for EtcdStore {
             if response.succeeded() {
                 return self.granted(claim, &session, &response).await;
             }
-            self.note_term(response.header());
+            self.is_same_term(&session, response.header());
             let mut found = found(&response);
             let (stored, fence) = (found.next().flatten(), found.next().flatten());
             match stored.map(|stored| record::decode(&claim.name, &stored)).transpose()? {
@@ -159,7 +161,10 @@ impl LeaseStore for EtcdStore {
                 Some(fence) => {
                     self.update_session(session.id, |it| it.fence = fence.mod_revision())
                 }
-                None => drop(self.move_fence(session.id).await?),
+                None if self.session().is_some_and(|present| present.id == session.id) => {
+                    self.move_fence(session.id).await?;
+                }
+                None => {}
             }
         }
         Err(self.unsettled())

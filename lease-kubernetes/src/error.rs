@@ -14,6 +14,9 @@ const BENEFIT_OF_THE_DOUBT: Duration = Duration::from_secs(30);
 /// The name of an operation in a Role.
 pub(crate) type Verb = &'static str;
 
+/// Stands for what every request does.
+const SIGN_IN: Verb = "sign in";
+
 /// What has worked, and since when it has been refused.
 ///
 /// A server that has just started refuses everybody until it has loaded its Roles, and a rotated
@@ -23,7 +26,7 @@ pub(crate) struct TrackRecord(Mutex<HashMap<Verb, Option<Instant>>>);
 
 impl TrackRecord {
     pub(crate) fn allowed(&self, verb: Verb) {
-        self.0.lock().insert(verb, None);
+        self.0.lock().extend([(verb, None), (SIGN_IN, None)]);
     }
 
     fn may_pass(&self, verb: Verb) -> bool {
@@ -50,10 +53,10 @@ impl TrackRecord {
             }
             _ => (Error::Unavailable, "is unavailable".to_owned()),
         };
-        let kind = if matches!(status.code, 401 | 403) && self.may_pass(verb) {
-            Error::Unavailable
-        } else {
-            kind
+        let kind = match status.code {
+            401 if self.may_pass(SIGN_IN) => Error::Unavailable,
+            403 if self.may_pass(verb) => Error::Unavailable,
+            _ => kind,
         };
         kind(Detail::caused_by(format!("{store} {what}: {}", status.message), *status))
     }

@@ -34,7 +34,7 @@ impl KubernetesStore {
     pub(crate) async fn try_watch(&self) -> Result<()> {
         let params = &WatchParams::default().fields("metadata.name=leasehold-check").timeout(1);
         let watch = |api: Arc<Api<Lease>>| async move {
-            match pin!(api.watch(params, "0").await?).try_next().await? {
+            match pin!(api.watch(params, &present(&api).await?).await?).try_next().await? {
                 Some(WatchEvent::Error(status)) => Err(kube::Error::Api(status)),
                 _ => Ok(()),
             }
@@ -43,12 +43,16 @@ impl KubernetesStore {
     }
 }
 
+/// Without a version a watch replays every object first, which an old etcd makes it refuse.
+async fn present(api: &Api<Lease>) -> kube::Result<String> {
+    let list = api.list_metadata(&ListParams::default().limit(1)).await?;
+    Ok(list.metadata.resource_version.unwrap_or_default())
+}
+
 async fn follow(api: &Api<Lease>, changes: &Changes<Arc<Lease>>) -> kube::Result<()> {
     // It starts from the present. What came before, a deletion included, each waiter reads itself.
-    let present =
-        api.list_metadata(&ListParams::default().limit(1)).await?.metadata.resource_version;
     let params = WatchParams::default().timeout(LIFETIME.as_secs() as u32);
-    let mut events = pin!(api.watch(&params, &present.unwrap_or_default()).await?.peekable());
+    let mut events = pin!(api.watch(&params, &present(api).await?).await?.peekable());
     // A refusal comes as the first event, at once. It must not pass for a watch that stands, or the
     // waiters would be woken at each new try.
     let first = tokio::time::timeout(Duration::from_millis(20), events.as_mut().peek()).await;

@@ -41,13 +41,21 @@
 //!
 //! See [`servers`].
 //!
+//! # Run chaos
+//!
+//! With the feature `chaos`, the module of that name kills, stops and cuts off the servers of a real
+//! cluster and its clients. [`history`] has the checker that judges such a run.
+//!
 //! Everything here is for tests, and panics where another library would return an error.
 
 #![allow(clippy::unwrap_used, reason = "a failed step is a failed test")]
 
 #[doc(hidden)]
 pub mod cases;
+#[cfg(feature = "chaos")]
+pub mod chaos;
 mod fixture;
+pub mod history;
 mod link;
 mod proxy;
 mod scene;

@@ -111,9 +111,9 @@ async fn one_program_holds_a_lease_in_every_store_at_once() {
 
 #[tokio::test]
 async fn servers_listen_on_loopback_only() {
-    let host = Host::new(2).await;
+    let host = Host::new(2, 1).await;
     match host.container_name() {
-        None => assert_eq!(host.listen_ip(), "127.0.0.1"),
+        None => assert!(host.listen_address(0).ip().is_loopback()),
         Some(name) => {
             let published = String::from_utf8(
                 Command::new("docker").args(["port", name]).output().unwrap().stdout,

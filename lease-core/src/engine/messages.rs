@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::SlotId;
 use super::heartbeats::BeatId;
 use crate::{
-    Claim, Claimed, Error, Grant, GrantId, Holder, LeaseName, LossCause, Moment, Renewal, Result,
+    Claim, Claimed, Error, Grant, GrantId, Holder, LeaseName, LeaseStore, LossCause, Moment,
+    Renewal, Result,
 };
 
 /// A call to make on the store. Each must come back as exactly one [`Reply`].
@@ -27,6 +28,20 @@ pub(crate) enum Reply {
 }
 
 impl Request {
+    /// Makes the call. The engine itself never does.
+    pub(crate) async fn send(&self, store: &dyn LeaseStore) -> Reply {
+        match self {
+            Self::Claim(slot, claim) => Reply::Claim(*slot, store.claim(claim).await),
+            Self::Release(slot, grant) => Reply::CleanUp(*slot, store.release(grant).await),
+            Self::Abandon(slot, name, id) => {
+                Reply::CleanUp(*slot, store.abandon(name, *id).await.map(|()| false))
+            }
+            Self::Renew(beat, grants, sent_at) => {
+                Reply::Renew(*beat, store.renew(grants, *sent_at).await)
+            }
+        }
+    }
+
     /// The reply that stands in for the store's when none came.
     pub(crate) fn failed(&self, error: Error) -> Reply {
         match self {

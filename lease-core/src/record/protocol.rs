@@ -128,7 +128,9 @@ impl<S: RecordStore> CompareAndSwap<S> {
 
     async fn renew_one(&self, grant: &Grant, sent_at: Moment) -> Result<Renewal> {
         let beat = |old: &Occupant| {
-            Some(Occupant { last_heartbeat: Some(SystemTime::now()), ..old.clone() })
+            // Somebody may have touched the record since the claim, so its revision is not the token.
+            let (token, last_heartbeat) = (Some(grant.token), Some(SystemTime::now()));
+            Some(Occupant { token, last_heartbeat, ..old.clone() })
         };
         Ok(match self.rewrite(grant, beat).await? {
             Rewrite::Written { is_visible: true } => Renewal::Renewed { counted_from: sent_at },

@@ -20,7 +20,7 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(super) fn new(store: Arc<dyn LeaseStore>, timeout: Duration, token_offset: u64) -> Self {
+    pub(crate) fn new(store: Arc<dyn LeaseStore>, timeout: Duration, token_offset: u64) -> Self {
         Self {
             lookups: Semaphore::new(store.pace().requests.get().min(Semaphore::MAX_PERMITS)),
             clock: store.clock(),
@@ -50,19 +50,8 @@ impl Client {
     }
 
     pub(super) async fn perform(&self, request: &Request) -> Reply {
-        let store = &self.store;
-        match request {
-            Request::Claim(slot, claim) => Reply::Claim(*slot, self.call(store.claim(claim)).await),
-            Request::Release(slot, grant) => {
-                Reply::CleanUp(*slot, self.call(store.release(grant)).await)
-            }
-            Request::Abandon(slot, name, id) => {
-                Reply::CleanUp(*slot, self.call(store.abandon(name, *id)).await.map(|()| false))
-            }
-            Request::Renew(beat, grants, sent_at) => {
-                Reply::Renew(*beat, self.call(store.renew(grants, *sent_at)).await)
-            }
-        }
+        let reply = self.call(request.send(&*self.store).map(Ok)).await;
+        reply.unwrap_or_else(|error| request.failed(error))
     }
 
     pub(crate) async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {

@@ -79,3 +79,34 @@ async fn lost_quorum_ends_the_grant_and_a_waiter_follows_its_return() {
     etcd.revive().await;
     soon("the waiter gets the lease", waiter).await.unwrap().0.unwrap().release().await.unwrap();
 }
+
+/// On waking, it revokes the etcd leases that it has not seen renewed, whoever has renewed them since.
+#[tokio::test]
+async fn leader_that_wakes_from_a_long_stall_frees_no_lease() {
+    let (etcd, scene) = scene(Etcd::builder().members(3).start().await);
+    let a = scene.node_with("a", &[("heartbeat-timeout", "15s")]).await;
+    // Enough of them that a heartbeat scans, and that moving them takes two transactions.
+    let leases: Vec<_> = (0..200).map(|index| a.get(&format!("job-{index}"), "a")).collect();
+    for lease in &leases {
+        assert!(lease.acquire().await.unwrap());
+    }
+    let before = a.inspector().list("").await.unwrap();
+    let first_session = etcd.ctl(&["lease", "list"]).await.lines().last().unwrap().to_owned();
+    let leader = etcd.leader().await.unwrap();
+    let all_are_held = async || leases.iter().all(|lease| lease.check_lease());
+
+    etcd.host.signal(leader, "STOP");
+    scene.throughout(Duration::from_secs(17), "all are held", all_are_held).await;
+    etcd.host.signal(leader, "CONT");
+    etcd.revive().await;
+    // Whether the old leader does so is a race, so the test does it too. It may be gone already.
+    let endpoint = etcd.addresses()[leader].to_string();
+    let _ = etcd
+        .host
+        .run(&["etcdctl", "--endpoints", &endpoint, "lease", "revoke", &first_session])
+        .await;
+
+    assert_eq!(a.inspector().list("").await.unwrap(), before, "grants and tokens are the same");
+    scene.throughout(Duration::from_secs(3), "all are held", all_are_held).await;
+    assert!(leases[0].release().await.unwrap());
+}

@@ -145,6 +145,8 @@ async fn higher_token_wins_the_write_back_and_an_eviction_sticks() {
 async fn old_server_with_a_new_prefix_or_a_first_replica_needs_no_wait() {
     let stage = Stage::new(Topology::Standalone).await;
     let (a, _guard) = stage.holder().await;
+    // The server tells its age in whole seconds.
+    tokio::time::sleep(Duration::from_secs(2)).await;
     let fresh = stage.scene.node_with("a", &[&SCALED[..], &[("prefix", "fresh")]].concat()).await;
     fresh.acquire().await;
 

@@ -92,6 +92,10 @@ pub async fn contenders_settle_on_one_holder_after_a_wipe(scene: &Scene) {
     }));
     let observe = async {
         eventually("one contender holds", async || holders() == 1).await;
+        for node in &nodes {
+            // Each has been served once, so none takes the wipe for a mistake in its settings.
+            eventually("the store answers", async || node.lease.acquire().await.is_ok()).await;
+        }
         scene.fixture.wipe().await;
         sleep(scene.t).await;
         eventually("one contender holds again", async || holders() == 1).await;

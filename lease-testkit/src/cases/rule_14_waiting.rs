@@ -43,7 +43,10 @@ pub async fn waiter_rides_out_an_outage(scene: &Scene) {
 }
 
 pub async fn releaser_lets_a_waiter_go_first(scene: &Scene) {
-    let (a, b) = (scene.lasting_node("a").await, scene.lasting_node("b").await);
+    let a = scene.lasting_node("a").await;
+    // While hints flow it does not poll in time, so luck cannot give it its turn.
+    let b =
+        scene.node_with("b", &[("heartbeat-timeout", "120s"), ("heartbeat-interval", "50s")]).await;
     // A slow release must not use up the time that the releaser holds back for.
     a.link.delay(scene.t / 20, Duration::ZERO);
     let turns = Cell::new(0);
@@ -58,7 +61,7 @@ pub async fn releaser_lets_a_waiter_go_first(scene: &Scene) {
     };
     tokio::select! {
         () = greedy => {}
-        guard = soon("the waiter gets a turn", b.lease.hold()) => drop(guard.unwrap()),
+        guard = within(Duration::from_secs(20), "the waiter gets a turn", b.lease.hold()) => drop(guard.unwrap()),
     }
     // A busy machine may make the waiter miss a turn.
     assert!(turns.get() <= 5, "the releaser went first {} times", turns.get());
@@ -78,7 +81,8 @@ pub async fn abandoned_waits_leave_nothing_running(scene: &Scene) {
         join_all((980..1000).map(async |index| timeout(scene.t / 30, waiter(index).hold()).await))
             .await;
     }
-    eventually("the abandoned waits leave no tasks", async || tasks() <= before + 20).await;
+    // A pool of idle connections may stay.
+    eventually("the abandoned waits leave no tasks", async || tasks() <= before + 100).await;
     assert!(a.lease.release().await.unwrap());
     b.acquire_eventually("no abandoned wait takes the lease").await;
 }

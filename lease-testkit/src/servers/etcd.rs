@@ -21,23 +21,19 @@ pub struct EtcdBuilder {
     tls_files: Vec<(&'static str, Vec<u8>)>,
 }
 
-/// The command for member `index`. Each member has two of the host's ports, from zero on.
+/// The command for member `index`. It needs two ports.
 pub(super) fn member_command(
     host: &Host,
     index: usize,
     members: usize,
     scheme: &str,
 ) -> Vec<String> {
-    let peer = |index| format!("http://{}", host.address(members + index));
+    let peer = |index| format!("http://{}", host.ports(index)[1]);
     let cluster: Vec<_> = (0..members).map(|index| format!("m{index}={}", peer(index))).collect();
     vec![
         "etcd".to_owned(),
         format!("--name=m{index}"),
-        format!(
-            "--listen-client-urls={scheme}://{}:{}",
-            host.listen_ip(),
-            host.address(index).port()
-        ),
+        format!("--listen-client-urls={scheme}://{}", host.listen_address(index)),
         format!("--advertise-client-urls={scheme}://{}", host.address(index)),
         format!("--listen-peer-urls={}", peer(index)),
         format!("--initial-advertise-peer-urls={}", peer(index)),
@@ -77,7 +73,7 @@ impl EtcdBuilder {
 
     /// Starts the cluster, and waits until it serves.
     pub async fn start(self) -> Etcd {
-        let host = Host::new(self.members * 2).await;
+        let host = Host::new(self.members, 2).await;
         for (name, content) in &self.tls_files {
             host.write(name, content);
         }
@@ -174,5 +170,21 @@ impl Etcd {
         self.host
             .run(&[&["etcdctl", "--endpoints", &urls.join(",")], tls, arguments].concat())
             .await
+    }
+}
+
+#[cfg(feature = "chaos")]
+#[lease_core::async_trait]
+impl crate::chaos::Servers for Etcd {
+    fn host(&self) -> &Host {
+        &self.host
+    }
+
+    async fn leader(&self) -> Option<usize> {
+        self.leader().await
+    }
+
+    async fn revive(&self) {
+        self.revive().await;
     }
 }

@@ -21,13 +21,18 @@ const WRAPPER: &str =
 /// Where the servers of one store run: on this machine, or in one container.
 ///
 /// Either way they find each other, and tests find them, at the same loopback addresses and paths.
+/// In a chaos run each has a network namespace and an address of its own instead.
 /// They inherit no variable but `PATH`.
 #[derive(Debug)]
 pub struct Host {
     servers: Mutex<Vec<Server>>,
     #[cfg(feature = "containers")]
     container: Option<super::container::Container>,
-    ports: Vec<Port>,
+    #[cfg(feature = "chaos")]
+    machines: Vec<super::Machine>,
+    /// For each server.
+    addresses: Vec<Vec<SocketAddr>>,
+    _ports: Vec<Port>,
     folder: Scratch,
 }
 
@@ -48,10 +53,11 @@ impl Drop for Running {
 }
 
 impl Host {
-    /// A host with this many reserved ports.
-    pub async fn new(ports: usize) -> Self {
-        let (ports, folder): (Vec<_>, _) =
-            ((0..ports).map(|_| Port::reserve()).collect(), Scratch::new());
+    /// A host with addresses for this many servers, and this many ports for each.
+    pub async fn new(servers: usize, ports_each: usize) -> Self {
+        let ports: Vec<_> = (0..servers * ports_each).map(|_| Port::reserve()).collect();
+        let addresses = ports.chunks(ports_each).map(|own| own.iter().map(Port::address).collect());
+        let (addresses, folder) = (addresses.collect(), Scratch::new());
         let is_container = match std::env::var("LEASE_TEST_SERVERS").as_deref() {
             Err(_) | Ok("process") => false,
             Ok("container") => true,
@@ -61,7 +67,7 @@ impl Host {
             !is_container || cfg!(feature = "containers"),
             "enable the feature `containers` of lease-testkit"
         );
-        Self {
+        let host = Self {
             servers: Mutex::default(),
             #[cfg(feature = "containers")]
             container: match is_container {
@@ -71,19 +77,50 @@ impl Host {
                 }
                 false => None,
             },
-            ports,
+            #[cfg(feature = "chaos")]
+            machines: Vec::new(),
+            addresses,
+            _ports: ports,
             folder,
+        };
+        #[cfg(feature = "chaos")]
+        if super::network::is_router() {
+            return host.spread();
         }
+        host
     }
 
-    /// One of the reserved ports, on loopback.
-    pub fn address(&self, port: usize) -> SocketAddr {
-        self.ports[port].address()
+    /// Gives each server a machine of its own.
+    #[cfg(feature = "chaos")]
+    fn spread(mut self) -> Self {
+        assert!(self.container_name().is_none(), "chaos runs its servers as processes");
+        for own in &mut self.addresses {
+            let machine = super::Machine::new();
+            own.iter_mut().for_each(|address| address.set_ip(machine.ip.into()));
+            self.machines.push(machine);
+        }
+        self
     }
 
-    /// The IP address for a server to listen on. In a container, loopback could not be published.
-    pub fn listen_ip(&self) -> &'static str {
-        if self.container_name().is_some() { "0.0.0.0" } else { "127.0.0.1" }
+    /// How many servers it has addresses for.
+    pub fn servers(&self) -> usize {
+        self.addresses.len()
+    }
+
+    /// Where a server takes clients: its first port.
+    pub fn address(&self, server: usize) -> SocketAddr {
+        self.addresses[server][0]
+    }
+
+    /// All the ports of a server.
+    pub fn ports(&self, server: usize) -> &[SocketAddr] {
+        &self.addresses[server]
+    }
+
+    /// What a server binds to take clients. In a container, loopback could not be published.
+    pub fn listen_address(&self, server: usize) -> SocketAddr {
+        let address = self.address(server);
+        self.container_name().map_or(address, |_| ([0, 0, 0, 0], address.port()).into())
     }
 
     /// The name of the container, if there is one.
@@ -127,8 +164,8 @@ impl Host {
                 .append(true)
                 .open(self.path(&format!("{server}.log")))
                 .unwrap();
-            let mut shell =
-                self.command(&["sh", "-c", WRAPPER, "sh", &self.path(&format!("{server}.pid"))]);
+            let pid_file = self.path(&format!("{server}.pid"));
+            let mut shell = self.command_at(Some(server), &["sh", "-c", WRAPPER, "sh", &pid_file]);
             shell.args(&entry.command).process_group(0).stdin(Stdio::piped());
             Running(shell.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap())
         });
@@ -205,6 +242,11 @@ impl Host {
     }
 
     fn command(&self, words: &[impl AsRef<str>]) -> Command {
+        self.command_at(None, words)
+    }
+
+    #[cfg_attr(not(feature = "chaos"), allow(unused_variables))]
+    fn command_at(&self, server: Option<usize>, words: &[impl AsRef<str>]) -> Command {
         let mut command = match self.container_name() {
             Some(name) => {
                 let mut docker = Command::new("docker");
@@ -220,6 +262,10 @@ impl Host {
             }
             None => {
                 let mut program = Command::new(words[0].as_ref());
+                #[cfg(feature = "chaos")]
+                if let Some(machine) = server.and_then(|server| self.machines.get(server)) {
+                    program = machine.command(words[0].as_ref());
+                }
                 program.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
                 program
             }

@@ -27,7 +27,7 @@ pub struct Tenant {
 impl Kubernetes {
     /// Starts this many API servers, each with the further `flags`, and waits until they serve.
     pub async fn start(api_servers: usize, flags: &[&str]) -> Self {
-        let host = Host::new(2 + api_servers).await;
+        let host = Host::new(1 + api_servers, 2).await;
         for (name, content) in Certificates::new().contents() {
             host.write(name, content);
         }
@@ -36,8 +36,8 @@ impl Kubernetes {
         let admin_token = host.write("admin.token", secret);
         host.start(etcd::member_command(&host, 0, 1, "http"));
         for index in 0..api_servers {
-            let (etcd, ip, port) =
-                (host.address(0), host.listen_ip(), host.address(2 + index).port());
+            let (etcd, listen) = (host.address(0), host.listen_address(1 + index));
+            let (ip, port) = (listen.ip(), listen.port());
             let command = format!(
                 "kube-apiserver --etcd-servers=http://{etcd} --bind-address={ip} --secure-port={port} \
                  --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=127.1.0.0/24 \
@@ -66,7 +66,7 @@ impl Kubernetes {
 
     /// Where each API server listens.
     pub fn addresses(&self) -> Vec<SocketAddr> {
-        (0..self.api_servers).map(|index| self.host.address(2 + index)).collect()
+        (0..self.api_servers).map(|index| self.host.address(1 + index)).collect()
     }
 
     /// The path of a kubeconfig that may do anything.
@@ -105,7 +105,9 @@ impl Kubernetes {
             let is_ready = || async {
                 // `kubectl` is slow to start, so it is not run in a tight loop.
                 tokio::time::sleep(std::time::Duration::from_millis(400)).await;
-                self.kubectl(&[&server, "get", "--raw=/readyz"]).await.is_ok()
+                self.kubectl(&[&server, "--tls-server-name=localhost", "get", "--raw=/readyz"])
+                    .await
+                    .is_ok()
             };
             self.host.until("the API server is ready", is_ready).await;
         }
@@ -121,7 +123,7 @@ impl Kubernetes {
         let authority = self.host.path("ca.pem");
         let text = format!(
             "apiVersion: v1\nkind: Config\ncurrent-context: test\n\
-             clusters: [{{name: test, cluster: {{server: 'https://{server}', certificate-authority: '{authority}'}}}}]\n\
+             clusters: [{{name: test, cluster: {{server: 'https://{server}', tls-server-name: localhost, certificate-authority: '{authority}'}}}}]\n\
              users: [{{name: test, user: {{tokenFile: '{token_file}'}}}}]\n\
              contexts: [{{name: test, context: {{cluster: test, user: test, namespace: {namespace}}}}}]\n"
         );
@@ -165,7 +167,7 @@ impl Tenant {
 
     /// Replaces the token file with a new token of the account, as the kubelet does.
     pub async fn issue_token(&self) {
-        let token = self.kubectl(&["create", "token", Self::ACCOUNT]).await;
+        let token = self.kubectl(&["create", "token", Self::ACCOUNT, "--duration=24h"]).await;
         std::fs::rename(self.cluster.host.write(&unique_name(), token.trim()), self.token_file())
             .unwrap();
     }

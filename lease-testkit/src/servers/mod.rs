@@ -18,6 +18,8 @@ mod etcd;
 mod host;
 #[cfg(feature = "tls")]
 mod kubernetes;
+#[cfg(feature = "chaos")]
+mod network;
 mod port;
 mod redis;
 mod scratch;
@@ -29,6 +31,8 @@ pub use self::etcd::{Etcd, EtcdBuilder};
 pub use self::host::Host;
 #[cfg(feature = "tls")]
 pub use self::kubernetes::{Kubernetes, Tenant};
+#[cfg(feature = "chaos")]
+pub(crate) use self::network::{Cut, Machine, become_router};
 pub use self::port::Port;
 pub use self::redis::{Redis, RedisBuilder, Topology};
 pub use self::scratch::Scratch;

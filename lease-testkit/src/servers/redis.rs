@@ -73,8 +73,7 @@ impl RedisBuilder {
     /// Starts the servers, and waits until they have found each other.
     pub async fn start(self) -> Redis {
         let count = self.topology.servers();
-        let host =
-            Host::new(if self.topology == Topology::Cluster { count * 2 } else { count }).await;
+        let host = Host::new(count, if self.topology == Topology::Cluster { 2 } else { 1 }).await;
         for (name, content) in &self.tls_files {
             host.write(name, content);
         }
@@ -108,11 +107,12 @@ impl RedisBuilder {
     }
 
     fn configuration(&self, host: &Host, server: usize) -> String {
-        let (port, primary) = (host.address(server).port(), host.address(0).port());
+        let port = host.address(server).port();
+        let primary = format!("{} {}", host.address(0).ip(), host.address(0).port());
         let (master, detection) = (Redis::MASTER, self.failure_detection.as_millis());
         let mut lines = vec![format!(
             "bind {}\nprotected-mode no\ndir {}",
-            host.listen_ip(),
+            host.listen_address(server).ip(),
             host.path(&format!("s{server}"))
         )];
         lines.push(match self.tls_files.is_empty() {
@@ -126,7 +126,7 @@ impl RedisBuilder {
         });
         if self.topology.is_sentinel(server) {
             lines.push(format!(
-                "sentinel monitor {master} 127.0.0.1 {primary} 2\nsentinel down-after-milliseconds {master} {detection}\n\
+                "sentinel monitor {master} {primary} 2\nsentinel down-after-milliseconds {master} {detection}\n\
                  sentinel failover-timeout {master} {}",
                 detection * 2
             ));
@@ -135,10 +135,10 @@ impl RedisBuilder {
         lines.push("save \"\"\nappendfsync no\nrepl-diskless-sync-delay 0".to_owned());
         lines.extend(
             (self.topology == Topology::Sentinel && server == 1)
-                .then(|| format!("replicaof 127.0.0.1 {primary}")),
+                .then(|| format!("replicaof {primary}")),
         );
         if self.topology == Topology::Cluster {
-            let bus = host.address(Topology::Cluster.servers() + server).port();
+            let bus = host.ports(server)[1].port();
             lines.push(format!(
                 "cluster-enabled yes\ncluster-port {bus}\ncluster-node-timeout {detection}"
             ));
@@ -277,13 +277,16 @@ impl Redis {
     }
 
     async fn redis_cli(&self, server: usize, arguments: &[&str]) -> Result<String, String> {
-        let port = self.host.address(server).port().to_string();
+        let address = self.host.address(server);
+        let (ip, port) = (address.ip().to_string(), address.port().to_string());
         let tls: &[_] = match self.options.tls_files.is_empty() {
             true => &[],
             false => {
                 &["--tls", "--cacert", "ca.pem", "--cert", "client.pem", "--key", "client.key"]
             }
         };
-        self.host.run(&[&["redis-cli", "-e", "-p", &port], tls, arguments].concat()).await
+        self.host
+            .run(&[&["redis-cli", "-e", "-h", &ip, "-p", &port], tls, arguments].concat())
+            .await
     }
 }

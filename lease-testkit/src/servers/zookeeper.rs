@@ -35,18 +35,17 @@ fn java(class: &str, arguments: &[&str]) -> Vec<String> {
 impl ZooKeeper {
     /// Starts this many members, and waits until they serve.
     pub async fn start(members: usize) -> Self {
-        let host = Host::new(members * 3).await;
+        let host = Host::new(members, 3).await;
         let peer = |index| {
-            format!(
-                "server.{index}={}:{}\n",
-                host.address(members + index),
-                host.address(members * 2 + index).port()
-            )
+            format!("server.{index}={}:{}\n", host.ports(index)[1], host.ports(index)[2].port())
         };
         let peers: String = (0..members).filter(|_| members > 1).map(peer).collect();
         for index in 0..members {
-            let (ip, port, data) =
-                (host.listen_ip(), host.address(index).port(), host.path(&format!("m{index}")));
+            let (ip, port, data) = (
+                host.listen_address(index).ip(),
+                host.address(index).port(),
+                host.path(&format!("m{index}")),
+            );
             let config = format!(
                 "tickTime=2000\ninitLimit=10\nsyncLimit=2\ndataDir={data}\nclientPortAddress={ip}\nclientPort={port}\n\
                  maxClientCnxns=0\nforceSync=no\npreAllocSize=1024\nadmin.enableServer=false\n4lw.commands.whitelist=*\n{peers}"
@@ -132,5 +131,21 @@ impl ZooKeeper {
                 })
                 .await;
         }
+    }
+}
+
+#[cfg(feature = "chaos")]
+#[lease_core::async_trait]
+impl crate::chaos::Servers for ZooKeeper {
+    fn host(&self) -> &Host {
+        &self.host
+    }
+
+    async fn leader(&self) -> Option<usize> {
+        self.leader().await
+    }
+
+    async fn revive(&self) {
+        self.revive().await;
     }
 }

@@ -4,6 +4,7 @@
 
 mod broken;
 mod hand_written;
+mod history;
 mod memory;
 mod proxy;
 mod records;

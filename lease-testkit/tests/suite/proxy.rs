@@ -96,7 +96,7 @@ async fn held_back_request_is_overtaken_and_outlives_its_sender() {
 
 #[tokio::test]
 async fn server_and_folder_go_with_their_values() {
-    let host = Host::new(0).await;
+    let host = Host::new(0, 1).await;
     let server = host.start(["sh", "-c", "echo $$; exec sleep 60"]);
     eventually("it starts", async || host.log(server).ends_with('\n')).await;
     let (pid, log) = (host.log(server), std::path::PathBuf::from(host.path("")));

@@ -1,0 +1,76 @@
+//! What a seed chooses for a whole run. Each fault is left out of some runs, so that it cannot hide
+//! what the others would show.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::faults::Fault;
+use crate::{HeartbeatTimeout, LeaseName, Pace, TimeoutSettings};
+
+/// The usual T, and the measure of every other span.
+pub(super) const T: Duration = Duration::from_secs(10);
+
+/// How long faults go on.
+pub(super) const STORM: Duration = T.saturating_mul(12);
+
+#[derive(Debug)]
+pub(super) struct Plan {
+    pub(super) names: Vec<LeaseName>,
+    pub(super) hosts: usize,
+    /// The in-memory store, which expires leases itself, in place of compare-and-swap.
+    pub(super) is_native: bool,
+    pub(super) is_infinite: bool,
+    /// Some hosts use the same owner name.
+    pub(super) has_twins: bool,
+    /// The records' readers cannot see every heartbeat, as with client-go.
+    pub(super) hides_heartbeats: bool,
+    pub(super) pace: Pace,
+    pub(super) faults: Vec<Fault>,
+    /// The mean time between two calls of the applications.
+    pub(super) think_time: Duration,
+    /// The share of those calls that end a grant.
+    pub(super) restlessness: f64,
+    /// The shares of messages that are lost, repeated and held up, and of reads that lag.
+    pub(super) loss: f64,
+    pub(super) repeats: f64,
+    pub(super) delays: f64,
+    pub(super) lag: f64,
+}
+
+pub(super) fn pick<T: Clone>(rng: &mut Rng, options: &[T]) -> T {
+    options[rng.usize(..options.len())].clone()
+}
+
+impl Plan {
+    pub(super) fn new(rng: &mut Rng) -> Self {
+        let count = |rng: &mut Rng| NonZeroUsize::new(pick(rng, &[1, 2, 64])).unwrap();
+        let share = |rng: &mut Rng| pick(rng, &[0.0, 0.0, 0.03, 0.2]);
+        Self {
+            names: (0..rng.u8(1..=3)).map(|it| format!("lease-{it}").parse().unwrap()).collect(),
+            hosts: rng.usize(2..=4),
+            is_native: rng.u8(..3) == 0,
+            is_infinite: rng.u8(..8) == 0,
+            has_twins: rng.u8(..4) == 0,
+            hides_heartbeats: rng.u8(..4) == 0,
+            pace: Pace { batch: count(rng), requests: count(rng), ..Pace::default() },
+            faults: Fault::ALL.into_iter().filter(|_| rng.bool()).collect(),
+            think_time: T / pick(rng, &[5, 15, 40]),
+            restlessness: pick(rng, &[0.02, 0.1, 0.5]),
+            loss: share(rng),
+            repeats: share(rng),
+            delays: share(rng),
+            lag: share(rng),
+        }
+    }
+
+    /// Each process has its own, since the holder's timeout is the one that must count.
+    pub(super) fn timeouts(&self, rng: &mut Rng) -> TimeoutSettings {
+        let finite = pick(rng, &[T / 2, T, T, T * 3 / 2]);
+        let timeout = HeartbeatTimeout::from(Some(finite).filter(|_| !self.is_infinite));
+        let interval = finite / pick(rng, &[10, 5, 3]);
+        let operation = pick(rng, &[T / 10, T / 2, T * 2]);
+        TimeoutSettings::new(Some(timeout), Some(interval), Some(operation), None).unwrap()
+    }
+}

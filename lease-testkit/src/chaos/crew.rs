@@ -1,0 +1,146 @@
+//! The contenders of a run, and the spans that they have reported.
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Write};
+use std::net::Ipv4Addr;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+
+use super::contender::{Orders, Report};
+use crate::history::Span;
+use crate::servers::Machine;
+
+/// Each one's name, and how many seconds its wall clock is ahead.
+const MEMBERS: [(&str, i64); 4] = [("A", 0), ("B +1h", 3600), ("C −1h", -3600), ("D", 0)];
+
+pub(super) struct Crew {
+    members: Vec<Member>,
+    orders: String,
+    libfaketime: String,
+    pub(super) spans: Arc<Mutex<Vec<Span>>>,
+}
+
+struct Member {
+    process: Option<(Child, JoinHandle<()>)>,
+    machine: Machine,
+}
+
+impl Crew {
+    pub(super) fn start(orders: &Orders) -> Self {
+        let found = Command::new("faketime").args(["-m", "now", "printenv", "LD_PRELOAD"]).output();
+        let libfaketime =
+            String::from_utf8(found.expect("`faketime` is installed").stdout).unwrap();
+        let mut crew = Self {
+            members: MEMBERS.map(|_| Member { process: None, machine: Machine::new() }).into(),
+            orders: serde_json::to_string(orders).unwrap(),
+            libfaketime: libfaketime.trim().to_owned(),
+            spans: Arc::default(),
+        };
+        crew.revive();
+        crew
+    }
+
+    pub(super) fn revive(&mut self) {
+        for (member, (name, skew)) in self.members.iter_mut().zip(MEMBERS) {
+            if let Some((process, listener)) = &mut member.process {
+                let has_ended = process.try_wait().unwrap().is_some() || listener.is_finished();
+                assert!(!has_ended, "contender {name} has ended");
+                continue;
+            }
+            let mut command = member.machine.command(std::env::current_exe().unwrap());
+            command
+                .arg("contend")
+                .env_clear()
+                .envs(std::env::var_os("PATH").map(|it| ("PATH", it)));
+            if skew != 0 {
+                command.env("LD_PRELOAD", &self.libfaketime).env("FAKETIME", format!("{skew:+}"));
+                command.env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+            }
+            let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+            writeln!(process.stdin.as_ref().unwrap(), "{}", self.orders).unwrap();
+            let (output, spans) = (process.stdout.take().unwrap(), Arc::clone(&self.spans));
+            let listener = std::thread::spawn(move || listen(output, name, skew, &spans));
+            member.process = Some((process, listener));
+        }
+    }
+
+    /// Who had `lease` last.
+    pub(super) fn holder(&self, lease: &str) -> usize {
+        let spans = self.spans.lock();
+        let last = spans.iter().filter(|span| span.lease == lease).max_by_key(|span| span.to);
+        last.and_then(|span| MEMBERS.iter().position(|(name, _)| *name == span.holder)).unwrap_or(0)
+    }
+
+    pub(super) fn finish(self) -> Vec<Span> {
+        let spans = Arc::clone(&self.spans);
+        drop(self);
+        std::mem::take(&mut spans.lock())
+    }
+
+    pub(super) fn addresses(&self) -> Vec<Ipv4Addr> {
+        self.members.iter().map(|member| member.machine.ip).collect()
+    }
+
+    pub(super) fn kill(&mut self, member: usize) {
+        if let Some((mut process, listener)) = self.members[member].process.take() {
+            process.kill().and_then(|()| process.wait()).unwrap();
+            // Its last reports are still in the pipe.
+            let _ = listener.join();
+        }
+    }
+
+    pub(super) fn signal(&self, member: usize, name: &str) {
+        let pid = self.members[member].process.as_ref().unwrap().0.id().to_string();
+        let sent =
+            Command::new("sh").args(["-c", r#"kill -s "$1" "$2""#, "sh", name, &pid]).status();
+        assert!(sent.unwrap().success(), "cannot send {name} to a contender");
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        (0..self.members.len()).for_each(|member| self.kill(member));
+    }
+}
+
+/// Once false for a grant, the check stays false. So it was true all through each span.
+fn listen(output: ChildStdout, holder: &str, skew: i64, spans: &Mutex<Vec<Span>>) {
+    let mut open = HashMap::new();
+    let lines = BufReader::new(output).lines().map_while(Result::ok);
+    for report in lines.filter_map(|line| serde_json::from_str(&line).ok()) {
+        let mut spans = spans.lock();
+        match report {
+            Report::WallClock(theirs) => {
+                let seconds = |it: SystemTime| {
+                    it.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_secs() as i64
+                };
+                let error = seconds(theirs) - seconds(SystemTime::now()) - skew;
+                assert!(error.abs() < 600, "libfaketime has no effect on this program");
+            }
+            Report::Held { lease, token, before, after } => {
+                let index = *open.entry(lease.clone()).or_insert_with(|| {
+                    let holder = holder.to_owned();
+                    spans.push(Span {
+                        lease,
+                        holder,
+                        token,
+                        from: after,
+                        to: before,
+                        lost_at: None,
+                    });
+                    spans.len() - 1
+                });
+                spans[index].to = before;
+            }
+            Report::Ended { lease, lost_at } => {
+                open.remove(&lease)
+                    .into_iter()
+                    .for_each(|index: usize| spans[index].lost_at = lost_at);
+            }
+        }
+    }
+}

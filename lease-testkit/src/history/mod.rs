@@ -1,0 +1,72 @@
+//! Who held which lease when, on one host's clock, and the checker that reads it.
+
+mod check;
+mod timeline;
+
+use std::time::Duration;
+
+use lease_core::Clock;
+use serde::{Deserialize, Serialize};
+
+pub use self::check::Violation;
+
+/// The time on the boot clock, which all processes of a host share.
+pub fn now() -> Duration {
+    Duration::from_nanos(Clock::boot().now().as_nanos())
+}
+
+/// A record of a run. Every time in it is from [`now`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct History {
+    /// What was run.
+    pub title: String,
+    /// From when, and until when, every lease should have had a holder.
+    pub period: (Duration, Duration),
+    /// The longest that a lease may then be without one while no fault is on. With `None`, any
+    /// gap is allowed.
+    pub recovery: Option<Duration>,
+    /// Leases that must have spans.
+    pub expected: Vec<String>,
+    /// In any order.
+    pub spans: Vec<Span>,
+    /// In order of time.
+    pub faults: Vec<Fault>,
+}
+
+/// A time through which one grant was certainly held.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Span {
+    /// The lease.
+    pub lease: String,
+    /// Who held it.
+    pub holder: String,
+    /// The grant's token, if the lease class has tokens.
+    pub token: Option<u64>,
+    /// Read after a check that was true.
+    pub from: Duration,
+    /// Read before a check that was true. A grant that was checked only once has it before `from`.
+    pub to: Duration,
+    /// When the holder found that it had lost the grant, if it did.
+    pub lost_at: Option<Duration>,
+}
+
+/// Something that was done to the run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fault {
+    /// What.
+    pub label: String,
+    /// When it began.
+    pub from: Duration,
+    /// When it had been mended.
+    pub to: Duration,
+    /// Holders must keep their leases through it, and until the next fault.
+    pub is_benign: bool,
+}
+
+impl History {
+    /// The leases that have spans, sorted.
+    pub fn leases(&self) -> Vec<&str> {
+        let names = self.spans.iter().map(|span| span.lease.as_str());
+        names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+}

@@ -1,0 +1,63 @@
+//! A short round of every fault on each store.
+
+#![allow(clippy::unwrap_used)]
+
+use std::process::Command;
+
+use lease_testkit::history::History;
+use lease_testkit::servers::Scratch;
+
+/// The exit status, the verdict and the history.
+fn run(store: &str, options: &[&str]) -> (Option<i32>, String, History) {
+    let folder = Scratch::new();
+    let mut chaos = Command::new(env!("CARGO_BIN_EXE_lease-chaos"));
+    chaos.args(["run", store, "--ttl=3s", "--duration=0s", "--out"]).arg(folder.join(""));
+    let output = chaos.args(options).output().unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    let history = std::fs::read(folder.join(format!("{store}.json"))).expect(&text);
+    assert!(folder.join(format!("{store}.svg")).exists());
+    (output.status.code(), text, serde_json::from_slice(&history).unwrap())
+}
+
+fn is_sound(store: &str, faults: usize) {
+    let (status, text, history) = run(store, &[]);
+    assert_eq!((status, history.faults.len()), (Some(0), faults), "{text}");
+    assert!(history.spans.iter().any(|span| span.lost_at.is_some()), "no fault had any effect");
+}
+
+#[test]
+fn etcd() {
+    is_sound("etcd", 13);
+}
+
+#[test]
+fn zookeeper() {
+    is_sound("zookeeper", 13);
+}
+
+#[test]
+fn redis_sentinel() {
+    is_sound("redis-sentinel", 13);
+}
+
+#[test]
+fn redis_cluster() {
+    is_sound("redis-cluster", 13);
+}
+
+#[test]
+fn kubernetes() {
+    is_sound("kubernetes", 13);
+}
+
+#[test]
+fn sqlite() {
+    is_sound("sqlite", 2);
+}
+
+#[test]
+fn broken_lease_is_caught() {
+    // Thrice, since a holder that is stopped inside a transaction keeps its rivals out.
+    let (status, text, _) = run("broken", &["--faults=stop-holder,stop-holder,stop-holder"]);
+    assert!(status == Some(1) && text.contains("overlap: "), "{text}");
+}
