@@ -1,4 +1,9 @@
-//! The programs are in `src/bin`. This library only compiles the snippets of the manual.
+//! The programs are in `src/bin`. This library has what the cluster ones share, and compiles the
+//! snippets of the manual.
+
+mod node;
+
+pub use self::node::{Farewell, NodeOptions, exit};
 
 macro_rules! pages {
     ($($name:ident = $file:literal),* $(,)?) => {$(
@@ -11,6 +16,7 @@ macro_rules! pages {
 pages! {
     readme = "README.md",
     api = "docs/api.md",
+    cluster = "docs/cluster.md",
     configuration = "docs/configuration.md",
     guarantees = "docs/guarantees.md",
     writing_a_backend = "docs/writing-a-backend.md",

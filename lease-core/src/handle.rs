@@ -98,7 +98,7 @@ impl LeaseHandle {
         Ok(output)
     }
 
-    /// Attaches a note of up to 1,024 bytes, such as an address, to this instance's next grants.
+    /// Attaches a note of up to 4,096 bytes, such as an address, to this instance's next grants.
     pub fn set_note(&self, note: impl AsRef<str>) -> Result<()> {
         *self.0.managed("keep a note")?.note.lock() = Some(Note::new(note)?);
         Ok(())

@@ -30,8 +30,24 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    topics: HashMap<LeaseName, watch::Sender<Counts>>,
+    names: HashMap<LeaseName, watch::Sender<Counts>>,
+    /// There are few of these.
+    prefixes: HashMap<String, watch::Sender<Counts>>,
     task: Option<JoinHandle<()>>,
+}
+
+impl State {
+    fn topics<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a watch::Sender<Counts>> {
+        let prefixes = self.prefixes.iter().filter(move |(prefix, _)| name.starts_with(*prefix));
+        self.names.get(name).into_iter().chain(prefixes.map(|(_, topic)| topic))
+    }
+}
+
+/// What a subscriber wants to hear of.
+#[derive(Clone)]
+pub(crate) enum Topic {
+    Name(LeaseName),
+    Prefix(String),
 }
 
 /// How many hints a name has had.
@@ -44,14 +60,14 @@ struct Counts {
 impl Hints {
     /// This lease may be free now.
     pub fn freed(&self, name: &str) {
-        if let Some(topic) = self.0.state.lock().topics.get(name) {
+        for topic in self.0.state.lock().topics(name) {
             topic.send_modify(|counts| counts.freed += 1);
         }
     }
 
     /// This lease may have a new holder. Holder streams look again; waiters sleep on.
     pub fn taken(&self, name: &str) {
-        if let Some(topic) = self.0.state.lock().topics.get(name) {
+        for topic in self.0.state.lock().topics(name) {
             topic.send_modify(|counts| counts.taken += 1);
         }
     }
@@ -74,7 +90,7 @@ impl Hints {
     }
 
     pub(crate) fn is_wanted(&self, name: &LeaseName) -> bool {
-        self.0.state.lock().topics.contains_key(name)
+        self.0.state.lock().topics(name.as_str()).next().is_some()
     }
 
     pub(crate) fn are_flowing(&self) -> bool {
@@ -82,10 +98,14 @@ impl Hints {
     }
 
     /// Counts hints from now on. It costs the store nothing until the subscriber waits.
-    pub(crate) fn subscribe(&self, name: &LeaseName) -> Subscription {
-        let counts = self.0.state.lock().topics.entry(name.clone()).or_default().subscribe();
+    pub(crate) fn subscribe(&self, topic: Topic) -> Subscription {
+        let mut state = self.0.state.lock();
+        let counts = match topic.clone() {
+            Topic::Name(name) => state.names.entry(name).or_default().subscribe(),
+            Topic::Prefix(prefix) => state.prefixes.entry(prefix).or_default().subscribe(),
+        };
         let seen = *counts.borrow();
-        Subscription { hints: self.clone(), name: name.clone(), counts: Some(counts), seen }
+        Subscription { hints: self.clone(), topic, counts: Some(counts), seen }
     }
 
     pub(crate) fn stop(&self) {
@@ -94,8 +114,15 @@ impl Hints {
         }
     }
 
+    pub(crate) fn wake_prefixes(&self) {
+        for topic in self.0.state.lock().prefixes.values() {
+            topic.send_modify(|counts| counts.taken += 1);
+        }
+    }
+
     fn wake_all(&self) {
-        for topic in self.0.state.lock().topics.values() {
+        self.wake_prefixes();
+        for topic in self.0.state.lock().names.values() {
             topic.send_modify(|counts| counts.freed += 1);
         }
     }
@@ -135,7 +162,7 @@ impl Hints {
         loop {
             sleep(LINGER).await;
             let mut state = self.0.state.lock();
-            if state.topics.is_empty() {
+            if state.names.is_empty() && state.prefixes.is_empty() {
                 // Under the lock, so that the next waiter starts a new task.
                 self.0.flowing.store(false, Relaxed);
                 state.task = None;
@@ -153,7 +180,7 @@ impl std::fmt::Debug for Hints {
 
 pub(crate) struct Subscription {
     hints: Hints,
-    name: LeaseName,
+    topic: Topic,
     /// Taken when the subscription is dropped.
     counts: Option<watch::Receiver<Counts>>,
     seen: Counts,
@@ -188,8 +215,12 @@ impl Drop for Subscription {
     fn drop(&mut self) {
         let mut state = self.hints.0.state.lock();
         self.counts = None;
-        if state.topics.get(&self.name).is_some_and(watch::Sender::is_closed) {
-            state.topics.remove(&self.name);
+        match &self.topic {
+            Topic::Name(name) if state.names.get(name).is_some_and(watch::Sender::is_closed) => {
+                state.names.remove(name);
+            }
+            Topic::Name(_) => {}
+            Topic::Prefix(_) => state.prefixes.retain(|_, topic| !topic.is_closed()),
         }
     }
 }

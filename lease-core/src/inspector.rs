@@ -2,12 +2,16 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::Stream;
+use futures_util::stream::BoxStream;
+use futures_util::{Stream, TryStreamExt};
+use tokio::time::Instant;
 
-use crate::hints::Subscription;
+use crate::hints::{Subscription, Topic};
 use crate::runtime::{Client, Scope};
 use crate::waiting::{Backoff, until_next_look};
 use crate::{Error, GrantId, Hints, Holder, LeaseHandle, LeaseName, OwnerName, Renewal, Result};
+
+const LONGEST_REST: Duration = Duration::from_millis(250);
 
 /// The operator's view of one block's store: look-ups, eviction and a health check.
 #[derive(Clone)]
@@ -42,20 +46,42 @@ impl Inspector {
         &self,
         name: &str,
     ) -> Result<impl Stream<Item = Result<Option<Holder>>> + Send + Unpin + use<>> {
-        let name = LeaseName::new(name)?;
+        let holders = self.follow(Topic::Name(LeaseName::new(name)?));
+        Ok(holders.map_ok(|mut holders| holders.pop()))
+    }
+
+    /// [`watch`](Self::watch) for a [`list`](Self::list): an item whenever a grant has come or gone.
+    pub fn watch_all(
+        &self,
+        prefix: &str,
+    ) -> impl Stream<Item = Result<Vec<Holder>>> + Send + Unpin + use<> {
+        self.follow(Topic::Prefix(prefix.to_owned()))
+    }
+
+    /// Removes the records that free and expired leases under `prefix` have left. It is for names
+    /// that are never used again, such as one for each process.
+    ///
+    /// On a store without expiry, a dead holder's record goes in a call that comes at least its
+    /// timeout after this provider first saw it.
+    pub async fn sweep(&self, prefix: &str) -> Result<()> {
+        self.client.call(self.client.store.sweep(prefix)).await
+    }
+
+    fn follow(&self, topic: Topic) -> BoxStream<'static, Result<Vec<Holder>>> {
         let follower = Follower {
-            hints: self.hints.subscribe(&name),
+            hints: self.hints.subscribe(topic.clone()),
             backoff: Backoff::new(&self.scope),
             inspector: self.clone(),
-            name,
+            topic,
             reported: None,
             delay: None,
+            rested: Instant::now(),
         };
-        Ok(Box::pin(futures_util::stream::unfold(follower, |mut follower| async {
+        Box::pin(futures_util::stream::unfold(follower, |mut follower| async {
             let closing = follower.inspector.scope.closing.clone();
             let item = closing.run_until_cancelled(follower.next_change()).await?;
             Some((item, follower))
-        })))
+        }))
     }
 
     /// Frees exactly the grant that `holder` describes, and says whether it was still there.
@@ -86,7 +112,7 @@ impl Inspector {
         }
         self.list(name.as_str()).await?;
         guard.release().await?;
-        client.call(store.forget(&name)).await?;
+        self.sweep(name.as_str()).await?;
         client.call(store.audit()).await
     }
 }
@@ -106,30 +132,50 @@ impl fmt::Debug for Inspector {
 
 struct Follower {
     inspector: Inspector,
-    name: LeaseName,
+    topic: Topic,
     hints: Subscription,
     backoff: Backoff,
-    /// The grant in the last item, once there has been one.
-    reported: Option<Option<GrantId>>,
+    /// The grants in the last item, once there has been one.
+    reported: Option<Vec<GrantId>>,
     /// The wait before the next look. There is none before the first.
     delay: Option<Duration>,
+    /// No hint causes a listing before this, so a burst of them cannot keep the store busy.
+    rested: Instant,
 }
 
 impl Follower {
-    async fn next_change(&mut self) -> Result<Option<Holder>> {
-        let Inspector { scope, client, .. } = &self.inspector;
+    async fn next_change(&mut self) -> Result<Vec<Holder>> {
         loop {
             if let Some(delay) = self.delay {
                 let _ = tokio::time::timeout(delay, self.hints.changed()).await;
             }
-            self.hints.catch_up();
-            let looked_up = client.lookup(&self.name).await;
-            let holder = looked_up.inspect_err(|_| self.delay = Some(self.backoff.next()))?;
+            let looked_up = self.look().await;
+            let holders = looked_up.inspect_err(|_| self.delay = Some(self.backoff.next()))?;
+            let scope = &self.inspector.scope;
             self.backoff = Backoff::new(scope);
-            self.delay = Some(until_next_look(scope, holder.as_ref()));
-            let grant = holder.as_ref().map(|holder| holder.grant);
-            if self.reported.replace(grant) != Some(grant) {
-                return Ok(holder);
+            let next_to_expire =
+                holders.iter().min_by_key(|it| it.expires_in.unwrap_or(Duration::MAX));
+            self.delay = Some(until_next_look(scope, next_to_expire));
+            let grants = Some(holders.iter().map(|holder| holder.grant).collect());
+            if self.reported != grants {
+                self.reported = grants;
+                return Ok(holders);
+            }
+        }
+    }
+
+    async fn look(&mut self) -> Result<Vec<Holder>> {
+        if self.rested > Instant::now() {
+            tokio::time::sleep_until(self.rested).await;
+        }
+        self.hints.catch_up();
+        match &self.topic {
+            Topic::Name(name) => Ok(Vec::from_iter(self.inspector.client.lookup(name).await?)),
+            Topic::Prefix(prefix) => {
+                let start = Instant::now();
+                let holders = self.inspector.list(prefix).await?;
+                self.rested = Instant::now() + (start.elapsed() * 2).min(LONGEST_REST);
+                Ok(holders)
             }
         }
     }

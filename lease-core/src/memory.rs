@@ -208,6 +208,14 @@ impl LeaseStore for MemoryStore {
         Ok(matching.filter_map(|(_, entry)| entry.live(now)).collect())
     }
 
+    async fn sweep(&self, prefix: &str) -> Result<()> {
+        let (mut leases, now) = self.reach().await?;
+        leases
+            .entries
+            .retain(|name, it| !name.as_str().starts_with(prefix) || it.live(now).is_some());
+        Ok(())
+    }
+
     async fn watch(&self, hints: &Hints) -> Result<()> {
         let mut changes = self.shared.changes.subscribe();
         hints.anything_changed();

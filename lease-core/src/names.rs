@@ -88,8 +88,8 @@ text_type!(
     OwnerName, "owner name", 1..=512
 );
 text_type!(
-    /// What a holder tells those who look it up, such as its address: up to 1,024 bytes.
-    Note, "note", 0..=1024
+    /// What a holder tells those who look it up, such as its address: up to 4,096 bytes.
+    Note, "note", 0..=4096
 );
 
 impl OwnerName {

@@ -25,7 +25,8 @@ pub struct LeaseProvider {
 
 #[derive(Default)]
 struct State {
-    scopes: HashMap<String, Arc<Scope>>,
+    /// By block, and by the timeout that replaces the block's own.
+    scopes: HashMap<(String, Option<Duration>), Arc<Scope>>,
     is_shut_down: bool,
 }
 
@@ -54,13 +55,30 @@ impl LeaseProvider {
         owner: impl AsRef<str>,
     ) -> Result<LeaseHandle> {
         let (name, owner) = (LeaseName::new(name)?, OwnerName::new(owner)?);
-        self.scope(block)?.instance(name, owner).map(LeaseHandle)
+        self.scope(block, None)?.instance(name, owner).map(LeaseHandle)
+    }
+
+    /// [`get_lease`](Self::get_lease) for a lease that must not outlast a dead process. If the block's
+    /// `heartbeat-timeout` is infinite, this lease's is ten heartbeat intervals, and at least 120s.
+    pub fn get_expiring_lease(
+        &self,
+        name: impl AsRef<str>,
+        block: &str,
+        owner: impl AsRef<str>,
+    ) -> Result<LeaseHandle> {
+        let (name, owner) = (LeaseName::new(name)?, OwnerName::new(owner)?);
+        let mut scope = self.scope(block, None)?;
+        if scope.timeouts.heartbeat_timeout().finite().is_none() {
+            let timeout = (scope.timeouts.heartbeat_interval() * 10).max(Duration::from_secs(120));
+            scope = self.scope(block, Some(timeout))?;
+        }
+        scope.instance(name, owner).map(LeaseHandle)
     }
 
     /// Look-ups, eviction and the health check for the store of `block`. It fails with
     /// [`Error::Unsupported`] for a class that implements [`Lease`](crate::Lease) directly.
     pub fn inspect(&self, block: &str) -> Result<Inspector> {
-        Inspector::new(&self.scope(block)?)
+        Inspector::new(&self.scope(block, None)?)
     }
 
     /// Signals every guard to [wind down](crate::LeaseGuard::wind_down), and frees each lease once
@@ -90,17 +108,21 @@ impl LeaseProvider {
         join_all(shutdowns).await.into_iter().collect()
     }
 
-    fn scope(&self, name: &str) -> Result<Arc<Scope>> {
+    fn scope(&self, name: &str, timeout: Option<Duration>) -> Result<Arc<Scope>> {
         let mut state = self.state.lock();
         if state.is_shut_down {
             return Err(Error::ShutDown);
         }
-        if let Some(scope) = state.scopes.get(name) {
+        let key = (name.to_owned(), timeout);
+        if let Some(scope) = state.scopes.get(&key) {
             return Ok(Arc::clone(scope));
         }
-        let (block, factory) = self.config.resolve(name, &self.classes)?;
+        let (mut block, factory) = self.config.resolve(name, &self.classes)?;
+        if let Some(timeout) = timeout {
+            block.set("heartbeat-timeout", format!("{}ms", timeout.as_millis()));
+        }
         let scope = Arc::new(Scope::open(&block, factory)?);
-        state.scopes.insert(name.to_owned(), Arc::clone(&scope));
+        state.scopes.insert(key, Arc::clone(&scope));
         Ok(scope)
     }
 }

@@ -121,8 +121,9 @@ pub trait LeaseStore: Send + Sync + 'static {
         self.release(grant).await
     }
 
-    /// Removes what a free lease leaves behind. The name is never used again.
-    async fn forget(&self, _name: &LeaseName) -> Result<()> {
+    /// Removes what the free and expired leases under `prefix` have left behind. Their names are
+    /// never used again.
+    async fn sweep(&self, _prefix: &str) -> Result<()> {
         Ok(())
     }
 

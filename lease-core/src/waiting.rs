@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::hints::Subscription;
+use crate::hints::{Subscription, Topic};
 use crate::runtime::{Attempt, Instance, Scope, Tenure};
 use crate::{Error, Holder, LeaseGuard, Result};
 
@@ -44,7 +44,7 @@ async fn contend(instance: &Arc<Instance>, patience: Patience) -> Result<Option<
     if patience == Patience::Endless {
         instance.give_way().await;
     }
-    let mut hints = scope.driver().map(|driver| driver.hints.subscribe(name));
+    let mut hints = scope.driver().map(|driver| driver.hints.subscribe(Topic::Name(name.clone())));
     let mut backoff = Backoff::new(scope);
     let mut first_sign = None;
     loop {

@@ -16,6 +16,7 @@
 mod config;
 mod connection;
 mod error;
+mod listing;
 mod record;
 mod scripts;
 mod store;

@@ -20,7 +20,7 @@ use crate::error::convert;
 use crate::scripts;
 
 /// A script's reply: a word that says what happened, and its details.
-type Reply = Vec<Vec<u8>>;
+pub(crate) type Reply = Vec<Vec<u8>>;
 
 pub(crate) struct RedisStore {
     pub(crate) connection: Failover<Deployment>,
@@ -32,6 +32,8 @@ pub(crate) struct RedisStore {
     /// When a script last ran. A marker that is missing soon after has been lost, not never written.
     saw_marker: Mutex<Option<Moment>>,
     has_sent_a_script: AtomicBool,
+    /// What the last listing of each name showed, and when it was asked for.
+    pub(crate) listed: Mutex<HashMap<LeaseName, (Holder, Moment)>>,
 }
 
 fn number(text: &[u8]) -> Option<u64> {
@@ -49,11 +51,12 @@ impl RedisStore {
             held: Mutex::default(),
             saw_marker: Mutex::default(),
             has_sent_a_script: false.into(),
+            listed: Mutex::default(),
         }
     }
 
     /// Runs a script. If `counts` is true of the reply, a majority must then confirm the primary.
-    async fn run(
+    pub(crate) async fn run(
         &self,
         script: &Script,
         arguments: &[&str],
@@ -108,7 +111,7 @@ impl RedisStore {
     }
 
     /// Reads, and gives the server's time in milliseconds just before.
-    async fn read<T: FromRedisValue>(&self, command: redis::Cmd) -> Result<(u64, T)> {
+    pub(crate) async fn read<T: FromRedisValue>(&self, command: redis::Cmd) -> Result<(u64, T)> {
         let mut commands = Pipeline::new();
         commands.cmd("TIME").add_command(command);
         let answers = self.connection.call(|primary| async move {
@@ -218,32 +221,16 @@ impl LeaseStore for RedisStore {
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
-        let keys = &self.settings.keys;
-        let escape = |c: char| ["\\*?[]".contains(c).then_some('\\'), Some(c)];
-        let pattern: String = prefix.chars().flat_map(escape).flatten().chain(['*']).collect();
-        // A scan may give a field twice.
-        let mut holders = HashMap::new();
-        let mut cursor = 0;
-        loop {
-            let mut scan = redis::cmd("HSCAN");
-            scan.arg(&keys.leases).arg(cursor).arg("MATCH").arg(&pattern).arg("COUNT").arg(1000);
-            let (now, (next, fields)): (_, (u64, Vec<Vec<u8>>)) = self.read(scan).await?;
-            for [name, record] in fields.as_chunks().0 {
-                let Some(name) = str::from_utf8(name).ok().and_then(|it| LeaseName::new(it).ok())
-                else {
-                    continue;
-                };
-                holders.extend(keys.decode(&name, record, now)?.map(|holder| (name, holder)));
-            }
-            cursor = next;
-            if cursor == 0 {
-                return Ok(holders.into_values().collect());
-            }
-        }
+        self.holders(prefix).await
     }
 
-    async fn forget(&self, name: &LeaseName) -> Result<()> {
-        self.run(&scripts::FORGET, &[name.as_str()], |_| false).await.map(drop)
+    async fn sweep(&self, prefix: &str) -> Result<()> {
+        let records = self.scan(prefix).await?;
+        let dead = records.iter().filter(|(_, holder)| holder.is_none());
+        for names in dead.map(|(name, _)| name.as_str()).collect::<Vec<_>>().chunks(1000) {
+            self.run(&scripts::SWEEP, names, |_| false).await?;
+        }
+        Ok(())
     }
 
     async fn audit(&self) -> Result<()> {

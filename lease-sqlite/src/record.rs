@@ -34,16 +34,24 @@ pub(crate) fn holder(
 ) -> Result<Option<Holder>, Failure> {
     let mut select = sql.prepare_cached("SELECT * FROM leasehold_leases WHERE name = ?1")?;
     let mut rows = select.query([name.as_str()])?;
-    rows.next()?.map_or(Ok(None), |row| live(row, host))
+    Ok(rows.next()?.map(|row| read(row, host)).transpose()?.filter(is_live))
 }
 
 pub(crate) fn holders(sql: &Connection, host: &Host, prefix: &str) -> Result<Vec<Holder>, Failure> {
+    Ok(rows(sql, host, prefix)?.into_iter().filter(is_live).collect())
+}
+
+pub(crate) fn expired(sql: &Connection, host: &Host, prefix: &str) -> Result<Vec<Holder>, Failure> {
+    Ok(rows(sql, host, prefix)?.into_iter().filter(|holder| !is_live(holder)).collect())
+}
+
+fn rows(sql: &Connection, host: &Host, prefix: &str) -> Result<Vec<Holder>, Failure> {
     // No UTF-8 has the byte FF, so this range is exactly the names that start with the prefix.
     let mut select = sql.prepare_cached(
         "SELECT * FROM leasehold_leases WHERE name >= ?1 AND name < CAST(?2 AS TEXT)",
     )?;
     let rows = select.query(params![prefix, [prefix.as_bytes(), &[0xff]].concat()])?;
-    rows.and_then(|row| live(row, host)).filter_map(Result::transpose).collect()
+    rows.and_then(|row| read(row, host)).collect()
 }
 
 pub(crate) fn owner(sql: &Connection, name: &LeaseName) -> Option<OwnerName> {
@@ -92,14 +100,18 @@ pub(crate) fn delete(sql: &Connection, name: &LeaseName, id: GrantId) -> Result<
     Ok(delete.execute(params![name.as_str(), id.to_string()])? > 0)
 }
 
-fn live(row: &Row, host: &Host) -> Result<Option<Holder>, Failure> {
+fn is_live(holder: &Holder) -> bool {
+    holder.expires_in.is_none_or(|left| !left.is_zero())
+}
+
+fn read(row: &Row, host: &Host) -> Result<Holder, Failure> {
     decode(row, host).map_err(|problem| Failure::Record {
         name: row.get("name").unwrap_or_default(),
         problem: problem.to_string(),
     })
 }
 
-fn decode(row: &Row, host: &Host) -> Result<Option<Holder>, Box<dyn Error>> {
+fn decode(row: &Row, host: &Host) -> Result<Holder, Box<dyn Error>> {
     let text = |column| row.get::<_, String>(column);
     let number = |column| row.get::<_, i64>(column);
     let format = number("format")?;
@@ -122,5 +134,5 @@ fn decode(row: &Row, host: &Host) -> Result<Option<Holder>, Box<dyn Error>> {
     holder.since = from_unix_millis(number("since_unix_ms")?);
     holder.last_heartbeat = from_unix_millis(number("heartbeat_unix_ms")?);
     holder.expires_in = timeout.finite().map(|_| left);
-    Ok(Some(holder).filter(|_| !left.is_zero()))
+    Ok(holder)
 }

@@ -101,6 +101,24 @@ impl LeaseStore for SqliteStore {
             .await
     }
 
+    async fn sweep(&self, prefix: &str) -> Result<()> {
+        let prefix = prefix.to_owned();
+        self.worker
+            .run(Priority::InOrder, move |db| {
+                // Most sweeps find nothing, and then take no write lock.
+                if record::expired(&db.sql, &db.host, &prefix)?.is_empty() {
+                    return Ok(());
+                }
+                db.write(Durability::Unsynced, |sql, host| {
+                    let expired = record::expired(sql, host, &prefix)?;
+                    expired
+                        .iter()
+                        .try_for_each(|it| record::delete(sql, &it.name, it.grant).map(drop))
+                })
+            })
+            .await
+    }
+
     async fn close(&self) -> Result<()> {
         self.worker.close().await;
         Ok(())

@@ -145,9 +145,9 @@ impl LeaseStore for Wrapped<dyn LeaseStore> {
         self.send(|store| async move { store.evict(&grant).await }).await
     }
 
-    async fn forget(&self, name: &LeaseName) -> Result<()> {
-        let name = name.clone();
-        self.send(|store| async move { store.forget(&name).await }).await
+    async fn sweep(&self, prefix: &str) -> Result<()> {
+        let prefix = prefix.to_owned();
+        self.send(|store| async move { store.sweep(&prefix).await }).await
     }
 
     async fn watch(&self, hints: &Hints) -> Result<()> {

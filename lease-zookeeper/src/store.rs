@@ -146,10 +146,10 @@ impl RecordStore for ZooKeeperStore {
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<(LeaseName, Versioned<Version>)>> {
-        let folder = &self.nodes.folder;
+        let (folder, watch) = (&self.nodes.folder, self.changes.lock().is_some());
         let children = self.connection.call(|session| async move {
             let list = async {
-                unless(ZkError::NoNode, session.client().get_children(folder, false).await)
+                unless(ZkError::NoNode, session.client().get_children(folder, watch).await)
             };
             self.ask(&session, folder, list).await
         });

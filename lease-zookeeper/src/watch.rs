@@ -1,5 +1,6 @@
 //! ZooKeeper's watches fire once and belong to one connection. Each read of a lease that somebody
-//! waits on sets one, and each that fires is answered with another read.
+//! waits on sets one, and each that fires is answered with another read. A listing sets one on
+//! the folder, for new leases.
 
 use futures_util::{FutureExt, StreamExt, stream};
 use lease_core::backend::{Changes, RecordStore};
@@ -26,7 +27,9 @@ impl ZooKeeperStore {
     }
 
     async fn reread(&self, path: String, changes: &Changes<Version>) {
-        if let Some(name) = self.nodes.name(&path).filter(|name| changes.is_wanted(name)) {
+        if path == self.nodes.folder {
+            changes.appeared();
+        } else if let Some(name) = self.nodes.name(&path).filter(|name| changes.is_wanted(name)) {
             // After an error the waiters look for themselves, and find it.
             changes.saw(&name, self.get(&name).await.unwrap_or(None));
         }

@@ -12,6 +12,16 @@
 //!
 //! The class `memory` is always there, for tests.
 //!
+//! What is built on leases has a feature and a module each:
+//!
+//! | feature | what it gives |
+//! | --- | --- |
+//! | `cluster` | membership |
+//! | `singleton` | a job on exactly one node |
+//! | `sharding` | one owner for each shard |
+//! | `transport` | calls between nodes, for those three |
+//! | `actors`, `actors-http`, `actors-postgres` | virtual actors, their HTTP API, and their state in PostgreSQL |
+//!
 //! # Hold a lease
 //!
 //! ```no_run
@@ -48,6 +58,8 @@
 //!
 //! See [`backend`].
 
+#[cfg(feature = "cluster")]
+pub use lease_cluster as cluster;
 pub use lease_core::*;
 #[cfg(feature = "etcd")]
 pub use lease_etcd as etcd;
@@ -55,6 +67,10 @@ pub use lease_etcd as etcd;
 pub use lease_kubernetes as kubernetes;
 #[cfg(feature = "redis")]
 pub use lease_redis as redis;
+#[cfg(feature = "sharding")]
+pub use lease_sharding as sharding;
+#[cfg(feature = "singleton")]
+pub use lease_singleton as singleton;
 #[cfg(feature = "sqlite")]
 pub use lease_sqlite as sqlite;
 #[cfg(feature = "zookeeper")]

@@ -96,6 +96,10 @@ impl Block {
         Ok(Some(Secret { place, source: source.clone() }))
     }
 
+    pub(crate) fn set(&mut self, key: &str, text: String) {
+        self.values.insert(key.to_owned(), Source::Written(text.into()));
+    }
+
     pub(super) fn read(&self, key: &str, source: &Source) -> Result<String> {
         source.read().map_err(|why| self.error(format_args!("`{key}` {why}")))
     }

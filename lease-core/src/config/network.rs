@@ -51,6 +51,11 @@ pub struct Tls {
 }
 
 impl Tls {
+    /// From PEM text: the certificates to trust, and this side's own certificate and key.
+    pub fn new(authority: Option<Secret>, identity: Option<(Secret, Secret)>) -> Self {
+        Self { authority, identity }
+    }
+
     /// The certificates to trust as PEM, or `None` for the system's.
     pub fn authority(&self) -> Result<Option<String>> {
         self.authority.as_ref().map(|authority| pem("tls-ca", authority)).transpose()
@@ -82,12 +87,10 @@ impl Block {
         let written = self.list("endpoints")?.filter(|endpoints| !endpoints.is_empty());
         let written =
             written.ok_or_else(|| self.error("`endpoints` is not set; it takes HOST:PORT"))?;
-        let authority = self.secret("tls-ca")?;
-        let identity = self
-            .both(("tls-cert", self.secret("tls-cert")?), ("tls-key", self.secret("tls-key")?))?;
+        let tls = self.tls()?;
 
         let mut votes = Vec::from_iter(self.parse::<bool>("tls")?);
-        votes.extend((authority.is_some() || identity.is_some()).then_some(true));
+        votes.extend(tls.as_ref().map(|_| true));
         let mut addresses = Vec::new();
         for (number, text) in (1..).zip(&written) {
             let with_scheme = schemes.iter().find_map(|(scheme, is_tls)| {
@@ -103,7 +106,15 @@ impl Block {
         if votes.contains(&true) && votes.contains(&false) {
             return Err(self.error("`endpoints` and the `tls` keys disagree on whether to use TLS"));
         }
-        Ok((addresses, votes.contains(&true).then_some(Tls { authority, identity })))
+        Ok((addresses, votes.contains(&true).then(|| tls.unwrap_or(Tls::new(None, None)))))
+    }
+
+    /// The `tls-` keys, if any is set.
+    pub fn tls(&self) -> Result<Option<Tls>> {
+        let authority = self.secret("tls-ca")?;
+        let identity = self
+            .both(("tls-cert", self.secret("tls-cert")?), ("tls-key", self.secret("tls-key")?))?;
+        Ok((authority.is_some() || identity.is_some()).then_some(Tls { authority, identity }))
     }
 
     /// The keys `user` and `password`, which must be set together.

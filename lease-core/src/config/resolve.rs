@@ -74,6 +74,26 @@ impl Config {
         Ok((block, &**factory))
     }
 
+    /// For what is built on leases: the block at `path`, which may have only these keys. It has no
+    /// class and no fallback.
+    pub fn block(&self, path: &str, keys: &[&str]) -> Result<Block> {
+        let table = self.tables.get(path).ok_or_else(|| self.no_such_block(path))?;
+        let block =
+            Block { name: path.to_owned(), values: BTreeMap::new(), folder: self.folder.clone() };
+        // `secret.file = …` makes a table, and would leave the key unset.
+        for (inner, table) in &self.tables {
+            let inner = inner.strip_prefix(path).and_then(|rest| rest.strip_prefix('.'));
+            if let Some((inner, first)) = inner.zip(table.keys().next())
+                && nearest(split_suffix(&format!("{inner}-{first}")).0, keys).is_some()
+            {
+                return Err(
+                    block.error(format_args!("unknown key {:?}", format!("{inner}.{first}")))
+                );
+            }
+        }
+        Layer { block, table, class: None, url: None }.finish(None, keys)
+    }
+
     fn layer(&self, name: &str, classes: &Classes) -> Result<Option<Layer<'_>>> {
         let Some(table) = self.tables.get(name) else { return Ok(None) };
         let block =
@@ -104,7 +124,8 @@ impl Config {
         for (path, table) in self.tables.iter().filter(|(path, _)| *path != name) {
             let Some(first) = table.keys().next() else { continue };
             let timing = table.keys().find(|key| nearest(key, &COMMON_KEYS[2..]).is_some());
-            let is_block = path == FALLBACK || table.keys().any(|key| names_class(key));
+            let is_block =
+                path == FALLBACK || table.keys().any(|it| names_class(it) || it == "use-lease");
             let inside = |parent: &str| path.strip_prefix(parent)?.strip_prefix('.');
             let is_near_fallback = path != FALLBACK && strsim::osa_distance(path, FALLBACK) <= 2;
             let problem = match (timing, inside(name), inside(FALLBACK)) {

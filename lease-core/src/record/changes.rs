@@ -22,7 +22,12 @@ impl<V: Clone> Changes<V> {
         self.hints.anything_changed();
     }
 
-    /// Whether anybody waits on this lease. Changes to others need not be reported.
+    /// A record has been made, and the store does not say which. Whoever follows a prefix looks.
+    pub fn appeared(&self) {
+        self.hints.wake_prefixes();
+    }
+
+    /// Whether anybody waits on this lease, or follows it. Changes to others need not be reported.
     pub fn is_wanted(&self, name: &LeaseName) -> bool {
         self.hints.is_wanted(name)
     }
@@ -38,8 +43,14 @@ impl<V: Clone> Changes<V> {
             Some(record) => drop(sightings.saw(name, record, self.clock.now())),
             None => drop(sightings.forget(name)),
         }
+        // A heartbeat is no news.
+        let is_taken = !is_free && sightings.announce(name);
         drop(sightings);
-        if is_free { self.hints.freed(name.as_str()) } else { self.hints.taken(name.as_str()) }
+        if is_free {
+            self.hints.freed(name.as_str());
+        } else if is_taken {
+            self.hints.taken(name.as_str());
+        }
     }
 }
 

@@ -70,6 +70,27 @@ impl<S: RecordStore> CompareAndSwap<S> {
         Ok(record.map(|record| sightings.saw(name, record, self.clock.now())))
     }
 
+    async fn read_all(
+        &self,
+        prefix: &str,
+        asked: Moment,
+    ) -> Result<Vec<(LeaseName, Sighting<S::Version>)>> {
+        let records = self.store.list(prefix).await?;
+        let now = self.clock.now();
+        let mut sightings = self.sightings.lock();
+        let names: HashSet<_> = records.iter().map(|(name, _)| name.clone()).collect();
+        sightings.prune(asked, |name| name.as_str().starts_with(prefix) && !names.contains(name));
+        let sight = |(name, record): (LeaseName, Versioned<S::Version>)| {
+            // A listing takes time, in which a later version may have been seen.
+            let is_later =
+                |it: &Sighting<_>| it.since >= asked && it.record.revision > record.revision;
+            let later = sightings.last(&name).filter(is_later);
+            let seen = later.unwrap_or_else(|| sightings.saw(&name, record, now));
+            (name, seen)
+        };
+        Ok(records.into_iter().map(sight).collect())
+    }
+
     async fn write(
         &self,
         name: &LeaseName,
@@ -228,22 +249,18 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
 
     async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
         let asked = self.clock.now();
-        let records = self.store.list(prefix).await?;
-        let now = self.clock.now();
-        let mut sightings = self.sightings.lock();
-        let names: HashSet<_> = records.iter().map(|(name, _)| name.clone()).collect();
-        sightings.prune(asked, |name| name.as_str().starts_with(prefix) && !names.contains(name));
-        let live = |(name, record)| self.holder(&name, &sightings.saw(&name, record, now), asked);
-        Ok(records.into_iter().filter_map(live).collect())
+        let records = self.read_all(prefix, asked).await?;
+        Ok(records.iter().filter_map(|(name, seen)| self.holder(name, seen, asked)).collect())
     }
 
-    async fn forget(&self, name: &LeaseName) -> Result<()> {
+    async fn sweep(&self, prefix: &str) -> Result<()> {
         let asked = self.clock.now();
-        if let Some(seen) = self.read(name).await?
-            && self.holder(name, &seen, asked).is_none()
-        {
-            self.store.delete(name, &seen.record).await?;
-            self.sightings.lock().forget(name);
+        let mut dead = self.read_all(prefix, asked).await?;
+        dead.retain(|(name, seen)| self.holder(name, seen, asked).is_none());
+        // Other sweepers have the same list, and each should start somewhere else.
+        fastrand::shuffle(&mut dead);
+        for (name, seen) in dead {
+            self.store.delete(&name, &seen.record).await?;
         }
         Ok(())
     }

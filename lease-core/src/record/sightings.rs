@@ -13,6 +13,8 @@ pub(super) struct Sighting<V> {
     pub(super) record: Versioned<V>,
     /// The end of the first request that showed this revision, so no earlier than its write.
     pub(super) since: Moment,
+    /// A hint has told of this grant.
+    is_announced: bool,
 }
 
 pub(super) struct Sightings<V> {
@@ -40,8 +42,10 @@ impl<V: Clone> Sightings<V> {
         // The grant is compared too, because revisions start again in a store that was wiped.
         let identity = |it: &Versioned<V>| (it.revision, it.occupant.as_ref().map(|it| it.grant));
         let is_same = |old: &Sighting<V>| identity(&old.record) == identity(&record);
-        let since = self.forget(name).filter(is_same).map_or(now, |old| old.since);
-        let sighting = Sighting { record, since };
+        let old = self.forget(name).filter(|old| identity(&old.record).1 == identity(&record).1);
+        let is_announced = old.as_ref().is_some_and(|old| old.is_announced);
+        let since = old.filter(is_same).map_or(now, |old| old.since);
+        let sighting = Sighting { record, since, is_announced };
         if sighting.record.occupant.is_some() {
             self.occupied.insert(name.clone(), sighting.clone());
         } else {
@@ -51,6 +55,11 @@ impl<V: Clone> Sightings<V> {
             self.free.insert(name.clone(), sighting.clone());
         }
         sighting
+    }
+
+    /// Whether the record's grant is news. After this call it is not.
+    pub(super) fn announce(&mut self, name: &LeaseName) -> bool {
+        self.occupied.get_mut(name).is_some_and(|it| !std::mem::replace(&mut it.is_announced, true))
     }
 
     pub(super) fn forget(&mut self, name: &LeaseName) -> Option<Sighting<V>> {

@@ -14,4 +14,4 @@ macro_rules! script {
 script!(CLAIM, "claim.lua");
 script!(RENEW, "renew.lua");
 script!(RELEASE, "release.lua");
-script!(FORGET, "forget.lua");
+script!(SWEEP, "sweep.lua");

@@ -36,7 +36,7 @@ pub(crate) async fn redis(topology: Topology, t: Duration) -> Cluster {
 
 pub(crate) async fn kubernetes() -> Cluster {
     let cluster = Arc::new(Kubernetes::start(2, &[]).await);
-    let role = include_str!("../../lease-kubernetes/deploy/rbac.yaml");
+    let role = include_str!("../../../../lease-kubernetes/deploy/rbac.yaml");
     let tenant = Tenant::new(Arc::clone(&cluster), role).await;
     Cluster::new([
         ("lease-class", "kubernetes"),

@@ -1,0 +1,66 @@
+use std::error::Error;
+use std::net::SocketAddr;
+use std::process::ExitCode;
+
+use leasehold::backend::Address;
+use leasehold::cluster::{Cluster, ClusterSettings};
+use leasehold::{Config, LeaseProvider};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// The options of every example that joins a cluster.
+#[derive(clap::Args)]
+pub struct NodeOptions {
+    /// The lease store, such as sqlite:leases.db?heartbeat-timeout=5s
+    #[arg(long, value_name = "URL", env = "LEASE_STORE", hide_env_values = true)]
+    store: String,
+    /// Where the other nodes call this one. Any address but loopback needs CLUSTER_SECRET
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
+    listen: SocketAddr,
+    /// Where they reach it, if not at that address
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = |it: &str| Address::parse(it, 0).ok_or("not an address"))]
+    advertise: Option<Address>,
+}
+
+impl NodeOptions {
+    /// Joins the cluster with this name.
+    pub async fn join(self, name: &str) -> leasehold::Result<(LeaseProvider, Cluster)> {
+        let log = tracing_subscriber::fmt().with_writer(std::io::stderr);
+        log.with_max_level(tracing_subscriber::filter::LevelFilter::WARN).init();
+
+        let provider = leasehold::provider(Config::from_url("store", self.store));
+        let mut settings = ClusterSettings::new(name, "store");
+        settings.transport.listen = self.listen;
+        settings.transport.advertise = self.advertise;
+        settings.transport.secret = std::env::var("CLUSTER_SECRET").ok().map(Into::into);
+        let cluster = Cluster::listen(&provider, settings).await?;
+        Ok((provider, cluster))
+    }
+
+    /// Resolves at TERM or Ctrl-C, counted from this call.
+    pub fn terminated() -> std::io::Result<impl Future<Output = ()>> {
+        let (mut term, mut int) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        Ok(async move {
+            tokio::select! {
+                _ = term.recv() => {}
+                _ = int.recv() => {}
+            }
+        })
+    }
+}
+
+/// Prints a line when it is dropped, which an aborted job's values are too.
+pub struct Farewell(pub String);
+
+impl Drop for Farewell {
+    fn drop(&mut self) {
+        println!("{}", self.0);
+    }
+}
+
+/// Prints an error as a sentence.
+pub fn exit(result: Result<(), Box<dyn Error>>) -> ExitCode {
+    result
+        .inspect_err(|error| eprintln!("{error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,213 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use lease_cluster::{
+    CallError, CallSettings, Cluster, ClusterSettings, Endpoint, Member, TransportSettings,
+};
+use lease_core::backend::{Address, Tls};
+use lease_core::{MemoryStore, Result};
+use lease_testkit::servers::{Certificates, Port};
+use lease_testkit::{Link, eventually};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::Semaphore;
+
+async fn listen(
+    store: &MemoryStore,
+    change: impl FnOnce(&mut TransportSettings),
+) -> Result<Cluster> {
+    let mut settings = ClusterSettings::new("shop", "jobs");
+    change(&mut settings.transport);
+    Cluster::listen(&store.provider("jobs"), settings).await
+}
+
+/// A node that repeats each message as often as it says, and counts its calls.
+struct Node {
+    cluster: Cluster,
+    repeat: Endpoint<(String, usize), String>,
+    runs: Arc<AtomicUsize>,
+}
+
+impl Node {
+    async fn start(store: &MemoryStore, change: impl FnOnce(&mut TransportSettings)) -> Self {
+        let (cluster, runs) = (listen(store, change).await.unwrap(), Arc::<AtomicUsize>::default());
+        let mut repeat = Endpoint::new(&cluster, "re/peat ?", CallSettings::default()).unwrap();
+        let counter = Arc::clone(&runs);
+        let handler = move |(text, times): (String, usize)| {
+            counter.fetch_add(1, SeqCst);
+            assert!(text != "panic");
+            async move { text.repeat(times) }
+        };
+        repeat.serve(handler).unwrap();
+        Self { cluster, repeat, runs }
+    }
+
+    async fn member(&self) -> Member {
+        self.cluster
+            .members()
+            .await
+            .unwrap()
+            .into_iter()
+            .find(|it| it.id == *self.cluster.id())
+            .unwrap()
+    }
+
+    async fn call(&self, other: &Self, text: &str, times: usize) -> Result<String, CallError> {
+        self.repeat.call(&other.member().await, &(text.to_owned(), times)).await
+    }
+}
+
+fn tls(certificates: &Certificates) -> Option<Tls> {
+    let pem = |name| std::fs::read_to_string(certificates.file(name)).unwrap().into();
+    Some(Tls::new(Some(pem("ca.pem")), Some((pem("server.pem"), pem("server.key")))))
+}
+
+#[tokio::test]
+async fn call_without_the_secret_is_refused_and_harms_nothing() {
+    let store = MemoryStore::new();
+    let with = |secret: Option<&'static str>| {
+        Node::start(&store, move |it| it.secret = secret.map(Into::into))
+    };
+    let (host, friend) = (with(Some("right")).await, with(Some("right")).await);
+    for stranger in [with(None).await, with(Some("wrong")).await] {
+        let refusal = stranger.call(&host, "a", 1).await.unwrap_err();
+        assert!(
+            matches!(&refusal, CallError::Refused(why) if why.contains("`secret`")),
+            "{refusal}"
+        );
+    }
+    let mut raw =
+        tokio::net::TcpStream::connect(host.member().await.address.unwrap()).await.unwrap();
+    raw.write_all(b"POST / HTTP/1.1\r\n\r\n").await.unwrap();
+    assert_eq!(host.runs.load(SeqCst), 0);
+    assert_eq!(friend.call(&host, "a", 2).await.unwrap(), "aa");
+}
+
+#[tokio::test]
+async fn oversized_message_is_refused_at_either_end_and_harms_nothing() {
+    let store = MemoryStore::new();
+    let small = Node::start(&store, |it| it.max_message_size = 1000).await;
+    let large = Node::start(&store, |_| {}).await;
+    let big = "x".repeat(3 << 20);
+    assert!(matches!(large.call(&small, &big, 1).await, Err(CallError::TooLarge(_))));
+    assert!(matches!(small.call(&large, &big, 1).await, Err(CallError::TooLarge(_))));
+    assert_eq!(small.runs.load(SeqCst) + large.runs.load(SeqCst), 0);
+    // These have run, and only their replies are too large.
+    assert!(large.call(&small, "x", 5000).await.unwrap_err().may_have_run());
+    assert!(small.call(&large, "x", 5000).await.unwrap_err().may_have_run());
+    assert_eq!(large.call(&small, "a", 1).await.unwrap(), "a");
+    assert_eq!(large.call(&large, &big, 1).await.unwrap(), big);
+}
+
+#[tokio::test]
+async fn wrong_type_and_panic_fail_only_their_call() {
+    let node = Node::start(&MemoryStore::new(), |_| {}).await;
+    let other =
+        Endpoint::<u8, u8>::new(&node.cluster, "re/peat ?", CallSettings::default()).unwrap();
+    assert!(matches!(other.call(&node.member().await, &1).await, Err(CallError::Refused(_))));
+    assert!(node.call(&node, "panic", 1).await.unwrap_err().to_string().contains("panicked"));
+    assert_eq!(node.call(&node, "a", 1).await.unwrap(), "a");
+}
+
+#[tokio::test]
+async fn unsafe_listeners_are_refused() {
+    let store = MemoryStore::new();
+    let refusal = async |secret: Option<&str>| {
+        let change = |it: &mut TransportSettings| {
+            (it.listen, it.secret) = ("0.0.0.0:0".parse().unwrap(), secret.map(Into::into));
+        };
+        listen(&store, change).await.unwrap_err().to_string()
+    };
+    assert!(refusal(None).await.contains("`secret` must be set"));
+    assert!(refusal(Some("s")).await.contains("`advertise`"));
+    let empty = listen(&store, |it| it.secret = Some("".into())).await.unwrap_err();
+    assert!(empty.to_string().contains("`secret` is empty"));
+    let usual = Node::start(&store, |_| {}).await.member().await;
+    assert!(usual.address.unwrap().starts_with("127.0.0.1:"));
+}
+
+#[tokio::test]
+async fn tls_admits_only_the_same_authority() {
+    let (store, ours, theirs) = (MemoryStore::new(), Certificates::new(), Certificates::new());
+    let host = Node::start(&store, |it| it.tls = tls(&ours)).await;
+    for other in [None, tls(&theirs)] {
+        let stranger = Node::start(&store, |it| it.tls = other).await;
+        assert!(!stranger.call(&host, "a", 1).await.unwrap_err().may_have_run());
+    }
+    let friend = Node::start(&store, |it| it.tls = tls(&ours)).await;
+    assert_eq!(
+        (friend.call(&host, "a", 1).await.unwrap().as_str(), host.runs.load(SeqCst)),
+        ("a", 1)
+    );
+}
+
+#[tokio::test]
+async fn advertised_address_is_used_and_a_lost_reply_is_in_doubt() {
+    let (store, port, link) = (MemoryStore::new(), Port::reserve(), Link::new());
+    let outside = Address::parse(&link.proxy(port.address()).await.to_string(), 0);
+    let host =
+        Node::start(&store, |it| (it.listen, it.advertise) = (port.address(), outside)).await;
+    let caller = Node::start(&store, |_| {}).await;
+    caller.call(&host, "a", 1).await.unwrap();
+
+    link.lose_replies();
+    let cut_once_it_has_run = async {
+        eventually("it runs", async || host.runs.load(SeqCst) == 2).await;
+        link.cut();
+    };
+    let (lost, ()) = tokio::join!(caller.call(&host, "a", 1), cut_once_it_has_run);
+    assert!(lost.unwrap_err().may_have_run());
+    assert!(matches!(caller.call(&host, "a", 1).await, Err(CallError::NoHost(_))));
+    link.mend();
+    caller.call(&host, "a", 1).await.unwrap();
+    assert_eq!(host.runs.load(SeqCst), 3);
+}
+
+#[tokio::test]
+async fn calls_have_a_deadline_and_a_bound() {
+    let node = Node::start(&MemoryStore::new(), |_| {}).await;
+    let (mut bounded, mut hasty) = (CallSettings::default(), CallSettings::default());
+    (bounded.max_calls, hasty.call_timeout) = (2, Duration::from_millis(100));
+    let [mut host, hasty, patient] = [bounded, hasty, CallSettings::default()]
+        .map(|settings| Endpoint::<(), ()>::new(&node.cluster, "wait", settings).unwrap());
+    let (gate, member) = (Arc::new(Semaphore::new(0)), node.member().await);
+    let waiting = Arc::clone(&gate);
+    host.serve(move |()| futures_util::FutureExt::map(Arc::clone(&waiting).acquire_owned(), drop))
+        .unwrap();
+
+    // They run on after their callers have given up, and so fill the host.
+    eventually("two calls run", async || {
+        assert!(hasty.call(&member, &()).await.is_err());
+        Arc::strong_count(&gate) == 4
+    })
+    .await;
+    assert!(matches!(patient.call(&member, &()).await, Err(CallError::Busy(_))));
+    gate.add_permits(1);
+    eventually("there is room again", async || patient.call(&member, &()).await.is_ok()).await;
+}
+
+#[tokio::test]
+async fn node_that_leaves_under_load_leaves_no_call_in_doubt() {
+    let store = MemoryStore::new();
+    let caller = Node::start(&store, |_| {}).await;
+    for _ in 0..20 {
+        let host = Node::start(&store, |_| {}).await;
+        let (member, message) = (host.member().await, ("a".to_owned(), 1));
+        let keep_calling = async |_| {
+            for answered in 0.. {
+                if let Err(error) = caller.repeat.call(&member, &message).await {
+                    assert!(!error.may_have_run(), "{error}");
+                    return answered;
+                }
+            }
+            unreachable!()
+        };
+        let leave = async {
+            eventually("calls run", async || host.runs.load(SeqCst) > 50).await;
+            host.cluster.leave().await;
+        };
+        let (answered, ()) = tokio::join!(join_all((0..20).map(keep_calling)), leave);
+        assert_eq!(answered.iter().sum::<usize>(), host.runs.load(SeqCst));
+    }
+}

@@ -1,0 +1,7 @@
+//! Membership and calls, on the in-memory store.
+
+#![allow(clippy::unwrap_used)]
+
+#[cfg(feature = "transport")]
+mod calls;
+mod members;

@@ -1,0 +1,69 @@
+//! Listings, which must not take a holder that the server has forgotten for one that has gone.
+
+use std::collections::HashMap;
+
+use lease_core::{Clock, Holder, LeaseName, Result};
+
+use crate::scripts;
+use crate::store::RedisStore;
+
+impl RedisStore {
+    /// During the restart wait a release leaves a marker. So a holder that was listed before, and has
+    /// no record at all, may be about to write it back. It stays listed until its time is up.
+    pub(crate) async fn holders(&self, prefix: &str) -> Result<Vec<Holder>> {
+        let asked = Clock::boot().now();
+        let records = self.scan(prefix).await?;
+        let is_missing =
+            |name: &LeaseName| name.as_str().starts_with(prefix) && !records.contains_key(name);
+        let misses_any = self.listed.lock().keys().any(is_missing);
+        let is_waiting =
+            misses_any && self.run(&scripts::SWEEP, &[], |_| false).await? == [b"waiting"];
+
+        let mut listed = self.listed.lock();
+        listed.retain(|name, (holder, seen)| {
+            let is_in_time = asked < holder.timeout.expiry(*seen);
+            if is_missing(name) {
+                is_waiting && is_in_time
+            } else {
+                is_in_time && !records.contains_key(name)
+            }
+        });
+        let forgotten = listed.values().filter(|(holder, _)| is_missing(&holder.name));
+        let mut holders: Vec<_> = forgotten
+            .map(|(holder, seen)| {
+                let mut holder = holder.clone();
+                holder.expires_in =
+                    holder.timeout.finite().map(|_| holder.timeout.expiry(*seen) - asked);
+                holder
+            })
+            .collect();
+        for holder in records.into_values().flatten() {
+            listed.insert(holder.name.clone(), (holder.clone(), asked));
+            holders.push(holder);
+        }
+        Ok(holders)
+    }
+
+    /// Every record under `prefix`, with its holder if that is live. A scan may give a field twice.
+    pub(crate) async fn scan(&self, prefix: &str) -> Result<HashMap<LeaseName, Option<Holder>>> {
+        let keys = &self.settings.keys;
+        let escape = |c: char| ["\\*?[]".contains(c).then_some('\\'), Some(c)];
+        let pattern: String = prefix.chars().flat_map(escape).flatten().chain(['*']).collect();
+        let (mut records, mut cursor) = (HashMap::new(), 0);
+        loop {
+            let mut scan = redis::cmd("HSCAN");
+            scan.arg(&keys.leases).arg(cursor).arg("MATCH").arg(&pattern).arg("COUNT").arg(1000);
+            let (now, (next, fields)): (_, (u64, Vec<Vec<u8>>)) = self.read(scan).await?;
+            for [name, record] in fields.as_chunks().0 {
+                if let Some(name) = str::from_utf8(name).ok().and_then(|it| LeaseName::new(it).ok())
+                {
+                    records.insert(name.clone(), keys.decode(&name, record, now)?);
+                }
+            }
+            cursor = next;
+            if cursor == 0 {
+                return Ok(records);
+            }
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! A node with a singleton and a shard group, which calls both all the time and reports everything.
+
+#![allow(clippy::unwrap_used, reason = "a failed step is a failed test")]
+
+use std::time::Duration;
+
+use lease_testkit::history::now;
+use lease_tests::{Orders, Report, SHARDS};
+use leasehold::Config;
+use leasehold::cluster::{CallError, Cluster, ClusterSettings, Job, JobResult};
+use leasehold::sharding::{Sharding, ShardingSettings};
+use leasehold::singleton::{Singleton, SingletonSettings};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+fn report(report: Report) {
+    println!("{}", serde_json::to_string(&report).unwrap());
+}
+
+/// Samples the job's check until `serve` has drained.
+async fn observed(name: String, job: Job, serve: impl Future<Output = ()>) -> JobResult {
+    let token = job.token()?.get();
+    let sample = async {
+        loop {
+            if let (before, true, after) = (now(), job.check_lease(), now()) {
+                report(Report::Held { job: name.clone(), token, between: (before, after) });
+            }
+            sleep(Duration::from_millis(40)).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        () = sample => {}
+        () = serve => {}
+    }
+    Ok(())
+}
+
+/// It takes long enough for every handover to meet calls under way.
+async fn handle(call: String) {
+    report(Report::Ran(call));
+    sleep(Duration::from_millis(50)).await;
+}
+
+async fn reported(id: String, call: impl Future<Output = Result<(), CallError>>) {
+    report(Report::Called(id, call.await.map_err(|error| error.to_string())));
+}
+
+async fn run_layers(cluster: &Cluster, terminated: impl Future) {
+    let (_singleton, proxy) =
+        Singleton::start_with_calls(cluster, SingletonSettings::new("one"), |job, calls| {
+            observed("singleton".to_owned(), job, calls.serve(handle))
+        })
+        .unwrap();
+    let mut settings = ShardingSettings::new("many");
+    (settings.shards, settings.settle) = (SHARDS, Duration::from_millis(300));
+    let (_sharding, router) = Sharding::start_with_calls(cluster, settings, |shard, job, calls| {
+        observed(shard.to_string(), job, calls.serve(|(_, call)| handle(call)))
+    })
+    .await
+    .unwrap();
+
+    let mut calls = JoinSet::new();
+    let keep_calling = async {
+        for number in 0_u64.. {
+            let id = |to| format!("{to} {} {number}", cluster.id());
+            let (proxy, router, one, many) =
+                (proxy.clone(), router.clone(), id("singleton"), id("entity"));
+            calls.spawn(reported(one.clone(), async move { proxy.call(one).await }));
+            calls.spawn(reported(many.clone(), async move {
+                router.call(number.to_string(), many).await
+            }));
+            sleep(Duration::from_millis(40)).await;
+        }
+    };
+    tokio::select! {
+        () = keep_calling => {}
+        _ = terminated => {}
+    }
+    calls.join_all().await;
+    cluster.leave().await;
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let mut terminate = signal(SignalKind::terminate()).unwrap();
+    let Orders { keys, .. } =
+        serde_json::from_str(&std::io::stdin().lines().next().unwrap().unwrap()).unwrap();
+    std::thread::spawn(|| {
+        std::io::stdin().lines().for_each(drop);
+        std::process::exit(1);
+    });
+    let config = keys.iter().fold(Config::new(), |it, (key, value)| it.with("store", key, value));
+    let provider = leasehold::provider(config);
+    let cluster = Cluster::listen(&provider, ClusterSettings::new("test", "store")).await.unwrap();
+    run_layers(&cluster, terminate.recv()).await;
+    provider.shutdown().await.unwrap();
+}
