@@ -15,6 +15,7 @@ macro_rules! pages {
 
 pages! {
     readme = "README.md",
+    actors = "docs/actors.md",
     api = "docs/api.md",
     cluster = "docs/cluster.md",
     configuration = "docs/configuration.md",

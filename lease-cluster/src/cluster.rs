@@ -21,6 +21,7 @@ pub struct Cluster {
 }
 
 struct Node {
+    name: String,
     venue: Venue,
     roles: Vec<String>,
     leaving: CancellationToken,
@@ -77,6 +78,11 @@ impl Cluster {
         cluster.enrol().await
     }
 
+    /// The cluster's name.
+    pub fn name(&self) -> &str {
+        &self.node.name
+    }
+
     /// This node's id, which is also the owner of its leases.
     pub fn id(&self) -> &OwnerName {
         &self.node.venue.node
@@ -89,8 +95,7 @@ impl Cluster {
 
     /// Asks the store for the live nodes, longest-standing first.
     pub async fn members(&self) -> Result<Vec<Member>> {
-        let venue = &self.node.venue;
-        Ok(Member::all(venue.inspector()?.list(Roll::new(venue)?.prefix()).await?))
+        Ok(Member::all(Roll::new(self.venue())?.list().await?))
     }
 
     /// The present members, and then each change. An error is an item, after which it tries again.
@@ -144,6 +149,7 @@ impl Cluster {
             card: Card::new(address),
         };
         let node = Node {
+            name: settings.name.clone(),
             venue: store.within(&settings.name)?,
             roles: settings.roles.clone(),
             leaving: CancellationToken::new(),
@@ -209,9 +215,6 @@ async fn stay_seated(roll: &Roll, seat: &mut Option<Seat>) {
 
 impl fmt::Debug for Cluster {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Cluster")
-            .field("prefix", &self.venue().prefix)
-            .field("id", self.id())
-            .finish()
+        f.debug_struct("Cluster").field("name", &self.name()).field("id", self.id()).finish()
     }
 }

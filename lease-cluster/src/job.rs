@@ -67,11 +67,6 @@ impl Job {
         tokio::spawn(self.confine(task))
     }
 
-    #[cfg(feature = "transport")]
-    pub(crate) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-
     /// The future that [`spawn`](Self::spawn) would run. The lease is not released while it exists.
     pub fn confine<F: Future>(&self, work: F) -> impl Future<Output = Option<F::Output>> + use<F> {
         let (job, running) = (self.clone(), self.0.tasks.token());
@@ -133,7 +128,8 @@ where
             Ok(result) => result.err().map(|error| error.to_string()),
             Err(_) => Some("it panicked".to_owned()),
         };
-        (failure, own.is_stopping())
+        // A job may return because its own check was false, before it has been signalled.
+        (failure, own.is_stopping() || !own.check_lease())
     });
     let overdue = async {
         tokio::select! {

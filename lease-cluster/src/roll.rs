@@ -63,6 +63,11 @@ impl Roll {
         self.refusal().await?.map_or(Ok(()), Err)
     }
 
+    /// Asks the store for the holders of its seats.
+    pub async fn list(&self) -> Result<Vec<Holder>> {
+        self.inspector.list(&self.prefix).await
+    }
+
     /// Follows the holders of its seats.
     pub fn follow(&self) -> Result<Holders> {
         Venue { prefix: self.prefix.clone(), ..self.venue.clone() }.follow()

@@ -50,7 +50,8 @@ impl Inspector {
         Ok(holders.map_ok(|mut holders| holders.pop()))
     }
 
-    /// [`watch`](Self::watch) for a [`list`](Self::list): an item whenever a grant has come or gone.
+    /// [`watch`](Self::watch) for a [`list`](Self::list): an item whenever a grant has come or gone, or
+    /// has begun or ceased to [look abandoned](Holder::looks_abandoned).
     pub fn watch_all(
         &self,
         prefix: &str,
@@ -136,7 +137,7 @@ struct Follower {
     hints: Subscription,
     backoff: Backoff,
     /// The grants in the last item, once there has been one.
-    reported: Option<Vec<GrantId>>,
+    reported: Option<Vec<(GrantId, bool)>>,
     /// The wait before the next look. There is none before the first.
     delay: Option<Duration>,
     /// No hint causes a listing before this, so a burst of them cannot keep the store busy.
@@ -156,7 +157,9 @@ impl Follower {
             let next_to_expire =
                 holders.iter().min_by_key(|it| it.expires_in.unwrap_or(Duration::MAX));
             self.delay = Some(until_next_look(scope, next_to_expire));
-            let grants = Some(holders.iter().map(|holder| holder.grant).collect());
+            let is_list = matches!(self.topic, Topic::Prefix(_));
+            let grants =
+                Some(holders.iter().map(|it| (it.grant, is_list && it.looks_abandoned)).collect());
             if self.reported != grants {
                 self.reported = grants;
                 return Ok(holders);

@@ -1,13 +1,15 @@
 //! Finding the cluster and the credentials. Each new connection reads them again.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Api, Client, Config};
 use lease_core::backend::Dial;
 use lease_core::{Error, Result, async_trait};
+use secrecy::ExposeSecret;
 
 pub(crate) enum Credentials {
     Found { kubeconfig: Option<PathBuf>, context: Option<String> },
@@ -48,9 +50,13 @@ impl Cluster {
         context: Option<&String>,
     ) -> Result<(Config, Option<String>)> {
         let read = file.map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-        let is_absent =
-            matches!(read, Err(KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath));
+        let is_absent = match &read {
+            Err(KubeconfigError::ReadConfig(error, _)) => error.kind() == ErrorKind::NotFound,
+            other => matches!(other, Err(KubeconfigError::FindPath)),
+        };
+        // One that was named and cannot be read may be another cluster's.
         if is_absent
+            && std::env::var_os("KUBECONFIG").is_none_or(|named| named.is_empty())
             && file.is_none()
             && context.is_none()
             && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
@@ -67,6 +73,21 @@ impl Cluster {
             KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
         Ok((Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(unusable)?, context))
     }
+}
+
+/// kubectl trims a token. The library does not, and panics on some that it cannot send. A clean file
+/// is left to it, since it then follows the file's rotation.
+fn trim_token(login: &mut AuthInfo) -> Result<()> {
+    let inline = login.token.as_ref().map(|token| token.expose_secret().to_owned());
+    let written = inline.or_else(|| std::fs::read_to_string(login.token_file.as_ref()?).ok());
+    let Some(written) = written else { return Ok(()) };
+    let token = written.trim_start_matches('\u{feff}').trim();
+    if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(Error::Config("the kubeconfig's token is not one line of ASCII".into()));
+    } else if token != written {
+        login.token = Some(token.into());
+    }
+    Ok(())
 }
 
 fn unusable(error: KubeconfigError) -> Error {
@@ -104,6 +125,7 @@ impl Dial for Cluster {
                 format!("the kubeconfig now names {server}, not {}", first.server).into(),
             ));
         }
+        trim_token(&mut config.auth_info)?;
         // The library would repeat a write for up to 15 times, unknown to the engine.
         config.default_retry = false;
         // With two providers linked and none chosen, rustls panics. The application's choice stands.

@@ -96,6 +96,10 @@ impl RecordStore for KubernetesStore {
         };
         let terms = |occupant: &Occupant| (occupant.grant, occupant.timeout.to_millis());
         if written.occupant.as_ref().map(terms) != occupant.map(terms) {
+            // This error promises that nothing was written.
+            if occupant.is_some() {
+                self.swap(name, Some(&written), None).await?;
+            }
             let problem = "changes a Lease as it is written; exempt leases from mutating admission";
             return Err(Error::Unsafe(format!("{} {problem}", self.describe()).into()));
         }

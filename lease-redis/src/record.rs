@@ -12,7 +12,8 @@ pub(crate) struct Keys {
     pub(crate) leases: String,
     /// A hash with the last token, and the marker by which a restart or a failover is noticed.
     pub(crate) state: String,
-    /// A sorted set of the claims that must fail if they still arrive.
+    /// A sorted set of the claims that must fail if they still arrive, and of the evicted grants,
+    /// which must not be written back.
     pub(crate) abandoned: String,
     pub(crate) channel: String,
 }

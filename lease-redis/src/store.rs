@@ -122,10 +122,12 @@ impl RedisStore {
         Ok((seconds * 1000 + micros / 1000, answer))
     }
 
-    async fn free(&self, name: &LeaseName, id: GrantId, token: &str) -> Result<bool> {
+    async fn free(&self, name: &LeaseName, id: GrantId, details: &[&str]) -> Result<bool> {
         self.held.lock().remove(&id);
         let reply = self
-            .run(&scripts::RELEASE, &[name.as_str(), &id.to_string(), token], |_| false)
+            .run(&scripts::RELEASE, &[&[name.as_str(), &id.to_string()], details].concat(), |_| {
+                false
+            })
             .await?;
         Ok(reply.get(1).is_some_and(|freed| freed == b"1"))
     }
@@ -203,14 +205,18 @@ impl LeaseStore for RedisStore {
     }
 
     async fn release(&self, grant: &Grant) -> Result<bool> {
-        self.free(&grant.name, grant.id, &grant.token.to_string()).await
+        self.free(&grant.name, grant.id, &[&grant.token.to_string()]).await
+    }
+
+    async fn evict(&self, grant: &Grant) -> Result<bool> {
+        self.free(&grant.name, grant.id, &[&grant.token.to_string(), "evicted"]).await
     }
 
     async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {
         if !self.has_sent_a_script.load(SeqCst) {
             return Ok(());
         }
-        self.free(name, id, "").await.map(drop)
+        self.free(name, id, &[""]).await.map(drop)
     }
 
     async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {

@@ -9,10 +9,6 @@ use std::collections::BTreeSet;
 use lease_core::OwnerName;
 use twox_hash::XxHash64;
 
-/// How many more shards than the least one node may have. With less, a change would set off longer
-/// chains of moves.
-const SPREAD: usize = 2;
-
 /// For each shard, its node. It is empty if there is no node.
 pub(crate) fn place(nodes: &BTreeSet<OwnerName>, shards: u32) -> Vec<&OwnerName> {
     if nodes.is_empty() {
@@ -26,14 +22,23 @@ pub(crate) fn place(nodes: &BTreeSet<OwnerName>, shards: u32) -> Vec<&OwnerName>
     }
     pairs.sort_unstable();
 
-    // The mean lies in the middle of the loads that are allowed.
-    let least = ((shards as usize + nodes.len() / 2) / nodes.len()).saturating_sub(1);
-    let mut spare = shards as usize - least * nodes.len();
-    let (mut loads, mut owners) = (vec![0; nodes.len()], vec![None; shards as usize]);
+    // Loads are `usual`, or one less, or one more. The slack keeps a change from setting off long
+    // chains of moves. It shrinks to nothing where `usual` steps, so that the step moves nothing.
+    let (count, total) = (nodes.len(), shards as usize);
+    let usual = ((total + count / 2) / count).max(1);
+    let slack = (count / 2).saturating_sub(total.abs_diff(usual * count)) * 2 / 3;
+    let mut above_least = total - (usual - 1) * count;
+    let mut above_usual = total.saturating_sub(usual * count) + slack;
+    let (mut loads, mut owners) = (vec![0; count], vec![None; total]);
     for (_, shard, node) in pairs {
         let (load, owner) = (&mut loads[node as usize], &mut owners[shard as usize]);
-        if owner.is_none() && (*load < least || (*load < least + SPREAD && spare > 0)) {
-            spare -= usize::from(*load >= least);
+        let (is_above_least, is_above_usual) = (*load + 1 >= usual, *load >= usual);
+        let is_full = *load > usual
+            || (is_above_least && above_least == 0)
+            || (is_above_usual && above_usual == 0);
+        if owner.is_none() && !is_full {
+            above_least -= usize::from(is_above_least);
+            above_usual -= usize::from(is_above_usual);
             *load += 1;
             *owner = Some(nodes[node as usize]);
         }
@@ -50,7 +55,9 @@ mod tests {
         (0..count).map(|_| format!("host:{}", rng.u64(..)).parse().unwrap()).collect()
     }
 
-    const SIZES: [usize; 16] = [1, 2, 3, 4, 5, 7, 10, 17, 30, 64, 100, 171, 255, 256, 300, 500];
+    /// With each of the larger sizes at which the usual load of 256 shards steps.
+    const SIZES: [usize; 20] =
+        [1, 2, 3, 4, 5, 7, 10, 17, 30, 39, 46, 56, 64, 73, 102, 128, 170, 255, 256, 500];
 
     #[test]
     fn every_shard_has_a_node_and_loads_differ_by_two_at_most() {
@@ -72,7 +79,7 @@ mod tests {
     fn join_moves_little_more_than_its_share() {
         let mut rng = fastrand::Rng::with_seed(2);
         for count in SIZES {
-            let tries = if count > 64 { 2 } else { 20 };
+            let tries = if count > 30 { 4 } else { 20 };
             let extras = (0..tries).map(|_| {
                 let before = nodes(count, &mut rng);
                 let after = &before | &nodes(1, &mut rng);
@@ -81,6 +88,7 @@ mod tests {
             });
             let extras: Vec<_> = extras.collect();
             let mean = extras.iter().sum::<usize>() / tries;
+            println!("{count} {extras:?}");
             assert!(mean <= 16 && extras.iter().all(|it| *it <= 32), "{count} nodes: {extras:?}");
         }
     }

@@ -221,3 +221,58 @@ async fn seeded_churn_never_gives_a_shard_two_hosts() {
         );
     }
 }
+
+/// Every call goes round all the shards, so each handoff meets calls that need a draining shard.
+#[cfg(feature = "transport")]
+#[tokio::test]
+async fn handlers_that_call_each_other_do_not_hold_up_a_handoff() {
+    use lease_sharding::Router;
+
+    let store = MemoryStore::new();
+    let node = async || {
+        let cluster =
+            Cluster::listen(&store.provider("jobs"), ClusterSettings::new("shop", "jobs"))
+                .await
+                .unwrap();
+        let (mut settings, shared) = (
+            ShardingSettings::new("many"),
+            Arc::new(tokio::sync::SetOnce::<Router<u32, ()>>::new()),
+        );
+        (settings.shards, settings.settle, settings.drain_timeout) = (4, Duration::ZERO, T);
+        let own = Arc::clone(&shared);
+        let started = Sharding::start_with_calls(&cluster, settings, move |_, _, calls| {
+            let router = Arc::clone(&own);
+            let pass_on = move |(_, hops): (String, u32)| {
+                let router = Arc::clone(&router);
+                async move {
+                    sleep(SECOND / 500).await;
+                    if let Some(hops) = hops.checked_sub(1) {
+                        router.wait().await.call(hops.to_string(), hops).await.unwrap();
+                    }
+                }
+            };
+            futures_util::FutureExt::map(calls.serve(pass_on), Ok)
+        });
+        let (sharding, router) = started.await.unwrap();
+        shared.set(router.clone()).unwrap();
+        (cluster, sharding, router)
+    };
+    let (_cluster, _sharding, router) = node().await;
+    let calls = futures_util::future::join_all((0..8).map(async |caller| {
+        loop {
+            router.call(format!("{caller}"), 12).await.unwrap();
+        }
+    }));
+    let churn = async {
+        for _ in 0..5 {
+            let (cluster, sharding, _) = node().await;
+            sharding.running().wait_for(|running| !running.is_empty()).await.unwrap();
+            sleep(SECOND / 20).await;
+            cluster.leave().await;
+        }
+    };
+    tokio::select! {
+        _ = calls => {}
+        () = lease_testkit::soon("the handoffs end", churn) => {}
+    }
+}

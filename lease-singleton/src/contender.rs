@@ -112,7 +112,12 @@ impl Contender {
     /// Resolves when there are enough members, or with `false` when there are not.
     async fn until_members_suffice(&self, wanted: bool) {
         let suffice = |holders: &Arc<[Holder]>| {
-            let nodes: HashSet<_> = holders.iter().map(|holder| &holder.owner).collect();
+            // A node that has just started cannot yet be sure of those that died long ago.
+            let nodes: HashSet<_> = holders
+                .iter()
+                .filter(|it| !it.looks_abandoned)
+                .map(|holder| &holder.owner)
+                .collect();
             nodes.len() >= self.settings.min_members
         };
         let is_so = match self.members.clone() {

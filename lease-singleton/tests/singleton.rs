@@ -201,6 +201,20 @@ async fn role_and_min_members_say_where_and_when() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn job_that_returns_because_its_check_is_false_has_not_finished() {
+    let stage = Stage::new();
+    let stalls = async |job: Job| {
+        // One poll in which the clock jumps, as in a pause.
+        futures_util::FutureExt::now_or_never(tokio::time::advance(T));
+        assert!(!job.check_lease());
+        Ok(())
+    };
+    let _a = stage.node("a", usual, stalls).await;
+    sleep(T * 2).await;
+    assert!(stage.log().matches("a starts").count() > 1, "{}", stage.log());
+}
+
+#[tokio::test(start_paused = true)]
 async fn deleted_record_restarts_it_with_a_higher_token() {
     let stage = Stage::new();
     let _a = stage.node("a", usual, deaf).await;
@@ -292,4 +306,6 @@ async fn proxy_buffers_a_thousand_calls_and_refuses_the_next() {
     .unwrap();
     let replies: std::collections::HashSet<_> = calls.map(Result::unwrap).collect().await;
     assert_eq!(replies.len(), 1000);
+    let beside_the_host = Proxy::<u32, u32>::new(&host, &SingletonSettings::new("one")).unwrap();
+    assert_eq!(beside_the_host.call(7).await, Ok(7));
 }

@@ -56,6 +56,7 @@ pub mod cases;
 pub mod chaos;
 mod fixture;
 pub mod history;
+mod http;
 mod link;
 mod proxy;
 mod scene;
@@ -65,6 +66,7 @@ mod wait;
 mod wrap;
 
 pub use self::fixture::{Access, Capability, Fixture};
+pub use self::http::http;
 pub use self::link::Link;
 pub use self::scene::{Losses, Node, Scene};
 pub use self::suite::run;

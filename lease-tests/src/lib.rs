@@ -19,7 +19,7 @@ pub struct Orders {
 /// A line of its output.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Report {
-    /// A job's check was true at some instant between the two times.
+    /// A job was let run at some instant between the two times.
     Held {
         /// `singleton`, or a shard's number.
         job: String,

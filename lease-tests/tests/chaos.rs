@@ -11,7 +11,7 @@ use lease_testkit::servers::Scratch;
 fn run(store: &str, options: &[&str]) -> (Option<i32>, String, History) {
     let folder = Scratch::new();
     let mut chaos = Command::new(env!("CARGO_BIN_EXE_lease-chaos"));
-    chaos.args(["run", store, "--ttl=3s", "--duration=0s", "--out"]).arg(folder.join(""));
+    chaos.args(["run", store, "--duration=0s", "--out"]).arg(folder.join(""));
     let output = chaos.args(options).output().unwrap();
     let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     let history = std::fs::read(folder.join(format!("{store}.json"))).expect(&text);
@@ -20,7 +20,7 @@ fn run(store: &str, options: &[&str]) -> (Option<i32>, String, History) {
 }
 
 fn is_sound(store: &str, faults: usize) {
-    let (status, text, history) = run(store, &[]);
+    let (status, text, history) = run(store, &["--ttl=3s"]);
     assert_eq!((status, history.faults.len()), (Some(0), faults), "{text}");
     assert!(history.spans.iter().any(|span| span.lost_at.is_some()), "no fault had any effect");
 }
@@ -56,8 +56,21 @@ fn sqlite() {
 }
 
 #[test]
+fn stopped_leader_costs_no_lease_on_any_store() {
+    std::thread::scope(|scope| {
+        for store in ["etcd", "zookeeper", "redis-sentinel", "redis-cluster", "kubernetes"] {
+            scope.spawn(move || {
+                let (status, text, history) = run(store, &["--ttl=15s", "--faults=stop-leader"]);
+                assert!(status == Some(0) && history.faults[0].is_benign, "{text}");
+            });
+        }
+    });
+}
+
+#[test]
 fn broken_lease_is_caught() {
     // Thrice, since a holder that is stopped inside a transaction keeps its rivals out.
-    let (status, text, _) = run("broken", &["--faults=stop-holder,stop-holder,stop-holder"]);
+    let (status, text, _) =
+        run("broken", &["--ttl=3s", "--faults=stop-holder,stop-holder,stop-holder"]);
     assert!(status == Some(1) && text.contains("overlap: "), "{text}");
 }

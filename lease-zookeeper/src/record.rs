@@ -90,11 +90,13 @@ impl Nodes {
         }
         // The write was meant for a node that someone deleted, and hit its successor at the same
         // version number. Whoever it overwrote still believes that it holds, so nobody may for now.
+        // Its timeout is lost, so the longer of the two that are known stands in.
+        let strays = occupant.and_then(|stray| stray.timeout.finite()).unwrap_or_default();
         Ok(Some(Occupant {
             grant: GrantId::from(u128::from(mzxid.unsigned_abs())),
             owner: "(unknown: the record was overwritten)".parse()?,
             note: None,
-            timeout: HeartbeatTimeout::Finite(self.quarantine),
+            timeout: HeartbeatTimeout::Finite(self.quarantine.max(strays)),
             token: None,
             since: None,
             last_heartbeat: Some(std::time::SystemTime::UNIX_EPOCH),

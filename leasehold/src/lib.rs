@@ -58,6 +58,8 @@
 //!
 //! See [`backend`].
 
+#[cfg(feature = "actors")]
+pub use lease_actors as actors;
 #[cfg(feature = "cluster")]
 pub use lease_cluster as cluster;
 pub use lease_core::*;

@@ -1,5 +1,6 @@
 //! Typed calls: to a given member, or to whichever node holds a lease.
 
+mod desk;
 mod endpoint;
 mod running;
 mod switchboard;
@@ -7,9 +8,10 @@ mod switchboard;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::desk::Calls;
 pub use self::endpoint::Endpoint;
 pub(crate) use self::running::{Call, Limit, run_to_end};
-pub use self::switchboard::{Calls, Opening, Switchboard};
+pub use self::switchboard::{Opening, Switchboard};
 
 /// What can be sent and replied: any owned serde type. It travels as MessagePack with field names.
 pub trait Message: Serialize + DeserializeOwned + Send + 'static {}
@@ -32,7 +34,10 @@ pub enum CallError {
     /// The secrets differ, or the message cannot be written or read. It did not run.
     #[error("the call did not run: {0}")]
     Refused(String),
-    /// It was sent, and time ran out or its host failed. It is never sent again.
+    /// It was sent, and time ran out. It is never sent again.
+    #[error("the call may or may not have run: no reply came within `call-timeout`")]
+    Timeout,
+    /// It was sent, and its host or the connection failed. It is never sent again.
     #[error("the call may or may not have run: {0}")]
     InDoubt(String),
 }
@@ -40,14 +45,10 @@ pub enum CallError {
 impl CallError {
     /// If not, the call can safely be made again.
     pub fn may_have_run(&self) -> bool {
-        matches!(self, Self::InDoubt(_))
+        matches!(self, Self::Timeout | Self::InDoubt(_))
     }
 
     pub(crate) fn panicked() -> Self {
         Self::InDoubt("its handler panicked".to_owned())
-    }
-
-    pub(crate) fn timed_out() -> Self {
-        Self::InDoubt("no reply came within `call-timeout`".to_owned())
     }
 }

@@ -49,7 +49,7 @@ impl Transport {
         let no_answer = |_| CallError::NoHost(format!("{:?} does not answer", host.id));
         let mut sender = timeout_at(deadline, connected).await.map_err(no_answer)?.clone()?;
         let exchange = self.exchange(&mut sender, &line.pass, route, body);
-        let reply = timeout_at(deadline, exchange).await.unwrap_or(Err(CallError::timed_out()))?;
+        let reply = timeout_at(deadline, exchange).await.unwrap_or(Err(CallError::Timeout))?;
         wire::decode(&reply)
             .map_err(|error| CallError::InDoubt(format!("its reply cannot be read: {error}")))
     }

@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use hyper::StatusCode;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
 
 use crate::calls::CallError;
 
@@ -23,9 +23,11 @@ pub(super) fn encode(message: &impl Serialize, limit: usize) -> Result<Bytes, Ca
 }
 
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, rmp_serde::decode::Error> {
+    // The library does not count the depth of enums, except when it skips them.
     let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
     reader.set_max_depth(MAX_DEPTH);
-    T::deserialize(&mut reader)
+    IgnoredAny::deserialize(&mut reader)?;
+    rmp_serde::from_slice(bytes)
 }
 
 pub(super) fn too_large(limit: usize) -> CallError {
@@ -35,8 +37,10 @@ pub(super) fn too_large(limit: usize) -> CallError {
 /// The body of a failure.
 pub(super) fn reason(error: &CallError) -> &str {
     use CallError::*;
-    let (Busy(why) | NoHost(why) | TooLarge(why) | Refused(why) | InDoubt(why)) = error;
-    why
+    match error {
+        Busy(why) | NoHost(why) | TooLarge(why) | Refused(why) | InDoubt(why) => why,
+        Timeout => "time ran out",
+    }
 }
 
 pub(super) fn status(error: &CallError) -> StatusCode {
@@ -45,7 +49,7 @@ pub(super) fn status(error: &CallError) -> StatusCode {
         CallError::NoHost(_) => StatusCode::MISDIRECTED_REQUEST,
         CallError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
         CallError::Refused(_) => StatusCode::FORBIDDEN,
-        CallError::InDoubt(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        CallError::Timeout | CallError::InDoubt(_) => StatusCode::INTERNAL_SERVER_ERROR,
     }
 }
 
@@ -58,4 +62,19 @@ pub(super) fn error(status: StatusCode, body: &[u8]) -> CallError {
         _ => CallError::InDoubt,
     };
     kind(String::from_utf8_lossy(body).replace(char::is_control, " "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn deep_message_is_refused() {
+        #[derive(Deserialize)]
+        enum Formula {
+            Not(#[expect(dead_code)] Box<Formula>),
+        }
+        let error = decode::<Formula>(&b"\x81\xa3Not".repeat(500_000)).err().unwrap();
+        assert!(error.to_string().contains("depth"), "{error}");
+    }
 }

@@ -114,7 +114,10 @@ impl<S: RecordStore> CompareAndSwap<S> {
         if let Some(timeout) = holder.timeout.finite() {
             let silence = holder.last_heartbeat.and_then(|last| last.elapsed().ok());
             holder.expires_in = Some(expiry - self.clock.now());
-            holder.looks_abandoned = silence.is_some_and(|silence| silence > timeout);
+            // A holder whose wall clock is behind looks abandoned only until it is seen to write.
+            let has_written = seen.written_after.is_some_and(|after| asked - after < timeout);
+            holder.looks_abandoned =
+                !has_written && silence.is_some_and(|silence| silence > timeout);
         }
         Some(holder)
     }

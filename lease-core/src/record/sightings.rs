@@ -13,6 +13,8 @@ pub(super) struct Sighting<V> {
     pub(super) record: Versioned<V>,
     /// The end of the first request that showed this revision, so no earlier than its write.
     pub(super) since: Moment,
+    /// When the revision before this one, of the same grant, was first seen. This one was written later.
+    pub(super) written_after: Option<Moment>,
     /// A hint has told of this grant.
     is_announced: bool,
 }
@@ -44,8 +46,11 @@ impl<V: Clone> Sightings<V> {
         let is_same = |old: &Sighting<V>| identity(&old.record) == identity(&record);
         let old = self.forget(name).filter(|old| identity(&old.record).1 == identity(&record).1);
         let is_announced = old.as_ref().is_some_and(|old| old.is_announced);
-        let since = old.filter(is_same).map_or(now, |old| old.since);
-        let sighting = Sighting { record, since, is_announced };
+        let (since, written_after) = match old {
+            Some(old) if is_same(&old) => (old.since, old.written_after),
+            old => (now, old.map(|old| old.since)),
+        };
+        let sighting = Sighting { record, since, written_after, is_announced };
         if sighting.record.occupant.is_some() {
             self.occupied.insert(name.clone(), sighting.clone());
         } else {

@@ -116,7 +116,8 @@ impl World {
         }
     }
 
-    /// The faults stop and everyone lets go. A new process must get every lease, and keep it.
+    /// The faults stop and everyone lets go. Each survivor in turn must get every lease, and then a
+    /// new process must get them and keep them.
     fn calm(&mut self) {
         let plan = &mut self.plan;
         (plan.loss, plan.repeats, plan.delays, self.server.lag) = (0.0, 0.0, 0.0, 0.0);
@@ -135,25 +136,33 @@ impl World {
         let is_idle = |host: &Host| host.process.leases.iter().all(|it| !it.is_busy);
         assert!(self.hosts.iter().all(is_idle), "no orphans: a clean-up never ends");
 
+        let (pid, token) = (self.hosts[0].process.pid, crate::FencingToken::new(0));
+        for name in self.plan.names.clone() {
+            // With an infinite timeout, nothing but an operator frees what a crashed process held.
+            if let Some(id) = self.server.occupant(&name).filter(|_| self.plan.is_infinite) {
+                self.act_at(self.now, pid, Act::Evict(Grant { name, id, token }));
+            }
+        }
+        for host in 0..self.hosts.len() {
+            self.let_acquire(host);
+            let pid = self.hosts[host].process.pid;
+            leases.clone().for_each(|lease| self.act_at(self.now, pid, Act::Release(lease)));
+        }
         self.plan.hides_heartbeats = false;
         self.hosts[0] = self.new_host(None);
-        let (pid, limit) = (self.hosts[0].process.pid, self.now + T * 2);
-        for name in &self.plan.names.clone() {
-            // Nothing but an operator frees what a crashed process held.
-            let Some(id) = self.server.occupant(name).filter(|_| self.plan.is_infinite) else {
-                continue;
-            };
-            let token = crate::FencingToken::new(0);
-            self.act_at(self.now, pid, Act::Evict(Grant { name: name.clone(), id, token }));
-        }
-        while self.hosts[0].process.leases.iter().any(|it| it.grant.is_none()) {
-            assert!(self.now < limit, "liveness: a waiter does not get its lease");
-            leases.clone().for_each(|lease| self.act_at(self.now, pid, Act::Acquire(lease)));
-            self.advance(T / 5);
-        }
+        self.let_acquire(0);
         self.advance(T * 2);
         let keeps_all = self.hosts[0].process.leases.iter().all(|it| it.grant.is_some());
         assert!(keeps_all, "patience: a lease was lost with no fault");
+    }
+
+    fn let_acquire(&mut self, host: usize) {
+        let (pid, limit) = (self.hosts[host].process.pid, self.now + T * 2);
+        while self.hosts[host].process.leases.iter().any(|it| it.grant.is_none()) {
+            assert!(self.now < limit, "liveness: process {pid} does not get its leases");
+            (0..self.plan.names.len()).for_each(|it| self.act_at(self.now, pid, Act::Acquire(it)));
+            self.advance(T / 10);
+        }
     }
 
     pub(super) fn new_host(&mut self, owner: Option<OwnerName>) -> Host {

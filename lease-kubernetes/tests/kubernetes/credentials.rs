@@ -110,3 +110,23 @@ async fn provider_can_use_the_applications_own_client() {
     assert!(provider.get_lease("job", "jobs", "a").unwrap().acquire().await.unwrap());
     assert!(b.is_refused().await);
 }
+
+#[tokio::test]
+async fn token_saved_with_a_line_end_works() {
+    let kubernetes = OnKubernetes::shared().await;
+    let file = kubernetes.0.token_file();
+    std::fs::write(&file, std::fs::read_to_string(&file).unwrap() + "\r\n").unwrap();
+    kubernetes.scene().node("a").await.acquire().await;
+}
+
+#[tokio::test]
+async fn proxys_password_is_not_shown() {
+    let kubernetes = OnKubernetes::shared().await;
+    let (host, unused) = (&kubernetes.0.cluster.host, lease_testkit::servers::Port::reserve());
+    let usual = std::fs::read_to_string(kubernetes.0.kubeconfig(unused.address())).unwrap();
+    let proxied = format!("proxy-url: 'socks5://bob:hunter2@{}', server:", unused.address());
+    let file = host.write("proxied", usual.replacen("server:", &proxied, 1));
+    let a = kubernetes.scene().node_with("a", &[("kubeconfig", &file)]).await;
+    let message = format!("{:?}", a.lease.acquire().await.unwrap_err());
+    assert!(message.contains("proxy") && !message.contains("hunter2"), "{message}");
+}

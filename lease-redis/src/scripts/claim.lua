@@ -1,6 +1,18 @@
 -- ARGV[5] the name, ARGV[6] the occupant's JSON, ARGV[7] the grant that it may replace, or "".
 local name, claim, replaces = ARGV[5], cjson.decode(ARGV[6]), ARGV[7]
 
+-- A wait that is shorter than another client's timeout would not outlast that client's lease.
+local counters = redis.call('HMGET', state, 'last_token', 'restart_wait_ms')
+if counters[2] and tonumber(counters[2]) ~= wait then
+  for _, other in ipairs(redis.call('HKEYS', leases)) do
+    local held = read(other)
+    if held and is_live(held) then
+      local theirs = counters[2] == '0' and 'off' or counters[2] .. 'ms'
+      return redis.error_reply('MISMATCH leases are held with restart-wait = ' .. theirs .. '; all clients of a prefix must agree')
+    end
+  end
+end
+
 local record, text = read(name)
 if record and record.grant == claim.grant and not record.freed then return { 'granted', record.token } end
 if record == false or (record and is_live(record) and record.grant ~= replaces) then
@@ -19,17 +31,6 @@ if claim.timeout_ms == cjson.null and field(redis.call('INFO', 'persistence'), '
   return redis.error_reply('UNSAFE an infinite heartbeat-timeout needs appendonly yes')
 end
 
--- A wait that is shorter than another client's timeout would not outlast that client's lease.
-local counters = redis.call('HMGET', state, 'last_token', 'restart_wait_ms')
-if counters[2] and tonumber(counters[2]) ~= wait then
-  for _, other in ipairs(redis.call('HKEYS', leases)) do
-    local held = read(other)
-    if held and is_live(held) then
-      local theirs = counters[2] == '0' and 'off' or counters[2] .. 'ms'
-      return redis.error_reply('MISMATCH leases are held with restart-wait = ' .. theirs .. '; all clients of a prefix must agree')
-    end
-  end
-end
 if wait_left > 0 then return { 'wait', digits(wait_left) } end
 
 -- The clock keeps tokens growing when the counter has been forgotten.

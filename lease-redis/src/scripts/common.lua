@@ -80,8 +80,9 @@ local function settle_in()
       local reign = run .. '/' .. stream
       if confirmed ~= '*' and confirmed ~= reign then return nil, { 'confirm', reign } end
       -- A server that has only ever been the primary can have lost nothing since its start.
+      -- In a Cluster it may still have been given the slot of one that died.
       local is_first_reign = (confirmed == '*' or not marker[1]) and not has_seen_marker
-        and not has_a_past(replication)
+        and field(redis.call('INFO', 'cluster'), 'cluster_enabled') ~= '1' and not has_a_past(replication)
       local uptime = math.max((tonumber(field(server, 'uptime_in_seconds')) or 0) - 1, 0) * 1000
       from = is_first_reign and now - uptime or now
     end

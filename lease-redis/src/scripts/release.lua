@@ -1,8 +1,9 @@
 -- ARGV[5] the name, ARGV[6] the grant's id, ARGV[7] its token, or "" for a claim that is abandoned.
+-- ARGV[8] is there if the grant is somebody else's, who may not have heard of its end.
 local name, grant, token = ARGV[5], ARGV[6], ARGV[7]
 local DAY = 86400000
 
-if token == '' then
+if token == '' or ARGV[8] then
   redis.call('ZREMRANGEBYSCORE', abandoned, '-inf', digits(now - DAY))
   redis.call('ZADD', abandoned, digits(now), grant)
 end

@@ -10,7 +10,7 @@ for index = 5, #ARGV, 3 do
       write(name, record)
       answer = '+'
     end
-  elseif wait_left > 0 and record ~= false then
+  elseif wait_left > 0 and record ~= false and not redis.call('ZSCORE', abandoned, grant) then
     -- Nothing has been granted since the server forgot, so the latest grant it hears of stands.
     local ours = whole ~= '' and cjson.decode(whole)
     if not ours then

@@ -172,14 +172,37 @@ async fn clients_that_disagree_on_the_wait_are_refused_while_it_matters() {
     let scene = OnRedis::shared(Topology::Standalone).await.scene();
     let (a, b) =
         (scene.lasting_node("a").await, scene.node_with("b", &[("restart-wait", "3s")]).await);
-    assert!(a.get("another", "a").acquire().await.unwrap());
-    let error = b.lease.hold().await.unwrap_err();
+    a.acquire().await;
+    let error = soon("it is refused", b.lease.hold()).await.unwrap_err();
     assert!(
         matches!(error, Error::Config(_)) && error.to_string().contains("restart-wait = off"),
         "{error}"
     );
     a.provider.shutdown().await.unwrap();
     drop(soon("it is granted", b.lease.hold()).await.unwrap());
+}
+
+#[tokio::test]
+async fn eviction_that_the_server_has_kept_is_not_undone_by_a_restart() {
+    let redis = OnRedis::persistent(Topology::Standalone).await;
+    let stage = Stage { scene: redis.scene(), redis };
+    let ((a, guard), operator) = (stage.holder().await, stage.node("operator").await);
+    a.link.cut();
+    assert!(
+        operator.inspector().evict(&operator.lease.holder().await.unwrap().unwrap()).await.unwrap()
+    );
+    stage.redis.server.restart().await;
+    a.link.mend();
+    assert_eq!(soon("it is told", guard.lost()).await, LossCause::Removed);
+}
+
+/// It cannot be told from a slot that has come from a node that died.
+#[tokio::test]
+async fn new_prefix_in_a_cluster_waits() {
+    let scene = OnRedis::shared(Topology::Cluster).await.scene();
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    let a = scene.node_with("a", &[("restart-wait", "3s")]).await;
+    assert!(matches!(a.lease.acquire().await, Err(Error::NotYet { .. })));
 }
 
 /// The replica is stopped, so that it misses the claim; and what the primary sent it is cut off.

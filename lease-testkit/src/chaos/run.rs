@@ -40,6 +40,7 @@ impl Run {
 
         let kinds = self.faults.iter().filter(|it| servers.is_some() || !it.needs_servers());
         let round = kinds.clone().count();
+        assert!(round > 0, "this store has no server, which each of these faults needs");
         for (count, kind) in kinds.cycle().enumerate() {
             if !is_well || (count >= round && now() - start >= self.duration) {
                 break;

@@ -6,6 +6,7 @@
 //! | --- | --- |
 //! | `LEASE_TEST_SERVERS` | `process` (the default) takes programs from the `PATH`; `container` needs the feature `containers`, and Docker |
 //! | `LEASE_TEST_IMAGE` | the image with all the programs; `leasehold-stores:latest` by default |
+//! | `LEASE_TEST_POSTGRES` | the folder with `initdb` and `postgres`; Debian's by default |
 //! | `LEASE_TEST_ZOOKEEPER` | ZooKeeper's class path; Debian's by default |
 //!
 //! A missing program or image fails the test.
@@ -21,6 +22,7 @@ mod kubernetes;
 #[cfg(feature = "chaos")]
 mod network;
 mod port;
+mod postgres;
 mod redis;
 mod scratch;
 mod zookeeper;
@@ -34,6 +36,7 @@ pub use self::kubernetes::{Kubernetes, Tenant};
 #[cfg(feature = "chaos")]
 pub(crate) use self::network::{Cut, Machine, become_router};
 pub use self::port::Port;
+pub use self::postgres::Postgres;
 pub use self::redis::{Redis, RedisBuilder, Topology};
 pub use self::scratch::Scratch;
 pub use self::zookeeper::ZooKeeper;

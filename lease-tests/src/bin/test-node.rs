@@ -1,4 +1,5 @@
 //! A node with a singleton and a shard group, which calls both all the time and reports everything.
+//! Or a node with actors.
 
 #![allow(clippy::unwrap_used, reason = "a failed step is a failed test")]
 
@@ -7,6 +8,8 @@ use std::time::Duration;
 use lease_testkit::history::now;
 use lease_tests::{Orders, Report, SHARDS};
 use leasehold::Config;
+use leasehold::actors::http::{HttpServer, HttpSettings};
+use leasehold::actors::{ActorType, Actors, Method, Turn, TurnResult};
 use leasehold::cluster::{CallError, Cluster, ClusterSettings, Job, JobResult};
 use leasehold::sharding::{Sharding, ShardingSettings};
 use leasehold::singleton::{Singleton, SingletonSettings};
@@ -18,14 +21,15 @@ fn report(report: Report) {
     println!("{}", serde_json::to_string(&report).unwrap());
 }
 
-/// Samples the job's check until `serve` has drained.
+/// Reports the job's steps until `serve` has drained.
 async fn observed(name: String, job: Job, serve: impl Future<Output = ()>) -> JobResult {
     let token = job.token()?.get();
     let sample = async {
+        // It never checks. Being polled at all must prove that the lease was held after the last step.
         loop {
-            if let (before, true, after) = (now(), job.check_lease(), now()) {
-                report(Report::Held { job: name.clone(), token, between: (before, after) });
-            }
+            let before = now();
+            tokio::task::yield_now().await;
+            report(Report::Held { job: name.clone(), token, between: (before, now()) });
             sleep(Duration::from_millis(40)).await;
         }
     };
@@ -53,9 +57,7 @@ async fn run_layers(cluster: &Cluster, terminated: impl Future) {
             observed("singleton".to_owned(), job, calls.serve(handle))
         })
         .unwrap();
-    let mut settings = ShardingSettings::new("many");
-    (settings.shards, settings.settle) = (SHARDS, Duration::from_millis(300));
-    let (_sharding, router) = Sharding::start_with_calls(cluster, settings, |shard, job, calls| {
+    let (_sharding, router) = Sharding::start_with_calls(cluster, group(), |shard, job, calls| {
         observed(shard.to_string(), job, calls.serve(|(_, call)| handle(call)))
     })
     .await
@@ -82,10 +84,47 @@ async fn run_layers(cluster: &Cluster, terminated: impl Future) {
     cluster.leave().await;
 }
 
+/// `add` appends its argument to a list, which `get` gives. A reminder appends its name.
+async fn run_actors(cluster: &Cluster, state: &str, terminated: impl Future) {
+    fn append(turn: &Turn, item: String) -> TurnResult {
+        let mut list: Vec<String> = turn.get("list")?.unwrap_or_default();
+        list.push(item);
+        Ok(turn.set("list", &list)?)
+    }
+    let list = ActorType::new("list", |_| ())
+        .method(Method::new("list", "add"), async |_, turn, item| append(&turn, item))
+        .method(Method::new("list", "get"), async |_, turn, (): ()| {
+            Ok(turn.get::<Vec<String>>("list")?)
+        })
+        .method(Method::new("list", "freeze"), async |_, turn, (): ()| {
+            // Nothing waits between this and the commit, so no check of the lease stands in its way.
+            append(&turn, "frozen".to_owned())?;
+            report(Report::Ran("freeze".to_owned()));
+            std::process::Command::new("sh").args(["-c", "kill -s STOP $PPID"]).status()?;
+            Ok(())
+        })
+        .on_reminder(async |_, turn, reminder| append(&turn, reminder.name));
+    let state = leasehold::actors::state::open(state).unwrap();
+    let actors = Actors::start(cluster, group(), state, [list.into()]).await.unwrap();
+    let mut settings = HttpSettings::default();
+    settings.listen.set_port(0);
+    let server = HttpServer::start(actors.client(), settings).await.unwrap();
+    report(Report::Http(server.address()));
+    terminated.await;
+    server.stop().await;
+    cluster.leave().await;
+}
+
+fn group() -> ShardingSettings {
+    let mut settings = ShardingSettings::new("many");
+    (settings.shards, settings.settle) = (SHARDS, Duration::from_millis(300));
+    settings
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let mut terminate = signal(SignalKind::terminate()).unwrap();
-    let Orders { keys, .. } =
+    let Orders { keys, state } =
         serde_json::from_str(&std::io::stdin().lines().next().unwrap().unwrap()).unwrap();
     std::thread::spawn(|| {
         std::io::stdin().lines().for_each(drop);
@@ -94,6 +133,9 @@ async fn main() {
     let config = keys.iter().fold(Config::new(), |it, (key, value)| it.with("store", key, value));
     let provider = leasehold::provider(config);
     let cluster = Cluster::listen(&provider, ClusterSettings::new("test", "store")).await.unwrap();
-    run_layers(&cluster, terminate.recv()).await;
+    match state {
+        Some(state) => run_actors(&cluster, &state, terminate.recv()).await,
+        None => run_layers(&cluster, terminate.recv()).await,
+    }
     provider.shutdown().await.unwrap();
 }

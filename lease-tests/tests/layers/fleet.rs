@@ -28,7 +28,7 @@ pub(crate) struct Node {
 pub(crate) struct Log {
     /// By process, job and token.
     spans: HashMap<(u32, String, u64), Span>,
-    runs: HashMap<String, u32>,
+    pub(crate) runs: HashMap<String, Vec<usize>>,
     pub(crate) calls: Vec<(String, Result<(), String>)>,
     pub(crate) http: HashMap<usize, std::net::SocketAddr>,
 }
@@ -48,7 +48,7 @@ impl Log {
                 };
                 self.spans.entry((pid, job, token)).or_insert(first).to = before;
             }
-            Report::Ran(call) => *self.runs.entry(call).or_default() += 1,
+            Report::Ran(call) => self.runs.entry(call).or_default().push(node),
             Report::Called(call, result) => self.calls.push((call, result)),
             Report::Http(address) => drop(self.http.insert(node, address)),
         }
@@ -147,7 +147,7 @@ impl Fleet {
 
     pub(crate) fn assert_no_call_ran_twice(&self) {
         let log = self.log.lock();
-        assert_eq!(log.runs.iter().find(|(_, runs)| **runs > 1), None);
+        assert_eq!(log.runs.iter().find(|(_, runs)| runs.len() > 1), None);
         let is_denied = |result: &Result<(), String>| {
             result.as_ref().is_err_and(|it| it.contains("did not run"))
         };

@@ -7,6 +7,7 @@ use lease_testkit::servers::{Redis, Topology};
 use lease_testkit::{Link, eventually, soon};
 use leasehold::cluster::{Cluster, ClusterSettings};
 use leasehold::sharding::{Sharding, ShardingSettings};
+use leasehold::singleton::{Singleton, SingletonSettings};
 use leasehold::{Error, LeaseProvider, Result};
 
 use crate::store::{Keys, Store, provider};
@@ -97,4 +98,19 @@ async fn redis_that_forgets_its_members_does_not_shorten_their_list() {
     leaver.leave().await;
     let members = watcher.members().await.unwrap();
     assert_eq!(Vec::from_iter(members.iter().map(|it| &it.id)), [watcher.id(), slow.id()]);
+}
+
+#[tokio::test]
+async fn members_that_died_long_ago_do_not_count_on_a_store_without_expiry() {
+    let (store, link) = (Store::zookeeper().await, Link::new());
+    let keys = store.keys(&link, "3s").await;
+    crash_after(keys.clone(), async |provider| join(&provider).await).await;
+    tokio::time::sleep(Duration::from_secs(4)).await;
+
+    let (cluster, mut settings) = (join(&provider(&keys)).await, SingletonSettings::new("one"));
+    settings.min_members = 2;
+    let singleton = Singleton::start(&cluster, settings, async |_| Ok(())).unwrap();
+    assert!(tokio::time::timeout(Duration::from_secs(2), singleton.ended()).await.is_err());
+    let _second = join(&provider(&keys)).await;
+    soon("it runs", singleton.ended()).await;
 }

@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod nodes;
+
 use std::process::{Child, Command, Stdio};
 
 use lease_testkit::servers::Scratch;
@@ -24,7 +26,7 @@ fn output(child: Child) -> String {
 #[test]
 fn acquire() {
     let folder = Scratch::new();
-    std::fs::write(folder.join("lease.toml"), include_str!("../lease.toml")).unwrap();
+    std::fs::write(folder.join("lease.toml"), include_str!("../../lease.toml")).unwrap();
     let printed = output(start(env!("CARGO_BIN_EXE_acquire"), &["lease.toml"], &folder));
     assert_eq!(printed, "acquired: true\nheld: true\nreleased: true\nheld: false\n");
 }
@@ -69,7 +71,7 @@ async fn controller_has_ready_standbys_and_hands_over_on_term() {
     use lease_testkit::{eventually, soon};
     use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
-    let role = include_str!("../../lease-kubernetes/deploy/rbac.yaml");
+    let role = include_str!("../../../lease-kubernetes/deploy/rbac.yaml");
     let role = role.replace(
         "rules:",
         "rules:\n  - {apiGroups: [''], resources: [configmaps], verbs: [list, watch, patch]}",

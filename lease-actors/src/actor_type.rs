@@ -1,0 +1,208 @@
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryFutureExt};
+use lease_core::{Config, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::method::{decode, encode};
+use crate::request::Reply;
+use crate::{ActorError, Method, Reminder, Turn, TurnResult};
+
+/// The user's value for one activation.
+pub(crate) type Instance = Arc<dyn Any + Send + Sync>;
+
+pub(crate) type Handler<T> =
+    Box<dyn Fn(Instance, Turn, T) -> BoxFuture<'static, Reply> + Send + Sync>;
+
+/// Each field is also a key of the same name, with hyphens.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct TypeSettings {
+    /// An actor that has had no call, timer or reminder for this long is deactivated; 60 minutes.
+    pub idle_timeout: Duration,
+    /// How often that is looked for; 30s.
+    pub scan_interval: Duration,
+    /// How many calls may wait for one actor; 1,000.
+    pub mailbox_size: usize,
+    /// Whether a call may come back to an actor whose turn is waiting for it; off.
+    pub reentrancy: bool,
+    /// How many turns of one actor may then be open; 32.
+    pub max_depth: usize,
+}
+
+impl Default for TypeSettings {
+    fn default() -> Self {
+        Self {
+            idle_timeout: Duration::from_secs(3600),
+            scan_interval: Duration::from_secs(30),
+            mailbox_size: 1000,
+            reentrancy: false,
+            max_depth: 32,
+        }
+    }
+}
+
+impl TypeSettings {
+    /// Reads the block at `path`.
+    pub fn from_config(config: &Config, path: &str) -> Result<Self> {
+        let keys = ["idle-timeout", "scan-interval", "mailbox-size", "reentrancy", "max-depth"];
+        let (block, usual) = (config.block(path, &keys)?, Self::default());
+        Ok(Self {
+            idle_timeout: block.duration("idle-timeout")?.unwrap_or(usual.idle_timeout),
+            scan_interval: block.duration("scan-interval")?.unwrap_or(usual.scan_interval),
+            mailbox_size: block.parse("mailbox-size")?.unwrap_or(usual.mailbox_size),
+            reentrancy: block.parse("reentrancy")?.unwrap_or(usual.reentrancy),
+            max_depth: block.parse("max-depth")?.unwrap_or(usual.max_depth),
+        })
+    }
+}
+
+/// The code of a type of actor. Each activation has a value `A`, for what need not outlive it.
+///
+/// Every handler is one [turn](Turn). The value is shared, because turns can be re-entrant.
+pub struct ActorType<A>(HostedType, PhantomData<fn() -> A>);
+
+/// An [`ActorType`] of any value type, made with `into()`.
+pub struct HostedType {
+    pub(crate) name: &'static str,
+    pub(crate) settings: TypeSettings,
+    pub(crate) create: Box<dyn Fn(&str) -> Instance + Send + Sync>,
+    pub(crate) methods: BTreeMap<&'static str, Handler<Bytes>>,
+    pub(crate) activate: Option<Handler<()>>,
+    pub(crate) deactivate: Option<Handler<()>>,
+    pub(crate) remind: Option<Handler<Reminder>>,
+    /// Reported at the start.
+    pub(crate) mistake: Option<String>,
+}
+
+fn own<A: Send + Sync + 'static>(instance: Instance) -> Arc<A> {
+    instance.downcast().expect("an instance is made by its own type")
+}
+
+fn hook<A: Send + Sync + 'static, T, F>(
+    run: impl Fn(Arc<A>, Turn, T) -> F + Send + Sync + 'static,
+) -> Handler<T>
+where
+    F: Future<Output = TurnResult> + Send + 'static,
+{
+    Box::new(move |instance, turn, input| {
+        run(own(instance), turn, input)
+            .map_ok(|()| Bytes::new())
+            .map_err(ActorError::of_handler)
+            .boxed()
+    })
+}
+
+impl<A: Send + Sync + 'static> ActorType<A> {
+    /// A type with no methods yet. `create` is given the id, at each activation.
+    pub fn new(name: &'static str, create: impl Fn(&str) -> A + Send + Sync + 'static) -> Self {
+        let hosted = HostedType {
+            name,
+            settings: TypeSettings::default(),
+            create: Box::new(move |id| Arc::new(create(id))),
+            methods: BTreeMap::new(),
+            activate: None,
+            deactivate: None,
+            remind: None,
+            mistake: None,
+        };
+        Self(hosted, PhantomData)
+    }
+
+    /// In place of the defaults.
+    #[must_use]
+    pub fn settings(mut self, settings: TypeSettings) -> Self {
+        self.0.settings = settings;
+        self
+    }
+
+    /// Adds a method, which is also a callback for timers.
+    #[must_use]
+    pub fn method<T, R, F>(
+        mut self,
+        method: Method<T, R>,
+        run: impl Fn(Arc<A>, Turn, T) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        T: DeserializeOwned + 'static,
+        R: Serialize + 'static,
+        F: Future<Output = TurnResult<R>> + Send + 'static,
+    {
+        let handler = move |instance, turn, body: Bytes| {
+            let unreadable =
+                |error| ActorError::Invalid(format!("the argument is not valid: {error}"));
+            let work = decode(&body)
+                .map(|argument| run(own(instance), turn, argument))
+                .map_err(unreadable);
+            async move { encode(&work?.await.map_err(ActorError::of_handler)?) }.boxed()
+        };
+        let Method { actor_type, name, .. } = method;
+        if self.0.methods.insert(name, Box::new(handler)).is_some() {
+            self.0.mistake = Some(format!("it has the method {name:?} twice"));
+        } else if actor_type != self.0.name {
+            self.0.mistake = Some(format!("its method {name:?} is one of the type {actor_type:?}"));
+        }
+        self
+    }
+
+    /// Runs before an activation's first turn. An error fails that turn, and the next one tries again.
+    #[must_use]
+    pub fn on_activate<F>(mut self, run: impl Fn(Arc<A>, Turn) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = TurnResult> + Send + 'static,
+    {
+        self.0.activate = Some(hook(move |actor, turn, ()| run(actor, turn)));
+        self
+    }
+
+    /// Runs when the actor has been idle, or its shard is handed over. An error is logged. It does not
+    /// run after a crash, a panic, the loss of the lease or a failed commit.
+    #[must_use]
+    pub fn on_deactivate<F>(
+        mut self,
+        run: impl Fn(Arc<A>, Turn) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = TurnResult> + Send + 'static,
+    {
+        self.0.deactivate = Some(hook(move |actor, turn, ()| run(actor, turn)));
+        self
+    }
+
+    /// Runs when a reminder is due. That it has run is committed with the turn's writes, and after an
+    /// error it runs again.
+    #[must_use]
+    pub fn on_reminder<F>(
+        mut self,
+        run: impl Fn(Arc<A>, Turn, Reminder) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = TurnResult> + Send + 'static,
+    {
+        self.0.remind = Some(hook(run));
+        self
+    }
+}
+
+impl<A> From<ActorType<A>> for HostedType {
+    fn from(actor_type: ActorType<A>) -> Self {
+        actor_type.0
+    }
+}
+
+impl fmt::Debug for HostedType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HostedType")
+            .field("name", &self.name)
+            .field("methods", &self.methods.keys())
+            .finish()
+    }
+}

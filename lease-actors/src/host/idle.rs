@@ -1,0 +1,65 @@
+//! Deactivation.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::sleep;
+
+use super::Host;
+use super::cell::{Cell, Memory};
+use super::mailbox::Visit;
+
+impl Host {
+    pub(super) async fn scan_for_idle(self: &Arc<Self>) {
+        let scans = self.group.types.iter().enumerate().map(|(kind, hosted)| async move {
+            loop {
+                sleep(hosted.settings.scan_interval).await;
+                self.deactivate(kind, hosted.settings.idle_timeout).await;
+            }
+        });
+        join_all(scans).await;
+    }
+
+    /// For a handover, once no more calls come.
+    pub(super) async fn deactivate_all(self: &Arc<Self>) {
+        self.background.close();
+        self.background.wait().await;
+        for kind in 0..self.cells.len() {
+            self.deactivate(kind, Duration::ZERO).await;
+        }
+        self.background.wait().await;
+    }
+
+    async fn deactivate(self: &Arc<Self>, kind: usize, idle_for: Duration) {
+        let cells: Vec<_> = self.cells[kind].lock().values().cloned().collect();
+        for cell in cells.iter().filter(|cell| cell.is_idle(idle_for)) {
+            self.in_background(retire(self.visit(kind, &cell.id), idle_for)).await;
+        }
+    }
+}
+
+impl Cell {
+    fn is_idle(&self, idle_for: Duration) -> bool {
+        let mind = self.mind.lock();
+        mind.turns.is_empty() && mind.last_used.elapsed() >= idle_for
+    }
+}
+
+async fn retire(visit: Visit, idle_for: Duration) {
+    let (cell, Ok(_its_turn)) = (&visit.0, visit.enter(&[]).await) else { return };
+    if !cell.is_idle(idle_for) {
+        return;
+    }
+    let instance = cell.mind.lock().activation().ok().and_then(|it| it.instance.clone());
+    if let Some((hook, instance)) = cell.hosted().deactivate.as_ref().zip(instance)
+        && let Err(error) = cell.turn(Vec::new(), |turn| hook(instance, turn, ())).await
+    {
+        tracing::warn!("deactivating {} {:?} failed: {error}", cell.hosted().name, cell.id);
+    }
+    // The cell stays until its doubt is settled. The next scan tries again.
+    if matches!(cell.mind.lock().memory, Memory::InDoubt(_)) {
+        let _ = cell.load().await;
+    }
+    cell.discard();
+}

@@ -1,0 +1,125 @@
+//! Dapr's HTTP API for actors, under `/v1.0/actors/{type}/{id}`.
+
+mod failure;
+mod routes;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
+use axum::routing::get;
+use lease_core::backend::Secret;
+use lease_core::{Config, Error, Result};
+use subtle::ConstantTimeEq;
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use self::failure::Failure;
+use crate::ActorClient;
+
+/// Each field is also a key of the same name.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct HttpSettings {
+    /// 127.0.0.1:3500 by default. Any IP address but loopback needs a `token`.
+    pub listen: SocketAddr,
+    /// What callers must send in the header `dapr-api-token`.
+    pub token: Option<Secret>,
+}
+
+impl Default for HttpSettings {
+    fn default() -> Self {
+        Self { listen: (Ipv4Addr::LOCALHOST, 3500).into(), token: None }
+    }
+}
+
+impl HttpSettings {
+    /// Reads the block at `path`.
+    pub fn from_config(config: &Config, path: &str) -> Result<Self> {
+        let block = config.block(path, &["listen", "token"])?;
+        Ok(Self {
+            listen: block.parse("listen")?.unwrap_or(Self::default().listen),
+            token: block.secret("token")?,
+        })
+    }
+}
+
+/// The API, being served. Dropping it stops taking requests.
+#[derive(Debug)]
+#[must_use = "dropping the server stops it"]
+pub struct HttpServer {
+    address: SocketAddr,
+    task: JoinHandle<std::io::Result<()>>,
+    stop: DropGuard,
+}
+
+impl HttpServer {
+    /// Serves every actor that `client` can reach.
+    pub async fn start(client: &ActorClient, settings: HttpSettings) -> Result<Self> {
+        let (listen, token) = (settings.listen, settings.token.map(|it| it.reveal()).transpose()?);
+        let token: Option<Arc<str>> = token.map(|token| token.trim().into());
+        let refuse =
+            |problem: String| Error::Config(format!("the HTTP API on {listen}: {problem}").into());
+        if token.as_deref() == Some("") {
+            return Err(refuse("`token` is empty".to_owned()));
+        } else if token.is_none() && !listen.ip().to_canonical().is_loopback() {
+            return Err(refuse("that is not loopback, so `token` must be set".to_owned()));
+        }
+        let listener =
+            TcpListener::bind(listen).await.map_err(|error| refuse(error.to_string()))?;
+        let address = listener.local_addr().map_err(|error| refuse(error.to_string()))?;
+
+        let healthy = get(async || StatusCode::NO_CONTENT);
+        let routes = routes::all(client.clone())
+            .layer(from_fn_with_state(token, admit))
+            .route("/v1.0/healthz", healthy.clone())
+            .route("/v1.0/healthz/outbound", healthy);
+        let stop = CancellationToken::new();
+        let server =
+            axum::serve(listener, routes).with_graceful_shutdown(stop.clone().cancelled_owned());
+        Ok(Self { address, task: tokio::spawn(server.into_future()), stop: stop.drop_guard() })
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Takes no more requests, and waits for those under way, for up to 30s.
+    pub async fn stop(self) {
+        drop(self.stop);
+        let _ = tokio::time::timeout(std::time::Duration::from_secs(30), self.task).await;
+    }
+}
+
+async fn admit(
+    State(token): State<Option<Arc<str>>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Failure> {
+    let headers = request.headers();
+    let header = |name| headers.get(name).map(|value| value.as_bytes());
+    let refusal = match token {
+        Some(token)
+            if bool::from(header("dapr-api-token").unwrap_or_default().ct_eq(token.as_bytes())) =>
+        {
+            None
+        }
+        Some(_) => Some("the header dapr-api-token is missing or wrong"),
+        // Any web page can make a browser send a request to loopback.
+        None if header("origin").is_some()
+            || header("sec-fetch-site").is_some_and(|it| it != b"none") =>
+        {
+            Some("a web page may call only if the API has a token")
+        }
+        None => None,
+    };
+    match refusal {
+        Some(why) => Err(Failure::new(StatusCode::UNAUTHORIZED, "ERR_UNAUTHORIZED", why)),
+        None => Ok(next.run(request).await),
+    }
+}

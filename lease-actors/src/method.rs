@@ -1,0 +1,54 @@
+use std::any::TypeId;
+use std::marker::PhantomData;
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::ActorError;
+
+/// A method of an actor type, with an argument `A` and a reply `R`. Hosts and callers share it.
+///
+/// Both travel as JSON. `()` is an empty body, and a method that takes `()` ignores any other.
+#[derive(Debug)]
+pub struct Method<A, R> {
+    pub(crate) actor_type: &'static str,
+    pub(crate) name: &'static str,
+    types: PhantomData<fn(A) -> R>,
+}
+
+impl<A, R> Method<A, R> {
+    /// The names are those in the HTTP API's routes.
+    pub const fn new(actor_type: &'static str, name: &'static str) -> Self {
+        Self { actor_type, name, types: PhantomData }
+    }
+}
+
+impl<A, R> Clone for Method<A, R> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<A, R> Copy for Method<A, R> {}
+
+fn is_unit<T: 'static>() -> bool {
+    TypeId::of::<T>() == TypeId::of::<()>()
+}
+
+pub(crate) fn to_json(value: &(impl Serialize + ?Sized)) -> Result<String, ActorError> {
+    serde_json::to_string(value)
+        .map_err(|error| ActorError::Invalid(format!("cannot write JSON: {error}")))
+}
+
+pub(crate) fn encode<T: Serialize + 'static>(value: &T) -> Result<Bytes, ActorError> {
+    if is_unit::<T>() { Ok(Bytes::new()) } else { to_json(value).map(Bytes::from) }
+}
+
+pub(crate) fn decode<T: DeserializeOwned + 'static>(body: &[u8]) -> serde_json::Result<T> {
+    if body.is_empty() || is_unit::<T>() {
+        T::deserialize(serde_json::Value::Null)
+    } else {
+        serde_json::from_slice(body)
+    }
+}

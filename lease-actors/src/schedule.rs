@@ -1,0 +1,207 @@
+//! When timers and reminders run. Times are the host's wall clock, in milliseconds since 1970.
+
+use std::time::SystemTime;
+
+use jiff::tz::TimeZone;
+use jiff::{Span, Timestamp};
+use lease_core::backend::to_unix_millis;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::ActorError;
+
+pub(crate) fn now() -> i64 {
+    to_unix_millis(SystemTime::now())
+}
+
+/// When a timer or a reminder runs, in Dapr's spellings. By default that is once, at once.
+///
+/// A duration is written `1h30m` or `PT1H30M`, and a time as in RFC 3339. Days and months are UTC's.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Schedule {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    due_time: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    period: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    ttl: String,
+}
+
+impl Schedule {
+    /// The first run: a time, or a duration from now.
+    pub fn due(due_time: impl Into<String>) -> Self {
+        Self { due_time: due_time.into(), ..Self::default() }
+    }
+
+    /// A duration between runs. `R5/PT1M30S` also limits them to five.
+    #[must_use]
+    pub fn period(self, period: impl Into<String>) -> Self {
+        Self { period: period.into(), ..self }
+    }
+
+    /// No run falls due after this: a time, or a duration from the first run.
+    #[must_use]
+    pub fn ttl(self, ttl: impl Into<String>) -> Self {
+        Self { ttl: ttl.into(), ..self }
+    }
+
+    pub(crate) fn start(&self, now: i64) -> Result<Progress, ActorError> {
+        let invalid = |field: &str, text: &str, example: &str| {
+            let text: String = text.chars().take(64).collect();
+            ActorError::Invalid(format!("{field} {text:?} is not valid; write it like {example}"))
+        };
+        let instant = |field, text: &str, from| {
+            let time = text.trim().parse::<Timestamp>().ok().map(Timestamp::as_millisecond);
+            let time = time.or_else(|| add(from, span(text)?));
+            time.ok_or_else(|| invalid(field, text, "1h30m, PT1H30M or 2030-01-01T00:00:00Z"))
+        };
+        let next = instant("dueTime", &self.due_time, now)?;
+        let cadence = self.cadence().filter(|(_, period)| {
+            period.is_zero() || add(next, *period).is_some_and(|second| second > next)
+        });
+        let (runs_left, _) =
+            cadence.ok_or_else(|| invalid("period", &self.period, "1h30m or R5/PT1M30S"))?;
+        let ends =
+            Some(&self.ttl).filter(|ttl| !ttl.is_empty()).map(|ttl| instant("ttl", ttl, next));
+        match ends.transpose()? {
+            Some(ends) if ends <= next.max(now) => {
+                Err(ActorError::Invalid("the ttl ends before the first run".to_owned()))
+            }
+            ends => Ok(Progress { next, runs_left, ends }),
+        }
+    }
+
+    /// What is left after the run that fell due at `progress.next`, and was made at `now`. Runs that
+    /// were missed in between are left out, and not counted.
+    pub(crate) fn advance(&self, progress: Progress, now: i64) -> Option<Progress> {
+        let period = self.cadence()?.1;
+        let mut next = add(progress.next, period).filter(|next| *next > progress.next)?;
+        if period.get_years() == 0 && period.get_months() == 0 && next <= now {
+            let step = next - progress.next;
+            next += (now - next) / step * step;
+        }
+        while next <= now {
+            next = add(next, period)?;
+        }
+        let runs_left = progress.runs_left.map(|runs| runs.saturating_sub(1));
+        let is_over = runs_left == Some(0) || progress.ends.is_some_and(|ends| ends <= next);
+        (!is_over).then_some(Progress { next, runs_left, ..progress })
+    }
+
+    fn cadence(&self) -> Option<(Option<u32>, Span)> {
+        match self.period.trim().strip_prefix('R').and_then(|rest| rest.split_once('/')) {
+            Some(("", period)) => Some((None, span(period)?)),
+            Some((runs, period)) => {
+                Some((Some(runs.parse().ok().filter(|it| *it > 0)?), span(period)?))
+            }
+            None => Some((None, span(&self.period)?)),
+        }
+    }
+}
+
+fn span(text: &str) -> Option<Span> {
+    match text.trim() {
+        "" | "0" => Some(Span::new()),
+        // Go also takes the Greek letter for the micro sign, and Dapr's Python client sends it.
+        text => text.replace('\u{3bc}', "u").parse().ok().filter(|span: &Span| !span.is_negative()),
+    }
+}
+
+fn add(time: i64, span: Span) -> Option<i64> {
+    let time = Timestamp::from_millisecond(time).ok()?.to_zoned_datetime(TimeZone::UTC);
+    Some(time.checked_add(span).ok()?.timestamp().as_millisecond())
+}
+
+/// How far a schedule has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    #[serde(rename = "next_unix_ms")]
+    pub(crate) next: i64,
+    /// The next one included.
+    runs_left: Option<u32>,
+    #[serde(rename = "ends_unix_ms")]
+    ends: Option<i64>,
+}
+
+/// A reminder that has been set.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reminder {
+    /// Its name.
+    #[serde(skip)]
+    pub name: String,
+    /// As it was given.
+    pub schedule: Schedule,
+    pub(crate) data: Box<RawValue>,
+    pub(crate) progress: Progress,
+}
+
+impl Reminder {
+    /// What was given with it.
+    pub fn data<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_str(self.data.get())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The seconds of the first ten runs, each made on time.
+    fn runs(due: &str, period: &str, ttl: &str) -> Vec<i64> {
+        let schedule = Schedule::due(due).period(period).ttl(ttl);
+        let runs = std::iter::successors(Some(schedule.start(0).unwrap()), |it| {
+            schedule.advance(*it, it.next)
+        });
+        runs.take(10).map(|progress| progress.next / 1000).collect()
+    }
+
+    #[test]
+    fn daprs_spellings_are_read() {
+        assert_eq!(runs("", "", ""), [0]);
+        assert_eq!(runs("1h30m", "0h0m0s0ms0μs", ""), [5400]);
+        assert_eq!(runs("0h0m9s0ms", "R3/PT1M30S", ""), [9, 99, 189]);
+        assert_eq!(runs("PT10S", "R9/PT3S", "10s"), [10, 13, 16, 19]);
+        assert_eq!(runs("1970-01-01T01:00:05+01:00", "1.5s", "1970-01-01T00:00:09Z"), [5, 6, 8]);
+        assert_eq!(
+            runs("P1D", "R3/P1M", "").iter().map(|it| it / 86400).collect::<Vec<_>>(),
+            [1, 32, 60]
+        );
+        assert_eq!(runs("0", "R/PT1S", "").len(), 10);
+    }
+
+    #[test]
+    fn missed_runs_become_one() {
+        let schedule = Schedule::due("1s").period("R3/PT10S");
+        let late = schedule.advance(schedule.start(0).unwrap(), 1_000_000_000_500).unwrap();
+        assert_eq!((late.next, late.runs_left), (1_000_000_001_000, Some(2)));
+    }
+
+    #[test]
+    fn bad_schedules_name_their_field() {
+        let huge = "9".repeat(400) + "h";
+        for bad in ["soon", "5", "-1s", "P99999Y", "2030-01-01", &huge] {
+            assert!(
+                Schedule::due(bad).start(0).unwrap_err().to_string().starts_with("dueTime"),
+                "{bad}"
+            );
+        }
+        for bad in ["R0/PT1S", "R5", "R-1/PT1S", "1ns", "-PT1S", "P19000Y"] {
+            let error = Schedule::default().period(bad).start(0).unwrap_err();
+            assert!(error.to_string().starts_with("period"), "{bad}");
+        }
+        assert!(Schedule::due("1h").ttl("1970-01-01T00:00:01Z").start(0).is_err());
+    }
+
+    #[test]
+    fn format_1_opens_with_fields_from_a_later_release() {
+        let stored = concat!(
+            r#"{"schedule":{"dueTime":"1s","period":"R3/PT1S"},"data":[1e400],"#,
+            r#""progress":{"next_unix_ms":2000,"runs_left":2,"ends_unix_ms":null}}"#
+        );
+        let reminder: Reminder =
+            serde_json::from_str(&stored.replace("{\"", "{\"later\":1,\"")).unwrap();
+        assert_eq!(serde_json::to_string(&reminder).unwrap(), stored);
+    }
+}

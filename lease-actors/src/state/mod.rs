@@ -1,0 +1,170 @@
+//! Where actors' state and reminders are kept.
+
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use lease_core::{Error, FencingToken, Result, async_trait};
+use lease_sharding::{Shard, entity_hash};
+
+#[cfg(feature = "postgres")]
+pub use self::postgres::PostgresState;
+#[cfg(feature = "sqlite")]
+pub use self::sqlite::SqliteState;
+
+/// The longest that a host waits for one call of a state store.
+const TIME_LIMIT: Duration = Duration::from_secs(10);
+
+/// The store at a URL: `sqlite:///var/lib/app/state.db`, or `postgres://user:password@host/database`.
+/// It connects at its first use.
+pub fn open(url: &str) -> Result<Arc<dyn StateStore>> {
+    match url.trim().split_once(':') {
+        #[cfg(feature = "sqlite")]
+        Some(("sqlite", path)) => Ok(Arc::new(SqliteState::at_url(path)?)),
+        #[cfg(feature = "postgres")]
+        Some(("postgres" | "postgresql", _)) => Ok(Arc::new(PostgresState::new(url.trim())?)),
+        _ => Err(Error::Config(
+            "the state store's URL must start with sqlite: or postgres:, and its Cargo feature must be on".into(),
+        )),
+    }
+}
+
+/// One grant of one shard.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Fence {
+    /// The cluster's name. Clusters that share a store share nothing in it.
+    pub cluster: String,
+    /// The group, and its number of shards. A type has one layout at a time.
+    pub layout: String,
+    /// The shard.
+    pub shard: Shard,
+    /// Of its lease.
+    pub token: FencingToken,
+}
+
+impl Fence {
+    /// For tests of a store.
+    pub fn new(cluster: &str, layout: &str, shard: Shard, token: FencingToken) -> Self {
+        Self { cluster: cluster.to_owned(), layout: layout.to_owned(), shard, token }
+    }
+
+    /// The token as SQL's integers hold it.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    fn signed_token(&self) -> Result<i64> {
+        i64::try_from(self.token.get())
+            .map_err(|_| Error::Config("`token-offset` is too large".into()))
+    }
+}
+
+/// An actor, and the grant under which it is hosted. Only the cluster, the type and the id name it.
+#[derive(Clone, Copy, Debug)]
+pub struct Actor<'a> {
+    /// The grant.
+    pub fence: &'a Fence,
+    /// Its type.
+    pub actor_type: &'a str,
+    /// Its id.
+    pub id: &'a str,
+}
+
+impl Actor<'_> {
+    /// To be stored with its reminders. It lies in the [`Shard::hashes`] of its shard.
+    pub fn hash(&self) -> u32 {
+        entity_hash(self.id)
+    }
+}
+
+/// A value or a reminder. The two kinds have separate keys.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// Which.
+    pub kind: EntryKind,
+    /// The value's key, or the reminder's name.
+    pub key: String,
+    /// JSON. In a commit, `None` deletes the entry.
+    pub value: Option<String>,
+}
+
+/// The kind of an [`Entry`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EntryKind {
+    /// A part of the actor's state.
+    Value,
+    /// A reminder.
+    Reminder {
+        /// Its next run, in milliseconds since 1970. One that is being deleted has none.
+        due: Option<i64>,
+    },
+}
+
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+impl EntryKind {
+    const FORMAT: i32 = 1;
+
+    /// The columns `kind` and `due_unix_ms`.
+    fn columns(self) -> (&'static str, Option<i64>) {
+        match self {
+            Self::Value => ("value", None),
+            Self::Reminder { due } => ("reminder", due),
+        }
+    }
+
+    fn of_row(due: Option<i64>) -> Self {
+        due.map_or(Self::Value, |_| Self::Reminder { due })
+    }
+
+    fn check_format(format: i32) -> Result<()> {
+        let problem =
+            || format!("the state store has format {format}, which this version cannot read");
+        if format == Self::FORMAT { Ok(()) } else { Err(Error::Damaged(problem().into())) }
+    }
+}
+
+/// What became of a commit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Commit {
+    /// All of it is stored, and the actor's version is one higher.
+    Done,
+    /// Nothing is: the shard's fence is no longer this one.
+    Fenced,
+    /// Nothing is: the actor has another version.
+    Stale,
+}
+
+/// A place for actors' state. Each method is one atomic step, whose future may be dropped.
+///
+/// A client that stops in the middle of one should not keep the others waiting.
+#[async_trait]
+pub trait StateStore: Send + Sync + 'static {
+    /// The same for all clients of one store, and for no other store. It is not a secret.
+    async fn identity(&self) -> Result<String>;
+
+    /// Makes this the fence of its shard for the type, unless that has a higher token, and says whether
+    /// it did. It also removes the type's fences of other layouts. No commit with an earlier fence may
+    /// land after it has returned.
+    async fn raise(&self, fence: &Fence, actor_type: &str) -> Result<bool>;
+
+    /// The actor's id, the name and the due time of each reminder of the type in the fence's shard.
+    async fn reminders(
+        &self,
+        fence: &Fence,
+        actor_type: &str,
+    ) -> Result<Vec<(String, String, i64)>>;
+
+    /// The actor's version and entries. The version is zero before its first commit.
+    async fn load(&self, actor: Actor<'_>) -> Result<(u64, Vec<Entry>)>;
+
+    /// Stores all of `entries` durably, or none. No two have the same kind and key.
+    async fn commit(&self, actor: Actor<'_>, version: u64, entries: &[Entry]) -> Result<Commit>;
+}
+
+pub(crate) async fn in_time<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
+    let late =
+        |_| Error::Timeout(format!("the state store did not answer within {TIME_LIMIT:?}").into());
+    tokio::time::timeout(TIME_LIMIT, call).await.map_err(late)?
+}

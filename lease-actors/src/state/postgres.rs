@@ -1,0 +1,236 @@
+//! Every step is one statement. So no lock is held while the server waits for a client, and a host
+//! that is stopped cannot keep its successor waiting.
+
+use std::fmt;
+use std::sync::Arc;
+
+use deadpool_postgres::{Manager, Object, Pool, PoolError};
+use lease_core::{Detail, Error, GrantId, Result, async_trait};
+use tokio_postgres::config::SslMode;
+use tokio_postgres::types::ToSql;
+use tokio_postgres::{Config, NoTls, Row};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::{Actor, Commit, Entry, EntryKind, Fence, StateStore};
+
+const CONNECTIONS: usize = 16;
+
+const RAISE: &str = "
+    WITH others AS (DELETE FROM leasehold_actor_fences WHERE cluster = $1 AND type = $2 AND layout != $3)
+    INSERT INTO leasehold_actor_fences AS fence VALUES ($1, $2, $3, $4, $5)
+    ON CONFLICT (cluster, type, layout, shard) DO UPDATE SET token = $5 WHERE fence.token <= $5
+    RETURNING 1";
+
+/// The share lock makes a raise wait for the commits under way, and those after it see the new token.
+const COMMIT: &str = "
+    WITH fence AS (
+        SELECT FROM leasehold_actor_fences
+        WHERE cluster = $1 AND type = $2 AND layout = $4 AND shard = $5 AND token = $6 FOR SHARE
+    ), bump AS (
+        INSERT INTO leasehold_actors AS actor SELECT $1, $2, $3, $7::bigint + 1 FROM fence
+        ON CONFLICT (cluster, type, id) DO UPDATE SET version = $7 + 1 WHERE actor.version = $7
+        RETURNING 1
+    ), change AS (
+        SELECT given.* FROM bump, unnest($9::text[], $10::text[], $11::text[], $12::bigint[])
+        AS given (kind, key, value, due)
+    ), gone AS (
+        DELETE FROM leasehold_actor_entries AS entry USING change
+        WHERE (cluster, type, id, entry.kind, entry.key) = ($1, $2, $3, change.kind, change.key)
+        AND change.value IS NULL
+    ), put AS (
+        INSERT INTO leasehold_actor_entries
+        SELECT $1, $2, $3, kind, key, value, $8::bigint, due FROM change WHERE value IS NOT NULL
+        ON CONFLICT (cluster, type, id, kind, key)
+        DO UPDATE SET value = excluded.value, due_unix_ms = excluded.due_unix_ms
+    )
+    SELECT EXISTS (SELECT FROM fence), EXISTS (SELECT FROM bump)";
+
+/// State in a PostgreSQL database. Its tables are made at the first start.
+pub struct PostgresState(Pool);
+
+impl PostgresState {
+    /// From a URL, with up to 16 connections. With `sslmode=require` it uses TLS, and checks the
+    /// server's certificate against the system's roots, or those in the file `SSL_CERT_FILE`.
+    pub fn new(url: &str) -> Result<Self> {
+        let invalid =
+            |why: &dyn fmt::Display| Error::Config(format!("the state store's URL: {why}").into());
+        // The parser's own cause can quote a part of a mistyped password.
+        let config: Config = url.parse().map_err(|_| {
+            invalid(
+                &"write postgres://USER:PASSWORD@HOST/DATABASE, with an optional ?sslmode=require",
+            )
+        })?;
+        let manager = if config.get_ssl_mode() == SslMode::Require {
+            let mut roots = rustls::RootCertStore::empty();
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            #[allow(deprecated, reason = "ring is what the transport already links")]
+            let provider = Arc::new(rustls::crypto::ring::default_provider());
+            let tls = rustls::ClientConfig::builder_with_provider(provider)
+                .with_safe_default_protocol_versions();
+            let tls = tls
+                .map_err(|error| invalid(&error))?
+                .with_root_certificates(roots)
+                .with_no_client_auth();
+            Manager::new(config, MakeRustlsConnect::new(tls))
+        } else {
+            Manager::new(config, NoTls)
+        };
+        Pool::builder(manager)
+            .max_size(CONNECTIONS)
+            .build()
+            .map(Self)
+            .map_err(|error| invalid(&error))
+    }
+
+    /// On a pool that the application already has.
+    pub fn with_pool(pool: Pool) -> Self {
+        Self(pool)
+    }
+
+    async fn with_client<T>(
+        &self,
+        work: impl AsyncFnOnce(&Object) -> Result<T, tokio_postgres::Error>,
+    ) -> Result<T> {
+        let client = self.0.get().await.map_err(|error| match error {
+            PoolError::Backend(error) => convert(error),
+            other => Error::transport("PostgreSQL", other),
+        })?;
+        let mut suspect = Suspect(None);
+        let output = work(suspect.0.insert(client)).await.map_err(convert)?;
+        suspect.0 = None;
+        Ok(output)
+    }
+
+    async fn query(&self, statement: &str, parameters: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>> {
+        self.with_client(async |it| {
+            it.query(&it.prepare_cached(statement).await?, parameters).await
+        })
+        .await
+    }
+}
+
+/// A connection that failed, or whose answer was given up on, does not go back to the pool.
+struct Suspect(Option<Object>);
+
+impl Drop for Suspect {
+    fn drop(&mut self) {
+        self.0.take().map(Object::take);
+    }
+}
+
+fn convert(error: tokio_postgres::Error) -> Error {
+    let Some(refusal) = error.as_db_error() else { return Error::transport("PostgreSQL", error) };
+    let kind = match refusal.code().code() {
+        "28000" | "28P01" => Error::Unauthenticated,
+        "42501" => Error::NotPermitted,
+        "3D000" => Error::Config,
+        _ => Error::Unavailable,
+    };
+    kind(Detail::caused_by(format!("PostgreSQL: {}", refusal.message()), error))
+}
+
+#[async_trait]
+impl StateStore for PostgresState {
+    async fn identity(&self) -> Result<String> {
+        // A user who may not create tables can use those that another has made.
+        let missing = "SELECT WHERE to_regclass('leasehold_actor_store') IS NULL";
+        if !self.query(missing, &[]).await?.is_empty() {
+            let (schema, format, id) =
+                (include_str!("schema.sql"), EntryKind::FORMAT, GrantId::random());
+            let set_up = format!(
+                "SELECT pg_advisory_xact_lock(hashtext('leasehold_actor_store')); {schema}
+                 INSERT INTO leasehold_actor_store VALUES (1, {format}, '{id}') ON CONFLICT DO NOTHING"
+            );
+            self.with_client(async |client| client.batch_execute(&set_up).await).await?;
+        }
+        // A copy of the database on the same server is another store.
+        let rows = self
+            .query("SELECT format, id || '-' || current_database() FROM leasehold_actor_store", &[])
+            .await?;
+        let row = rows
+            .first()
+            .ok_or_else(|| Error::Damaged("leasehold_actor_store has no row".into()))?;
+        EntryKind::check_format(row.try_get(0).map_err(convert)?)?;
+        Ok(format!("PostgreSQL {}", row.try_get::<_, &str>(1).map_err(convert)?))
+    }
+
+    async fn raise(&self, fence: &Fence, actor_type: &str) -> Result<bool> {
+        let (shard, token) = (i64::from(fence.shard.id()), fence.signed_token()?);
+        Ok(!self
+            .query(RAISE, &[&fence.cluster, &actor_type, &fence.layout, &shard, &token])
+            .await?
+            .is_empty())
+    }
+
+    async fn reminders(
+        &self,
+        fence: &Fence,
+        actor_type: &str,
+    ) -> Result<Vec<(String, String, i64)>> {
+        let select = "SELECT id, key, due_unix_ms FROM leasehold_actor_entries
+            WHERE cluster = $1 AND type = $2 AND id_hash BETWEEN $3 AND $4 AND due_unix_ms IS NOT NULL";
+        let (first, last) = fence.shard.hashes().into_inner();
+        let rows = self
+            .query(select, &[&fence.cluster, &actor_type, &i64::from(first), &i64::from(last)])
+            .await?;
+        let reminder = |row: &Row| Ok((row.try_get(0)?, row.try_get(1)?, row.try_get(2)?));
+        rows.iter().map(reminder).collect::<Result<_, _>>().map_err(convert)
+    }
+
+    async fn load(&self, actor: Actor<'_>) -> Result<(u64, Vec<Entry>)> {
+        let select = "SELECT version, due_unix_ms, key, value FROM leasehold_actors
+            LEFT JOIN leasehold_actor_entries USING (cluster, type, id) WHERE (cluster, type, id) = ($1, $2, $3)";
+        let rows =
+            self.query(select, &[&actor.fence.cluster, &actor.actor_type, &actor.id]).await?;
+        let read = || {
+            let (mut version, mut entries) = (0, Vec::new());
+            for row in &rows {
+                version = row.try_get::<_, i64>(0)?.cast_unsigned();
+                if let Some(key) = row.try_get(2)? {
+                    entries.push(Entry {
+                        kind: EntryKind::of_row(row.try_get(1)?),
+                        key,
+                        value: row.try_get(3)?,
+                    });
+                }
+            }
+            Ok((version, entries))
+        };
+        read().map_err(convert)
+    }
+
+    async fn commit(&self, actor: Actor<'_>, version: u64, entries: &[Entry]) -> Result<Commit> {
+        let Actor { fence, actor_type, id } = actor;
+        let [shard, hash] = [fence.shard.id(), actor.hash()].map(i64::from);
+        let (kinds, dues): (Vec<_>, Vec<_>) = entries.iter().map(|it| it.kind.columns()).unzip();
+        let (keys, values): (Vec<_>, Vec<_>) =
+            entries.iter().map(|it| (&it.key, &it.value)).unzip();
+        let (token, version) = (fence.signed_token()?, version.cast_signed());
+        let parameters: [&(dyn ToSql + Sync); _] = [
+            &fence.cluster,
+            &actor_type,
+            &id,
+            &fence.layout,
+            &shard,
+            &token,
+            &version,
+            &hash,
+            &kinds,
+            &keys,
+            &values,
+            &dues,
+        ];
+        let rows = self.query(COMMIT, &parameters).await?;
+        Ok(match rows.first().map(|row| (row.get(0), row.get(1))) {
+            Some((true, true)) => Commit::Done,
+            Some((true, false)) => Commit::Stale,
+            _ => Commit::Fenced,
+        })
+    }
+}
+
+impl fmt::Debug for PostgresState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PostgresState").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,212 @@
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use lease_core::{Detail, Error, GrantId, Result, async_trait};
+use percent_encoding::percent_decode_str;
+use rusqlite::{
+    Connection, OpenFlags, OptionalExtension, Transaction, TransactionBehavior, params,
+};
+use tokio::sync::Mutex;
+
+use super::{Actor, Commit, Entry, EntryKind, Fence, StateStore};
+
+/// How long a call waits for another process's write lock.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// State in a file on a local disk, for the nodes of one host.
+///
+/// A process that is stopped in the middle of a commit keeps the others from committing.
+#[derive(Debug)]
+pub struct SqliteState {
+    path: PathBuf,
+    connection: Arc<Mutex<Option<Connection>>>,
+}
+
+impl SqliteState {
+    /// The file is made at its first use.
+    pub fn new(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let absolute = std::path::absolute(path).ok().filter(|_| !path.ends_with(":memory:"));
+        let path = absolute
+            .ok_or_else(|| Error::Config("the state store's path must be a file".into()))?;
+        Ok(Self { path, connection: Arc::default() })
+    }
+
+    pub(super) fn at_url(location: &str) -> Result<Self> {
+        let path =
+            percent_decode_str(location.strip_prefix("//").unwrap_or(location)).decode_utf8();
+        match path {
+            Ok(path) if !location.contains('?') => Self::new(&*path),
+            _ => Err(Error::Config(
+                "the state store's URL must be sqlite:PATH, with no parameters".into(),
+            )),
+        }
+    }
+
+    /// Runs `work` in one transaction, away from the async threads.
+    async fn run<T: Send + 'static>(
+        &self,
+        behavior: TransactionBehavior,
+        work: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (path, mut slot) = (self.path.clone(), Arc::clone(&self.connection).lock_owned().await);
+        let call = tokio::task::spawn_blocking(move || {
+            let mut connection = slot.take().map_or_else(|| open(&path), Ok)?;
+            let transaction = connection.transaction_with_behavior(behavior)?;
+            let output = work(&transaction)?;
+            transaction.commit()?;
+            *slot = Some(connection);
+            Ok::<_, rusqlite::Error>(output)
+        });
+        let result = call.await.map_err(|_| Error::ShutDown)?;
+        result.map_err(|it| {
+            Error::Unavailable(Detail::caused_by(format!("SQLite file {:?}: {it}", self.path), it))
+        })
+    }
+}
+
+fn open(path: &Path) -> rusqlite::Result<Connection> {
+    let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_URI);
+    let mut connection = Connection::open_with_flags(path, flags)?;
+    // SQLite's own waits grow to 100 ms, in which a busier process takes every turn.
+    connection.busy_handler(Some(|tries: i32| {
+        std::thread::sleep(Duration::from_millis(1));
+        u128::from(tries.unsigned_abs()) < PATIENCE.as_millis()
+    }))?;
+    // Two processes that both change the journal's mode are not made to wait: one is refused.
+    let set_up =
+        || connection.execute_batch("PRAGMA journal_mode = wal; PRAGMA synchronous = FULL");
+    for _ in 0..100 {
+        match set_up() {
+            Err(error) if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy) => {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            _ => break,
+        }
+    }
+    set_up().map(|()| connection)
+}
+
+#[async_trait]
+impl StateStore for SqliteState {
+    async fn identity(&self) -> Result<String> {
+        let prepare = |sql: &Transaction| {
+            sql.execute_batch(include_str!("schema.sql"))?;
+            let first = "INSERT OR IGNORE INTO leasehold_actor_store VALUES (1, ?1, ?2)";
+            sql.execute(first, params![EntryKind::FORMAT, GrantId::random().to_string()])?;
+            sql.query_row("SELECT format, id FROM leasehold_actor_store", [], |row| row.try_into())
+        };
+        let (format, mut id): (i32, String) =
+            self.run(TransactionBehavior::Immediate, prepare).await?;
+        // A copy of the file is another store.
+        #[cfg(unix)]
+        if let Ok(file) = self.path.metadata() {
+            id += &format!("-{}", std::os::unix::fs::MetadataExt::ino(&file));
+        }
+        EntryKind::check_format(format).map(|()| format!("SQLite {id}"))
+    }
+
+    async fn raise(&self, fence: &Fence, actor_type: &str) -> Result<bool> {
+        let row = (fence.cluster.clone(), actor_type.to_owned(), fence.layout.clone());
+        let (shard, token) = (fence.shard.id(), fence.signed_token()?);
+        self.run(TransactionBehavior::Immediate, move |sql| {
+            let others = "DELETE FROM leasehold_actor_fences WHERE cluster = ?1 AND type = ?2 AND layout != ?3";
+            let raise = "INSERT INTO leasehold_actor_fences VALUES (?1, ?2, ?3, ?4, ?5)
+                ON CONFLICT DO UPDATE SET token = ?5 WHERE token <= ?5";
+            sql.prepare_cached(others)?.execute(params![row.0, row.1, row.2])?;
+            Ok(sql.prepare_cached(raise)?.execute(params![row.0, row.1, row.2, shard, token])? > 0)
+        })
+        .await
+    }
+
+    async fn reminders(
+        &self,
+        fence: &Fence,
+        actor_type: &str,
+    ) -> Result<Vec<(String, String, i64)>> {
+        let (first, last) = fence.shard.hashes().into_inner();
+        let range = (fence.cluster.clone(), actor_type.to_owned(), first, last);
+        self.run(TransactionBehavior::Deferred, move |sql| {
+            let select = "SELECT id, key, due_unix_ms FROM leasehold_actor_entries INDEXED BY leasehold_actor_reminders
+                WHERE cluster = ?1 AND type = ?2 AND id_hash BETWEEN ?3 AND ?4 AND due_unix_ms IS NOT NULL";
+            sql.prepare_cached(select)?.query_map(range, |row| row.try_into())?.collect()
+        })
+        .await
+    }
+
+    async fn load(&self, actor: Actor<'_>) -> Result<(u64, Vec<Entry>)> {
+        let key = key(actor);
+        self.run(TransactionBehavior::Deferred, move |sql| {
+            let select = "SELECT due_unix_ms, key, value FROM leasehold_actor_entries
+                WHERE cluster = ?1 AND type = ?2 AND id = ?3";
+            let entry = |row: &rusqlite::Row| {
+                Ok(Entry {
+                    kind: EntryKind::of_row(row.get(0)?),
+                    key: row.get(1)?,
+                    value: row.get(2)?,
+                })
+            };
+            let entries = sql
+                .prepare_cached(select)?
+                .query_map(key.clone(), entry)?
+                .collect::<Result<_, _>>()?;
+            Ok((version_of(sql, &key)?, entries))
+        })
+        .await
+    }
+
+    async fn commit(&self, actor: Actor<'_>, version: u64, entries: &[Entry]) -> Result<Commit> {
+        let (actor_key, hash, entries) = (key(actor), actor.hash(), entries.to_vec());
+        let (fence, token) = (actor.fence.clone(), actor.fence.signed_token()?);
+        self.run(TransactionBehavior::Immediate, move |sql| {
+            let [cluster, actor_type, id] = &actor_key;
+            let stands = "SELECT 1 FROM leasehold_actor_fences
+                WHERE cluster = ?1 AND type = ?2 AND layout = ?3 AND shard = ?4 AND token = ?5";
+            if !sql.prepare_cached(stands)?.exists(params![
+                cluster,
+                actor_type,
+                fence.layout,
+                fence.shard.id(),
+                token
+            ])? {
+                return Ok(Commit::Fenced);
+            } else if version_of(sql, &actor_key)? != version {
+                return Ok(Commit::Stale);
+            }
+            let bump = "REPLACE INTO leasehold_actors VALUES (?1, ?2, ?3, ?4 + 1)";
+            sql.prepare_cached(bump)?.execute(params![
+                cluster,
+                actor_type,
+                id,
+                version.cast_signed()
+            ])?;
+            for Entry { kind, key, value } in entries {
+                let (kind, due) = kind.columns();
+                let put =
+                    "REPLACE INTO leasehold_actor_entries VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)";
+                let delete = "DELETE FROM leasehold_actor_entries
+                    WHERE cluster = ?1 AND type = ?2 AND id = ?3 AND kind = ?4 AND key = ?5";
+                let row = params![cluster, actor_type, id, kind, key, value, hash, due];
+                match value {
+                    Some(_) => sql.prepare_cached(put)?.execute(row)?,
+                    None => sql.prepare_cached(delete)?.execute(&row[..5])?,
+                };
+            }
+            Ok(Commit::Done)
+        })
+        .await
+    }
+}
+
+fn key(actor: Actor<'_>) -> [String; 3] {
+    [&actor.fence.cluster, actor.actor_type, actor.id].map(String::from)
+}
+
+fn version_of(sql: &Transaction, key: &[String; 3]) -> rusqlite::Result<u64> {
+    let select =
+        "SELECT version FROM leasehold_actors WHERE cluster = ?1 AND type = ?2 AND id = ?3";
+    let version =
+        sql.prepare_cached(select)?.query_row(key.clone(), |row| row.get(0)).optional()?;
+    Ok(version.map_or(0, i64::cast_unsigned))
+}

@@ -1,0 +1,135 @@
+use lease_actors::http::{HttpServer, HttpSettings};
+use lease_testkit::http;
+
+use crate::rig::{Node, Rig};
+
+async fn serve(node: &Node, token: Option<&str>) -> HttpServer {
+    let mut settings = HttpSettings::default();
+    settings.listen.set_port(0);
+    settings.token = token.map(Into::into);
+    HttpServer::start(node.client(), settings).await.unwrap()
+}
+
+/// Each line is a request, with its body, its status and a part of its answer.
+async fn play(server: &HttpServer, script: &[(&str, &str, u16, &str)]) {
+    for (head, body, status, part) in script {
+        let head = head.replacen(" ~", " /v1.0/actors/puppet/a%2Fb%20%E6%8A%A5/", 1);
+        let (got, answer) = http(server.address(), &head, body).await.unwrap();
+        assert!(got == *status && answer.contains(part), "{head}: {got} {answer}");
+        if got >= 400 && !head.starts_with("HEAD") {
+            let error: serde_json::Value = serde_json::from_str(&answer).unwrap();
+            assert!(error["errorCode"].is_string() && error["message"].is_string());
+        }
+    }
+}
+
+#[tokio::test]
+async fn every_route_answers_as_daprs_does() {
+    let node = Rig::new().node().await;
+    let (server, add) = (serve(&node, None).await, r#"[{"Add": 1}]"#);
+    let upsert = r#"[{"operation": "upsert", "request": {"key": "value", "value": 40}},
+        {"operation": "upsert", "request": {"key": "big", "value": 123456789012345678901234567890}}]"#;
+    let reminder = r#"{"dueTime": "1h", "period": "R5/PT1M", "ttl": "", "data": {"a": 1}}"#;
+    let script = [
+        ("GET /v1.0/healthz/outbound", "", 204, ""),
+        ("GET ~state/value", "", 204, ""),
+        ("PUT ~state", upsert, 204, ""),
+        ("GET ~state/big", "", 200, "123456789012345678901234567890"),
+        ("POST ~state", r#"[{"operation": "delete", "request": {"key": "big"}}]"#, 204, ""),
+        ("GET ~state/big", "", 204, ""),
+        ("GET ~method/run", add, 200, "41"),
+        ("POST ~method/run", add, 200, "42"),
+        ("PUT ~method/run", add, 200, "43"),
+        ("DELETE ~method/run", add, 200, "44"),
+        ("GET ~reminders/r", "", 404, "REMINDER_NOT_FOUND"),
+        ("POST ~reminders/r", reminder, 204, ""),
+        ("GET ~reminders/r", "", 200, r#"{"dueTime":"1h","period":"R5/PT1M","data":{"a": 1}}"#),
+        ("DELETE ~reminders/r", "", 204, ""),
+        ("GET ~reminders/r", "", 404, ""),
+        (
+            "PUT ~timers/never",
+            r#"{"dueTime": "1s", "callback": "run", "data": [{"Add": 9}]}"#,
+            204,
+            "",
+        ),
+        ("DELETE ~timers/never", "", 204, ""),
+        (
+            "POST ~timers/t",
+            r#"{"dueTime": "1.5s", "callback": "run", "data": [{"Add": 6}]}"#,
+            204,
+            "",
+        ),
+    ];
+    play(&server, &script).await;
+    node.reaches("a/b 报", 50).await;
+}
+
+#[tokio::test]
+async fn bad_requests_are_refused_and_change_nothing() {
+    let node = Rig::new().node().await;
+    let after_a_good_one = |bad| {
+        format!(r#"[{{"operation": "upsert", "request": {{"key": "value", "value": 1}}}}, {bad}]"#)
+    };
+    let script = [
+        ("POST ~method/run", "{", 400, "argument"),
+        ("POST ~method/run", r#"["Fail"]"#, 500, "on purpose"),
+        ("POST ~method/walk", "", 404, "walk"),
+        ("HEAD ~method/run", "", 405, ""),
+        ("PATCH ~state", "", 405, ""),
+        ("POST /v1.0/actors/muppet/a/method/run", "", 400, "muppet"),
+        ("POST /v1.0/actors/puppet/%FF/method/run", "", 400, "UTF-8"),
+        ("GET /v1.0/state", "", 404, ""),
+        ("POST ~state", "", 400, "body"),
+        (
+            "POST ~state",
+            &after_a_good_one(r#"{"operation": "merge", "request": {"key": "k"}}"#),
+            400,
+            "merge",
+        ),
+        (
+            "POST ~state",
+            &after_a_good_one(r#"{"operation": "delete", "request": {"key": ""}}"#),
+            400,
+            "a key",
+        ),
+        (
+            "POST ~state",
+            &after_a_good_one(
+                r#"{"operation": "upsert", "request": {"key": "k", "metadata": {"ttlInSeconds": "1"}}}"#,
+            ),
+            400,
+            "ttlIn",
+        ),
+        ("POST ~state", &" ".repeat((2 << 20) + 1), 413, ""),
+        ("POST ~reminders/r", r#"{"due_time": "1h"}"#, 400, "due_time"),
+        ("POST ~reminders/r", r#"{"period": "R0/PT1S"}"#, 400, "period"),
+        ("POST ~timers/t", "{}", 400, "callback"),
+        ("POST ~timers/t", r#"{"callback": "walk"}"#, 400, "walk"),
+        ("POST ~method/run\norigin: https://example.com", r#"[{"Add": 1}]"#, 401, "web page"),
+        ("GET ~state/value", "", 204, ""),
+    ];
+    play(&serve(&node, None).await, &script).await;
+}
+
+#[tokio::test]
+async fn token_is_demanded_and_needed_beyond_loopback() {
+    let node = Rig::new().node().await;
+    let script = [
+        ("GET ~state/value", "", 401, "dapr-api-token"),
+        ("GET ~state/value\ndapr-api-token: hunter", "", 401, ""),
+        ("GET ~state/value\ndapr-api-token: hunter2", "", 204, ""),
+        ("GET /v1.0/healthz", "", 204, ""),
+    ];
+    play(&serve(&node, Some("hunter2")).await, &script).await;
+
+    let mut settings = HttpSettings::default();
+    assert_eq!(settings.listen.to_string(), "127.0.0.1:3500");
+    settings.listen = "0.0.0.0:0".parse().unwrap();
+    assert!(
+        HttpServer::start(node.client(), settings)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("`token`")
+    );
+}

@@ -1,0 +1,11 @@
+//! Actors in one process, on the in-memory lease store and real state stores.
+
+#![allow(clippy::unwrap_used)]
+
+#[cfg(feature = "http")]
+mod http;
+mod lifecycle;
+mod reminders;
+mod rig;
+mod stores;
+mod turns;

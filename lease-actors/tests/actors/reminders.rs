@@ -1,0 +1,87 @@
+use lease_actors::{ActorError, Schedule};
+use lease_testkit::eventually;
+
+use crate::lifecycle::soon_idle;
+use crate::rig::Step::{Add, Fail, Remind, Timer, Wait};
+use crate::rig::{Mishap, Rig, note};
+
+#[tokio::test]
+async fn reminder_activates_its_actor_and_ends_after_its_repetitions() {
+    let rig = Rig::new();
+    let node = rig.node_with(soon_idle).await.unwrap();
+    let (client, schedule) = (node.client(), Schedule::due("50ms").period("R3/PT0.05S"));
+    client.set_reminder("puppet", "a", "later", Schedule::due("1h"), &[Add(100)]).await.unwrap();
+    assert_eq!(rig.log(), "");
+    client.set_reminder("puppet", "a", "r", schedule, &[Add(1)]).await.unwrap();
+    rig.sees("deactivate a").await;
+    assert_eq!(node.run("a", &[]).await, Ok(3));
+    assert!(client.reminder("puppet", "a", "r").await.unwrap().is_none());
+    assert_eq!(
+        client.reminder("puppet", "a", "later").await.unwrap().unwrap().schedule,
+        Schedule::due("1h")
+    );
+}
+
+#[tokio::test]
+async fn reminder_that_fails_runs_again_until_it_is_deleted() {
+    let rig = Rig::new();
+    let node = rig.node().await;
+    node.run("a", &[Remind(Schedule::default(), vec![note("try"), Add(1), Fail])]).await.unwrap();
+    eventually("it is tried again", async || rig.log().matches("try").count() >= 2).await;
+    node.client().delete_reminder("puppet", "a", "reminder").await.unwrap();
+    let tries = rig.log();
+    node.run("a", &[Timer(Schedule::due("2500ms"), vec![Add(5)])]).await.unwrap();
+    node.reaches("a", 5).await;
+    assert_eq!(rig.log(), tries);
+}
+
+#[tokio::test]
+async fn failed_turn_sets_no_reminder_and_no_timer() {
+    let rig = Rig::new();
+    let node = rig.node().await;
+    let at_once = Schedule::default;
+    node.run("a", &[Remind(at_once(), vec![Add(1)]), Timer(at_once(), vec![Add(1)]), Fail])
+        .await
+        .unwrap_err();
+    node.client()
+        .set_reminder("puppet", "a", "last", Schedule::due("200ms"), &[Add(10)])
+        .await
+        .unwrap();
+    node.reaches("a", 10).await;
+    let bad = node.client().set_reminder("puppet", "a", "r", Schedule::due("soon"), &()).await;
+    assert!(matches!(bad, Err(ActorError::Invalid(why)) if why.contains("dueTime")));
+}
+
+#[tokio::test]
+async fn reminder_can_set_itself_again() {
+    let rig = Rig::new();
+    let (node, again) = (rig.node().await, Remind(Schedule::due("10ms"), vec![Add(10)]));
+    node.run("a", &[Remind(Schedule::default(), vec![Add(1), again])]).await.unwrap();
+    node.reaches("a", 11).await;
+}
+
+#[tokio::test]
+async fn reminder_whose_commit_was_not_answered_runs_if_it_was_stored() {
+    let rig = Rig::new();
+    let node = rig.node().await;
+    *rig.state.next.lock() = Some(Mishap::LoseTheReply);
+    node.run("a", &[Remind(Schedule::default(), vec![note("ran")])]).await.unwrap_err();
+    rig.sees("ran").await;
+}
+
+#[tokio::test]
+async fn run_that_a_failover_cuts_short_is_made_again_and_timers_are_not() {
+    let rig = Rig::new();
+    let (a, often) = (rig.node().await, Schedule::due("1s").period("10ms"));
+    let steps = [
+        Timer(often, vec![Add(100)]),
+        Remind(Schedule::default(), vec![note("began"), Add(1), Wait]),
+    ];
+    a.run("a", &steps).await.unwrap();
+    rig.sees("began").await;
+    a.link.hang();
+    let b = rig.node().await;
+    eventually("it begins again", async || rig.log().matches("began").count() == 2).await;
+    rig.gate.send_replace(true);
+    b.reaches("a", 1).await;
+}

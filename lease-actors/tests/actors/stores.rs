@@ -1,0 +1,131 @@
+//! What every state store must do.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use lease_actors::state::{self, Actor, Commit, Entry, EntryKind, Fence, StateStore};
+use lease_core::FencingToken;
+use lease_sharding::Shard;
+use lease_testkit::servers::Scratch;
+
+const ID: &str = "'; DROP TABLE leasehold_actors; -- 报告 %_\\";
+
+fn fence(layout: &str, token: u64) -> Fence {
+    Fence::new("shop", layout, Shard::of(ID, 7), FencingToken::new(token))
+}
+
+fn actor(fence: &Fence) -> Actor<'_> {
+    Actor { fence, actor_type: "puppet", id: ID }
+}
+
+fn entry(kind: EntryKind, key: &str, value: Option<&str>) -> Entry {
+    Entry { kind, key: key.to_owned(), value: value.map(String::from) }
+}
+
+async fn keeps_its_promises(url: &str, other_url: &str) {
+    let clients: Vec<Arc<dyn StateStore>> = (0..4).map(|_| state::open(url).unwrap()).collect();
+    let identities = join_all(clients.iter().map(async |it| it.identity().await.unwrap())).await;
+    assert!(identities.iter().all(|it| *it == identities[0]));
+    assert_ne!(state::open(other_url).unwrap().identity().await.unwrap(), identities[0]);
+
+    let (store, old, new) = (&clients[0], fence("a", 5), fence("a", 6));
+    let reminder = entry(EntryKind::Reminder { due: Some(9) }, "k", Some("{}"));
+    let entries = [reminder.clone(), entry(EntryKind::Value, "k", Some("1e400"))];
+    assert_eq!(store.commit(actor(&old), 0, &entries).await.unwrap(), Commit::Fenced);
+    assert!(store.raise(&old, "puppet").await.unwrap());
+    assert_eq!(store.load(actor(&old)).await.unwrap(), (0, vec![]));
+    let racers =
+        join_all(clients.iter().map(async |it| it.commit(actor(&old), 0, &entries).await.unwrap()))
+            .await;
+    assert_eq!(racers.iter().filter(|it| **it == Commit::Stale).count(), 3);
+
+    // The successor has only raised its fence, so the version alone would let the old host in.
+    assert!(
+        store.raise(&new, "puppet").await.unwrap() && !store.raise(&old, "puppet").await.unwrap()
+    );
+    let delete = [entry(EntryKind::Value, "k", None)];
+    assert_eq!(store.commit(actor(&old), 1, &delete).await.unwrap(), Commit::Fenced);
+    assert_eq!(store.commit(actor(&new), 0, &delete).await.unwrap(), Commit::Stale);
+    let (version, stored) = store.load(actor(&new)).await.unwrap();
+    assert!(version == 1 && stored.len() == 2 && entries.iter().all(|it| stored.contains(it)));
+    assert_eq!(store.commit(actor(&new), 1, &delete).await.unwrap(), Commit::Done);
+    assert_eq!(store.load(actor(&new)).await.unwrap(), (2, vec![reminder]));
+
+    let resharded = Fence::new("shop", "b", Shard::of(ID, 100), FencingToken::new(1));
+    assert!(store.raise(&resharded, "puppet").await.unwrap());
+    assert_eq!(store.commit(actor(&new), 2, &[]).await.unwrap(), Commit::Fenced);
+    assert_eq!(
+        store.reminders(&resharded, "puppet").await.unwrap(),
+        [(ID.to_owned(), "k".to_owned(), 9)]
+    );
+    let other_shard = Fence::new("shop", "b", Shard::of("another", 100), FencingToken::new(1));
+    let other_cluster = Fence::new("bank", "b", resharded.shard, FencingToken::new(1));
+    for other in [&other_shard, &other_cluster] {
+        assert_eq!(store.reminders(other, "puppet").await.unwrap(), []);
+    }
+    assert_eq!(store.load(actor(&other_cluster)).await.unwrap(), (0, vec![]));
+}
+
+#[tokio::test]
+async fn sqlite() {
+    let folder = Scratch::new();
+    let url = |file| format!("sqlite://{}", folder.join(file).display());
+    keeps_its_promises(&url("a b.db"), &url("other.db")).await;
+    let error = state::open(&url("missing/a.db")).unwrap().identity().await.unwrap_err();
+    assert!(error.to_string().contains("missing/a.db"), "{error}");
+    assert!(
+        ["sqlite:", "sqlite::memory:", "state.db"].into_iter().all(|url| state::open(url).is_err())
+    );
+}
+
+#[cfg(feature = "postgres")]
+mod postgres {
+    use lease_core::Error;
+    use lease_testkit::servers::Postgres;
+    use lease_testkit::{Link, eventually};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn keeps_its_promises() {
+        let server = Postgres::shared().await;
+        let url = async || Postgres::url(server.host.address(0), &server.database().await);
+        super::keeps_its_promises(&url().await, &url().await).await;
+    }
+
+    #[tokio::test]
+    async fn mistakes_are_named_and_the_password_is_not() {
+        let server = Postgres::shared().await;
+        let database = server.database().await;
+        let url = Postgres::url(server.host.address(0), &database);
+        let failure =
+            async |url: &str| async { state::open(url)?.identity().await }.await.unwrap_err();
+        assert!(matches!(
+            failure(&url.replace("test:", "test:x")).await,
+            Error::Unauthenticated(_)
+        ));
+        for end in ["x", "?sslmode=require", "?hunter2"] {
+            assert!(
+                !format!("{:?}", failure(&(url.clone() + end)).await).contains(Postgres::PASSWORD)
+            );
+        }
+        state::open(&url).unwrap().identity().await.unwrap();
+        server.sql(&database, "UPDATE leasehold_actor_store SET format = 2").await.unwrap();
+        assert!(failure(&url).await.to_string().contains("format 2"));
+    }
+
+    #[tokio::test]
+    async fn silent_connection_is_replaced() {
+        let (server, link) = (Postgres::shared().await, Link::new());
+        let url = Postgres::url(link.proxy(server.host.address(0)).await, &server.database().await);
+        let store = state::open(&url).unwrap();
+        store.identity().await.unwrap();
+        let answers = async || {
+            tokio::time::timeout(std::time::Duration::from_secs(1), store.identity()).await.is_ok()
+        };
+        link.black_hole();
+        assert!(!answers().await);
+        link.mend();
+        eventually("it answers again", answers).await;
+    }
+}

@@ -1,0 +1,151 @@
+//! Actors on etcd, with their state in PostgreSQL.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use lease_testkit::servers::Postgres;
+use lease_testkit::{eventually, http, soon};
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+
+use crate::fleet::{ALL, Fleet, Log, all_but};
+use crate::store::Store;
+
+/// Enough for every node to have some.
+const ACTORS: usize = 24;
+
+#[derive(Clone)]
+struct Caller(Arc<Mutex<Log>>);
+
+impl Caller {
+    /// Status 0 is no answer.
+    async fn post(&self, node: usize, path: &str, body: &str) -> (u16, String) {
+        let Some(server) = self.0.lock().http.get(&node).copied() else {
+            return (0, String::new());
+        };
+        http(server, &format!("POST /v1.0/actors/list/{path}"), body).await.unwrap_or_default()
+    }
+
+    async fn list(&self, node: usize, actor: impl std::fmt::Display) -> Vec<String> {
+        let path = format!("{actor}/method/get");
+        let read = async {
+            loop {
+                match timeout(Duration::from_secs(1), self.post(node, &path, "")).await {
+                    Ok((200, list)) => return serde_json::from_str::<Option<_>>(&list).unwrap(),
+                    _ => sleep(Duration::from_millis(50)).await,
+                }
+            }
+        };
+        soon("the actor answers", read).await.unwrap_or_default()
+    }
+
+    async fn all_answer_through(&self, nodes: &[usize]) {
+        for node in nodes {
+            join_all((0..ACTORS).map(|actor| self.list(*node, actor))).await;
+        }
+        // Past the settle delay, so that a node that has come back has its shards.
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
+async fn start() -> (Fleet, Caller) {
+    let postgres = Postgres::shared().await;
+    let state = Postgres::url(postgres.host.address(0), &postgres.database().await);
+    let fleet = Fleet::start(&Store::etcd().await, "3s", Some(state)).await;
+    let caller = Caller(Arc::clone(&fleet.log));
+    caller.all_answer_through(&ALL).await;
+    (fleet, caller)
+}
+
+#[tokio::test]
+async fn no_acknowledged_write_is_lost_and_none_is_applied_twice() {
+    let (mut fleet, caller) = start().await;
+    let (count, outcomes) = (Cell::new(0), RefCell::new(Vec::new()));
+    let keep_adding = async |worker: usize| {
+        loop {
+            let item = count.replace(count.get() + 1);
+            let (path, body) = (format!("{}/method/add", item % ACTORS), format!("\"{item}\""));
+            let answer =
+                timeout(Duration::from_secs(2), caller.post(worker % 3, &path, &body)).await;
+            outcomes.borrow_mut().push((item.to_string(), answer.unwrap_or_default().0));
+            sleep(Duration::from_millis(30)).await;
+        }
+    };
+    let faults = async {
+        sleep(Duration::from_secs(1)).await;
+        fleet.kill(0);
+        caller.all_answer_through(&all_but(0)).await;
+        fleet.revive(0);
+        caller.all_answer_through(&ALL).await;
+        fleet.signal(1, "STOP");
+        caller.all_answer_through(&all_but(1)).await;
+        fleet.signal(1, "CONT");
+        caller.all_answer_through(&ALL).await;
+        fleet.nodes[2].link.black_hole();
+        sleep(Duration::from_secs(4)).await;
+        caller.all_answer_through(&all_but(2)).await;
+        fleet.nodes[2].link.mend();
+        for node in ALL {
+            caller.all_answer_through(&ALL).await;
+            fleet.restart_gracefully(node).await;
+        }
+    };
+    tokio::select! {
+        _ = join_all((0..9).map(keep_adding)) => {}
+        () = faults => {}
+    }
+    let stored = join_all((0..ACTORS).map(|actor| caller.list(0, actor))).await.concat();
+    let distinct = HashSet::<&String>::from_iter(&stored);
+    assert!(
+        stored.len() > 100 && distinct.len() == stored.len(),
+        "{} of {}",
+        distinct.len(),
+        stored.len()
+    );
+    for (item, status) in outcomes.take() {
+        let is_in_doubt = matches!(status, 0 | 502 | 504);
+        assert!(is_in_doubt || distinct.contains(&item) == (status == 200), "{item} got {status}");
+    }
+}
+
+#[tokio::test]
+async fn host_that_is_stopped_in_mid_turn_cannot_overwrite_its_successor() {
+    let (fleet, caller) = start().await;
+    let meanwhile = async {
+        eventually("the turn begins", async || fleet.log.lock().runs.contains_key("freeze")).await;
+        let host = fleet.log.lock().runs["freeze"][0];
+        let other = all_but(host)[0];
+        caller.list(other, "a").await;
+        assert_eq!(caller.post(other, "a/method/add", "\"successor\"").await.0, 200);
+        fleet.signal(host, "CONT");
+    };
+    let ((status, _), ()) = tokio::join!(caller.post(0, "a/method/freeze", ""), meanwhile);
+    assert!(matches!(status, 502 | 503), "{status}");
+    caller.all_answer_through(&ALL).await;
+    assert_eq!(caller.list(0, "a").await, ["successor"]);
+}
+
+/// Each run is committed with its write, so a second activation would show as a second entry.
+#[tokio::test]
+async fn reminders_that_fall_due_while_nodes_die_and_join_each_take_effect_once() {
+    let (mut fleet, caller) = start().await;
+    for actor in 0..ACTORS {
+        let body = format!(r#"{{"dueTime": "{}ms", "period": "R3/PT1S"}}"#, 500 + actor * 100);
+        assert_eq!(caller.post(0, &format!("{actor}/reminders/tick"), &body).await.0, 204);
+    }
+    for node in [0, 1] {
+        fleet.kill(node);
+        sleep(Duration::from_secs(1)).await;
+        fleet.revive(node);
+    }
+    for actor in 0..ACTORS {
+        eventually("it runs thrice", async || caller.list(2, actor).await.len() >= 3).await;
+    }
+    sleep(Duration::from_secs(2)).await;
+    for actor in 0..ACTORS {
+        assert_eq!(caller.list(2, actor).await, ["tick"; 3]);
+    }
+}
