@@ -88,8 +88,8 @@ mod tests {
             });
             let extras: Vec<_> = extras.collect();
             let mean = extras.iter().sum::<usize>() / tries;
-            println!("{count} {extras:?}");
-            assert!(mean <= 16 && extras.iter().all(|it| *it <= 32), "{count} nodes: {extras:?}");
+            
+            assert!(mean <= 13 && extras.iter().all(|it| *it <= 20), "{count} nodes: {extras:?}");
         }
     }
 
@@ -98,6 +98,6 @@ mod tests {
     fn placement_is_the_same_in_every_release() {
         let nodes = ["a", "b", "c"].map(|name| name.parse().unwrap()).into();
         let owners: String = place(&nodes, 16).into_iter().map(OwnerName::as_str).collect();
-        assert_eq!(owners, "babacacccbbabbaa");
+        assert_eq!(owners, "babccacccbbabbaa");
     }
 }

@@ -145,7 +145,7 @@ async fn obey(rig: Arc<Rig>, turn: Turn, steps: Vec<Step>) -> TurnResult<i64> {
             Step::Panic => panic!("on purpose"),
             Step::Call(id, steps) => drop(turn.call(RUN, &id, &steps).await?),
             Step::Recurse => {
-                drop(turn.call(RUN, turn.id(), &vec![note("deeper"), Step::Recurse]).await?)
+                turn.call(RUN, turn.id(), &vec![note("deeper"), Step::Recurse]).await?;
             }
             Step::Fork(steps) => drop(tokio::try_join!(
                 turn.call(RUN, turn.id(), &steps),
