@@ -59,7 +59,7 @@ impl Schedule {
         };
         let next = instant("dueTime", &self.due_time, now)?;
         let cadence = self.cadence().filter(|(_, period)| {
-            period.is_zero() || add(next, *period).is_some_and(|second| second > next)
+            period.is_zero() || add(next.max(0), *period).is_some_and(|second| second > next.max(0))
         });
         let (runs_left, _) =
             cadence.ok_or_else(|| invalid("period", &self.period, "1h30m or R5/PT1M30S"))?;
@@ -83,7 +83,7 @@ impl Schedule {
             next += (now - next) / step * step;
         }
         while next <= now {
-            next = add(next, period)?;
+            next = add(next, period).filter(|later| *later > next)?;
         }
         let runs_left = progress.runs_left.map(|runs| runs.saturating_sub(1));
         let is_over = runs_left == Some(0) || progress.ends.is_some_and(|ends| ends <= next);
@@ -122,7 +122,7 @@ pub(crate) struct Progress {
     /// The next one included.
     runs_left: Option<u32>,
     #[serde(rename = "ends_unix_ms")]
-    ends: Option<i64>,
+    pub(crate) ends: Option<i64>,
 }
 
 /// A reminder that has been set.
@@ -191,6 +191,7 @@ mod tests {
             let error = Schedule::default().period(bad).start(0).unwrap_err();
             assert!(error.to_string().starts_with("period"), "{bad}");
         }
+        assert!(Schedule::due("1969-12-31T23:59:59Z").period("1ns").start(0).is_err());
         assert!(Schedule::due("1h").ttl("1970-01-01T00:00:01Z").start(0).is_err());
     }
 

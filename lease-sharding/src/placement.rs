@@ -88,7 +88,7 @@ mod tests {
             });
             let extras: Vec<_> = extras.collect();
             let mean = extras.iter().sum::<usize>() / tries;
-            
+
             assert!(mean <= 13 && extras.iter().all(|it| *it <= 20), "{count} nodes: {extras:?}");
         }
     }

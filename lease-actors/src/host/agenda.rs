@@ -20,6 +20,8 @@ pub(super) struct Alarm {
     pub(super) id: Arc<str>,
     pub(super) what: AlarmKind,
     pub(super) name: String,
+    /// How often it has failed so far.
+    pub(super) failures: u8,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use lease_cluster::layer::Errands;
+
 use super::Host;
 use super::agenda::{Alarm, AlarmKind};
 use super::cell::Cell;
@@ -11,75 +13,85 @@ use crate::schedule::now;
 use crate::{ActorError, Reminder, Turn};
 
 impl Host {
-    pub(super) async fn ring_alarms(self: &Arc<Self>) {
+    pub(super) async fn ring_alarms(self: &Arc<Self>, errands: &Errands) {
         loop {
             let alarm = self.agenda.next().await;
             let visit = self.visit(alarm.kind, &alarm.id);
-            self.in_background(ring(visit, alarm)).await;
+            // An actor with many alarms must not take the room of all the others.
+            if let Some(waiting) = &mut visit.0.mind.lock().alarms {
+                waiting.push_back(alarm);
+                continue;
+            }
+            visit.0.mind.lock().alarms = Some([alarm].into());
+            let room = Arc::clone(&self.group.ringing).acquire_owned().await;
+            errands.spawn(async move {
+                while let Some(alarm) = visit.0.next_alarm() {
+                    ring(&visit, alarm).await;
+                }
+                drop(room);
+            });
         }
-    }
-
-    /// Waits for room, and starts a turn that no caller waits for.
-    pub(super) async fn in_background(&self, turn: impl Future<Output = ()> + Send + 'static) {
-        let room = Arc::clone(&self.group.background).acquire_owned().await;
-        self.job.spawn(self.background.track_future(async move {
-            turn.await;
-            drop(room);
-        }));
     }
 }
 
-async fn ring(visit: Visit, alarm: Alarm) {
-    let (cell, mut retry_from) = (&visit.0, alarm.due);
+async fn ring(visit: &Visit, alarm: Alarm) {
+    let (cell, name) = (&visit.0, &alarm.name);
     let result = match visit.enter(&[]).await {
         Ok(_its_turn) if alarm.what == AlarmKind::Timer => {
-            if let Err(error) = cell.run_timer(&alarm.name).await {
+            if let Err(error) = cell.run_timer(name).await {
                 tracing::warn!(
-                    "the timer {:?} of {} {:?} failed: {error}",
-                    alarm.name,
+                    "the timer {name:?} of {} {:?} failed: {error}",
                     cell.hosted().name,
                     cell.id
                 );
             }
             return;
         }
-        Ok(_its_turn) => cell.run_reminder(&alarm.name, &mut retry_from).await,
+        Ok(_its_turn) => match cell.run_reminder(name).await {
+            Err(error) => cell.give_up_if_expired(name).await.and(Err(error)),
+            Ok(()) => Ok(()),
+        },
         Err(error) => Err(error),
     };
     if let Err(error) = result {
-        // The longer it has been failing, the longer the wait.
-        let wait = (now().saturating_sub(retry_from) / 2).clamp(1000, 60_000);
+        let (seconds, failures) = (1 << alarm.failures, (alarm.failures + 1).min(6));
         tracing::warn!(
-            "{:?} of {} {:?} is put off for {wait}ms: {error}",
-            alarm.name,
+            "{name:?} of {} {:?} is put off for {seconds}s: {error}",
             cell.hosted().name,
             cell.id
         );
-        cell.host.agenda.add(Alarm { due: now() + wait, ..alarm });
+        cell.host.agenda.add(Alarm { due: now() + seconds * 1000, failures, ..alarm });
     }
 }
 
 impl Cell {
-    /// `due` is set to the time at which it first fell due.
-    async fn run_reminder(self: &Arc<Self>, name: &str, due: &mut i64) -> Result<(), ActorError> {
+    /// In a handover the rest are left to the next host.
+    fn next_alarm(&self) -> Option<Alarm> {
+        let alarms = &mut self.mind.lock().alarms;
+        let next = alarms.as_mut()?.pop_front().filter(|_| !self.host.job.is_stopping());
+        alarms.take_if(|_| next.is_none());
+        next
+    }
+
+    async fn run_reminder(self: &Arc<Self>, name: &str) -> Result<(), ActorError> {
         self.load().await?;
-        if self.due_reminder(name)?.is_none() {
+        let Some(reminder) = self.due_reminder(name)? else { return Ok(()) };
+        let instance = self.instance(&[]).await?;
+        let stored =
+            || self.mind.lock().activation().map(|it| it.reminders.get(name).map(|it| it.progress));
+        // The hook may have deleted it. If it has only set it again, the run that was due is still owed.
+        if stored()?.is_none() {
             return Ok(());
         }
-        let instance = self.instance(&[]).await?;
-        // The hook may have changed it.
-        let Some(reminder) = self.due_reminder(name)? else { return Ok(()) };
-        *due = reminder.progress.next;
         let Some(remind) = &self.hosted().remind else {
             return Err(ActorError::Invalid("its type takes no reminders".to_owned()));
         };
         let work = |turn: Turn| async move {
             let (id, ran) = (turn.id, reminder.clone());
             let reply = remind(instance, turn, reminder).await?;
-            // Unless the handler, or a turn inside it, has set or deleted it.
-            let stored = self.mind.lock().activation()?.reminders.get(name).map(|it| it.progress);
-            let rest = ran.schedule.advance(ran.progress, now());
-            if stored == Some(ran.progress) {
+            // Unless the hook, the handler, or a turn inside it, has set or deleted it.
+            if stored()? == Some(ran.progress) {
+                let rest = ran.schedule.advance(ran.progress, now());
                 self.change(id, |changes| {
                     changes
                         .reminders
@@ -91,6 +103,17 @@ impl Cell {
             Ok(reply)
         };
         self.turn(Vec::new(), work).await.map(drop)
+    }
+
+    async fn give_up_if_expired(&self, name: &str) -> Result<(), ActorError> {
+        self.load().await?;
+        let ends =
+            self.mind.lock().activation()?.reminders.get(name).and_then(|it| it.progress.ends);
+        if ends.is_some_and(|ends| ends <= now()) {
+            let reminders = [(name.to_owned(), None)].into();
+            self.commit(Changes { reminders, ..Changes::default() }).await?;
+        }
+        Ok(())
     }
 
     /// One that is not due yet gets its alarm back.

@@ -1,6 +1,6 @@
 //! One actor in memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
@@ -31,6 +31,8 @@ pub(super) struct Mind {
     /// Each but the first is a re-entrant one, inside the one before.
     pub(super) turns: Vec<OpenTurn>,
     pub(super) last_used: Instant,
+    /// Set while a task runs its alarms: those that have fallen due since.
+    pub(super) alarms: Option<VecDeque<Alarm>>,
 }
 
 #[derive(Default)]
@@ -134,6 +136,13 @@ impl Cell {
     }
 
     pub(super) fn alarm(&self, what: AlarmKind, name: &str, due: i64) -> Alarm {
-        Alarm { due, kind: self.kind, id: Arc::clone(&self.id), what, name: name.to_owned() }
+        Alarm {
+            due,
+            kind: self.kind,
+            id: Arc::clone(&self.id),
+            what,
+            name: name.to_owned(),
+            failures: 0,
+        }
     }
 }

@@ -26,7 +26,11 @@ impl Cell {
         let store = &self.host.group.store;
         if let Some(version) = in_doubt {
             // A read cannot settle it. After this, that commit has either landed or never will.
-            in_time(store.commit(self.actor(), version, &[])).await.map_err(unavailable)?;
+            if in_time(store.commit(self.actor(), version, &[])).await.map_err(unavailable)?
+                == Commit::Fenced
+            {
+                return Err(self.fenced());
+            }
         }
         let (version, entries) = in_time(store.load(self.actor())).await.map_err(unavailable)?;
         let mut activation = Activation { version, ..Activation::default() };
@@ -72,23 +76,27 @@ impl Cell {
         let refusal =
             match in_time(self.host.group.store.commit(self.actor(), version, &entries)).await {
                 Ok(Commit::Done) => {
-                    self.mind.lock().activation()?.version += 1;
-                    return self.apply(changes);
+                    // It stands, even if the activation has been discarded meanwhile.
+                    let _ = self.mind.lock().activation().map(|activation| activation.version += 1);
+                    let _ = self.apply(changes);
+                    return Ok(());
                 }
-                Ok(Commit::Fenced) => {
-                    self.host.fenced.cancel();
-                    "the state store has refused the write, because the shard has a new host"
-                }
-                Ok(Commit::Stale) => {
-                    "the state store has refused the write, because the actor has changed"
-                }
+                Ok(Commit::Fenced) => self.fenced(),
+                Ok(Commit::Stale) => unavailable(
+                    "the state store has refused the write, because the actor has changed",
+                ),
                 Err(error) => {
                     self.replace(Memory::InDoubt(version));
                     return Err(ActorError::InDoubt(error.to_string()));
                 }
             };
         self.discard();
-        Err(unavailable(refusal))
+        Err(refusal)
+    }
+
+    fn fenced(&self) -> ActorError {
+        self.host.fenced.cancel();
+        unavailable("the state store has refused the write, because the shard has a new host")
     }
 
     /// Makes changes that stand a part of the activation.

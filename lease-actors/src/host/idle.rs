@@ -4,38 +4,48 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
+use lease_cluster::layer::Errands;
 use tokio::time::sleep;
 
 use super::Host;
 use super::cell::{Cell, Memory};
 use super::mailbox::Visit;
 
+/// How many of a shard's actors are deactivated at once.
+const AT_ONCE: usize = 16;
+
+/// One actor's hook can activate another again.
+const MAX_ROUNDS: usize = 3;
+
 impl Host {
-    pub(super) async fn scan_for_idle(self: &Arc<Self>) {
+    pub(super) async fn scan_for_idle(self: &Arc<Self>, errands: &Errands) {
         let scans = self.group.types.iter().enumerate().map(|(kind, hosted)| async move {
             loop {
                 sleep(hosted.settings.scan_interval).await;
-                self.deactivate(kind, hosted.settings.idle_timeout).await;
+                self.deactivate(kind, hosted.settings.idle_timeout, errands).await;
             }
         });
         join_all(scans).await;
     }
 
-    /// For a handover, once no more calls come.
-    pub(super) async fn deactivate_all(self: &Arc<Self>) {
-        self.background.close();
-        self.background.wait().await;
-        for kind in 0..self.cells.len() {
-            self.deactivate(kind, Duration::ZERO).await;
+    /// For a handover, once no new calls come.
+    pub(super) async fn deactivate_all(self: &Arc<Self>, errands: &Errands) {
+        for _ in 0..MAX_ROUNDS {
+            errands.drained().await;
+            for kind in 0..self.cells.len() {
+                self.deactivate(kind, Duration::ZERO, errands).await;
+            }
         }
-        self.background.wait().await;
     }
 
-    async fn deactivate(self: &Arc<Self>, kind: usize, idle_for: Duration) {
-        let cells: Vec<_> = self.cells[kind].lock().values().cloned().collect();
-        for cell in cells.iter().filter(|cell| cell.is_idle(idle_for)) {
-            self.in_background(retire(self.visit(kind, &cell.id), idle_for)).await;
-        }
+    async fn deactivate(self: &Arc<Self>, kind: usize, idle_for: Duration, errands: &Errands) {
+        let mut cells: Vec<_> = self.cells[kind].lock().values().cloned().collect();
+        cells.retain(|cell| cell.is_idle(idle_for));
+        let one = async |cell: Arc<Cell>| {
+            drop(errands.spawn(retire(self.visit(kind, &cell.id), idle_for)).await)
+        };
+        stream::iter(cells).for_each_concurrent(AT_ONCE, one).await;
     }
 }
 

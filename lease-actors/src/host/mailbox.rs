@@ -31,6 +31,7 @@ impl Host {
                 memory: Memory::Empty,
                 turns: Vec::new(),
                 last_used: Instant::now(),
+                alarms: None,
             });
             let host = Arc::clone(self);
             let cell = Arc::new(Cell {

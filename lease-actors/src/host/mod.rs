@@ -21,7 +21,6 @@ use lease_sharding::{Shard, ShardingSettings};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use self::agenda::{Agenda, Alarm, AlarmKind};
 pub(crate) use self::cell::Cell;
@@ -30,8 +29,8 @@ use crate::request::{Reply, Request};
 use crate::state::{Fence, StateStore, in_time};
 use crate::{ActorClient, HostedType, terms};
 
-/// How many timers, reminders and deactivations of a group run at once on a node.
-const BACKGROUND_TURNS: usize = 256;
+/// How many actors of a group run a timer or a reminder at once on a node.
+const RINGING: usize = 256;
 
 /// What the shards of a group share on one node.
 pub(crate) struct Group {
@@ -41,7 +40,7 @@ pub(crate) struct Group {
     call_timeout: std::time::Duration,
     types: Vec<HostedType>,
     store: Arc<dyn StateStore>,
-    background: Arc<Semaphore>,
+    ringing: Arc<Semaphore>,
 }
 
 pub(crate) struct Host {
@@ -51,8 +50,6 @@ pub(crate) struct Host {
     /// For each type, the actors that are active or have a visitor.
     cells: Vec<Mutex<HashMap<Arc<str>, Arc<Cell>>>>,
     agenda: Agenda,
-    /// The turns that no caller waits for.
-    background: TaskTracker,
     /// The store has refused this grant's token.
     fenced: CancellationToken,
 }
@@ -72,7 +69,7 @@ impl Group {
             call_timeout: settings.calls.call_timeout,
             types,
             store,
-            background: Arc::new(Semaphore::new(BACKGROUND_TURNS)),
+            ringing: Arc::new(Semaphore::new(RINGING)),
         }
     }
 
@@ -94,25 +91,20 @@ impl Group {
             fence,
             job,
             agenda: Agenda::default(),
-            background: TaskTracker::new(),
             fenced: CancellationToken::new(),
         });
         let _emptied_at_the_end = Emptying(&host);
         host.take_over().await?;
 
         let server = Arc::clone(&host);
-        let serve = async {
-            tokio::join!(
-                calls.serve(move |(id, request)| Arc::clone(&server).handle(id, request)),
-                async {
-                    tokio::select! {
-                        () = host.job.stopping() => {}
-                        _ = async { tokio::join!(host.ring_alarms(), host.scan_for_idle()) } => {}
-                    }
-                }
-            );
-            host.deactivate_all().await;
-        };
+        let (handle, host) = (move |(id, request)| Arc::clone(&server).handle(id, request), &host);
+        let serve = calls.serve_beside(handle, |errands| async move {
+            tokio::select! {
+                () = host.job.stopping() => {}
+                _ = async { tokio::join!(host.ring_alarms(&errands), host.scan_for_idle(&errands)) } => {}
+            }
+            host.deactivate_all(&errands).await;
+        });
         // The shard then starts again, with a new token.
         Ok(host
             .fenced
@@ -140,6 +132,7 @@ impl Host {
                     id: id.into(),
                     what: AlarmKind::Reminder,
                     name,
+                    failures: 0,
                 });
             }
         }

@@ -10,7 +10,7 @@ use lease_testkit::servers::Scratch;
 use lease_testkit::{eventually, soon};
 use tokio::time::sleep;
 
-use crate::rig::Step::{Add, Timer, Wait};
+use crate::rig::Step::{Add, Call, Fail, Remind, Timer, Wait};
 use crate::rig::{RUN, Rig, group, note};
 
 pub(crate) fn soon_idle(_: &mut ShardingSettings, settings: &mut TypeSettings) {
@@ -35,9 +35,9 @@ async fn idle_actor_is_deactivated_and_a_timer_keeps_one_active() {
 async fn failed_activation_fails_its_call_and_the_next_tries_again() {
     let rig = Rig::new();
     let node = rig.node().await;
-    *rig.failing.lock() = "activate";
+    rig.hooks.lock().insert("activate", vec![Fail]);
     assert!(!node.run("a", &[note("ran")]).await.unwrap_err().may_have_committed());
-    *rig.failing.lock() = "";
+    rig.hooks.lock().clear();
     node.run("a", &[]).await.unwrap();
     assert_eq!(rig.log(), "activate a, activate a");
 }
@@ -65,7 +65,7 @@ async fn handover_lets_the_turn_finish_and_deactivates_before_the_next_activatio
 async fn node_whose_deactivations_fail_while_it_is_cut_off_rejoins_unaided() {
     let rig = Rig::new();
     let a = rig.node().await;
-    *rig.failing.lock() = "deactivate";
+    rig.hooks.lock().insert("deactivate", vec![Fail]);
     a.run("a", &[Add(1)]).await.unwrap();
     a.link.hang();
     let b = rig.node().await;
@@ -132,4 +132,27 @@ async fn nodes_that_disagree_are_refused_and_other_groups_are_reached() {
     assert_eq!(greeters.client().call(RUN, "a", &vec![Add(1)]).await, Ok(1));
     let outsider = ActorClient::new(&rig.cluster().await.1, CallSettings::default());
     assert_eq!(outsider.call(RUN, "a", &vec![]).await, Ok(1));
+}
+
+#[tokio::test]
+async fn reminders_and_hooks_can_call_actors_of_their_own_shard_while_it_drains() {
+    let rig = Rig::new();
+    let node = rig
+        .node_with(|it, _| (it.shards, it.drain_timeout) = (1, Duration::from_secs(600)))
+        .await
+        .unwrap();
+    rig.hooks.lock().insert("deactivate", vec![Call("b".into(), vec![note("by the hook")])]);
+    let steps = vec![note("began"), Wait, Call("b".into(), vec![note("by the reminder")])];
+    node.run("a", &[Remind(Schedule::default(), steps)]).await.unwrap();
+    rig.sees("began").await;
+    let open_later = async {
+        sleep(Duration::from_millis(200)).await;
+        rig.gate.send_replace(true);
+    };
+    tokio::join!(soon("the drain ends", node.actors.stop()), open_later);
+    assert!(
+        rig.log().contains("by the reminder") && rig.log().contains("by the hook"),
+        "{}",
+        rig.log()
+    );
 }

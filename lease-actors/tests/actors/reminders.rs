@@ -3,7 +3,7 @@ use lease_testkit::eventually;
 
 use crate::lifecycle::soon_idle;
 use crate::rig::Step::{Add, Fail, Remind, Timer, Wait};
-use crate::rig::{Mishap, Rig, note};
+use crate::rig::{Mishap, Rig, Step, note};
 
 #[tokio::test]
 async fn reminder_activates_its_actor_and_ends_after_its_repetitions() {
@@ -84,4 +84,41 @@ async fn run_that_a_failover_cuts_short_is_made_again_and_timers_are_not() {
     eventually("it begins again", async || rig.log().matches("began").count() == 2).await;
     rig.gate.send_replace(true);
     b.reaches("a", 1).await;
+}
+
+#[tokio::test]
+async fn reminder_that_the_activation_sets_again_still_runs() {
+    let rig = Rig::new();
+    let node = rig.node().await;
+    rig.hooks.lock().insert("activate", vec![Remind(Schedule::due("1h"), vec![])]);
+    node.client()
+        .set_reminder("puppet", "a", "reminder", Schedule::default(), &[note("ran")])
+        .await
+        .unwrap();
+    rig.sees("ran").await;
+    assert!(node.client().reminder("puppet", "a", "reminder").await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn reminder_that_keeps_failing_ends_at_its_ttl() {
+    let node = Rig::new().node().await;
+    node.run("a", &[Remind(Schedule::default().ttl("500ms"), vec![Fail])]).await.unwrap();
+    eventually("it is gone", async || {
+        node.client().reminder("puppet", "a", "reminder").await.unwrap().is_none()
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn actor_with_many_reminders_holds_up_no_other() {
+    let rig = Rig::new();
+    let node = rig.node().await;
+    let due = jiff::Timestamp::now() + std::time::Duration::from_secs(3);
+    let many = (0..300).map(|name| {
+        Step::RemindAs(name.to_string(), Schedule::due(due.to_string()), vec![note("stuck"), Wait])
+    });
+    node.run("busy", &many.collect::<Vec<_>>()).await.unwrap();
+    rig.sees("stuck").await;
+    node.run("other", &[Remind(Schedule::default(), vec![note("ran")])]).await.unwrap();
+    tokio::time::timeout(lease_testkit::PATIENCE / 2, rig.sees("ran")).await.unwrap();
 }

@@ -1,5 +1,6 @@
 //! A type of actor that does what it is told, and a state store that can be made to misbehave.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,6 +35,7 @@ pub(crate) enum Step {
     Fork(Vec<Step>),
     Timer(Schedule, Vec<Step>),
     Remind(Schedule, Vec<Step>),
+    RemindAs(String, Schedule, Vec<Step>),
 }
 
 #[derive(Clone)]
@@ -41,8 +43,8 @@ pub(crate) struct Rig {
     pub(crate) leases: MemoryStore,
     pub(crate) state: Arc<Unsteady>,
     pub(crate) gate: watch::Sender<bool>,
-    /// The hook with this name fails.
-    pub(crate) failing: Arc<Mutex<&'static str>>,
+    /// What the hook with this name does.
+    pub(crate) hooks: Arc<Mutex<HashMap<&'static str, Vec<Step>>>>,
     log: Arc<Mutex<Vec<String>>>,
     _folder: Arc<Scratch>,
 }
@@ -74,8 +76,8 @@ impl Rig {
         let inner = SqliteState::new(folder.join("state.db")).unwrap();
         let state =
             Arc::new(Unsteady { inner, next: Mutex::default(), held_back: Mutex::default() });
-        let (gate, failing, log) = Default::default();
-        Self { leases: MemoryStore::new(), state, gate, failing, log, _folder: folder }
+        let (gate, hooks, log) = Default::default();
+        Self { leases: MemoryStore::new(), state, gate, hooks, log, _folder: folder }
     }
 
     pub(crate) async fn cluster(&self) -> (MemoryStore, Cluster) {
@@ -98,7 +100,8 @@ impl Rig {
         let hook = |name| {
             move |rig: Arc<Rig>, turn: Turn| async move {
                 rig.log.lock().push(format!("{name} {}", turn.id()));
-                if *rig.failing.lock() == name { Err("on purpose".into()) } else { Ok(()) }
+                let steps = rig.hooks.lock().get(name).cloned().unwrap_or_default();
+                obey(rig, turn, steps).await.map(drop)
             }
         };
         let rig = self.clone();
@@ -152,6 +155,7 @@ async fn obey(rig: Arc<Rig>, turn: Turn, steps: Vec<Step>) -> TurnResult<i64> {
                 turn.call(RUN, turn.id(), &steps)
             )?),
             Step::Timer(schedule, steps) => turn.set_timer("timer", schedule, RUN, &steps)?,
+            Step::RemindAs(name, schedule, steps) => turn.set_reminder(&name, schedule, &steps)?,
             Step::Remind(schedule, steps) => turn.set_reminder("reminder", schedule, &steps)?,
         }
     }

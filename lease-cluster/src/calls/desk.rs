@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedSemaphorePermit;
+use tokio::task::JoinHandle;
 use tokio_util::task::TaskTracker;
 
 use super::{Call, CallError, Message, Switchboard};
@@ -82,6 +83,18 @@ impl<M: Message, R: Message> Calls<M, R> {
     where
         F: Future<Output = R> + Send + 'static,
     {
+        self.serve_beside(handler, |_| async {}).await;
+    }
+
+    /// For a layer: [`serve`](Self::serve), with the drain lasting until `own_work` has ended too.
+    pub async fn serve_beside<F, W>(
+        self,
+        handler: impl Fn(M) -> F + Send + Sync + 'static,
+        own_work: impl FnOnce(Errands) -> W,
+    ) where
+        F: Future<Output = R> + Send + 'static,
+        W: Future<Output = ()>,
+    {
         if self.job.is_stopping() {
             return;
         }
@@ -108,13 +121,32 @@ impl<M: Message, R: Message> Calls<M, R> {
         self.board.hosts.send_modify(|_| ());
         let open = OpenDesk(self, status.id);
 
-        status.job.stopping().await;
-        status.is_draining.store(true, SeqCst);
-        under_way.close();
+        let start_draining = async {
+            status.job.stopping().await;
+            status.is_draining.store(true, SeqCst);
+            under_way.close();
+        };
+        tokio::join!(start_draining, own_work(Errands(Arc::clone(&status), under_way.clone())));
         under_way.wait().await;
         drop(open);
         // One more may have come in just before the desk closed.
         under_way.wait().await;
+    }
+}
+
+/// Work that a job starts by itself, and that counts as a call under way.
+pub struct Errands(Arc<Status>, TaskTracker);
+
+impl Errands {
+    /// As [`Job::spawn`].
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> JoinHandle<Option<()>> {
+        let work = INSIDE.scope((Arc::clone(&self.0), Lineage::default()), work);
+        self.0.job.spawn(self.1.track_future(work))
+    }
+
+    /// Resolves once the drain has begun, and no call or errand is under way.
+    pub async fn drained(&self) {
+        self.1.wait().await;
     }
 }
 

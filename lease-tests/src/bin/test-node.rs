@@ -123,6 +123,8 @@ fn group() -> ShardingSettings {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr);
+    log.with_max_level(tracing_subscriber::filter::LevelFilter::WARN).init();
     let mut terminate = signal(SignalKind::terminate()).unwrap();
     let Orders { keys, state } =
         serde_json::from_str(&std::io::stdin().lines().next().unwrap().unwrap()).unwrap();

@@ -35,7 +35,10 @@ impl Caller {
             loop {
                 match timeout(Duration::from_secs(1), self.post(node, &path, "")).await {
                     Ok((200, list)) => return serde_json::from_str::<Option<_>>(&list).unwrap(),
-                    _ => sleep(Duration::from_millis(50)).await,
+                    other => {
+                        eprintln!("{path} through node {node}: {other:?}");
+                        sleep(Duration::from_millis(50)).await;
+                    }
                 }
             }
         };

@@ -79,10 +79,13 @@ impl Fleet {
 
     pub(crate) fn revive(&mut self, node: usize) {
         let mut command = Command::new(env!("CARGO_BIN_EXE_test-node"));
-        command.env_clear().stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.env_clear().stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let process = self.nodes[node].process.insert(command.spawn().unwrap());
         let (output, pid, log) =
             (process.stdout.take().unwrap(), process.id(), Arc::clone(&self.log));
+        // Through this thread it is captured, and shown if the test fails.
+        let warnings = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
+        std::thread::spawn(move || warnings.for_each(|line| eprintln!("node {node}: {line}")));
         let Node { orders, process, .. } = &self.nodes[node];
         writeln!(process.as_ref().unwrap().stdin.as_ref().unwrap(), "{orders}").unwrap();
         std::thread::spawn(move || {

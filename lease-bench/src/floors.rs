@@ -1,0 +1,121 @@
+//! The two bare, conditional writes that any acquire and release need, with Leasehold's own clients.
+
+use etcd_client::{Compare, CompareOp, PutOptions, Txn, TxnOp};
+use k8s_openapi::api::coordination::v1::Lease;
+use leasehold::async_trait;
+use zookeeper_async::{Acl, CreateMode, ZooKeeper};
+
+use crate::locks::Lock;
+use crate::server::{Server, Store};
+
+const NAME: &str = "floor";
+const OWNER: &str = "0123456789abcdef0123456789abcdef";
+
+pub(crate) async fn kube_client(server: &Server) -> kube::Client {
+    kube::config::Kubeconfig::read_from(server.kubeconfig()).unwrap().try_into().unwrap()
+}
+
+pub(crate) async fn open(server: &Server) -> Box<dyn Lock> {
+    let address = server.address().to_string();
+    match server.store {
+        Store::Etcd => {
+            let mut client = etcd_client::Client::connect([address], None).await.unwrap();
+            Box::new(OnEtcd(client.lease_grant(600, None).await.unwrap().id(), client))
+        }
+        Store::Kubernetes => {
+            let (api, mut object) =
+                (kube::Api::default_namespaced(kube_client(server).await), Lease::default());
+            object.metadata.name = Some(NAME.to_owned());
+            Box::new(OnKubernetes(api.create(&Default::default(), &object).await.unwrap(), api))
+        }
+        Store::ZooKeeper => {
+            let client = ZooKeeper::connect(&address, std::time::Duration::from_secs(20), drop)
+                .await
+                .unwrap();
+            client
+                .create("/floor", Vec::new(), Acl::open_unsafe().clone(), CreateMode::Persistent)
+                .await
+                .unwrap();
+            Box::new(OnZooKeeper(0, client))
+        }
+        Store::Redis => {
+            let client = redis::Client::open(format!("redis://{address}")).unwrap();
+            let script =
+                "return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('DEL', KEYS[1])";
+            Box::new(OnRedis(
+                redis::Script::new(script),
+                client.get_multiplexed_async_connection().await.unwrap(),
+            ))
+        }
+    }
+}
+
+struct OnEtcd(i64, etcd_client::Client);
+
+#[async_trait(?Send)]
+impl Lock for OnEtcd {
+    async fn wait(&mut self) {
+        let put = TxnOp::put(NAME, OWNER, Some(PutOptions::new().with_lease(self.0)));
+        let txn =
+            Txn::new().when([Compare::create_revision(NAME, CompareOp::Equal, 0)]).and_then([put]);
+        assert!(self.1.txn(txn).await.unwrap().succeeded());
+    }
+
+    async fn release(&mut self) {
+        let txn = Txn::new().when([Compare::value(NAME, CompareOp::Equal, OWNER)]);
+        assert!(self.1.txn(txn.and_then([TxnOp::delete(NAME, None)])).await.unwrap().succeeded());
+    }
+}
+
+struct OnKubernetes(Lease, kube::Api<Lease>);
+
+impl OnKubernetes {
+    async fn write(&mut self, holder: &str) {
+        self.0.metadata.managed_fields = None;
+        self.0.spec.get_or_insert_default().holder_identity = Some(holder.to_owned());
+        self.0 = self.1.replace(NAME, &Default::default(), &self.0).await.unwrap();
+    }
+}
+
+#[async_trait(?Send)]
+impl Lock for OnKubernetes {
+    async fn wait(&mut self) {
+        self.write(OWNER).await;
+    }
+
+    async fn release(&mut self) {
+        self.write("").await;
+    }
+}
+
+struct OnZooKeeper(i32, ZooKeeper);
+
+#[async_trait(?Send)]
+impl Lock for OnZooKeeper {
+    async fn wait(&mut self) {
+        self.0 = self.1.set_data("/floor", OWNER.into(), Some(self.0)).await.unwrap().version;
+    }
+
+    async fn release(&mut self) {
+        self.0 = self.1.set_data("/floor", Vec::new(), Some(self.0)).await.unwrap().version;
+    }
+}
+
+struct OnRedis(redis::Script, redis::aio::MultiplexedConnection);
+
+#[async_trait(?Send)]
+impl Lock for OnRedis {
+    async fn wait(&mut self) {
+        let mut set = redis::cmd("SET");
+        assert!(
+            set.arg(&[NAME, OWNER, "NX", "PX", "120000"])
+                .query_async::<bool>(&mut self.1)
+                .await
+                .unwrap()
+        );
+    }
+
+    async fn release(&mut self) {
+        assert!(self.0.key(NAME).arg(OWNER).invoke_async::<bool>(&mut self.1).await.unwrap());
+    }
+}

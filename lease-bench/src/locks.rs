@@ -1,0 +1,45 @@
+//! What Leasehold, the peers and the floors have in common.
+
+use leasehold::{LeaseHandle, OwnerName, async_trait};
+
+use crate::server::{BLOCK, Server, provider};
+
+pub(crate) const OURS: &str = "Leasehold";
+
+/// One contender for one name, with a connection of its own.
+#[async_trait(?Send)]
+pub(crate) trait Lock {
+    /// Waits for its turn.
+    async fn wait(&mut self);
+
+    /// Takes a lock that is free.
+    async fn take(&mut self) {
+        self.wait().await;
+    }
+
+    async fn release(&mut self);
+}
+
+pub(crate) struct Ours(LeaseHandle, Option<leasehold::LeaseGuard>);
+
+impl Ours {
+    pub(crate) fn new(server: &Server, name: &str) -> Self {
+        Self(provider(server.url(120)).get_lease(name, BLOCK, OwnerName::unique()).unwrap(), None)
+    }
+}
+
+#[async_trait(?Send)]
+impl Lock for Ours {
+    async fn wait(&mut self) {
+        self.1 = Some(self.0.hold().await.unwrap());
+    }
+
+    async fn take(&mut self) {
+        assert!(self.0.acquire().await.unwrap());
+    }
+
+    async fn release(&mut self) {
+        assert!(self.0.release().await.unwrap());
+        self.1 = None;
+    }
+}

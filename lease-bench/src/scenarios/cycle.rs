@@ -1,0 +1,58 @@
+//! An acquire and a release of a lease that nobody else wants.
+
+use std::time::{Duration, Instant};
+
+use crate::locks::{Lock, OURS};
+use crate::report::{Report, median};
+use crate::server::{Server, Store};
+use crate::{floors, peers};
+
+const LENGTH: Duration = Duration::from_secs(8);
+
+async fn cycle(lock: &mut dyn Lock) -> Duration {
+    let start = Instant::now();
+    lock.take().await;
+    lock.release().await;
+    start.elapsed()
+}
+
+pub(super) async fn run(server: &Server, report: &mut Report) {
+    let store = server.store;
+    let mut locks = vec![(floors::open(server).await, Vec::new())];
+    for (index, library) in [OURS].iter().chain(peers::names(store)).enumerate() {
+        locks.push((peers::open(library, server, &format!("cycle-{index}")).await, Vec::new()));
+    }
+    // The first half only warms the server up.
+    let (start, mut order) = (Instant::now(), Vec::from_iter(0..locks.len()));
+    while start.elapsed() < LENGTH * 2 {
+        fastrand::shuffle(&mut order);
+        for index in &order {
+            let (lock, times) = &mut locks[*index];
+            // The first of each turn pays for what the one before left to do in the background.
+            for step in 0..6 {
+                let time = cycle(&mut **lock).await;
+                times.extend(Some(time).filter(|_| step > 0 && start.elapsed() > LENGTH));
+            }
+        }
+    }
+    let (before, _) = server.requests().await;
+    for _ in 0..200 {
+        cycle(&mut *locks[1].0).await;
+    }
+    let requests = (server.requests().await.0 - before) / 200.0;
+
+    let times: Vec<_> = locks.into_iter().map(|(_, times)| median(times)).collect();
+    let limit = if store == Store::Redis { 1.4 } else { 1.1 };
+    report.ratio(format!("{store}: acquire and release"), times[1], ("the floor", times[0]), limit);
+    let others = peers::names(store).iter().zip(&times[2..]);
+    let others: Vec<_> = others
+        .map(|(name, time)| format!("{name} {:.2}×", time.div_duration_f64(times[0])))
+        .collect();
+    report.add(format!("{store}: the same for its peers"), others.join(", "), "none", true);
+    report.add(
+        format!("{store}: round trips for that"),
+        format!("{requests:.1}"),
+        2,
+        requests < 2.05,
+    );
+}

@@ -1,0 +1,86 @@
+//! From the start of a release until a waiter, with a connection of its own, holds.
+
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use tokio::time::sleep;
+
+use crate::locks::{Lock, OURS};
+use crate::peers;
+use crate::report::{Report, median, shown};
+use crate::server::{Server, Store};
+
+struct Pair([Box<dyn Lock>; 2]);
+
+impl Pair {
+    async fn open(library: &str, server: &Server) -> Self {
+        let name = format!("handover-{}", fastrand::u64(..));
+        let mut pair =
+            [peers::open(library, server, &name).await, peers::open(library, server, &name).await];
+        pair[0].wait().await;
+        Self(pair)
+    }
+
+    /// The waiter has been waiting for a random time, up to `spread` beyond a short one.
+    async fn hand_over(&mut self, spread: Duration) -> Duration {
+        let [holder, waiter] = &mut self.0;
+        let release = async {
+            sleep(Duration::from_millis(230) + spread.mul_f64(fastrand::f64())).await;
+            let start = Instant::now();
+            holder.release().await;
+            start
+        };
+        let wait = async {
+            waiter.wait().await;
+            Instant::now()
+        };
+        let (start, end) = tokio::join!(release, wait);
+        self.0.swap(0, 1);
+        end - start
+    }
+}
+
+pub(super) async fn run(server: &Server, report: &mut Report) {
+    let (store, libraries) = (server.store, peers::names(server.store));
+    let (mut ours, mut times) = (Pair::open(OURS, server).await, Vec::new());
+    let mut theirs = vec![Vec::new(); libraries.len()];
+    let spread = Duration::from_millis(if store == Store::Redis { 100 } else { 10 });
+    // Those for Kubernetes poll every few seconds, so their tries run side by side.
+    let mut peer = match store {
+        Store::Kubernetes => None,
+        _ => Some(Pair::open(libraries[0], server).await),
+    };
+    for _ in 0..61 {
+        times.push(ours.hand_over(spread).await);
+        if let Some(peer) = &mut peer {
+            theirs[0].push(peer.hand_over(spread).await);
+        }
+    }
+    if peer.is_none() {
+        let once = async |library| {
+            Pair::open(library, server).await.hand_over(Duration::from_secs(10)).await
+        };
+        theirs =
+            join_all(libraries.iter().map(|library| join_all((0..21).map(|_| once(*library)))))
+                .await;
+    }
+    ours.0[0].release().await;
+
+    let time = median(times);
+    report.handovers.push((store, OURS, time));
+    for (library, theirs) in libraries.iter().zip(theirs.into_iter().map(median)) {
+        report.handovers.push((store, library, theirs));
+        let (what, factor) = (format!("{store}: handover"), theirs.div_duration_f64(time));
+        let least = match store {
+            Store::Redis => 20.0,
+            Store::Kubernetes => 100.0,
+            Store::Etcd | Store::ZooKeeper => {
+                report.ratio(what, time, (library, theirs), 1.2);
+                continue;
+            }
+        };
+        let measured =
+            format!("{}, {factor:.0}× faster than {library} ({})", shown(time), shown(theirs));
+        report.add(what, measured, format!("{least}×"), factor >= least);
+    }
+}

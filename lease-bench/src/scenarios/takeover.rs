@@ -1,0 +1,53 @@
+//! From the last heartbeat of a process that is killed until a waiter holds.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use leasehold::{Clock, Moment, OwnerName};
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use crate::report::Report;
+use crate::server::{BLOCK, Server, Store, provider};
+
+const T: Duration = Duration::from_secs(10);
+const NAME: &str = "takeover";
+
+/// Prints when each confirmed heartbeat was sent.
+pub(crate) async fn be_the_holder(url: String) {
+    let guard =
+        provider(url).get_lease(NAME, BLOCK, OwnerName::unique()).unwrap().hold().await.unwrap();
+    loop {
+        println!("{}", (guard.deadline().unwrap().unwrap() - T * 9 / 10).as_nanos());
+        guard.renewed().await;
+    }
+}
+
+pub(super) async fn run(server: &Server, report: &mut Report) {
+    let url = server.url(T.as_secs());
+    let mut holder = tokio::process::Command::new(std::env::current_exe().unwrap());
+    let mut holder =
+        holder.args(["--hold", &url]).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let mut heartbeats = BufReader::new(holder.stdout.take().unwrap()).lines();
+    let mut next = async || {
+        Moment::from_nanos(heartbeats.next_line().await.unwrap().unwrap().parse().unwrap())
+    };
+    next().await;
+
+    let provider = provider(url);
+    let lease = provider.get_lease(NAME, BLOCK, OwnerName::unique()).unwrap();
+    let kill = async {
+        next().await;
+        let last = next().await;
+        holder.kill().await.unwrap();
+        last
+    };
+    let (last, guard) = tokio::join!(kill, lease.hold());
+    let time = Clock::boot().now() - last;
+    drop(guard.unwrap());
+    provider.shutdown().await.unwrap();
+
+    let sweep = Duration::from_millis(if server.store == Store::Etcd { 500 } else { 0 });
+    let (what, limit) =
+        (format!("{}: takeover after KILL, T = {T:?}", server.store), T * 105 / 100 + sweep);
+    report.add(what, format!("{time:.2?}"), format!("{limit:?}"), (T..=limit).contains(&time));
+}

@@ -1,0 +1,113 @@
+//! One store at a time, and its own count of the requests that it has had.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use lease_testkit::servers::{Etcd, Kubernetes, Redis, Topology, ZooKeeper};
+use leasehold::{Config, LeaseProvider};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[value(rename_all = "lower")]
+pub(crate) enum Store {
+    Etcd,
+    Kubernetes,
+    ZooKeeper,
+    Redis,
+}
+
+impl fmt::Display for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if *self == Self::Etcd { f.write_str("etcd") } else { fmt::Debug::fmt(self, f) }
+    }
+}
+
+pub(crate) struct Server {
+    pub(crate) store: Store,
+    running: Running,
+}
+
+enum Running {
+    Etcd(Etcd),
+    Kubernetes(Kubernetes),
+    ZooKeeper(ZooKeeper),
+    Redis(Redis),
+}
+
+/// The name of every provider's one block.
+pub(crate) const BLOCK: &str = "bench";
+
+pub(crate) fn provider(url: String) -> LeaseProvider {
+    leasehold::provider(Config::from_url(BLOCK, url))
+}
+
+impl Server {
+    pub(crate) async fn start(store: Store) -> Self {
+        let running = match store {
+            Store::Etcd => Running::Etcd(Etcd::start().await),
+            Store::Kubernetes => Running::Kubernetes(Kubernetes::start(1, &[]).await),
+            Store::ZooKeeper => Running::ZooKeeper(ZooKeeper::start(1).await),
+            Store::Redis => Running::Redis(Redis::builder(Topology::Standalone).start().await),
+        };
+        Self { store, running }
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        match &self.running {
+            Running::Etcd(it) => it.addresses()[0],
+            Running::Kubernetes(it) => it.addresses()[0],
+            Running::ZooKeeper(it) => it.addresses()[0],
+            Running::Redis(it) => it.addresses()[0],
+        }
+    }
+
+    pub(crate) fn kubeconfig(&self) -> String {
+        let Running::Kubernetes(cluster) = &self.running else { unreachable!() };
+        cluster.admin_kubeconfig()
+    }
+
+    /// Only T is set. On Redis the wait after the server's start is off, which changes no request.
+    pub(crate) fn url(&self, seconds: u64) -> String {
+        let address = self.address();
+        let start = match self.store {
+            Store::Etcd => format!("etcd://{address}?"),
+            Store::Kubernetes => format!("kubernetes://default?kubeconfig={}&", self.kubeconfig()),
+            Store::ZooKeeper => format!("zookeeper://{address}?"),
+            Store::Redis => format!("redis://{address}?restart-wait=off&"),
+        };
+        format!("{start}heartbeat-timeout={seconds}s")
+    }
+
+    /// How many requests it has had, and on Kubernetes and ZooKeeper how many of those were writes.
+    pub(crate) async fn requests(&self) -> (f64, f64) {
+        let sum = |page: &str, parts: &[&str]| -> f64 {
+            let lines = page.lines().filter(|line| line.starts_with(parts[0]));
+            let lines = lines.filter(|line| parts.iter().all(|part| line.contains(part)));
+            lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).sum()
+        };
+        match &self.running {
+            Running::Etcd(_) => {
+                let (_, page) =
+                    lease_testkit::http(self.address(), "GET /metrics", "").await.unwrap();
+                (sum(&page, &["grpc_server_started_total"]), 0.0)
+            }
+            Running::Kubernetes(cluster) => {
+                let page = cluster.kubectl(&["get", "--raw=/metrics"]).await.unwrap();
+                let count =
+                    |verb| sum(&page, &["apiserver_request_total", "resource=\"leases\"", verb]);
+                (count(""), count("verb=\"PUT\""))
+            }
+            Running::ZooKeeper(ensemble) => {
+                let page = ensemble.ask(0, "srvr").await;
+                let zxid = page.lines().find_map(|line| line.strip_prefix("Zxid: 0x")).unwrap();
+                (sum(&page, &["Received:"]), u32::from_str_radix(zxid, 16).unwrap().into())
+            }
+            Running::Redis(redis) => {
+                let page = redis.cli(0, &["info", "commandstats"]).await;
+                let scripts = page
+                    .split_once("cmdstat_evalsha:calls=")
+                    .and_then(|(_, it)| it.split_once(','));
+                (scripts.map_or(0.0, |(calls, _)| calls.parse().unwrap()), 0.0)
+            }
+        }
+    }
+}
