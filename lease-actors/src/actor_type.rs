@@ -5,7 +5,6 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
 use lease_core::{Config, Result};
@@ -75,7 +74,7 @@ pub struct HostedType {
     pub(crate) name: &'static str,
     pub(crate) settings: TypeSettings,
     pub(crate) create: Box<dyn Fn(&str) -> Instance + Send + Sync>,
-    pub(crate) methods: BTreeMap<&'static str, Handler<Bytes>>,
+    pub(crate) methods: BTreeMap<&'static str, Handler<String>>,
     pub(crate) activate: Option<Handler<()>>,
     pub(crate) deactivate: Option<Handler<()>>,
     pub(crate) remind: Option<Handler<Reminder>>,
@@ -95,7 +94,7 @@ where
 {
     Box::new(move |instance, turn, input| {
         run(own(instance), turn, input)
-            .map_ok(|()| Bytes::new())
+            .map_ok(|()| String::new())
             .map_err(ActorError::of_handler)
             .boxed()
     })
@@ -136,7 +135,7 @@ impl<A: Send + Sync + 'static> ActorType<A> {
         R: Serialize + 'static,
         F: Future<Output = TurnResult<R>> + Send + 'static,
     {
-        let handler = move |instance, turn, body: Bytes| {
+        let handler = move |instance, turn, body: String| {
             let unreadable =
                 |error| ActorError::Invalid(format!("the argument is not valid: {error}"));
             let work = decode(&body)

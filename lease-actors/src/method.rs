@@ -1,7 +1,6 @@
 use std::any::TypeId;
 use std::marker::PhantomData;
 
-use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -41,14 +40,14 @@ pub(crate) fn to_json(value: &(impl Serialize + ?Sized)) -> Result<String, Actor
         .map_err(|error| ActorError::Invalid(format!("cannot write JSON: {error}")))
 }
 
-pub(crate) fn encode<T: Serialize + 'static>(value: &T) -> Result<Bytes, ActorError> {
-    if is_unit::<T>() { Ok(Bytes::new()) } else { to_json(value).map(Bytes::from) }
+pub(crate) fn encode<T: Serialize + 'static>(value: &T) -> Result<String, ActorError> {
+    if is_unit::<T>() { Ok(String::new()) } else { to_json(value) }
 }
 
-pub(crate) fn decode<T: DeserializeOwned + 'static>(body: &[u8]) -> serde_json::Result<T> {
+pub(crate) fn decode<T: DeserializeOwned + 'static>(body: &str) -> serde_json::Result<T> {
     if body.is_empty() || is_unit::<T>() {
         T::deserialize(serde_json::Value::Null)
     } else {
-        serde_json::from_slice(body)
+        serde_json::from_str(body)
     }
 }

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{ActorError, Schedule};
@@ -24,7 +23,7 @@ pub(crate) struct Request {
 /// Each is one turn. Values and data are JSON.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Operation {
-    Invoke(Cow<'static, str>, Bytes),
+    Invoke(Cow<'static, str>, String),
     Read(String),
     ReadReminder(String),
     Edit(Vec<Edit>),
@@ -41,8 +40,8 @@ pub(crate) enum Edit {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Callback {
     pub(crate) method: String,
-    pub(crate) argument: Bytes,
+    pub(crate) argument: String,
 }
 
-/// A read that finds nothing gives no bytes.
-pub(crate) type Reply = Result<Bytes, ActorError>;
+/// A read that finds nothing gives an empty text.
+pub(crate) type Reply = Result<String, ActorError>;

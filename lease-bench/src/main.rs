@@ -4,25 +4,21 @@
 
 mod chart;
 mod floors;
+mod heap;
 mod locks;
 mod peers;
 mod report;
 mod scenarios;
 mod server;
 
-use std::alloc::System;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
 use self::report::Report;
 use self::scenarios::Scenario;
 use self::server::Store;
-
-#[global_allocator]
-static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 /// Starts each store on loopback, measures, and prints a table. Build it with --release
 #[derive(Parser)]

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use lease_testkit::servers::{Etcd, Kubernetes, Redis, Topology, ZooKeeper};
+use lease_testkit::servers::{Disk, Etcd, Kubernetes, Redis, Topology, ZooKeeper};
 use leasehold::{Config, LeaseProvider};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -43,9 +43,11 @@ pub(crate) fn provider(url: String) -> LeaseProvider {
 impl Server {
     pub(crate) async fn start(store: Store) -> Self {
         let running = match store {
-            Store::Etcd => Running::Etcd(Etcd::start().await),
-            Store::Kubernetes => Running::Kubernetes(Kubernetes::start(1, &[]).await),
-            Store::ZooKeeper => Running::ZooKeeper(ZooKeeper::start(1).await),
+            Store::Etcd => Running::Etcd(Etcd::builder().disk(Disk::Synced).start().await),
+            Store::Kubernetes => {
+                Running::Kubernetes(Kubernetes::start_on(Disk::Synced, 1, &[]).await)
+            }
+            Store::ZooKeeper => Running::ZooKeeper(ZooKeeper::start_on(Disk::Synced, 1).await),
             Store::Redis => Running::Redis(Redis::builder(Topology::Standalone).start().await),
         };
         Self { store, running }

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::SemaphorePermit;
 use tokio::time::sleep;
 
 use crate::runtime::{Instance, Kind, Tenure};
@@ -15,16 +15,17 @@ use crate::{FencingToken, LeaseSettings, LossCause, Moment, Result};
 pub struct LeaseGuard {
     instance: Arc<Instance>,
     tenure: Arc<Tenure>,
-    _permit: OwnedSemaphorePermit,
 }
 
 impl LeaseGuard {
     pub(crate) fn new(
         instance: Arc<Instance>,
         tenure: Arc<Tenure>,
-        permit: OwnedSemaphorePermit,
+        permit: SemaphorePermit<'_>,
     ) -> Self {
-        Self { instance, tenure, _permit: permit }
+        // The guard gives it back when it is dropped.
+        permit.forget();
+        Self { instance, tenure }
     }
 
     /// The name, owner and timing of the lease.
@@ -116,6 +117,7 @@ impl Drop for LeaseGuard {
         if self.tenure.cause() != Some(LossCause::Released) {
             self.instance.release_in_background(&self.tenure);
         }
+        self.instance.guard_permit.add_permits(1);
     }
 }
 

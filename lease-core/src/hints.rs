@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{OwnedMutexGuard, watch};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
@@ -30,7 +30,7 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    names: HashMap<LeaseName, watch::Sender<Counts>>,
+    names: HashMap<LeaseName, (watch::Sender<Counts>, Front)>,
     /// There are few of these.
     prefixes: HashMap<String, watch::Sender<Counts>>,
     task: Option<JoinHandle<()>>,
@@ -39,7 +39,11 @@ struct State {
 impl State {
     fn topics<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a watch::Sender<Counts>> {
         let prefixes = self.prefixes.iter().filter(move |(prefix, _)| name.starts_with(*prefix));
-        self.names.get(name).into_iter().chain(prefixes.map(|(_, topic)| topic))
+        self.names
+            .get(name)
+            .map(|(topic, _)| topic)
+            .into_iter()
+            .chain(prefixes.map(|(_, topic)| topic))
     }
 }
 
@@ -49,6 +53,10 @@ pub(crate) enum Topic {
     Name(LeaseName),
     Prefix(String),
 }
+
+/// Of a block's waiters on one name, only the one who has this lock answers hints. In it is the number
+/// of `freed` hints that a claim has answered.
+type Front = Arc<tokio::sync::Mutex<u64>>;
 
 /// How many hints a name has had.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -100,12 +108,15 @@ impl Hints {
     /// Counts hints from now on. It costs the store nothing until the subscriber waits.
     pub(crate) fn subscribe(&self, topic: Topic) -> Subscription {
         let mut state = self.0.state.lock();
-        let counts = match topic.clone() {
-            Topic::Name(name) => state.names.entry(name).or_default().subscribe(),
-            Topic::Prefix(prefix) => state.prefixes.entry(prefix).or_default().subscribe(),
+        let (counts, queue) = match topic.clone() {
+            Topic::Name(name) => {
+                let (counts, front) = state.names.entry(name).or_default();
+                (counts.subscribe(), Some(Arc::clone(front)))
+            }
+            Topic::Prefix(prefix) => (state.prefixes.entry(prefix).or_default().subscribe(), None),
         };
         let seen = *counts.borrow();
-        Subscription { hints: self.clone(), topic, counts: Some(counts), seen }
+        Subscription { hints: self.clone(), topic, counts: Some(counts), seen, queue, front: None }
     }
 
     pub(crate) fn stop(&self) {
@@ -122,7 +133,7 @@ impl Hints {
 
     fn wake_all(&self) {
         self.wake_prefixes();
-        for topic in self.0.state.lock().names.values() {
+        for (topic, _) in self.0.state.lock().names.values() {
             topic.send_modify(|counts| counts.freed += 1);
         }
     }
@@ -184,6 +195,8 @@ pub(crate) struct Subscription {
     /// Taken when the subscription is dropped.
     counts: Option<watch::Receiver<Counts>>,
     seen: Counts,
+    queue: Option<Front>,
+    front: Option<OwnedMutexGuard<u64>>,
 }
 
 impl Subscription {
@@ -194,7 +207,19 @@ impl Subscription {
         }
     }
 
+    /// Call once the store has answered, so that the next in line does not ask for the same hints.
+    pub(crate) fn answered(&mut self) {
+        if let Some(front) = &mut self.front {
+            **front = self.seen.freed;
+        }
+    }
+
     pub(crate) async fn freed(&mut self) {
+        if let (None, Some(queue)) = (&self.front, &self.queue) {
+            self.hints.start();
+            let front = self.front.insert(Arc::clone(queue).lock_owned().await);
+            self.seen.freed = self.seen.freed.max(**front);
+        }
         self.wait(|seen, now| seen.freed != now.freed).await;
     }
 
@@ -216,7 +241,9 @@ impl Drop for Subscription {
         let mut state = self.hints.0.state.lock();
         self.counts = None;
         match &self.topic {
-            Topic::Name(name) if state.names.get(name).is_some_and(watch::Sender::is_closed) => {
+            Topic::Name(name)
+                if state.names.get(name).is_some_and(|(topic, _)| topic.is_closed()) =>
+            {
                 state.names.remove(name);
             }
             Topic::Name(_) => {}

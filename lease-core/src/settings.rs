@@ -91,9 +91,29 @@ impl fmt::Display for HeartbeatTimeout {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimeoutSettings {
     heartbeat_timeout: HeartbeatTimeout,
-    heartbeat_interval: Duration,
-    operation_timeout: Duration,
-    stop_grace: Duration,
+    heartbeat_interval: Span,
+    operation_timeout: Span,
+    stop_grace: Span,
+}
+
+/// A duration in half the room, since every lease has a copy of its settings.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Span(u64);
+
+impl Span {
+    fn new(duration: Duration) -> Self {
+        Self(duration.as_nanos().try_into().unwrap_or(u64::MAX))
+    }
+
+    fn get(self) -> Duration {
+        Duration::from_nanos(self.0)
+    }
+}
+
+impl fmt::Debug for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.get().fmt(f)
+    }
 }
 
 impl TimeoutSettings {
@@ -109,19 +129,19 @@ impl TimeoutSettings {
         let tenth = heartbeat_timeout.finite().unwrap_or(DEFAULT_TIMEOUT) / 10;
         let settings = Self {
             heartbeat_timeout,
-            heartbeat_interval: heartbeat_interval.unwrap_or(tenth),
-            operation_timeout: operation_timeout.unwrap_or(Duration::from_secs(5)),
-            stop_grace: stop_grace.unwrap_or(tenth),
+            heartbeat_interval: Span::new(heartbeat_interval.unwrap_or(tenth)),
+            operation_timeout: Span::new(operation_timeout.unwrap_or(Duration::from_secs(5))),
+            stop_grace: Span::new(stop_grace.unwrap_or(tenth)),
         };
         settings.check().map(|()| settings)
     }
 
     fn check(&self) -> Result<(), String> {
-        let (timeout, interval) = (self.heartbeat_timeout, self.heartbeat_interval);
+        let (timeout, interval) = (self.heartbeat_timeout, self.heartbeat_interval());
         let floors = [
             ("heartbeat-timeout", timeout.finite().unwrap_or(LONGEST), 100),
             ("heartbeat-interval", interval, 1),
-            ("lease-operation-timeout", self.operation_timeout, 1),
+            ("lease-operation-timeout", self.operation_timeout(), 1),
         ];
         for (key, value, least) in floors {
             if value < Duration::from_millis(least) {
@@ -138,7 +158,7 @@ impl TimeoutSettings {
             return Err(format!(
                 "`stop-grace` ({}) plus `heartbeat-interval` ({}) must be under 0.9 of \
                  `heartbeat-timeout` ({timeout}), or work would be told to stop between heartbeats",
-                format_duration(self.stop_grace),
+                format_duration(self.stop_grace()),
                 format_duration(interval)
             ));
         }
@@ -148,8 +168,8 @@ impl TimeoutSettings {
     /// The time from a heartbeat falling due to the wind-down signal, if none succeeds.
     pub(crate) fn heartbeat_window(&self) -> Duration {
         let start = Moment::from_nanos(0);
-        let wind_down = self.heartbeat_timeout.deadline(start) - self.stop_grace;
-        wind_down - (start + self.heartbeat_interval)
+        let wind_down = self.heartbeat_timeout.deadline(start) - self.stop_grace();
+        wind_down - (start + self.heartbeat_interval())
     }
 
     /// `heartbeat-timeout`: how long a lease outlives its last heartbeat.
@@ -159,17 +179,17 @@ impl TimeoutSettings {
 
     /// `heartbeat-interval`: the time between heartbeats.
     pub fn heartbeat_interval(&self) -> Duration {
-        self.heartbeat_interval
+        self.heartbeat_interval.get()
     }
 
     /// `lease-operation-timeout`: the longest that an acquire, a release or a look-up takes.
     pub fn operation_timeout(&self) -> Duration {
-        self.operation_timeout
+        self.operation_timeout.get()
     }
 
     /// `stop-grace`: how long before the deadline a guard signals work to wind down.
     pub fn stop_grace(&self) -> Duration {
-        self.stop_grace
+        self.stop_grace.get()
     }
 }
 

@@ -22,10 +22,9 @@ pub(crate) async fn hold(
     patience: Patience,
 ) -> Result<Option<LeaseGuard>> {
     let wait = async {
-        let permits = Arc::clone(&instance.guard_permit);
         let permit = match patience {
-            Patience::Endless => permits.acquire_owned().await.ok(),
-            Patience::None | Patience::OutlastTheDead => permits.try_acquire_owned().ok(),
+            Patience::Endless => instance.guard_permit.acquire().await.ok(),
+            Patience::None | Patience::OutlastTheDead => instance.guard_permit.try_acquire().ok(),
         };
         let Some(permit) = permit else { return Ok(None) };
         // No await stands between the grant and its guard, so a dropped wait holds nothing.
@@ -49,7 +48,9 @@ async fn contend(instance: &Arc<Instance>, patience: Patience) -> Result<Option<
     let mut first_sign = None;
     loop {
         hints.as_mut().map(Subscription::catch_up);
-        let delay = match instance.acquire(None).await {
+        let attempt = instance.acquire(None).await;
+        hints.as_mut().filter(|_| attempt.is_ok()).map(Subscription::answered);
+        let delay = match attempt {
             Ok(Attempt::Held(tenure)) => return Ok(Some(tenure)),
             Ok(Attempt::Taken(holder)) => {
                 // A holder whose wall clock is behind looks dead too, until it writes again.

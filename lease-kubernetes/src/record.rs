@@ -12,6 +12,9 @@ use lease_core::{Error, LeaseName, Result};
 
 use crate::names::{hash, object_name};
 
+/// Who the server takes our writes to be from.
+pub(crate) const MANAGER: &str = "leasehold";
+
 /// The lease's name, where the object's differs.
 const NAME: &str = "leasehold/name";
 /// The occupant's JSON. client-go keeps annotations, so it may describe an earlier holder.
@@ -38,8 +41,12 @@ pub(crate) fn decode(name: &LeaseName, mut object: Lease) -> Result<Record> {
     let occupant = occupant(&object).map_err(|problem| {
         Error::damaged(name, format_args!("the Lease {}", object.name_any()), problem)
     })?;
-    // They are large, and the server keeps them when they are left out.
-    object.metadata.managed_fields = None;
+    // They are large, and the server keeps them when they are left out. If they name nobody else, one
+    // empty entry clears them, after which the server spares itself the tracking on every write.
+    let managers = object.metadata.managed_fields.take().unwrap_or_default();
+    if !managers.is_empty() && managers.iter().all(|it| it.manager.as_deref() == Some(MANAGER)) {
+        object.metadata.managed_fields = Some(vec![Default::default()]);
+    }
     Ok(Versioned { occupant, revision, version: Arc::new(object) })
 }
 

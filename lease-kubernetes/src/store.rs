@@ -74,8 +74,10 @@ impl RecordStore for KubernetesStore {
         occupant: Option<&Occupant>,
     ) -> Result<Option<Record>> {
         let object = &record::encode(name, expected, occupant);
-        let params =
-            &PostParams { field_manager: Some("leasehold".to_owned()), ..PostParams::default() };
+        let params = &PostParams {
+            field_manager: Some(record::MANAGER.to_owned()),
+            ..PostParams::default()
+        };
         let written =
             match expected {
                 None => {

@@ -6,7 +6,8 @@
 use std::sync::Arc;
 
 use lease_core::backend::{Address, Dial};
-use lease_core::{Error, Result, async_trait};
+use lease_core::{Error, Moment, Result, async_trait};
+use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{
@@ -26,6 +27,8 @@ pub(crate) struct Primary {
     /// Who says that this is the primary. A standalone server has nobody.
     witnesses: Option<Witnesses>,
     address: Address,
+    /// When a claim last found the server's settings safe.
+    pub(crate) checked: Mutex<Option<Moment>>,
 }
 
 impl Primary {
@@ -81,7 +84,15 @@ impl Dial for Deployment {
                 (.., Mode::Standalone) if field("cluster_enabled") == "1" => {
                     (Error::Config, "is part of a Cluster; use redis+cluster://")
                 }
-                (_, "master", _) => return Ok(Primary { client, connection, witnesses, address }),
+                (_, "master", _) => {
+                    return Ok(Primary {
+                        client,
+                        connection,
+                        witnesses,
+                        address,
+                        checked: Mutex::default(),
+                    });
+                }
                 _ => (Error::Unavailable, "is a replica"),
             };
         Err(kind(format!("{store} {problem}").into()))

@@ -19,6 +19,9 @@ use crate::connection::{Deployment, Primary};
 use crate::error::convert;
 use crate::scripts;
 
+/// How long a grant on a connection spares its later scripts the slow look at the server's settings.
+const RECHECK: Duration = Duration::from_secs(10);
+
 /// A script's reply: a word that says what happened, and its details.
 pub(crate) type Reply = Vec<Vec<u8>>;
 
@@ -28,12 +31,16 @@ pub(crate) struct RedisStore {
     /// Zero if it is off.
     restart_wait: Duration,
     /// Each held grant's whole record, to write back if the server forgets it.
-    held: Mutex<HashMap<GrantId, Occupant>>,
+    held: Mutex<HashMap<GrantId, Box<Occupant>>>,
     /// When a script last ran. A marker that is missing soon after has been lost, not never written.
     saw_marker: Mutex<Option<Moment>>,
     has_sent_a_script: AtomicBool,
     /// What the last listing of each name showed, and when it was asked for.
     pub(crate) listed: Mutex<HashMap<LeaseName, (Holder, Moment)>>,
+}
+
+fn is_grant(reply: &Reply) -> bool {
+    reply.first().is_some_and(|word| word == b"granted")
 }
 
 fn number(text: &[u8]) -> Option<u64> {
@@ -65,7 +72,13 @@ impl RedisStore {
         let reply = self.connection.call(|primary| async move {
             let mut confirmed = if primary.has_witnesses() { Vec::new() } else { b"*".to_vec() };
             for _ in 0..3 {
-                let reply = self.invoke(&primary, script, &confirmed, arguments).await?;
+                let (now, checked) = (Clock::boot().now(), *primary.checked.lock());
+                let is_checked = checked.is_some_and(|checked| now - checked < RECHECK);
+                let reply =
+                    self.invoke(&primary, script, (&confirmed, is_checked), arguments).await?;
+                if !is_checked && is_grant(&reply) {
+                    *primary.checked.lock() = Some(now);
+                }
                 if let [word, reign] = &reply[..]
                     && word == b"confirm"
                 {
@@ -91,7 +104,7 @@ impl RedisStore {
         &self,
         primary: &Primary,
         script: &Script,
-        confirmed: &[u8],
+        (confirmed, is_checked): (&[u8], bool),
         arguments: &[&str],
     ) -> Result<Reply> {
         let keys = &self.settings.keys;
@@ -104,7 +117,7 @@ impl RedisStore {
         call.arg(&keys.channel)
             .arg(self.restart_wait.as_millis().to_string())
             .arg(u8::from(has_seen_marker));
-        call.arg(confirmed).arg(arguments);
+        call.arg(confirmed).arg(u8::from(is_checked)).arg(arguments);
         self.has_sent_a_script.store(true, SeqCst);
         let reply = call.invoke_async(&mut primary.connection.clone()).await;
         reply.map_err(|error| convert(&self.describe(), error))
@@ -133,7 +146,7 @@ impl RedisStore {
     }
 
     async fn send_heartbeats(&self, grants: &[Grant], with_records: bool) -> Result<Reply> {
-        let record = |id| self.held.lock().get(id).filter(|_| with_records).map(Occupant::to_json);
+        let record = |id| self.held.lock().get(id).filter(|_| with_records).map(|it| it.to_json());
         let texts: Vec<_> = grants
             .iter()
             .map(|it| (it.id.to_string(), record(&it.id).unwrap_or_default()))
@@ -169,14 +182,17 @@ impl LeaseStore for RedisStore {
     async fn claim(&self, claim: &Claim) -> Result<Claimed> {
         let occupant = Occupant::new(claim);
         let replaces = claim.replaces.map(|grant| grant.to_string()).unwrap_or_default();
-        let arguments = [claim.name.as_str(), &occupant.to_json(), &replaces];
-        let is_grant = |reply: &Reply| reply.first().is_some_and(|word| word == b"granted");
+        let (id, is_infinite) =
+            (claim.id.to_string(), if claim.timeout.finite().is_some() { "" } else { "1" });
+        let arguments = [claim.name.as_str(), &id, &occupant.to_json(), &replaces, is_infinite];
         let reply = self.run(&scripts::CLAIM, &arguments, is_grant).await?;
         let number = |text| number(text).ok_or_else(|| self.unexpected());
         match reply.iter().map(Vec::as_slice).collect::<Vec<_>>()[..] {
             [b"granted", token] => {
                 let token = FencingToken::new(number(token)?);
-                self.held.lock().insert(claim.id, Occupant { token: Some(token), ..occupant });
+                self.held
+                    .lock()
+                    .insert(claim.id, Box::new(Occupant { token: Some(token), ..occupant }));
                 Ok(Claimed::Granted { token, counted_from: claim.sent_at })
             }
             [b"taken", record, now] => {

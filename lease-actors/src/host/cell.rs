@@ -30,7 +30,8 @@ pub(super) struct Mind {
     pub(super) memory: Memory,
     /// Each but the first is a re-entrant one, inside the one before.
     pub(super) turns: Vec<OpenTurn>,
-    pub(super) last_used: Instant,
+    /// When a scan first found that its last turn had ended. So a turn need not read the clock.
+    pub(super) idle_since: Option<Instant>,
     /// Set while a task runs its alarms: those that have fallen due since.
     pub(super) alarms: Option<VecDeque<Alarm>>,
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use lease_cluster::layer::Errands;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::Host;
 use super::cell::{Cell, Memory};
@@ -51,8 +51,9 @@ impl Host {
 
 impl Cell {
     fn is_idle(&self, idle_for: Duration) -> bool {
-        let mind = self.mind.lock();
-        mind.turns.is_empty() && mind.last_used.elapsed() >= idle_for
+        let mut mind = self.mind.lock();
+        mind.turns.is_empty()
+            && mind.idle_since.get_or_insert_with(Instant::now).elapsed() >= idle_for
     }
 }
 

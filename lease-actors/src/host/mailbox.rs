@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use super::Host;
 use super::cell::{Activation, Cell, Memory, Mind};
@@ -30,7 +30,7 @@ impl Host {
             let mind = Mutex::new(Mind {
                 memory: Memory::Empty,
                 turns: Vec::new(),
-                last_used: Instant::now(),
+                idle_since: None,
                 alarms: None,
             });
             let host = Arc::clone(self);

@@ -3,9 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::FutureExt;
-use tokio::time::Instant;
 
 use super::Host;
 use super::cell::{Cell, Memory, OpenTurn, discarded};
@@ -60,7 +58,7 @@ impl Cell {
             }
             Operation::Invoke(..) => unreachable!("the caller does these"),
         };
-        self.turn(Vec::new(), |turn| std::future::ready(work(turn).map(Bytes::from))).await
+        self.turn(Vec::new(), |turn| std::future::ready(work(turn))).await
     }
 
     /// The user's value, after activating the actor if need be. The caller has the gate.
@@ -85,7 +83,7 @@ impl Cell {
             self.mind.lock().activation()?.instance = Some(Arc::clone(instance));
             match &hosted.activate {
                 Some(hook) => hook(Arc::clone(instance), turn, ()).await,
-                None => Ok(Bytes::new()),
+                None => Ok(String::new()),
             }
         };
         self.turn(chain.to_vec(), work).await.inspect_err(|_| self.discard())?;
@@ -116,7 +114,7 @@ impl Cell {
         };
         let changes = {
             let mut mind = self.mind.lock();
-            mind.last_used = Instant::now();
+            mind.idle_since = None;
             mind.turns.pop().and_then(|open| open.changes)
         };
         inner.iter().for_each(|inner| inner.close());

@@ -1,4 +1,4 @@
-use axum::extract::rejection::{BytesRejection, PathRejection};
+use axum::extract::rejection::{PathRejection, StringRejection};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
@@ -61,8 +61,8 @@ impl From<PathRejection> for Failure {
     }
 }
 
-impl From<BytesRejection> for Failure {
-    fn from(rejection: BytesRejection) -> Self {
+impl From<StringRejection> for Failure {
+    fn from(rejection: StringRejection) -> Self {
         Self::new(rejection.status(), MALFORMED, rejection.body_text())
     }
 }

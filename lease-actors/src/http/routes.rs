@@ -1,7 +1,6 @@
 use std::collections::BTreeMap;
 
 use axum::Router;
-use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Path, Request, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
@@ -60,7 +59,7 @@ struct Call {
     #[serde(default)]
     name: String,
     #[serde(skip)]
-    body: Bytes,
+    body: String,
 }
 
 impl<S: Send + Sync> FromRequest<S> for Call {
@@ -70,7 +69,7 @@ impl<S: Send + Sync> FromRequest<S> for Call {
         let (mut parts, body) = request.into_parts();
         let Path(call) = Path::<Self>::from_request_parts(&mut parts, state).await?;
         Ok(Self {
-            body: Bytes::from_request(Request::from_parts(parts, body), state).await?,
+            body: String::from_request(Request::from_parts(parts, body), state).await?,
             ..call
         })
     }
@@ -131,7 +130,7 @@ async fn write_state(State(client): State<ActorClient>, call: Call) -> Answer {
         }
         Ok(Edit::Value { key, value: matches!(operation, Verb::Upsert).then(|| text(value)) })
     };
-    let steps: Vec<Step> = serde_json::from_slice(&call.body)?;
+    let steps: Vec<Step> = serde_json::from_str(&call.body)?;
     call.edit(&client, steps.into_iter().map(edit).collect::<Result<_, _>>()?).await
 }
 
@@ -191,7 +190,7 @@ async fn set_timer(State(client): State<ActorClient>, call: Call) -> Answer {
     let (schedule, timing) = Timing::of(&call)?;
     let method =
         timing.callback.ok_or_else(|| Failure::malformed("`callback` must name a method"))?;
-    let set = Some((schedule, Callback { method, argument: text(timing.data).into() }));
+    let set = Some((schedule, Callback { method, argument: text(timing.data) }));
     call.edit(&client, vec![Edit::Timer { name: call.name.clone(), set }]).await
 }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 use lease_testkit::servers::Scratch;
 use leasehold::Clock;
 
-use crate::HEAP;
+use crate::heap::Meter;
 use crate::report::{Report, median};
 use crate::server::{BLOCK, provider};
 
@@ -29,9 +29,10 @@ pub(super) async fn run(report: &mut Report) {
     assert!(lease.acquire().await.unwrap());
     let (check, read) = (|| assert!(black_box(&lease).check_lease()), || Clock::boot().now());
 
-    let before = HEAP.stats().allocations;
+    let meter = Meter::start();
     time(check);
-    let allocations = HEAP.stats().allocations - before;
+    let allocations = meter.allocations();
+    drop(meter);
     let rounds = (0..51)
         .map(|_| [time(check), time(read), time_on_two_threads(check), time_on_two_threads(read)]);
     let rounds: Vec<_> = rounds.collect();

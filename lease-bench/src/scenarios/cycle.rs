@@ -19,7 +19,9 @@ async fn cycle(lock: &mut dyn Lock) -> Duration {
 pub(super) async fn run(server: &Server, report: &mut Report) {
     let store = server.store;
     let mut locks = vec![(floors::open(server).await, Vec::new())];
-    for (index, library) in [OURS].iter().chain(peers::names(store)).enumerate() {
+    // The two for Kubernetes let a second or more pass before they take a lease again.
+    let libraries = if store == Store::Kubernetes { &[] } else { peers::names(store) };
+    for (index, library) in [OURS].iter().chain(libraries).enumerate() {
         locks.push((peers::open(library, server, &format!("cycle-{index}")).await, Vec::new()));
     }
     // The first half only warms the server up.
@@ -44,11 +46,10 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
     let times: Vec<_> = locks.into_iter().map(|(_, times)| median(times)).collect();
     let limit = if store == Store::Redis { 1.4 } else { 1.1 };
     report.ratio(format!("{store}: acquire and release"), times[1], ("the floor", times[0]), limit);
-    let others = peers::names(store).iter().zip(&times[2..]);
-    let others: Vec<_> = others
-        .map(|(name, time)| format!("{name} {:.2}×", time.div_duration_f64(times[0])))
-        .collect();
-    report.add(format!("{store}: the same for its peers"), others.join(", "), "none", true);
+    for (name, time) in libraries.iter().zip(&times[2..]) {
+        let measured = format!("{:.2}× the floor", time.div_duration_f64(times[0]));
+        report.add(format!("{store}: the same with {name}"), measured, "none", true);
+    }
     report.add(
         format!("{store}: round trips for that"),
         format!("{requests:.1}"),

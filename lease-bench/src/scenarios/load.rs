@@ -7,7 +7,7 @@ use leasehold::OwnerName;
 use tokio::runtime::Handle;
 use tokio::time::sleep;
 
-use crate::HEAP;
+use crate::heap::Meter;
 use crate::report::Report;
 use crate::server::{BLOCK, Server, Store, provider};
 
@@ -33,16 +33,10 @@ async fn hold(server: &Server, count: usize) -> Load {
         let lease = provider.get_lease(format!("load-{count}-{index}"), BLOCK, &owner).unwrap();
         lease.hold().await.unwrap()
     };
-    let usage = || {
-        let heap = HEAP.stats();
-        (
-            heap.bytes_allocated - heap.bytes_deallocated,
-            Handle::current().metrics().num_alive_tasks(),
-        )
-    };
+    let alive = || Handle::current().metrics().num_alive_tasks();
     // The connections are made first, since their buffers do not grow with the leases.
     let mut guards: Vec<_> = stream::iter(0..64).map(take).buffer_unordered(64).collect().await;
-    let ((bytes, tasks), start) = (usage(), Instant::now());
+    let (meter, tasks, start) = (Meter::start(), alive(), Instant::now());
     guards.reserve_exact(count - 64);
     stream::iter(64..count)
         .map(take)
@@ -65,8 +59,8 @@ async fn hold(server: &Server, count: usize) -> Load {
     }
     let load = Load {
         time,
-        bytes_each: usage().0.saturating_sub(bytes) / (count - 64),
-        tasks: usage().1.saturating_sub(tasks),
+        bytes_each: meter.growth() / (count - 64),
+        tasks: alive().saturating_sub(tasks),
         requests,
         writes,
         peak: f64::from(tenths.into_iter().max().unwrap()) / count as f64,
@@ -95,7 +89,8 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
         Store::Etcd => 3.0,
         Store::Redis => 20.0,
         Store::Kubernetes | Store::ZooKeeper => {
-            let (reads, writes) = ((requests - writes) / count as f64, writes / count as f64);
+            let (reads, writes) =
+                ((requests - writes).max(0.0) / count as f64, writes / count as f64);
             let measured = format!(
                 "{writes:.2} writes and {reads:.2} reads each; at most {:.0}% in a tenth of the interval",
                 peak * 100.0

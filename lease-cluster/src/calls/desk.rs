@@ -9,11 +9,10 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinHandle;
 use tokio_util::task::TaskTracker;
 
-use super::{Call, CallError, Message, Switchboard};
+use super::{Call, CallError, Message, Room, Switchboard};
 use crate::Job;
 
 tokio::task_local! {
@@ -56,7 +55,7 @@ struct Status {
 
 pub(super) struct Desk<M, R> {
     status: Arc<Status>,
-    pub(super) start: Box<dyn Fn(M, Lineage, OwnedSemaphorePermit) -> Call<R> + Send + Sync>,
+    pub(super) start: Box<dyn Fn(M, Lineage, Room) -> Call<R> + Send + Sync>,
 }
 
 impl<M, R> Desk<M, R> {

@@ -7,7 +7,7 @@ use lease_core::Result;
 use tokio::time::Instant;
 
 use super::{CallError, Limit, Message, run_to_end};
-use crate::transport::{Registration, Transport};
+use crate::transport::{Registration, Transport, route};
 use crate::{CallSettings, Cluster, Member};
 
 /// A named call from one member to another, with messages `M` and replies `R`.
@@ -28,7 +28,7 @@ use crate::{CallSettings, Cluster, Member};
 /// ```
 pub struct Endpoint<M, R> {
     transport: Arc<Transport>,
-    route: String,
+    route: hyper::Uri,
     settings: CallSettings,
     sending: Limit,
     serving: Option<Registration>,
@@ -40,7 +40,7 @@ impl<M: Message, R: Message> Endpoint<M, R> {
     pub fn new(cluster: &Cluster, name: &str, settings: CallSettings) -> Result<Self> {
         Ok(Self {
             transport: Arc::clone(cluster.transport()?),
-            route: cluster.venue().within("endpoints")?.within(name)?.prefix,
+            route: route(&cluster.venue().within("endpoints")?.within(name)?),
             sending: Limit::new(settings.max_calls, "on their way", "max-calls"),
             settings,
             serving: None,

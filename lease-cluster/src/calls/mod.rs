@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::desk::{Calls, Errands};
 pub use self::endpoint::Endpoint;
-pub(crate) use self::running::{Call, Limit, run_to_end};
+pub(crate) use self::running::{Call, Limit, Room, run_to_end};
 pub use self::switchboard::{Opening, Switchboard};
 
 /// What can be sent and replied: any owned serde type. It travels as MessagePack with field names.

@@ -6,7 +6,6 @@ use std::task::{Context, Poll, Waker};
 
 use futures_util::future::{BoxFuture, Either, ready};
 use futures_util::{FutureExt, TryFutureExt};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::CallError;
 
@@ -37,19 +36,29 @@ pub(crate) fn run_to_end<R: Send + 'static>(
 
 /// Room for so many calls, and no queue.
 pub(crate) struct Limit {
-    room: Arc<Semaphore>,
+    /// Each call that has room holds a clone, so the count of references is the count of calls.
+    room: Arc<()>,
+    calls: usize,
     refusal: String,
 }
 
+/// One call's part of a [`Limit`].
+pub(crate) struct Room(#[expect(dead_code, reason = "it only counts")] Arc<()>);
+
 impl Limit {
     pub(crate) fn new(calls: usize, doing: &str, key: &str) -> Self {
-        let room = Arc::new(Semaphore::new(calls.min(Semaphore::MAX_PERMITS)));
-        Self { room, refusal: format!("{calls} calls are already {doing} (`{key}`)") }
+        Self {
+            room: Arc::new(()),
+            calls,
+            refusal: format!("{calls} calls are already {doing} (`{key}`)"),
+        }
     }
 
-    pub(crate) fn enter(&self) -> Result<OwnedSemaphorePermit, CallError> {
-        Arc::clone(&self.room)
-            .try_acquire_owned()
-            .map_err(|_| CallError::Busy(self.refusal.clone()))
+    pub(crate) fn enter(&self) -> Result<Room, CallError> {
+        let room = Room(Arc::clone(&self.room));
+        match Arc::strong_count(&self.room) - 1 > self.calls {
+            true => Err(CallError::Busy(self.refusal.clone())),
+            false => Ok(room),
+        }
     }
 }

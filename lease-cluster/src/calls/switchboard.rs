@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::desk::{Calls, Desk, Lineage};
 use super::{Call, CallError, Limit, Message, run_to_end};
-use crate::transport::{Registration, Transport};
+use crate::transport::{Registration, Transport, route};
 use crate::venue::{Holders, Venue};
 use crate::{CallSettings, Cluster, Job, Member};
 
@@ -26,7 +26,7 @@ const LAST_RETRY: Duration = Duration::from_millis(500);
 /// Routes calls to the holders of a venue's leases, which it knows by their numbers.
 pub struct Switchboard<M, R> {
     transport: Arc<Transport>,
-    route: String,
+    route: hyper::Uri,
     node: OwnerName,
     is_open: AtomicBool,
     call_timeout: Duration,
@@ -68,12 +68,9 @@ impl<M: Message, R: Message> Switchboard<M, R> {
         Ok(Arc::new(Self {
             transport,
             // Under other terms, a number means something else.
-            route: venue
-                .card
-                .terms
-                .values()
-                .try_fold(venue.clone(), |it, term| it.within(term))?
-                .prefix,
+            route: route(
+                &venue.card.terms.values().try_fold(venue.clone(), |it, term| it.within(term))?,
+            ),
             node: venue.node.clone(),
             is_open: AtomicBool::new(false),
             call_timeout: settings.call_timeout,

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper::header::AUTHORIZATION;
-use hyper::{Request, StatusCode};
+use hyper::{Method, Request, StatusCode, Uri};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use lease_core::backend::Address;
 use rustls::pki_types::ServerName;
@@ -15,7 +15,6 @@ use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::either::Either;
 
-use super::security::Pass;
 use super::{KEEP_ALIVE, Transport, wire};
 use crate::Member;
 use crate::calls::{CallError, Message};
@@ -25,7 +24,6 @@ const CONNECT: Duration = Duration::from_secs(3);
 
 /// One attempt to be connected to a node, shared by all calls to it until it fails.
 pub(super) struct Line {
-    pass: Pass,
     sender: OnceCell<Result<SendRequest<Full<Bytes>>, CallError>>,
 }
 
@@ -40,15 +38,15 @@ impl Transport {
     pub(crate) async fn send<R: Message>(
         &self,
         host: &Member,
-        route: &str,
+        route: &Uri,
         body: Bytes,
         deadline: Instant,
     ) -> Result<R, CallError> {
         let line = self.line(host);
-        let connected = line.sender.get_or_init(|| Box::pin(self.connect(host, &line.pass)));
+        let connected = line.sender.get_or_init(|| Box::pin(self.connect(host)));
         let no_answer = |_| CallError::NoHost(format!("{:?} does not answer", host.id));
         let mut sender = timeout_at(deadline, connected).await.map_err(no_answer)?.clone()?;
-        let exchange = self.exchange(&mut sender, &line.pass, route, body);
+        let exchange = self.exchange(&mut sender, request(route, body));
         let reply = timeout_at(deadline, exchange).await.unwrap_or(Err(CallError::Timeout))?;
         wire::decode(&reply)
             .map_err(|error| CallError::InDoubt(format!("its reply cannot be read: {error}")))
@@ -62,19 +60,14 @@ impl Transport {
         lines.retain(|_, line| {
             !line.is_dead() && (line.sender.initialized() || Arc::strong_count(line) > 1)
         });
-        let line =
-            Arc::new(Line { pass: self.server.security.pass(&host.id), sender: OnceCell::new() });
+        let line = Arc::new(Line { sender: OnceCell::new() });
         lines.insert(host.id.clone(), Arc::clone(&line));
         line
     }
 
     /// The kernel accepts connections for a node that is closing or stopped, and a call on one of those
     /// would be in doubt. So no call is sent until a greeting has been answered.
-    async fn connect(
-        &self,
-        host: &Member,
-        pass: &Pass,
-    ) -> Result<SendRequest<Full<Bytes>>, CallError> {
+    async fn connect(&self, host: &Member) -> Result<SendRequest<Full<Bytes>>, CallError> {
         let address = host.address.as_deref().and_then(|address| Address::parse(address, 0));
         let address =
             address.ok_or_else(|| CallError::Refused(format!("{:?} does not listen", host.id)))?;
@@ -83,7 +76,13 @@ impl Transport {
         };
         let greet = async {
             let mut sender = self.open(&address).await.map_err(|error| unreachable(&error))?;
-            match self.exchange(&mut sender, pass, "", Bytes::new()).await {
+            let (mut greeting, pass) = (
+                request(&Uri::from_static(wire::ORIGIN), Bytes::new()),
+                self.server.security.pass(&host.id),
+            );
+            greeting.headers_mut().insert(wire::NODE, pass.node);
+            greeting.headers_mut().insert(AUTHORIZATION, pass.authorization);
+            match self.exchange(&mut sender, greeting).await {
                 Err(CallError::InDoubt(why)) => Err(unreachable(&why)),
                 greeted => greeted.map(|_| sender),
             }
@@ -116,15 +115,8 @@ impl Transport {
     async fn exchange(
         &self,
         sender: &mut SendRequest<Full<Bytes>>,
-        pass: &Pass,
-        route: &str,
-        body: Bytes,
+        request: Request<Full<Bytes>>,
     ) -> Result<Bytes, CallError> {
-        let request = Request::post(format!("http://node/{route}"))
-            .header(wire::NODE, &pass.node)
-            .header(AUTHORIZATION, &pass.authorization)
-            .body(Full::new(body))
-            .expect("a route is percent-encoded");
         let response = sender.try_send_request(request).await.map_err(|failure| {
             // hyper cancels only a request whose body it has not begun to send.
             let was_kept = failure.error().is_canceled() || was_turned_away(failure.error());
@@ -139,6 +131,12 @@ impl Transport {
             .to_bytes();
         if head.status == StatusCode::OK { Ok(body) } else { Err(wire::error(head.status, &body)) }
     }
+}
+
+fn request(route: &Uri, body: Bytes) -> Request<Full<Bytes>> {
+    let mut request = Request::new(Full::new(body));
+    (*request.method_mut(), *request.uri_mut()) = (Method::POST, route.clone());
+    request
 }
 
 /// HTTP/2 has two ways for a server to promise that it has not started on a request: a GOAWAY that

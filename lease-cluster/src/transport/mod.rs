@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use hyper::Uri;
 use lease_core::backend::Address;
 use lease_core::{Error, OwnerName, Result};
 use parking_lot::Mutex;
@@ -25,6 +26,7 @@ use self::security::Security;
 use self::server::Server;
 use crate::calls::{CallError, Message};
 use crate::settings::TransportSettings;
+use crate::venue::Venue;
 
 /// A silent connection is pinged after this long, and closed after as long again.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
@@ -38,6 +40,11 @@ pub(crate) struct Transport {
     server: Arc<Server>,
     lines: Mutex<HashMap<OwnerName, Arc<Line>>>,
     _close: DropGuard,
+}
+
+/// The route for the calls of a venue.
+pub(crate) fn route(venue: &Venue) -> Uri {
+    format!("{}{}", wire::ORIGIN, venue.prefix).parse().expect("a prefix is percent-encoded")
 }
 
 /// A route is served until this is dropped.
@@ -86,7 +93,7 @@ impl Transport {
     /// `admit` starts a call, or says why it does not run.
     pub(crate) fn register<M: Message, R: Message, F>(
         &self,
-        route: &str,
+        route: &Uri,
         admit: impl Fn(M) -> Result<F, CallError> + Send + Sync + 'static,
     ) -> Result<Registration>
     where
@@ -102,6 +109,7 @@ impl Transport {
             };
             Ok(reply.map(move |reply| wire::encode(&reply?, limit).map_err(unsent)).boxed())
         };
+        let route = route.path();
         let mut routes = self.server.routes.write();
         if routes.contains_key(route) {
             return Err(Error::Config(

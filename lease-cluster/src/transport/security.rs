@@ -23,7 +23,7 @@ pub(super) struct Security {
     pub(super) tls: Option<(TlsAcceptor, TlsConnector)>,
 }
 
-/// The headers of every call to one node.
+/// The headers that open a connection to one node.
 pub(super) struct Pass {
     pub(super) node: HeaderValue,
     pub(super) authorization: HeaderValue,

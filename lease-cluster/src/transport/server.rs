@@ -81,8 +81,9 @@ impl Server {
         };
         let is_known = AtomicBool::new(false);
         let service = service_fn(|request: Request<Incoming>| {
-            let (server, admitted) = (Arc::clone(&self), self.check(&request));
-            is_known.fetch_or(admitted.is_ok(), Relaxed);
+            let admitted = if is_known.load(Relaxed) { Ok(()) } else { self.check(&request) };
+            is_known.store(admitted.is_ok(), Relaxed);
+            let server = Arc::clone(&self);
             async move {
                 admitted?;
                 server.answer(request).await
@@ -128,20 +129,21 @@ impl Server {
 
     async fn answer(&self, request: Request<Incoming>) -> Result<Bytes, CallError> {
         let (head, body) = request.into_parts();
-        let route = head.uri.path().trim_start_matches('/');
-        if route.is_empty() {
+        let route = head.uri.path();
+        if route == "/" {
             // The greeting of a new connection.
             return Ok(Bytes::new());
         }
+        let serve = self.routes.read().get(route).cloned();
+        let serve =
+            serve.ok_or_else(|| CallError::NoHost(format!("that node does not serve {route}")))?;
         let body = Limited::new(body, self.max_message_size).collect().await.map_err(|error| {
             match error.is::<LengthLimitError>() {
                 true => wire::too_large(self.max_message_size),
                 false => CallError::NoHost(error.to_string()),
             }
         })?;
-        let serve = self.routes.read().get(route).cloned();
-        let serve =
-            serve.ok_or_else(|| CallError::NoHost(format!("that node does not serve {route}")))?;
+
         serve(body.to_bytes())?.await
     }
 }

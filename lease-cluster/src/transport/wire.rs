@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::calls::CallError;
 
-/// The header with a digest of the id of the node that the call is meant for.
+/// A connection's greeting goes here, and each route is below it.
+pub(super) const ORIGIN: &str = "http://node/";
+
+/// The greeting's header with a digest of the id of the node that it is meant for.
 pub(super) const NODE: &str = "leasehold-node";
 
 /// Deeper messages could overflow the stack.

@@ -55,6 +55,17 @@ impl Heartbeats {
         self.patience / 4
     }
 
+    /// Grants that are renewed one by one keep their rhythm. So in a crowd each starts at another point
+    /// of the interval, or a burst of acquires would come back as a burst of heartbeats for ever.
+    pub(super) fn first_delay(&self, slot: SlotId, interval: Duration) -> Duration {
+        if self.batch > 1 || self.due.len() < MAX_AWAITED {
+            return interval;
+        }
+        // Multiples of the golden ratio fill a circle evenly.
+        let turn = (slot.0 as u32).wrapping_mul(0x9e37_79b9);
+        interval.mul_f64(f64::from(turn) / f64::from(u32::MAX))
+    }
+
     pub(super) fn schedule(&mut self, slot: SlotId, at: Moment) {
         if let Some(old) = self.due.insert(slot, at) {
             self.queue.remove(&(old, slot));

@@ -24,7 +24,8 @@ impl Engine {
         slot.state = State::Held(tenancy);
         slot.has_held = true;
         slot.deadline.start(self.timeouts.heartbeat_timeout().deadline(tenancy.counted_from));
-        self.heartbeats.schedule(id, tenancy.counted_from + self.timeouts.heartbeat_interval());
+        let first = self.heartbeats.first_delay(id, self.timeouts.heartbeat_interval());
+        self.heartbeats.schedule(id, tenancy.counted_from + first);
     }
 
     /// A heartbeat leaves the timer where it is; it is moved on here, when it fires.

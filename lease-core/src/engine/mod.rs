@@ -57,7 +57,8 @@ pub(crate) struct Engine {
 
 #[derive(Default)]
 struct Slots {
-    by_id: HashMap<SlotId, Slot>,
+    /// Boxed, since a table has up to twice as many places as entries.
+    by_id: HashMap<SlotId, Box<Slot>>,
     opened: u64,
 }
 
@@ -102,7 +103,7 @@ impl Engine {
             timer: None,
             has_held: false,
         };
-        self.slots.by_id.insert(id, slot);
+        self.slots.by_id.insert(id, Box::new(slot));
         (id, deadline)
     }
 
@@ -159,6 +160,10 @@ impl Engine {
     }
 
     pub(crate) fn poll_event(&mut self) -> Option<Event> {
+        if self.events.is_empty() {
+            // One heartbeat can bring an event for every lease.
+            self.events.shrink_to(64);
+        }
         self.events.pop_front()
     }
 

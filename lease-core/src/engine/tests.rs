@@ -135,3 +135,16 @@ fn heartbeats_go_in_batches_and_past_a_full_queue_of_claims() {
         matches!(&requests(&mut engine, at(15))[..], [Request::Renew(_, grants, _)] if grants.len() == 2)
     );
 }
+
+#[test]
+fn burst_of_grants_that_are_renewed_one_by_one_spreads_over_the_interval() {
+    let mut engine = engine(1);
+    let mut tenths = [0; 10];
+    for index in 0..1000 {
+        let (slot, _) = open(&mut engine, &index.to_string());
+        engine.heartbeats.schedule(slot, Moment::NEVER);
+        let delay = engine.heartbeats.first_delay(slot, Duration::from_secs(10));
+        tenths[(delay.as_secs() as usize).min(9)] += 1;
+    }
+    assert!(tenths.iter().all(|count| (90..135).contains(count)), "{tenths:?}");
+}

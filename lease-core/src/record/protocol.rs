@@ -115,7 +115,8 @@ impl<S: RecordStore> CompareAndSwap<S> {
             let silence = holder.last_heartbeat.and_then(|last| last.elapsed().ok());
             holder.expires_in = Some(expiry - self.clock.now());
             // A holder whose wall clock is behind looks abandoned only until it is seen to write.
-            let has_written = seen.written_after.is_some_and(|after| asked - after < timeout);
+            let has_written =
+                seen.written_after != Moment::NEVER && asked - seen.written_after < timeout;
             holder.looks_abandoned =
                 !has_written && silence.is_some_and(|silence| silence > timeout);
         }

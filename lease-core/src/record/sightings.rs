@@ -13,8 +13,8 @@ pub(super) struct Sighting<V> {
     pub(super) record: Versioned<V>,
     /// The end of the first request that showed this revision, so no earlier than its write.
     pub(super) since: Moment,
-    /// When the revision before this one, of the same grant, was first seen. This one was written later.
-    pub(super) written_after: Option<Moment>,
+    /// When the revision before this one, of the same grant, was first seen, or else `NEVER`.
+    pub(super) written_after: Moment,
     /// A hint has told of this grant.
     is_announced: bool,
 }
@@ -22,8 +22,8 @@ pub(super) struct Sighting<V> {
 pub(super) struct Sightings<V> {
     /// Kept for as long as the record is occupied: a contender that asks once a day must still be
     /// able to tell that nothing has changed.
-    occupied: HashMap<LeaseName, Sighting<V>>,
-    free: HashMap<LeaseName, Sighting<V>>,
+    occupied: HashMap<LeaseName, Box<Sighting<V>>>,
+    free: HashMap<LeaseName, Box<Sighting<V>>>,
 }
 
 impl<V: Clone> Sightings<V> {
@@ -32,7 +32,7 @@ impl<V: Clone> Sightings<V> {
     }
 
     pub(super) fn last(&self, name: &LeaseName) -> Option<Sighting<V>> {
-        self.occupied.get(name).or_else(|| self.free.get(name)).cloned()
+        self.occupied.get(name).or_else(|| self.free.get(name)).map(|it| Sighting::clone(it))
     }
 
     pub(super) fn saw(
@@ -48,16 +48,16 @@ impl<V: Clone> Sightings<V> {
         let is_announced = old.as_ref().is_some_and(|old| old.is_announced);
         let (since, written_after) = match old {
             Some(old) if is_same(&old) => (old.since, old.written_after),
-            old => (now, old.map(|old| old.since)),
+            old => (now, old.map_or(Moment::NEVER, |old| old.since)),
         };
         let sighting = Sighting { record, since, written_after, is_announced };
         if sighting.record.occupant.is_some() {
-            self.occupied.insert(name.clone(), sighting.clone());
+            self.occupied.insert(name.clone(), Box::new(sighting.clone()));
         } else {
             if self.free.len() >= MAX_FREE {
                 self.free.clear();
             }
-            self.free.insert(name.clone(), sighting.clone());
+            self.free.insert(name.clone(), Box::new(sighting.clone()));
         }
         sighting
     }
@@ -68,7 +68,7 @@ impl<V: Clone> Sightings<V> {
     }
 
     pub(super) fn forget(&mut self, name: &LeaseName) -> Option<Sighting<V>> {
-        self.occupied.remove(name).or_else(|| self.free.remove(name))
+        self.occupied.remove(name).or_else(|| self.free.remove(name)).map(|it| *it)
     }
 
     /// Forgets the records that a listing, asked for at `asked`, showed to be gone.

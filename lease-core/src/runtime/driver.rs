@@ -36,13 +36,15 @@ pub(super) struct Busy {
     pub(super) instance: Arc<Instance>,
     pub(super) tenure: Option<Arc<Tenure>>,
     pub(super) acquirer: Option<Arc<Notify>>,
-    pub(super) releasers: Vec<oneshot::Sender<bool>>,
+    #[expect(clippy::box_collection, reason = "every held lease has this field, and few use it")]
+    pub(super) releasers: Option<Box<Vec<oneshot::Sender<bool>>>>,
 }
 
 impl Busy {
     pub(super) fn await_settled(&mut self, releaser: oneshot::Sender<bool>) {
-        self.releasers.retain(|releaser| !releaser.is_closed());
-        self.releasers.push(releaser);
+        let releasers = self.releasers.get_or_insert_default();
+        releasers.retain(|releaser| !releaser.is_closed());
+        releasers.push(releaser);
     }
 }
 
@@ -145,7 +147,7 @@ impl State {
                 if freed {
                     busy.instance.scope.courtesy.released(&busy.instance.settings);
                 }
-                for releaser in busy.releasers.drain(..) {
+                for releaser in busy.releasers.take().into_iter().flat_map(|releasers| *releasers) {
                     // Only the first one who still listens has freed it.
                     freed &= releaser.send(freed).is_err();
                 }

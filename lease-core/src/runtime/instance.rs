@@ -18,7 +18,7 @@ pub(crate) struct Instance {
     pub(crate) scope: Arc<Scope>,
     pub(crate) kind: Kind,
     /// One permit, which a guard, or a caller waiting to become one, has.
-    pub(crate) guard_permit: Arc<Semaphore>,
+    pub(crate) guard_permit: Semaphore,
     /// Acquires take turns.
     turn: Mutex<()>,
 }
@@ -36,13 +36,7 @@ pub(crate) enum Attempt {
 
 impl Instance {
     pub(super) fn new(settings: LeaseSettings, scope: Arc<Scope>, kind: Kind) -> Self {
-        Self {
-            settings,
-            scope,
-            kind,
-            guard_permit: Arc::new(Semaphore::new(1)),
-            turn: Mutex::new(()),
-        }
+        Self { settings, scope, kind, guard_permit: Semaphore::new(1), turn: Mutex::new(()) }
     }
 
     #[inline]

@@ -64,7 +64,7 @@ impl Managed {
                     instance: Arc::clone(instance),
                     tenure: None,
                     acquirer: None,
-                    releasers: Vec::new(),
+                    releasers: None,
                 });
                 if !std::mem::replace(&mut is_started, true) {
                     busy.acquirer = Some(Arc::clone(&answered));

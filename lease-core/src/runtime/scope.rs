@@ -32,6 +32,7 @@ pub(crate) struct Scope {
     pub(super) telemetry: Telemetry,
     pace: Pace,
     source: Source,
+    last_owner: Mutex<Option<OwnerName>>,
     instances: Mutex<HashMap<(LeaseName, OwnerName), Weak<Instance>>>,
 }
 
@@ -67,6 +68,7 @@ impl Scope {
             telemetry,
             pace,
             source,
+            last_owner: Mutex::default(),
             instances: Mutex::default(),
         })
     }
@@ -76,6 +78,12 @@ impl Scope {
         name: LeaseName,
         owner: OwnerName,
     ) -> Result<Arc<Instance>> {
+        // Most leases of a process have one owner, whose name they can share.
+        let owner = {
+            let mut last = self.last_owner.lock();
+            last.take_if(|last| *last != owner);
+            last.get_or_insert(owner).clone()
+        };
         let key = (name.clone(), owner.clone());
         let mut instances = self.instances.lock();
         if let Some(instance) = instances.get(&key).and_then(Weak::upgrade) {

@@ -16,8 +16,8 @@ pub(crate) struct Tenure {
     /// Set before anyone else sees the tenure, unless the lease class has no tokens.
     pub(super) token: OnceLock<FencingToken>,
     end: OnceLock<LossCause>,
-    ended: Notify,
-    extended: Notify,
+    /// At each heartbeat, and at the end.
+    changed: Notify,
     callback: Mutex<Option<LossCallback>>,
 }
 
@@ -50,7 +50,7 @@ impl Tenure {
 
     /// Tells the guard and the callback. No lock may be held.
     pub(super) fn announce(&self, runtime: &Handle) {
-        self.ended.notify_waiters();
+        self.changed.notify_waiters();
         let callback = self.callback.lock().take();
         if let (Some(callback), Some(cause)) = (callback, self.cause())
             && cause != LossCause::Released
@@ -61,16 +61,22 @@ impl Tenure {
     }
 
     pub(super) fn announce_extension(&self) {
-        self.extended.notify_waiters();
+        self.changed.notify_waiters();
     }
 
     pub(crate) fn extended(&self) -> impl Future<Output = ()> + '_ {
-        self.extended.notified()
+        let changed = self.changed.notified();
+        async {
+            changed.await;
+            if self.cause().is_some() {
+                std::future::pending().await
+            }
+        }
     }
 
     pub(crate) async fn ended(&self) -> LossCause {
         loop {
-            let notified = pin!(self.ended.notified());
+            let notified = pin!(self.changed.notified());
             match self.cause() {
                 Some(cause) => return cause,
                 None => notified.await,

@@ -121,3 +121,28 @@ async fn guards_exclude_each_other_across_threads() {
     tasks.join_all().await;
     assert!(*inside.lock().await > 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn waiters_of_one_provider_each_get_their_turn_at_once() {
+    let (store, start) = (MemoryStore::new(), tokio::time::Instant::now());
+    let (first, provider) =
+        (store.provider("jobs").get_lease("job", "jobs", "first").unwrap(), store.provider("jobs"));
+    let guard = first.hold().await.unwrap();
+    let take_a_turn = async |owner: u32| {
+        let lease = provider.get_lease("job", "jobs", owner.to_string()).unwrap();
+        // The one in front gives up, before the release.
+        let limit = Duration::from_millis(if owner == 0 { 10 } else { 60_000 });
+        let Ok(guard) = tokio::time::timeout(limit, lease.hold()).await else { return false };
+        guard.unwrap().release().await.unwrap()
+    };
+    let release = async {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        drop(guard);
+    };
+    let (turns, ()) =
+        tokio::join!(futures_util::future::join_all((0..20).map(take_a_turn)), release);
+    assert_eq!(
+        (turns.iter().filter(|it| **it).count(), start.elapsed()),
+        (19, Duration::from_millis(20))
+    );
+}

@@ -92,3 +92,18 @@ async fn sample_deployment_is_accepted() {
             .contains("created")
     );
 }
+
+#[tokio::test]
+async fn field_tracking_is_switched_off_unless_someone_else_has_a_field() {
+    let kubernetes = OnKubernetes::shared().await;
+    kubernetes.0.create("{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: theirs, labels: {a: b}}}").await;
+    let a = kubernetes.scene().node("a").await;
+    for (name, is_tracked) in [("ours", false), ("theirs", true)] {
+        assert!(a.get(name, "a").hold().await.unwrap().release().await.unwrap());
+        let object = kubernetes
+            .0
+            .kubectl(&["get", "lease", name, "--output=json", "--show-managed-fields"])
+            .await;
+        assert_eq!(object.contains("managedFields"), is_tracked, "{object}");
+    }
+}

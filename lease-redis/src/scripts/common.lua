@@ -4,8 +4,10 @@
 -- ARGV[2]  this client's restart wait in milliseconds; 0 is off
 -- ARGV[3]  "1" if this client has seen the prefix's marker within that time
 -- ARGV[4]  "*" on a standalone server; else the reign that a majority was seen to confirm, or ""
+-- ARGV[5]  "1" if a claim on this connection has just passed the full checks
 local leases, state, abandoned = KEYS[1], KEYS[2], KEYS[3]
 local channel, wait, has_seen_marker, confirmed = ARGV[1], tonumber(ARGV[2]), ARGV[3] == '1', ARGV[4]
+local is_checked = ARGV[5] == '1'
 
 local time = redis.call('TIME')
 local micros = time[1] * 1000000 + time[2]
@@ -59,19 +61,27 @@ local function has_a_past(replication)
   return false
 end
 
+local function left_of_wait(from)
+  return wait > 0 and math.max(from + wait + 1 - now, 0) or 0
+end
+
 -- Compares the marker with this server's identity, and gives the milliseconds left of the wait. If a
 -- majority must first confirm the server, it gives nil and the reply that asks for that.
 local function settle_in()
-  local server, replication = redis.call('INFO', 'server'), redis.call('INFO', 'replication')
+  local replication = redis.call('INFO', 'replication')
   if field(replication, 'role') ~= 'master' then
     return nil, redis.error_reply('READONLY it has become a replica')
   end
-  local run, stream = field(server, 'run_id'), field(replication, 'master_replid')
+  local marker = redis.call('HMGET', state, 'run_id', 'replid', 'wait_from_unix_ms')
+  local stream, from = field(replication, 'master_replid'), tonumber(marker[3])
+  -- A promotion changes the stream's id. So does a restart, which also ends the connection.
+  if is_checked and from and marker[2] == stream then return left_of_wait(from) end
+
+  local server = redis.call('INFO', 'server')
+  local run = field(server, 'run_id')
   if not (run and stream) then
     return nil, redis.error_reply('UNSAFE INFO shows no run_id and master_replid, by which a restart is noticed')
   end
-  local marker = redis.call('HMGET', state, 'run_id', 'replid', 'wait_from_unix_ms')
-  local from = tonumber(marker[3])
   if marker[1] ~= run or marker[2] ~= stream or not from then
     -- The stream's id also changes when a first replica attaches, and then has no predecessor.
     local is_same_reign = from and marker[1] == run
@@ -88,7 +98,7 @@ local function settle_in()
     end
     redis.call('HSET', state, 'format', 1, 'run_id', run, 'replid', stream, 'wait_from_unix_ms', digits(from))
   end
-  return wait > 0 and math.max(from + wait + 1 - now, 0) or 0
+  return left_of_wait(from)
 end
 
 local function raise_last_token(token)
@@ -96,6 +106,3 @@ local function raise_last_token(token)
     redis.call('HSET', state, 'last_token', digits(token))
   end
 end
-
-local wait_left, detour = settle_in()
-if not wait_left then return detour end

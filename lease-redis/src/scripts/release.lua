@@ -1,15 +1,22 @@
--- ARGV[5] the name, ARGV[6] the grant's id, ARGV[7] its token, or "" for a claim that is abandoned.
--- ARGV[8] is there if the grant is somebody else's, who may not have heard of its end.
-local name, grant, token = ARGV[5], ARGV[6], ARGV[7]
+-- ARGV[6] the name, ARGV[7] the grant's id, ARGV[8] its token, or "" for a claim that is abandoned.
+-- ARGV[9] is there if the grant is somebody else's, who may not have heard of its end.
+local name, grant, token, is_eviction = ARGV[6], ARGV[7], ARGV[8], ARGV[9]
 local DAY = 86400000
 
-if token == '' or ARGV[8] then
+local record = read(name)
+local is_there = record and record.grant == grant and not record.freed
+-- A holder's own release of a record that is there frees it on any server, and a replica refuses the
+-- write. Only a wait, which some script would have noted, asks for more.
+local from = is_checked and is_there and not is_eviction and redis.call('HGET', state, 'wait_from_unix_ms')
+local wait_left, detour = tonumber(from) and left_of_wait(tonumber(from))
+if wait_left ~= 0 then wait_left, detour = settle_in() end
+if not wait_left then return detour end
+
+if token == '' or is_eviction then
   redis.call('ZREMRANGEBYSCORE', abandoned, '-inf', digits(now - DAY))
   redis.call('ZADD', abandoned, digits(now), grant)
 end
 
-local record = read(name)
-local is_there = record and record.grant == grant and not record.freed
 local was_forgotten = wait_left > 0 and token ~= '' and record ~= false
   and (not record or tonumber(token) > tonumber(record.token))
 if not (is_there or was_forgotten) then return { 'released', '0' } end

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use tokio::sync::OnceCell;
 
-use super::Host;
+use super::{Disk, Host};
 
 /// An etcd cluster, whose members are the servers of its [`Host`]. It needs `etcd` and `etcdctl`.
 #[derive(Debug)]
@@ -17,6 +17,7 @@ pub struct Etcd {
 #[derive(Debug)]
 pub struct EtcdBuilder {
     members: usize,
+    disk: Disk,
     flags: Vec<String>,
     tls_files: Vec<(&'static str, Vec<u8>)>,
 }
@@ -27,6 +28,7 @@ pub(super) fn member_command(
     index: usize,
     members: usize,
     scheme: &str,
+    disk: Disk,
 ) -> Vec<String> {
     let peer = |index| format!("http://{}", host.ports(index)[1]);
     let cluster: Vec<_> = (0..members).map(|index| format!("m{index}={}", peer(index))).collect();
@@ -38,8 +40,7 @@ pub(super) fn member_command(
         format!("--listen-peer-urls={}", peer(index)),
         format!("--initial-advertise-peer-urls={}", peer(index)),
         format!("--initial-cluster={}", cluster.join(",")),
-        // Only processes are killed here, never the machine, and many share one disk.
-        "--unsafe-no-fsync".to_owned(),
+        format!("--unsafe-no-fsync={}", disk == Disk::Unsynced),
         "--bcrypt-cost=4".to_owned(),
     ]
 }
@@ -49,6 +50,12 @@ impl EtcdBuilder {
     #[must_use]
     pub fn members(self, members: usize) -> Self {
         Self { members, ..self }
+    }
+
+    /// Whether each member waits for its disk.
+    #[must_use]
+    pub fn disk(self, disk: Disk) -> Self {
+        Self { disk, ..self }
     }
 
     /// One more flag for each server.
@@ -79,8 +86,11 @@ impl EtcdBuilder {
         }
         for index in 0..self.members {
             host.start(
-                [member_command(&host, index, self.members, self.scheme()), self.flags.clone()]
-                    .concat(),
+                [
+                    member_command(&host, index, self.members, self.scheme(), self.disk),
+                    self.flags.clone(),
+                ]
+                .concat(),
             );
         }
         let etcd = Etcd { host, options: self };
@@ -107,7 +117,7 @@ impl Etcd {
 
     /// For any other shape.
     pub fn builder() -> EtcdBuilder {
-        EtcdBuilder { members: 1, flags: Vec::new(), tls_files: Vec::new() }
+        EtcdBuilder { members: 1, disk: Disk::Unsynced, flags: Vec::new(), tls_files: Vec::new() }
     }
 
     /// Where each member serves clients.

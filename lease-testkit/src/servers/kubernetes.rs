@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use tokio::sync::OnceCell;
 
-use super::{Certificates, Host, etcd, unique_name};
+use super::{Certificates, Disk, Host, etcd, unique_name};
 
 /// API servers on one etcd, with RBAC and nothing else of a cluster. It needs `etcd`,
 /// `kube-apiserver` and `kubectl`.
@@ -27,6 +27,11 @@ pub struct Tenant {
 impl Kubernetes {
     /// Starts this many API servers, each with the further `flags`, and waits until they serve.
     pub async fn start(api_servers: usize, flags: &[&str]) -> Self {
+        Self::start_on(Disk::Unsynced, api_servers, flags).await
+    }
+
+    /// [`start`](Self::start), with a choice for their etcd.
+    pub async fn start_on(disk: Disk, api_servers: usize, flags: &[&str]) -> Self {
         let host = Host::new(1 + api_servers, 2).await;
         for (name, content) in Certificates::new().contents() {
             host.write(name, content);
@@ -34,7 +39,7 @@ impl Kubernetes {
         let secret = unique_name();
         host.write("users.csv", format!("{secret},admin,admin,system:masters\n"));
         let admin_token = host.write("admin.token", secret);
-        host.start(etcd::member_command(&host, 0, 1, "http"));
+        host.start(etcd::member_command(&host, 0, 1, "http", disk));
         for index in 0..api_servers {
             let (etcd, listen) = (host.address(0), host.listen_address(1 + index));
             let (ip, port) = (listen.ip(), listen.port());

@@ -45,3 +45,12 @@ pub use self::zookeeper::ZooKeeper;
 pub fn unique_name() -> String {
     format!("t{}", lease_core::GrantId::random())
 }
+
+/// Whether a server waits for its disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disk {
+    /// The default: tests kill only processes, never the machine, and many share one disk.
+    Unsynced,
+    /// As in production, for benchmarks.
+    Synced,
+}

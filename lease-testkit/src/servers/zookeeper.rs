@@ -5,7 +5,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 
-use super::Host;
+use super::{Disk, Host};
 
 /// A ZooKeeper ensemble with the usual session limits, whose members are the servers of its
 /// [`Host`]. It needs `java` and ZooKeeper's jars.
@@ -35,6 +35,12 @@ fn java(class: &str, arguments: &[&str]) -> Vec<String> {
 impl ZooKeeper {
     /// Starts this many members, and waits until they serve.
     pub async fn start(members: usize) -> Self {
+        Self::start_on(Disk::Unsynced, members).await
+    }
+
+    /// [`start`](Self::start), with a choice of whether they wait for their disk.
+    pub async fn start_on(disk: Disk, members: usize) -> Self {
+        let sync = if disk == Disk::Synced { "yes" } else { "no" };
         let host = Host::new(members, 3).await;
         let peer = |index| {
             format!("server.{index}={}:{}\n", host.ports(index)[1], host.ports(index)[2].port())
@@ -48,7 +54,7 @@ impl ZooKeeper {
             );
             let config = format!(
                 "tickTime=2000\ninitLimit=10\nsyncLimit=2\ndataDir={data}\nclientPortAddress={ip}\nclientPort={port}\n\
-                 maxClientCnxns=0\nforceSync=no\npreAllocSize=1024\nadmin.enableServer=false\n4lw.commands.whitelist=*\n{peers}"
+                 maxClientCnxns=0\nforceSync={sync}\npreAllocSize=1024\nadmin.enableServer=false\n4lw.commands.whitelist=*\n{peers}"
             );
             host.write(&format!("m{index}/myid"), index.to_string());
             let config = host.write(&format!("m{index}.cfg"), config);
