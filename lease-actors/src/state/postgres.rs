@@ -82,11 +82,6 @@ impl PostgresState {
             .map_err(|error| invalid(&error))
     }
 
-    /// On a pool that the application already has.
-    pub fn with_pool(pool: Pool) -> Self {
-        Self(pool)
-    }
-
     async fn with_client<T>(
         &self,
         work: impl AsyncFnOnce(&Object) -> Result<T, tokio_postgres::Error>,

@@ -38,11 +38,10 @@ async fn hold(server: &Server, count: usize) -> Load {
     let mut guards: Vec<_> = stream::iter(0..64).map(take).buffer_unordered(64).collect().await;
     let (meter, tasks, start) = (Meter::start(), alive(), Instant::now());
     guards.reserve_exact(count - 64);
-    stream::iter(64..count)
-        .map(take)
-        .buffer_unordered(64)
-        .for_each(|it| std::future::ready(guards.push(it)))
-        .await;
+    let mut more = std::pin::pin!(stream::iter(64..count).map(take).buffer_unordered(64));
+    while let Some(guard) = more.next().await {
+        guards.push(guard);
+    }
     let time = start.elapsed();
 
     sleep(INTERVAL * 3 / 2).await;
