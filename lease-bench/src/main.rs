@@ -39,16 +39,15 @@ struct Options {
     hold: Option<String>,
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
+fn main() -> ExitCode {
     let options = Options::parse();
     #[allow(deprecated, reason = "the peers need a provider, and ring is the one that is linked")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     if let Some(url) = options.hold {
-        scenarios::be_the_holder(url).await;
+        scenarios::alone(scenarios::be_the_holder(url));
     }
     let mut report = Report::default();
-    scenarios::run(&options.scenarios, &options.stores, &mut report).await;
+    scenarios::run(&options.scenarios, &options.stores, &mut report);
     print!("{report}");
     if let Some(file) = options.chart {
         std::fs::write(file, chart::draw(&report.handovers)).unwrap();

@@ -25,34 +25,37 @@ pub(crate) enum Scenario {
     Actors,
 }
 
-/// An empty choice is all. Only one server runs at a time.
-pub(crate) async fn run(scenarios: &[Scenario], stores: &[Store], report: &mut Report) {
-    let wants = |scenario| scenarios.is_empty() || scenarios.contains(&scenario);
-    if wants(Scenario::Check) {
-        check::run(report).await;
+/// Runs on a runtime of its own, so that no client outlives its server. Some would spin.
+pub(crate) fn alone(work: impl Future<Output = ()>) {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work);
+}
+
+/// An empty choice is all.
+pub(crate) fn run(scenarios: &[Scenario], stores: &[Store], report: &mut Report) {
+    let scenarios = if scenarios.is_empty() { Scenario::value_variants() } else { scenarios };
+    let stores = if stores.is_empty() { Store::value_variants() } else { stores };
+    if scenarios.contains(&Scenario::Check) {
+        alone(check::run(report));
     }
-    let needs_servers = scenarios.is_empty()
-        || scenarios.iter().any(|it| !matches!(it, Scenario::Check | Scenario::Actors));
-    for store in if stores.is_empty() { Store::value_variants() } else { stores }
-        .iter()
-        .filter(|_| needs_servers)
-    {
-        let server = &Server::start(*store).await;
-        for scenario in Scenario::value_variants().iter().filter(|scenario| wants(**scenario)) {
-            match scenario {
-                Scenario::Cycle => cycle::run(server, report).await,
-                Scenario::Handover => handover::run(server, report).await,
-                Scenario::Takeover => takeover::run(server, report).await,
-                Scenario::Waiters => waiters::run(server, report).await,
-                Scenario::Load => load::run(server, report).await,
-                Scenario::Rebalance if *store == Store::Etcd => {
-                    rebalance::run(server, report).await
-                }
-                Scenario::Check | Scenario::Rebalance | Scenario::Actors => {}
-            }
+    if scenarios.iter().any(|it| !matches!(it, Scenario::Check | Scenario::Actors)) {
+        stores.iter().for_each(|store| alone(on_store(*store, scenarios, report)));
+    }
+    if scenarios.contains(&Scenario::Actors) {
+        alone(actors::run(report));
+    }
+}
+
+async fn on_store(store: Store, scenarios: &[Scenario], report: &mut Report) {
+    let server = &Server::start(store).await;
+    for scenario in scenarios {
+        match scenario {
+            Scenario::Cycle => cycle::run(server, report).await,
+            Scenario::Handover => handover::run(server, report).await,
+            Scenario::Takeover => takeover::run(server, report).await,
+            Scenario::Waiters => waiters::run(server, report).await,
+            Scenario::Load => load::run(server, report).await,
+            Scenario::Rebalance if store == Store::Etcd => rebalance::run(server, report).await,
+            Scenario::Check | Scenario::Rebalance | Scenario::Actors => {}
         }
-    }
-    if wants(Scenario::Actors) {
-        actors::run(report).await;
     }
 }
