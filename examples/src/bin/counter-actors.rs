@@ -1,7 +1,9 @@
 //! Counters as virtual actors, behind Dapr's HTTP API. Start one or several, each with its own `--http`:
 //!
-//!     cargo run --bin counter-actors -- --store 'sqlite:leases.db?heartbeat-timeout=5s' --state sqlite:state.db
-//!     curl -X POST 127.0.0.1:3500/v1.0/actors/counter/visits/method/increment
+//! ```sh
+//! cargo run --bin counter-actors -- --store 'sqlite:leases.db?heartbeat-timeout=5s' --state sqlite:state.db
+//! curl -X POST 127.0.0.1:3500/v1.0/actors/counter/visits/method/increment
+//! ```
 
 use std::net::SocketAddr;
 

@@ -1,6 +1,8 @@
 //! Each shard has one worker, on one node. Start several nodes, and watch the shards move:
 //!
-//!     cargo run --bin sharded-workers -- --store 'sqlite:leases.db?heartbeat-timeout=5s' --shards 12
+//! ```sh
+//! cargo run --bin sharded-workers -- --store 'sqlite:leases.db?heartbeat-timeout=5s' --shards 12
+//! ```
 
 use clap::Parser;
 use examples::{Farewell, NodeOptions};

@@ -1,6 +1,8 @@
 //! One node serves the time, and every node fetches it. Start several, and stop the one that serves:
 //!
-//!     cargo run --bin time-singleton -- --store 'sqlite:leases.db?heartbeat-timeout=5s'
+//! ```sh
+//! cargo run --bin time-singleton -- --store 'sqlite:leases.db?heartbeat-timeout=5s'
+//! ```
 
 use std::time::{Duration, SystemTime};
 
