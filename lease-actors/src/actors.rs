@@ -2,7 +2,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lease_cluster::Cluster;
-use lease_cluster::layer::{Roll, Seat};
 use lease_core::{Error, Result};
 use lease_sharding::{Sharding, ShardingSettings};
 use tokio::sync::SetOnce;
@@ -61,7 +60,7 @@ impl Actors {
             let result = tokio::select! {
                 () = stop.cancelled() => Ok(()),
                 result = sharding.ended() => result,
-                result = stay_seated(&roll, &mut seat) => result,
+                result = roll.stay_seated(&mut seat) => result,
             };
             sharding.stop().await;
             if let Some(seat) = seat {
@@ -101,16 +100,4 @@ fn mistake<'a>(hosted: &'a HostedType, names: &[&str]) -> Option<&'a str> {
     } else {
         hosted.mistake.as_deref()
     }
-}
-
-async fn stay_seated(roll: &Roll, seat: &mut Option<Seat>) -> Result<()> {
-    while let Some(present) = seat {
-        present.in_doubt().await;
-        *seat = None;
-        match roll.enrol_again().await {
-            Err(Error::ShutDown) => {}
-            enrolled => *seat = Some(enrolled.inspect_err(|error| tracing::error!("{error}"))?),
-        }
-    }
-    Ok(())
 }

@@ -185,7 +185,8 @@ impl Node {
         let (mut seat, roll) = place.unzip();
         let stay = async {
             if let Some(roll) = roll {
-                stay_seated(&roll, &mut seat).await;
+                // This roll has no terms, so only a shutdown ends it.
+                let _ = roll.stay_seated(&mut seat).await;
                 self.leaving.cancel();
             }
             std::future::pending().await
@@ -201,15 +202,6 @@ impl Node {
         if let Some(transport) = self.transport.get() {
             transport.close().await;
         }
-    }
-}
-
-/// Takes a new seat after each loss, until the provider shuts down.
-async fn stay_seated(roll: &Roll, seat: &mut Option<Seat>) {
-    while let Some(present) = seat {
-        present.in_doubt().await;
-        *seat = None;
-        *seat = roll.enrol_again().await.ok();
     }
 }
 

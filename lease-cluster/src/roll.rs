@@ -58,6 +58,20 @@ impl Roll {
         }
     }
 
+    /// Takes a new seat after each loss, until the provider shuts down or the node is refused. Whenever
+    /// it is dropped, `seat` has the present one, if there is one.
+    pub async fn stay_seated(&self, seat: &mut Option<Seat>) -> Result<()> {
+        while let Some(present) = seat {
+            present.in_doubt().await;
+            *seat = None;
+            match self.enrol_again().await {
+                Err(Error::ShutDown) => {}
+                enrolled => *seat = Some(enrolled.inspect_err(|error| tracing::error!("{error}"))?),
+            }
+        }
+        Ok(())
+    }
+
     /// Fails as [`enrol`](Self::enrol) would, and takes no seat.
     pub async fn await_agreement(&self) -> Result<()> {
         self.refusal().await?.map_or(Ok(()), Err)
