@@ -46,6 +46,12 @@ impl LeaseGuard {
         self.instance.check() && self.tenure.cause().is_none()
     }
 
+    /// Why the grant has ended, if it has.
+    pub(crate) fn loss(&self) -> Option<LossCause> {
+        let cause = || self.tenure.cause().unwrap_or(LossCause::Expired);
+        (!self.check_lease()).then(cause)
+    }
+
     /// When the grant ends if no more heartbeats are confirmed, or `None` once it has ended. For
     /// every store outside this process, the moment is on [`Clock::boot`](crate::Clock::boot).
     pub fn deadline(&self) -> Result<Option<Moment>> {

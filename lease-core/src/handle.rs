@@ -7,8 +7,8 @@ use futures_util::Stream;
 use crate::runtime::{Attempt, Instance};
 use crate::waiting::{self, Patience};
 use crate::{
-    FencingToken, Holder, Inspector, Lease, LeaseGuard, LeaseSettings, LossCallback, LossCause,
-    Note, Result,
+    Error, FencingToken, Holder, Inspector, Lease, LeaseGuard, LeaseSettings, LossCallback,
+    LossCause, Note, Result,
 };
 
 /// A cloneable handle on one lease instance: a name, in a block, for an owner.
@@ -79,19 +79,31 @@ impl LeaseHandle {
         waiting::hold(&self.0, Patience::OutlastTheDead).await
     }
 
-    /// Waits for the lease, runs `work` under it, and releases. If the grant ends first, `work` is
-    /// dropped and the result is [`Error::Lost`](crate::Error::Lost).
+    /// Waits for the lease, runs `work` under it, and releases.
     ///
-    /// Once `work` has finished its output is returned, even if the release has to go on in the
-    /// background.
+    /// Once `work` has finished under the lease its output is returned, even if the release has to
+    /// go on in the background.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`hold`](Self::hold), and:
+    ///
+    /// - [`Error::Lost`] if the grant ended before `work` did. The work is dropped at its next
+    ///   `await`, or its output if it finished without one.
+    /// - [`Error::ShutDown`] if the provider shut down, and `work` was dropped after its grace.
     pub async fn run<T>(&self, work: impl AsyncFnOnce(&LeaseGuard) -> T) -> Result<T> {
         let guard = self.hold().await?;
         let output = tokio::select! {
             // After a pause, the loss is seen before the work gets another step.
             biased;
             cause = guard.lost() => return Err(cause.into()),
+            () = self.0.scope.shutdown_grace_over() => return Err(Error::ShutDown),
             output = work(&guard) => output,
         };
+        // The work's last step may have blocked past the deadline.
+        if let Some(cause) = guard.loss() {
+            return Err(cause.into());
+        }
         if let Err(error) = guard.release().await {
             tracing::warn!("{error}");
         }

@@ -83,6 +83,7 @@ impl LeaseProvider {
 
     /// Signals every guard to [wind down](crate::LeaseGuard::wind_down), and frees each lease once
     /// its guard is dropped; one with no guard is freed at once. New acquires are refused.
+    /// Work under [`run`](LeaseHandle::run) is dropped after the block's `stop-grace`.
     ///
     /// Heartbeats go on meanwhile, for up to the block's `stop-grace` plus its
     /// `lease-operation-timeout`. What is left then is left to expire, and the result is an error.
@@ -90,7 +91,8 @@ impl LeaseProvider {
         self.shut_down(None).await
     }
 
-    /// [`shutdown`](Self::shutdown) with another time limit.
+    /// [`shutdown`](Self::shutdown) with another time limit. Work under [`run`](LeaseHandle::run)
+    /// is dropped in time for its lease to be released within it.
     pub async fn shutdown_within(&self, limit: Duration) -> Result<()> {
         self.shut_down(Some(limit)).await
     }

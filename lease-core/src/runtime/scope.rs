@@ -1,13 +1,14 @@
 //! An opened configuration block: its backend, and its live instances.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use humantime::format_duration;
 use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::courtesy::Courtesy;
@@ -28,6 +29,8 @@ pub(crate) struct Scope {
     name: String,
     pub(crate) timeouts: TimeoutSettings,
     pub(crate) closing: CancellationToken,
+    /// When the shutdown began, and how long it lets work go on. Set before `closing` is cancelled.
+    shutdown_grace: OnceLock<(Instant, Duration)>,
     pub(crate) courtesy: Courtesy,
     pub(super) telemetry: Telemetry,
     pace: Pace,
@@ -64,6 +67,7 @@ impl Scope {
             name: block.name().to_owned(),
             timeouts,
             closing: CancellationToken::new(),
+            shutdown_grace: OnceLock::new(),
             courtesy: Courtesy::new(pace.handover),
             telemetry,
             pace,
@@ -126,8 +130,25 @@ impl Scope {
         Error::Unsupported(format!("the lease class of block {:?} cannot {what}", self.name).into())
     }
 
+    /// Resolves when a shutdown has given running work all the time that it can.
+    pub(crate) async fn shutdown_grace_over(&self) {
+        self.closing.cancelled().await;
+        if let Some((start, grace)) = self.shutdown_grace.get() {
+            sleep(grace.saturating_sub(start.elapsed())).await;
+        }
+    }
+
+    /// The part of a shutdown's `limit` that belongs to running work. The rest is for the releases:
+    /// one operation timeout, or as little as half of a limit that is too short for `stop-grace`.
+    fn grace_within(&self, limit: Duration) -> Duration {
+        let least = self.timeouts.stop_grace().min(limit / 2);
+        limit.saturating_sub(self.timeouts.operation_timeout()).max(least)
+    }
+
     /// Frees every lease once its guard is gone, and after `limit` leaves the rest to expire.
     pub(crate) async fn shut_down(&self, limit: Duration) -> Result<()> {
+        let start = Instant::now();
+        self.shutdown_grace.get_or_init(|| (start, self.grace_within(limit)));
         self.closing.cancel();
         let instances: Vec<_> = self.instances.lock().values().filter_map(Weak::upgrade).collect();
         let mut vacating: FuturesUnordered<_> = instances.iter().map(|it| it.vacate()).collect();
@@ -137,7 +158,7 @@ impl Scope {
                 result = result.clone().and(vacated);
             }
         };
-        let in_time = tokio::time::timeout(limit, all).await.is_ok();
+        let in_time = timeout(limit, all).await.is_ok();
         if !in_time {
             result = Err(Error::Timeout(
                 format!(
@@ -154,7 +175,8 @@ impl Scope {
             driver.hints.stop();
             // Every lease is free by now. What a failed close leaves behind expires by itself.
             let close = driver.client.call(driver.client.store.close());
-            if in_time && let Ok(Err(error)) = tokio::time::timeout(limit, close).await {
+            let left = limit.saturating_sub(start.elapsed());
+            if in_time && let Ok(Err(error)) = timeout(left, close).await {
                 tracing::debug!(block = ?self.name, "closing the store failed: {error}");
             }
         }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use lease_core::{Error, LeaseHandle, LossCause, MemoryStore};
+use lease_core::{Config, Error, LeaseHandle, LeaseProvider, LossCause, MemoryStore};
 use tokio::time::{Instant, sleep};
 
 fn lease(store: &MemoryStore, owner: &str) -> LeaseHandle {
@@ -145,4 +145,13 @@ async fn waiters_of_one_provider_each_get_their_turn_at_once() {
         (turns.iter().filter(|it| **it).count(), start.elapsed()),
         (19, Duration::from_millis(20))
     );
+}
+
+/// The work never yields, so nothing can drop it. It needs the real clock.
+#[tokio::test]
+async fn work_that_blocks_past_its_deadline_is_no_success() {
+    let config = Config::from_url("jobs", "memory:?heartbeat-timeout=1s");
+    let lease = LeaseProvider::new(config).get_lease("job", "jobs", "a").unwrap();
+    let result = lease.run(async |_| std::thread::sleep(Duration::from_secs(1))).await;
+    assert!(matches!(result, Err(Error::Lost(LossCause::Expired))), "{result:?}");
 }

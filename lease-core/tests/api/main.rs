@@ -6,3 +6,4 @@ mod config;
 mod guards;
 mod metrics;
 mod provider;
+mod shutdown;

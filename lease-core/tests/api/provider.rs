@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use lease_core::backend::{Backend, Block};
 use lease_core::{
-    Config, Error, Lease, LeaseProvider, LeaseSettings, LossCallback, LossCause, MemoryStore,
-    OwnerName, Result, async_trait,
+    Config, Error, Lease, LeaseProvider, LeaseSettings, LossCallback, MemoryStore, OwnerName,
+    Result, async_trait,
 };
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 #[test]
 fn same_name_block_and_owner_give_the_same_instance_without_a_runtime() {
@@ -16,41 +16,6 @@ fn same_name_block_and_owner_give_the_same_instance_without_a_runtime() {
     assert_eq!(get("job", "a"), get("job", "a"));
     assert_ne!(get("job", "a"), get("job", "b"));
     assert_ne!(OwnerName::unique(), OwnerName::unique());
-}
-
-#[tokio::test(start_paused = true)]
-async fn shutdown_heartbeats_until_the_guard_is_dropped() {
-    let store = MemoryStore::new();
-    let provider = store.provider("jobs");
-    let get = |owner| provider.get_lease("job", "jobs", owner).unwrap();
-    let (guard, waiter) = (get("a").hold().await.unwrap(), get("b"));
-    let slow_stop = async {
-        guard.wind_down().await;
-        sleep(Duration::from_secs(360)).await;
-        assert!(guard.check_lease());
-        drop(guard);
-    };
-    let (waited, (), shut) =
-        tokio::join!(waiter.hold(), slow_stop, provider.shutdown_within(Duration::from_secs(400)));
-    shut.unwrap();
-    assert!(
-        matches!(waited, Err(Error::ShutDown))
-            && matches!(waiter.acquire().await, Err(Error::ShutDown))
-    );
-    assert_eq!(store.provider("jobs").inspect("jobs").unwrap().list("").await.unwrap(), []);
-}
-
-#[tokio::test(start_paused = true)]
-async fn shutdown_leaves_a_guard_that_stays_to_expire() {
-    let store = MemoryStore::new();
-    let provider = store.provider("jobs");
-    let (start, guard) =
-        (Instant::now(), provider.get_lease("job", "jobs", "a").unwrap().hold().await.unwrap());
-    assert!(provider.shutdown().await.unwrap_err().to_string().contains("left to expire"));
-    assert!(guard.check_lease() && start.elapsed() == Duration::from_secs(17));
-
-    let _next = store.provider("jobs").get_lease("job", "jobs", "b").unwrap().hold().await.unwrap();
-    assert_eq!((guard.lost().await, start.elapsed().as_secs()), (LossCause::Expired, 132));
 }
 
 #[test]
