@@ -14,7 +14,7 @@ pub enum LossCause {
     /// The store no longer has the grant: it was evicted, deleted or forgotten.
     #[error("the lease was evicted, or its record was removed from the store")]
     Removed,
-    /// A newer process with the same owner name took the lease.
+    /// A newer process with the same owner name, and `reclaim = true`, took the lease.
     #[error("the lease was superseded by a newer process with the same owner name")]
     Superseded,
     /// This process released it. Guards report this; a loss callback never does.

@@ -83,8 +83,8 @@ text_type!(
 text_type!(
     /// Who holds or wants a lease: any UTF-8 of 1 to 512 bytes.
     ///
-    /// A new process with the holder's owner name takes the lease from it, so no two live
-    /// processes should share one. [`OwnerName::unique`] makes sure of that.
+    /// Processes that share one still exclude each other, but look-ups cannot tell them apart.
+    /// [`OwnerName::unique`] gives each its own.
     OwnerName, "owner name", 1..=512
 );
 text_type!(

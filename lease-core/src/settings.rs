@@ -36,7 +36,7 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
 pub enum HeartbeatTimeout {
     /// The lease expires this long after its last heartbeat.
     Finite(Duration),
-    /// The lease stays until it is released, evicted or taken by its owner's next process.
+    /// The lease stays until it is released, evicted or reclaimed.
     Infinite,
 }
 
@@ -203,4 +203,6 @@ pub struct LeaseSettings {
     pub owner: OwnerName,
     /// The timing of its configuration block.
     pub timeouts: TimeoutSettings,
+    /// `reclaim`: whether a holder with this owner name is known to be dead, and is replaced.
+    pub reclaim: bool,
 }

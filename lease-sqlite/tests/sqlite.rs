@@ -147,7 +147,7 @@ async fn format_1_opens_with_a_column_from_a_later_release() {
             (42, 'newer', 2, '', '', NULL, 1, 0, 0, 0, NULL);";
     sqlite.sql().execute_batch(stored).unwrap();
 
-    let a = scene.node("a").await;
+    let a = scene.reclaiming_node("a").await;
     let holder = a.lease.holder().await.unwrap().unwrap();
     assert_eq!((holder.token.get(), holder.timeout), (41, HeartbeatTimeout::Infinite));
     assert_eq!(holder.note.unwrap().as_str(), "n");

@@ -67,6 +67,18 @@ impl Scene {
         self.node_timed(owner, HeartbeatTimeout::Finite(LONG)).await
     }
 
+    /// A [lasting](Self::lasting_node) client with `reclaim = true`.
+    pub async fn reclaiming_node(&self, owner: &str) -> Node {
+        let timeout = text(LONG);
+        let interval = text(self.t / 10);
+        let keys = [
+            ("heartbeat-timeout", &*timeout),
+            ("heartbeat-interval", &interval),
+            ("reclaim", "true"),
+        ];
+        self.node_with(owner, &keys).await
+    }
+
     pub(crate) async fn node_timed(&self, owner: &str, timeout: HeartbeatTimeout) -> Node {
         let (timeout, interval) = (timeout.to_string(), text(self.t / 10));
         self.node_with(owner, &[("heartbeat-timeout", &timeout), ("heartbeat-interval", &interval)])

@@ -69,9 +69,11 @@ macro_rules! conformance {
                     second_guard_waits_for_the_first []
                     one_release_frees_after_lost_acquire_replies [Faults]
                 }
-                rule_06_restart {
-                    new_process_takes_its_owners_lease_at_once []
-                    new_process_gets_a_higher_token [Tokens]
+                rule_06_owner_names {
+                    process_with_the_holders_name_waits_like_any_other []
+                    name_clash_on_an_infinite_lease_is_an_error [Infinite]
+                    reclaim_takes_the_owners_lease_at_once []
+                    reclaim_gives_a_higher_token [Tokens]
                     superseded_process_is_told_and_does_not_fight_back []
                     instance_that_has_held_supersedes_nobody []
                 }

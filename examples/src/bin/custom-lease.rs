@@ -3,7 +3,7 @@
 //! `cargo run --bin custom-lease`
 //!
 //! The system frees such a lock when its process dies, so it needs no heartbeat and is never lost.
-//! It has no tokens, and cannot hand over to its owner's next process. A real backend is better
+//! It has no tokens, and ignores `reclaim`. A real backend is better
 //! built on `LeaseStore`, and checked with `lease-testkit`.
 
 use std::fs::{File, TryLockError};

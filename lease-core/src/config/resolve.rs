@@ -16,7 +16,7 @@ pub(crate) type Classes = BTreeMap<String, Arc<dyn LeaseFactory>>;
 const FALLBACK: &str = "coordination.lease";
 const CLASS: &str = "lease-class";
 const URL: &str = "url";
-const COMMON_KEYS: [&str; 7] = [
+const COMMON_KEYS: [&str; 8] = [
     CLASS,
     URL,
     "heartbeat-timeout",
@@ -24,6 +24,7 @@ const COMMON_KEYS: [&str; 7] = [
     "lease-operation-timeout",
     "stop-grace",
     "token-offset",
+    "reclaim",
 ];
 /// Classes of this family, each behind the Cargo feature of the same name.
 const FEATURES: [&str; 5] = ["sqlite", "etcd", "kubernetes", "zookeeper", "redis"];

@@ -2,7 +2,6 @@
 
 use super::slot::{Caller, State, Target, Tenancy, Wish};
 use super::{Engine, Event, Outcome, Request, SlotId};
-use crate::names::fingerprint;
 use crate::{Claim, Claimed, Error, Holder, Moment, Note, Result};
 
 impl Engine {
@@ -124,13 +123,13 @@ impl Engine {
         self.start_clean_up(id, Target::Leftover(tenancy), None);
     }
 
-    /// Passes a refusal on, unless the holder is this owner's earlier process: then the next claim
-    /// replaces exactly that grant.
+    /// Passes a refusal on, unless `reclaim` says that the holder is this owner's earlier process:
+    /// then the next claim replaces exactly that grant.
     fn refuse(&mut self, id: SlotId, holder: Box<Holder>) {
         let slot = self.slots.get(id);
         let may_replace = holder.owner == slot.owner
             && !slot.has_held
-            && !self.displaced.contains(&fingerprint(&slot.name, &slot.owner));
+            && self.reclaim.allows(&slot.name, &slot.owner);
         match slot.caller.as_deref_mut() {
             Some(Caller::Waiting(wish)) if may_replace => wish.replaces = Some(holder.grant),
             Some(caller) => {

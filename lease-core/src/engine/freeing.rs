@@ -93,7 +93,7 @@ impl Engine {
                 // If the grant is gone after a try that went unanswered, that try is what freed it.
                 let freed = was_released && (found || clean_up.failures > 0);
                 if was_released && !found {
-                    self.remember_displaced(id);
+                    self.remember_loss(id);
                 }
                 self.settle(id, freed);
             }

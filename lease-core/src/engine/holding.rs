@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::heartbeats::{Beat, BeatId};
 use super::slot::{State, Target, Tenancy};
 use super::{Engine, Event, Request, SlotId, Slots};
-use crate::names::fingerprint;
 use crate::{Grant, LossCause, Moment, Renewal, Result};
 
 impl Slots {
@@ -52,7 +51,7 @@ impl Engine {
         if cause == LossCause::Released {
             return self.start_clean_up(id, Target::Released(tenancy), None);
         }
-        self.remember_displaced(id);
+        self.remember_loss(id);
         // The record may outlast the grant: heartbeats may be landing unanswered, and on etcd other
         // leases keep it alive. But the last tenth of T is the work's time to stop, so the record
         // stays until then, unless the user shows by a release or an acquire that it has moved on.
@@ -61,9 +60,9 @@ impl Engine {
         self.start_clean_up(id, Target::Leftover(tenancy), not_before);
     }
 
-    pub(super) fn remember_displaced(&mut self, id: SlotId) {
+    pub(super) fn remember_loss(&mut self, id: SlotId) {
         let slot = self.slots.get(id);
-        self.displaced.insert(fingerprint(&slot.name, &slot.owner));
+        self.reclaim.lost(&slot.name, &slot.owner);
     }
 
     pub(super) fn next_heartbeat(&mut self, now: Moment) -> Option<Request> {

@@ -22,16 +22,18 @@ mod freeing;
 mod heartbeats;
 mod holding;
 mod messages;
+mod reclaim;
 mod slot;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 pub(crate) use self::deadline::Deadline;
 use self::heartbeats::Heartbeats;
 pub(crate) use self::messages::{Event, Outcome, Releasing, Reply, Request};
+use self::reclaim::Reclaim;
 pub(crate) use self::slot::SlotId;
 use self::slot::{Slot, State};
 use crate::{GrantId, LeaseName, Moment, OwnerName, Pace, TimeoutSettings};
@@ -48,9 +50,7 @@ pub(crate) struct Engine {
     in_flight: usize,
     /// The most claims and clean-ups at the store at once. The rest queue here.
     max_in_flight: usize,
-    /// Fingerprints of the instances that may have been superseded. They outlive the instance, so
-    /// that dropping a handle is no way to fight back.
-    displaced: HashSet<u64>,
+    reclaim: Reclaim,
     events: VecDeque<Event>,
     stopped: bool,
 }
@@ -72,6 +72,7 @@ impl Engine {
     pub(crate) fn new(
         timeouts: TimeoutSettings,
         pace: Pace,
+        reclaim: bool,
         new_id: impl FnMut() -> GrantId + Send + 'static,
     ) -> Self {
         Self {
@@ -84,7 +85,7 @@ impl Engine {
             clean_ups: VecDeque::new(),
             in_flight: 0,
             max_in_flight: pace.requests.get(),
-            displaced: HashSet::new(),
+            reclaim: Reclaim::new(reclaim),
             events: VecDeque::new(),
             stopped: false,
         }

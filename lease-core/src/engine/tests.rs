@@ -14,6 +14,7 @@ fn engine(batch: usize) -> Engine {
     Engine::new(
         TimeoutSettings::new(None, None, None, None).unwrap(),
         Pace { batch: batch.try_into().unwrap(), ..Pace::default() },
+        false,
         GrantId::random,
     )
 }

@@ -58,8 +58,13 @@ enum Deferred {
 }
 
 impl Driver {
-    pub(super) fn new(client: Client, timeouts: TimeoutSettings, telemetry: Telemetry) -> Self {
-        let engine = Engine::new(timeouts, client.store.pace(), GrantId::random);
+    pub(super) fn new(
+        client: Client,
+        timeouts: TimeoutSettings,
+        reclaim: bool,
+        telemetry: Telemetry,
+    ) -> Self {
+        let engine = Engine::new(timeouts, client.store.pace(), reclaim, GrantId::random);
         let client = Arc::new(client);
         Self {
             hints: Hints::new(Arc::clone(&client), timeouts),

@@ -9,7 +9,9 @@ use tokio::time::Instant;
 use super::driver::{Busy, Driver};
 use super::{Attempt, Instance, Tenure};
 use crate::engine::{Deadline, Outcome, Releasing, SlotId};
-use crate::{Clock, Error, FencingToken, LeaseSettings, LossCallback, Moment, Note, Result};
+use crate::{
+    Clock, Error, FencingToken, GrantId, Holder, LeaseSettings, LossCallback, Moment, Note, Result,
+};
 
 pub(crate) struct Managed {
     pub(crate) driver: Arc<Driver>,
@@ -17,6 +19,8 @@ pub(crate) struct Managed {
     pub(crate) note: Mutex<Option<Note>>,
     slot: SlotId,
     deadline: Arc<Deadline>,
+    /// The last grant with this instance's owner name that a warning has named.
+    reported_clash: Mutex<Option<GrantId>>,
 }
 
 impl Managed {
@@ -26,7 +30,14 @@ impl Managed {
     ) -> Self {
         let (slot, deadline) = driver.peek(|state| state.engine.open(name.clone(), owner.clone()));
         let (driver, clock) = (Arc::clone(driver), driver.client.clock);
-        Self { driver, clock, note: Mutex::default(), slot, deadline }
+        Self {
+            driver,
+            clock,
+            note: Mutex::default(),
+            slot,
+            deadline,
+            reported_clash: Mutex::default(),
+        }
     }
 
     /// The deadline of the current grant, if it is still ahead.
@@ -95,10 +106,34 @@ impl Managed {
                 if is_new {
                     instance.acquired();
                 }
+                if let Ok(Attempt::Taken(Some(holder))) = &outcome
+                    && holder.owner == instance.settings.owner
+                {
+                    self.report_clash(holder)?;
+                }
                 return outcome;
             }
             answered.notified().await;
         }
+    }
+
+    /// Says that another process holds under this instance's owner name. If that grant never
+    /// expires it is an error, since a restarted process would wait for its dead self for ever.
+    fn report_clash(&self, holder: &Holder) -> Result<()> {
+        let Holder { name, owner, .. } = holder;
+        let clash =
+            format!("lease {name:?} is held by another process that is also named {owner:?}");
+        if holder.timeout.finite().is_none() {
+            let ways_out = "if it is dead, set `reclaim = true` or run `lease evict --force`; \
+                            if it is alive, give each process its own owner name";
+            return Err(Error::Config(format!("{clash}, and never expires; {ways_out}").into()));
+        }
+        if self.reported_clash.lock().replace(holder.grant) != Some(holder.grant) {
+            tracing::warn!(
+                "{clash}, so this one must wait its turn; give each process its own owner name"
+            );
+        }
+        Ok(())
     }
 
     /// Ends the grant here and now; with `only`, just if it is that one. The engine does the rest.

@@ -28,6 +28,7 @@ const CUSTOM_POLL: Duration = Duration::from_millis(250);
 pub(crate) struct Scope {
     name: String,
     pub(crate) timeouts: TimeoutSettings,
+    reclaim: bool,
     pub(crate) closing: CancellationToken,
     /// When the shutdown began, and how long it lets work go on. Set before `closing` is cancelled.
     shutdown_grace: OnceLock<(Instant, Duration)>,
@@ -47,12 +48,14 @@ enum Source {
 impl Scope {
     pub(crate) fn open(block: &Block, factory: &dyn LeaseFactory) -> Result<Self> {
         let (timeouts, token_offset) = (block.timeouts()?, block.token_offset()?);
+        let reclaim = block.parse("reclaim")?.unwrap_or(false);
         let telemetry = Telemetry::new(block.name());
         let (source, mut pace) = match factory.open(block)? {
             Backend::Store(store) => {
                 let pace = store.pace();
                 let client = Client::new(store, timeouts.operation_timeout(), token_offset);
-                (Source::Engine(Arc::new(Driver::new(client, timeouts, telemetry.clone()))), pace)
+                let driver = Driver::new(client, timeouts, reclaim, telemetry.clone());
+                (Source::Engine(Arc::new(driver)), pace)
             }
             Backend::Leases(_) if token_offset != 0 => {
                 return Err(block.error("this lease class does not support `token-offset`"));
@@ -66,6 +69,7 @@ impl Scope {
         Ok(Self {
             name: block.name().to_owned(),
             timeouts,
+            reclaim,
             closing: CancellationToken::new(),
             shutdown_grace: OnceLock::new(),
             courtesy: Courtesy::new(pace.handover),
@@ -93,7 +97,8 @@ impl Scope {
         if let Some(instance) = instances.get(&key).and_then(Weak::upgrade) {
             return Ok(instance);
         }
-        let settings = LeaseSettings { name, owner, timeouts: self.timeouts };
+        let settings =
+            LeaseSettings { name, owner, timeouts: self.timeouts, reclaim: self.reclaim };
         let kind = match &self.source {
             Source::Engine(driver) => Kind::Managed(Managed::new(driver, &settings)),
             Source::Custom(make) => Kind::Custom(Custom::new(make(settings.clone())?)),

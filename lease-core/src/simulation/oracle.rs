@@ -39,8 +39,9 @@ pub(super) struct Oracle {
     pub(super) tally: Tally,
     /// Every grant that an application has had, oldest first.
     pub(super) grants: Vec<Grant>,
-    /// Grants that an eviction or a restart was aimed at. Their holders are told afterwards.
-    pub(super) revoked: HashSet<GrantId>,
+    /// Grants that an eviction or `reclaim` was aimed at. Their holders are told afterwards.
+    pub(super) excused: HashSet<GrantId>,
+    allows_reclaim: bool,
     claimants: HashMap<GrantId, (Pid, OwnerName)>,
     highest: HashMap<LeaseName, FencingToken>,
     /// Grants whose check has been false.
@@ -48,11 +49,15 @@ pub(super) struct Oracle {
 }
 
 impl Oracle {
+    pub(super) fn new(allows_reclaim: bool) -> Self {
+        Self { allows_reclaim, ..Self::default() }
+    }
+
     pub(super) fn requested(&mut self, process: &Process, request: &Request) {
         match request {
             Request::Claim(_, claim) => {
                 self.claimants.insert(claim.id, (process.pid, process.owner.clone()));
-                let Some(replaced) = claim.replaces else { return };
+                let Some(replaced) = claim.replaces.filter(|_| self.allows_reclaim) else { return };
                 assert_eq!(self.claimants[&replaced].1, process.owner, "restart: a stranger's");
 
                 let lost_one = |it: &Grant| {
@@ -64,7 +69,7 @@ impl Oracle {
                     !self.grants.iter().any(lost_one),
                     "restart: a process that has lost the lease fights back"
                 );
-                self.revoked.insert(replaced);
+                self.excused.insert(replaced);
             }
             Request::Abandon(..) => self.tally.abandoned += 1,
             Request::Release(..) | Request::Renew(..) => {}
@@ -73,7 +78,7 @@ impl Oracle {
 
     pub(super) fn granted(&mut self, grant: &Grant) {
         let highest = self.highest.entry(grant.name.clone()).or_insert(FencingToken::new(0));
-        let is_excused = self.revoked.contains(&grant.id);
+        let is_excused = self.excused.contains(&grant.id);
         assert!(grant.token > *highest || is_excused, "token order: {grant:?} after {highest}");
         *highest = grant.token.max(*highest);
         self.grants.push(grant.clone());
@@ -114,7 +119,7 @@ impl Oracle {
                     self.lapsed.insert(grant.id);
                 }
                 assert!(!is_held || !self.lapsed.contains(&grant.id), "check: true again");
-                if !self.revoked.contains(&grant.id) {
+                if !self.excused.contains(&grant.id) {
                     holders += u8::from(is_held);
                     untold += u8::from(!is_held && *paused_until < now);
                 }

@@ -24,6 +24,8 @@ pub(super) struct Plan {
     pub(super) is_infinite: bool,
     /// Some hosts use the same owner name.
     pub(super) has_twins: bool,
+    /// Every process has `reclaim = true`.
+    pub(super) reclaims: bool,
     /// The records' readers cannot see every heartbeat, as with client-go.
     pub(super) hides_heartbeats: bool,
     pub(super) pace: Pace,
@@ -53,6 +55,7 @@ impl Plan {
             is_native: rng.u8(..3) == 0,
             is_infinite: rng.u8(..8) == 0,
             has_twins: rng.u8(..4) == 0,
+            reclaims: rng.u8(..3) == 0,
             hides_heartbeats: rng.u8(..4) == 0,
             pace: Pace { batch: count(rng), requests: count(rng), ..Pace::default() },
             faults: Fault::ALL.into_iter().filter(|_| rng.bool()).collect(),

@@ -104,7 +104,8 @@ impl Process {
             store.watch(&Hints::new(Arc::new(client), timeouts)).now_or_never();
         }
         let mut ids = (u128::from(pid) << 64..).map(GrantId::from);
-        let mut engine = Engine::new(timeouts, plan.pace, move || ids.next().unwrap());
+        let mut engine =
+            Engine::new(timeouts, plan.pace, plan.reclaims, move || ids.next().unwrap());
         let open = |name: &LeaseName| {
             let (slot, deadline) = engine.open(name.clone(), owner.clone());
             Instance {

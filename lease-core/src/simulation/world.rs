@@ -63,7 +63,7 @@ impl World {
         let mut world = Self {
             now: START,
             hosts: Vec::new(),
-            oracle: Oracle::default(),
+            oracle: Oracle::new(plan.reclaims),
             server: Server::new(plan.lag, rng.fork()),
             server_clock: Drift::new(&mut rng),
             agenda: BTreeMap::new(),
@@ -252,7 +252,7 @@ impl World {
                 Act::GiveUp(lease) => process.give_up(lease),
                 Act::Release(lease) => process.release(lease),
                 Act::Evict(grant) => {
-                    oracle.revoked.insert(grant.id);
+                    oracle.excused.insert(grant.id);
                     process.evict(grant);
                 }
                 Act::Wake | Act::Receive(_) => {}

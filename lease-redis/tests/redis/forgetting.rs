@@ -121,7 +121,8 @@ async fn higher_token_wins_the_write_back_and_an_eviction_sticks() {
     let stage = Stage::new(Topology::Standalone).await;
     let (old, old_guard) = stage.holder().await;
     old.link.cut();
-    let (new, new_guard) = stage.holder().await;
+    let new = stage.scene.node_with("a", &[&SCALED[..], &[("reclaim", "true")]].concat()).await;
+    let new_guard = soon("the lease is reclaimed", new.lease.hold()).await.unwrap();
     new.link.cut();
     stage.redis.server.restart().await;
 

@@ -8,7 +8,7 @@ pub mod rule_02_exclusion;
 pub mod rule_03_acquire;
 pub mod rule_04_release;
 pub mod rule_05_reentry;
-pub mod rule_06_restart;
+pub mod rule_06_owner_names;
 pub mod rule_07_check;
 pub mod rule_08_deadline;
 pub mod rule_09_loss;

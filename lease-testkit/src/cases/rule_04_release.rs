@@ -47,7 +47,8 @@ pub async fn release_after_a_loss_leaves_the_successor_alone(scene: &Scene) {
 
 /// The two share an owner name, so only the grant's id tells them apart.
 pub async fn release_after_being_superseded_leaves_the_successor_alone(scene: &Scene) {
-    let (old, new) = (scene.lasting_node("a").await, scene.lasting_node("a").await);
+    let old = scene.lasting_node("a").await;
+    let new = scene.reclaiming_node("a").await;
     old.acquire().await;
     new.acquire().await;
     assert!(!old.lease.release().await.unwrap(), "a stale release freed something");

@@ -56,8 +56,7 @@ pub async fn infinite_lease_outlives_its_holder(scene: &Scene) {
     let stays = async || a.lease.check_lease() && b.is_refused().await;
     scene.throughout(scene.t * 2, "an infinite lease stays", stays).await;
 
-    let restarted = scene.node_timed("a", HeartbeatTimeout::Infinite).await;
-    restarted.warm_up().await;
+    scene.reclaiming_node("a").await.warm_up().await;
     b.acquire().await;
 }
 

@@ -171,7 +171,7 @@ caught! { Buggy:
     unconditional_release_that_comes_late: Bug::ReleasesWhateverIsThere =>
         rule_04_release::late_release_leaves_the_next_grant_alone, "the holder keeps its grant";
     no_takeover_after_a_restart: Bug::RefusesTheRestartedOwner =>
-        rule_06_restart::new_process_takes_its_owners_lease_at_once, "new process was refused";
+        rule_06_owner_names::reclaim_takes_the_owners_lease_at_once, "new process was refused";
     no_expiry: Bug::NeverExpires =>
         rule_11_expiry::crashed_holders_lease_goes_to_a_waiter_after_its_timeout, "the waiter takes over";
     early_expiry: Bug::ExpiresEarly =>
@@ -195,8 +195,10 @@ caught! { OwnLease:
         rule_03_acquire::unreachable_store_is_an_error_not_a_refusal, "no store, but Ok(false)";
     counted_reentry: Flaw::CountedReentry =>
         rule_05_reentry::reentry_is_not_counted, "one release did not free";
+    takeover_by_a_shared_owner_name: Flaw::AlwaysReclaims =>
+        rule_06_owner_names::process_with_the_holders_name_waits_like_any_other, "one owner name";
     superseded_process_that_fights_back: Flaw::FightsBack =>
-        rule_06_restart::superseded_process_is_told_and_does_not_fight_back, "does not fight back";
+        rule_06_owner_names::superseded_process_is_told_and_does_not_fight_back, "does not fight back";
     flag_for_a_check: Flaw::FlagForACheck =>
         rule_07_check::first_check_after_a_pause_is_false, "first check after a pause is true";
     deadline_counted_from_the_reply: Flaw::DeadlineFromTheReply =>

@@ -23,6 +23,7 @@ pub(crate) enum Flaw {
     MissingCallback,
     CountedReentry,
     ErrorAsRefusal,
+    AlwaysReclaims,
     FightsBack,
     GivesUpAtOnce,
     NoCleanUp,
@@ -109,11 +110,15 @@ impl HandWritten {
         let mut claim =
             Claim { name, id, owner, note: None, timeout, replaces: None, sent_at: self.now() };
         let is_new = self.has(Flaw::FightsBack) || !self.have_held.lock().contains(&key);
+        let reclaims = is_new && (self.settings.reclaim || self.has(Flaw::AlwaysReclaims));
         let token = loop {
             match self.ask(self.store.claim(&claim)).await? {
                 Claimed::Granted { token, .. } => break token,
-                Claimed::Taken(it) if it.owner == claim.owner && is_new => {
+                Claimed::Taken(it) if it.owner == claim.owner && reclaims => {
                     claim.replaces = Some(it.grant)
+                }
+                Claimed::Taken(it) if it.owner == claim.owner && it.timeout.finite().is_none() => {
+                    return Err(Error::Config("the holder has this name; see `reclaim`".into()));
                 }
                 Claimed::Taken(_) => return Ok(unsettled.0.take().is_none()),
             }
