@@ -1,12 +1,12 @@
 //! The open database file.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
 use rusqlite::{OpenFlags, Transaction, TransactionBehavior};
 
 use crate::error::Failure;
+use crate::file::{FileId, Hazard};
 use crate::host::Host;
 use crate::record::SCHEMA;
 
@@ -14,7 +14,7 @@ pub(crate) struct Connection {
     pub(crate) sql: rusqlite::Connection,
     pub(crate) host: Host,
     /// The file that the path named just before it was opened.
-    file: Option<(u64, u64)>,
+    file: Option<FileId>,
 }
 
 /// Whether a write must survive a power cut.
@@ -23,10 +23,6 @@ pub(crate) enum Durability {
     Synced,
     /// For heartbeats, which mean nothing after a reboot. It keeps the write lock very briefly.
     Unsynced,
-}
-
-fn file_at(path: &Path) -> Option<(u64, u64)> {
-    std::fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
 }
 
 impl Connection {
@@ -39,7 +35,7 @@ impl Connection {
         path: &Path,
     ) -> Result<&'a mut Self, Failure> {
         loop {
-            let file = file_at(path);
+            let file = FileId::at(path);
             match slot.take() {
                 Some(open) if file.is_some() && open.file == file => return Ok(slot.insert(open)),
                 stale => drop(stale),
@@ -48,9 +44,9 @@ impl Connection {
         }
     }
 
-    fn open(path: &Path, file: Option<(u64, u64)>) -> Result<Self, Failure> {
-        if let Some(why) = crate::placement::hazard(path) {
-            return Err(Failure::Unsafe(why));
+    fn open(path: &Path, file: Option<FileId>) -> Result<Self, Failure> {
+        if let Some(hazard) = Hazard::at(path) {
+            return Err(Failure::Unsafe(hazard));
         }
         let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_URI);
         let sql = rusqlite::Connection::open_with_flags(path, flags)?;

@@ -5,9 +5,11 @@ use std::path::Path;
 use lease_core::{Detail, Error};
 use rusqlite::ErrorCode;
 
+use crate::file::Hazard;
+
 pub(crate) enum Failure {
     Sqlite(rusqlite::Error),
-    Unsafe(&'static str),
+    Unsafe(Hazard),
     Record { name: String, problem: String },
 }
 
@@ -25,8 +27,8 @@ impl Failure {
     pub(crate) fn into_error(self, path: &Path) -> Error {
         let error = match self {
             Self::Sqlite(error) => error,
-            Self::Unsafe(why) => {
-                return Error::Unsafe(format!("SQLite file {path:?} {why}").into());
+            Self::Unsafe(hazard) => {
+                return Error::Unsafe(format!("SQLite file {path:?} {hazard}").into());
             }
             Self::Record { name, problem } => {
                 return Error::damaged(name, format_args!("{path:?}"), problem);

@@ -18,8 +18,8 @@ compile_error!("lease-sqlite needs a Unix clock that all processes of a host sha
 mod config;
 mod connection;
 mod error;
+pub mod file;
 mod host;
-mod placement;
 mod record;
 mod store;
 mod worker;

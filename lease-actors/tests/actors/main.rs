@@ -7,5 +7,6 @@ mod http;
 mod lifecycle;
 mod reminders;
 mod rig;
+mod sqlite;
 mod stores;
 mod turns;

@@ -10,15 +10,15 @@ use lease_testkit::servers::Scratch;
 
 const ID: &str = "'; DROP TABLE leasehold_actors; -- 报告 %_\\";
 
-fn fence(layout: &str, token: u64) -> Fence {
+pub(crate) fn fence(layout: &str, token: u64) -> Fence {
     Fence::new("shop", layout, Shard::of(ID, 7), FencingToken::new(token))
 }
 
-fn actor(fence: &Fence) -> Actor<'_> {
+pub(crate) fn actor(fence: &Fence) -> Actor<'_> {
     Actor { fence, actor_type: "puppet", id: ID }
 }
 
-fn entry(kind: EntryKind, key: &str, value: Option<&str>) -> Entry {
+pub(crate) fn entry(kind: EntryKind, key: &str, value: Option<&str>) -> Entry {
     Entry { kind, key: key.to_owned(), value: value.map(String::from) }
 }
 

@@ -1,18 +1,17 @@
+//! State in a SQLite file.
+
+mod connection;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use lease_core::{Detail, Error, GrantId, Result, async_trait};
+use lease_core::{Error, GrantId, Result, async_trait};
 use percent_encoding::percent_decode_str;
-use rusqlite::{
-    Connection, OpenFlags, OptionalExtension, Transaction, TransactionBehavior, params,
-};
+use rusqlite::{OptionalExtension, Transaction, TransactionBehavior, params};
 use tokio::sync::Mutex;
 
+use self::connection::Connection;
 use super::{Actor, Commit, Entry, EntryKind, Fence, StateStore};
-
-/// How long a call waits for another process's write lock.
-const PATIENCE: Duration = Duration::from_secs(5);
 
 /// State in a file on a local disk, for the nodes of one host.
 ///
@@ -24,7 +23,7 @@ pub struct SqliteState {
 }
 
 impl SqliteState {
-    /// The file is made at its first use.
+    /// Names the file. It is created at its first use, with mode 0600.
     pub fn new(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let absolute = std::path::absolute(path).ok().filter(|_| !path.ends_with(":memory:"));
@@ -44,67 +43,44 @@ impl SqliteState {
         }
     }
 
-    /// Runs `work` in one transaction, away from the async threads.
+    /// Runs `work` away from the async threads, on the connection, which is opened if need be.
+    async fn with_connection<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let path = self.path.clone();
+        let mut slot = Arc::clone(&self.connection).lock_owned().await;
+        let call = tokio::task::spawn_blocking(move || match &mut *slot {
+            Some(connection) => work(connection),
+            None => work(slot.insert(Connection::open(&path)?)),
+        });
+        call.await.map_err(|_| Error::ShutDown)?
+    }
+
+    /// Runs `work` in one transaction.
     async fn run<T: Send + 'static>(
         &self,
         behavior: TransactionBehavior,
         work: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (path, mut slot) = (self.path.clone(), Arc::clone(&self.connection).lock_owned().await);
-        let call = tokio::task::spawn_blocking(move || {
-            let mut connection = slot.take().map_or_else(|| open(&path), Ok)?;
-            let transaction = connection.transaction_with_behavior(behavior)?;
-            let output = work(&transaction)?;
-            transaction.commit()?;
-            *slot = Some(connection);
-            Ok::<_, rusqlite::Error>(output)
-        });
-        let result = call.await.map_err(|_| Error::ShutDown)?;
-        result.map_err(|it| {
-            Error::Unavailable(Detail::caused_by(format!("SQLite file {:?}: {it}", self.path), it))
-        })
+        self.with_connection(move |connection| connection.run(behavior, work)).await
     }
-}
-
-fn open(path: &Path) -> rusqlite::Result<Connection> {
-    let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_URI);
-    let mut connection = Connection::open_with_flags(path, flags)?;
-    // SQLite's own waits grow to 100 ms, in which a busier process takes every turn.
-    connection.busy_handler(Some(|tries: i32| {
-        std::thread::sleep(Duration::from_millis(1));
-        u128::from(tries.unsigned_abs()) < PATIENCE.as_millis()
-    }))?;
-    // Two processes that both change the journal's mode are not made to wait: one is refused.
-    let set_up =
-        || connection.execute_batch("PRAGMA journal_mode = wal; PRAGMA synchronous = FULL");
-    for _ in 0..100 {
-        match set_up() {
-            Err(error) if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy) => {
-                std::thread::sleep(Duration::from_millis(10));
-            }
-            _ => break,
-        }
-    }
-    set_up().map(|()| connection)
 }
 
 #[async_trait]
 impl StateStore for SqliteState {
     async fn identity(&self) -> Result<String> {
         let prepare = |sql: &Transaction| {
-            sql.execute_batch(include_str!("schema.sql"))?;
+            sql.execute_batch(include_str!("../schema.sql"))?;
             let first = "INSERT OR IGNORE INTO leasehold_actor_store VALUES (1, ?1, ?2)";
             sql.execute(first, params![EntryKind::FORMAT, GrantId::random().to_string()])?;
             sql.query_row("SELECT format, id FROM leasehold_actor_store", [], |row| row.try_into())
         };
-        let (format, mut id): (i32, String) =
-            self.run(TransactionBehavior::Immediate, prepare).await?;
+        let (format, id): (i32, String) = self.run(TransactionBehavior::Immediate, prepare).await?;
+        EntryKind::check_format(format)?;
         // A copy of the file is another store.
-        #[cfg(unix)]
-        if let Ok(file) = self.path.metadata() {
-            id += &format!("-{}", std::os::unix::fs::MetadataExt::ino(&file));
-        }
-        EntryKind::check_format(format).map(|()| format!("SQLite {id}"))
+        let file = self.with_connection(|connection| Ok(connection.file_id())).await?;
+        Ok(format!("SQLite {id}-{}", file.inode()))
     }
 
     async fn raise(&self, fence: &Fence, actor_type: &str) -> Result<bool> {
