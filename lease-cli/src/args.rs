@@ -79,13 +79,16 @@ pub(crate) enum Action {
         #[arg(long)]
         json: bool,
     },
-    /// Take a lease from its holder, who learns of it at its next heartbeat
+    /// Make the holder stop; the lease is free once it has, or after its TTL
     Evict {
         /// The lease
         name: LeaseName,
         /// Only if the grant has this token
         #[arg(long, value_name = "N")]
         token: Option<u64>,
+        /// Free the lease at once; only for a holder that is known to be dead
+        #[arg(long)]
+        force: bool,
     },
     /// Test that the store can be reached and allows all that a lease needs
     Check,

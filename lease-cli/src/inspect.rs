@@ -47,6 +47,7 @@ pub(crate) async fn evict(
     store: &Store,
     name: &LeaseName,
     token: Option<u64>,
+    force: bool,
 ) -> Result<Exit, Failure> {
     let Some(holder) = store.inspector.holder(name).await? else {
         print(sentence(name, None))?;
@@ -58,14 +59,29 @@ pub(crate) async fn evict(
             format!("nothing evicted: {}", sentence(name, Some(&holder))),
         ));
     }
-    let (name, owner) = (printable(name), printable(&holder.owner));
-    if !store.inspector.evict(&holder).await? {
+    let name = printable(name);
+    let was_there = match force {
+        true => store.inspector.force_evict(&holder).await?,
+        false => store.inspector.evict(&holder).await?,
+    };
+    if !was_there {
         return Err(Failure::new(
             TAKEN,
             format!("nothing evicted: {name} changed hands meanwhile"),
         ));
     }
-    print(format_args!("evicted {owner} (token {}) from {name}", holder.token))?;
+    print(format_args!(
+        "evicted {} (token {}) from {name}",
+        printable(&holder.owner),
+        holder.token
+    ))?;
+    if !force {
+        let otherwise = match holder.timeout.finite() {
+            Some(_) => format!("or else after its TTL of {}", holder.timeout),
+            None => "and never expires; if the holder is dead, use --force".to_owned(),
+        };
+        say(format_args!("{name} is free once that holder has stopped, {otherwise}"));
+    }
     Ok(Exit::SUCCESS)
 }
 

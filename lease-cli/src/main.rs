@@ -48,7 +48,9 @@ async fn perform(Args { action, store }: Args) -> Result<Exit, Failure> {
             inspect::list(&store()?, &prefix.unwrap_or_default(), json).await
         }
         Action::Watch { name, json } => inspect::watch(&store()?, &name, json).await,
-        Action::Evict { name, token } => inspect::evict(&store()?, &name, token).await,
+        Action::Evict { name, token, force } => {
+            inspect::evict(&store()?, &name, token, force).await
+        }
         Action::Check => inspect::check(&store()?).await,
         Action::Completions { shell } => {
             let mut script = Vec::new();

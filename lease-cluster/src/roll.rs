@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::job::Backoff;
-use crate::venue::{Holders, Venue};
+use crate::venue::{Holders, Venue, without_evicted};
 
 /// The nodes that take part in a venue. Each has a lease under `members/` in it.
 #[derive(Clone, Debug)]
@@ -79,7 +79,7 @@ impl Roll {
 
     /// Asks the store for the holders of its seats.
     pub async fn list(&self) -> Result<Vec<Holder>> {
-        self.inspector.list(&self.prefix).await
+        self.inspector.list(&self.prefix).await.map(without_evicted)
     }
 
     /// Follows the holders of its seats.

@@ -16,6 +16,12 @@ const LONGEST_NAME: usize = 64;
 /// The holders of a venue's leases, as last listed. It is empty until the first listing.
 pub type Holders = watch::Receiver<Arc<[Holder]>>;
 
+/// Leaves out the evicted holders. They are stopping, so they are no members and get no calls.
+pub(crate) fn without_evicted(mut holders: Vec<Holder>) -> Vec<Holder> {
+    holders.retain(|holder| !holder.is_evicted());
+    holders
+}
+
 /// The leases under one prefix of one block, as one node uses them.
 #[derive(Clone, Debug)]
 pub struct Venue {
@@ -78,7 +84,7 @@ impl Venue {
             let forward = async {
                 while let Some(listing) = listings.next().await {
                     match listing {
-                        Ok(holders) => drop(sender.send(holders.into())),
+                        Ok(holders) => drop(sender.send(without_evicted(holders).into())),
                         Err(error) => {
                             tracing::warn!("cannot list the leases under {prefix}: {error}")
                         }

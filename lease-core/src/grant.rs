@@ -49,6 +49,10 @@ impl GrantId {
     pub fn random() -> Self {
         Self(Uuid::new_v4())
     }
+
+    pub(crate) fn bits(self) -> u128 {
+        self.0.as_u128()
+    }
 }
 
 impl From<u128> for GrantId {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::SemaphorePermit;
-use tokio::time::sleep;
+use tokio::time::timeout;
 
 use crate::runtime::{Instance, Kind, Tenure};
 use crate::{FencingToken, LeaseSettings, LossCause, Moment, Result};
@@ -70,9 +70,10 @@ impl LeaseGuard {
         })
     }
 
-    /// Resolves at the first confirmed heartbeat after this call, which may have moved the deadline.
+    /// Resolves at the first answered heartbeat after this call, which may have moved the deadline:
+    /// on, or forward if the lease was evicted.
     pub fn renewed(&self) -> impl Future<Output = ()> + Send + '_ {
-        self.tenure.extended()
+        self.tenure.deadline_moved()
     }
 
     /// Resolves when the grant ends, for any reason. Work under the lease must stop at once.
@@ -91,18 +92,21 @@ impl LeaseGuard {
         .await
     }
 
-    /// Resolves when work should start to stop: `stop-grace` before the deadline, when the provider
-    /// shuts down, or when the grant ends.
+    /// Resolves when work should start to stop: `stop-grace` before the deadline, when the lease is
+    /// evicted, when the provider shuts down, or when the grant ends.
     ///
     /// A heartbeat may still get through afterwards, so only [`lost`](Self::lost) is final.
     pub async fn wind_down(&self) {
         let grace = self.settings().timeouts.stop_grace();
         let close_to_deadline = async {
-            // A lease class that cannot tell its deadline gives no early signal.
-            while let Some(left) = self.remaining().unwrap_or(Duration::MAX).checked_sub(grace)
-                && !left.is_zero()
-            {
-                sleep(left).await;
+            loop {
+                let moved = self.renewed();
+                // A lease class that cannot tell its deadline gives no early signal.
+                let left = self.remaining().unwrap_or(Duration::MAX).saturating_sub(grace);
+                if left.is_zero() {
+                    return;
+                }
+                let _ = timeout(left, moved).await;
             }
         };
         tokio::select! {

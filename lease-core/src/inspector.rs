@@ -9,7 +9,9 @@ use tokio::time::Instant;
 use crate::hints::{Subscription, Topic};
 use crate::runtime::{Client, Scope};
 use crate::waiting::{Backoff, until_next_look};
-use crate::{Error, GrantId, Hints, Holder, LeaseHandle, LeaseName, OwnerName, Renewal, Result};
+use crate::{
+    Error, GrantId, Hints, Holder, LeaseHandle, LeaseName, OwnerName, Renewal, Result, Revocation,
+};
 
 const LONGEST_REST: Duration = Duration::from_millis(250);
 
@@ -85,15 +87,32 @@ impl Inspector {
         }))
     }
 
-    /// Frees exactly the grant that `holder` describes, and says whether it was still there.
+    /// Revokes exactly the grant that `holder` describes, and says whether it was still there.
     ///
-    /// The holder learns of it at its next heartbeat, so until then its work can overlap with a
-    /// successor's. Fencing tokens cover that gap.
+    /// The holder is told at its next heartbeat, and its guard gets `stop-grace` to wind down. The
+    /// lease is free once that holder has released it or dropped its guard, or else after its
+    /// timeout. Until then look-ups show a holder that [is evicted](Holder::is_evicted).
     pub async fn evict(&self, holder: &Holder) -> Result<bool> {
-        let evicted =
-            self.client.call(self.client.store.evict(&self.client.stored(holder))).await?;
+        if holder.is_evicted() {
+            // Writing the placeholder again would only put its expiry off.
+            let present = self.client.lookup(&holder.name).await?;
+            return Ok(present.is_some_and(|present| present.grant == holder.grant));
+        }
+        let stored = Holder { token: self.client.stored(holder).token, ..holder.clone() };
+        self.client.call(self.client.store.revoke(&Revocation::of(&stored))).await
+    }
+
+    /// Frees that grant at once, evicted or not, and says whether it was still there.
+    ///
+    /// Use it only for a holder that is known to be dead. A live one runs beside its successor
+    /// until its next heartbeat.
+    pub async fn force_evict(&self, holder: &Holder) -> Result<bool> {
+        let store = &self.client.store;
+        let grant = self.client.stored(holder);
+        let was_there = self.client.call(store.evict(&grant)).await?
+            || self.client.call(store.evict(&grant.placeholder())).await?;
         self.hints.freed_here(&holder.name);
-        Ok(evicted)
+        Ok(was_there)
     }
 
     /// Does all that a lease needs, on a throwaway name: claim, look up, renew, list and release.

@@ -60,6 +60,7 @@ mod memory;
 mod names;
 mod provider;
 mod record;
+mod revocation;
 mod runtime;
 mod settings;
 #[cfg(test)]
@@ -82,6 +83,7 @@ pub mod backend {
     pub use crate::grant::Grant;
     pub use crate::hints::Hints;
     pub use crate::record::{Changes, CompareAndSwap, Occupant, RecordStore, Versioned};
+    pub use crate::revocation::Revocation;
     pub use crate::store::{Claim, Claimed, LeaseStore, Pace, Renewal};
     pub use crate::stored::{from_unix_millis, to_unix_millis};
 }

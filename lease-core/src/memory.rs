@@ -9,6 +9,7 @@ use tokio::sync::{broadcast, watch};
 use crate::{
     Backend, Block, Claim, Claimed, Clock, Config, Error, FencingToken, Grant, GrantId, Hints,
     Holder, LeaseFactory, LeaseName, LeaseProvider, LeaseStore, Moment, Renewal, Result,
+    Revocation,
 };
 
 /// A store inside this process, for testing code that uses leases.
@@ -187,6 +188,17 @@ impl LeaseStore for MemoryStore {
     async fn release(&self, grant: &Grant) -> Result<bool> {
         let (mut leases, _) = self.reach().await?;
         Ok(self.remove(&mut leases, grant.name.as_str(), Some(grant.id)))
+    }
+
+    async fn revoke(&self, Revocation { grant, placeholder }: &Revocation) -> Result<bool> {
+        let (mut leases, _) = self.reach().await?;
+        let entry = leases.entries.get_mut(&grant.name);
+        let Some(entry) = entry.filter(|entry| entry.holder.grant == grant.id) else {
+            return Ok(false);
+        };
+        entry.holder = placeholder.clone().into_holder(&grant.name, grant.token);
+        let _ = self.shared.changes.send((grant.name.clone(), false));
+        Ok(true)
     }
 
     async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {

@@ -85,7 +85,7 @@ text_type!(
     ///
     /// Processes that share one still exclude each other, but look-ups cannot tell them apart.
     /// [`OwnerName::unique`] gives each its own.
-    OwnerName, "owner name", 1..=512
+    OwnerName, "owner name", 1..=Self::MAX_BYTES
 );
 text_type!(
     /// What a holder tells those who look it up, such as its address: up to 4,096 bytes.
@@ -93,6 +93,8 @@ text_type!(
 );
 
 impl OwnerName {
+    pub(crate) const MAX_BYTES: usize = 512;
+
     /// A name that no other call returns, in any process: `host:pid:random`.
     pub fn unique() -> Self {
         let host = gethostname::gethostname();

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 
 use crate::{
     Clock, Error, FencingToken, Grant, GrantId, HeartbeatTimeout, Hints, Holder, LeaseName, Moment,
-    Note, OwnerName, Result,
+    Note, OwnerName, Result, Revocation,
 };
 
 /// A request for a lease.
@@ -55,7 +55,8 @@ pub enum Renewal {
     },
     /// The store no longer has the grant.
     Gone {
-        /// The owner in the record that is there instead, if there is one.
+        /// The owner in the record that is there instead, if there is one. It tells the holder
+        /// whether it was evicted, superseded or neither.
         successor: Option<OwnerName>,
     },
 }
@@ -116,7 +117,21 @@ pub trait LeaseStore: Send + Sync + 'static {
     /// The live holders of all leases whose names start with `prefix`, in any order.
     async fn list(&self, prefix: &str) -> Result<Vec<Holder>>;
 
-    /// Frees a grant that belongs to someone else, and says whether it was still there.
+    /// Replaces a grant by its placeholder, and says whether the grant was still there. The
+    /// placeholder must expire by itself, and no sooner than the grant would have.
+    ///
+    /// The default is a look-up and a claim. If the holder releases between the two, the lease
+    /// stays blocked for its timeout, so a store that can should do it in one step.
+    async fn revoke(&self, revocation: &Revocation) -> Result<bool> {
+        let holder = self.lookup(&revocation.grant.name).await?;
+        if holder.is_none_or(|holder| holder.grant != revocation.grant.id) {
+            return Ok(false);
+        }
+        let claimed = self.claim(&revocation.to_claim(self.clock().now())).await?;
+        Ok(matches!(claimed, Claimed::Granted { .. }))
+    }
+
+    /// Frees at once a grant that belongs to someone else, and says whether it was still there.
     async fn evict(&self, grant: &Grant) -> Result<bool> {
         self.release(grant).await
     }

@@ -18,6 +18,7 @@ mod connection;
 mod error;
 mod record;
 mod renew;
+mod revoke;
 mod session;
 mod store;
 mod watch;

@@ -5,15 +5,15 @@
 //! afterwards finds the key on this session, in this session's Raft term. A key that is still on an
 //! earlier session is moved over.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, PutOptions, Txn, TxnOp};
+use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, PutOptions, Txn, TxnOp, TxnResponse};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use lease_core::backend::{Grant, Occupant, Renewal};
-use lease_core::{FencingToken, Moment, Result};
+use lease_core::{Moment, Result};
 
 use crate::record;
-use crate::session::Session;
+use crate::session::{Session, revision};
 use crate::store::{EtcdStore, found};
 
 /// etcd's default limit on the operations of a transaction.
@@ -27,6 +27,20 @@ const MAX_ROUNDS: usize = 3;
 
 /// A grant, and its key.
 type Entry<'a> = (&'a Grant, &'a str);
+
+struct Revisions {
+    created: i64,
+    modified: i64,
+}
+
+impl Revisions {
+    /// Whether the key was last written by the grant's claim, or by one of this client's `moves`
+    /// with no deletion before it. Any other write, such as an eviction, calls for its value.
+    fn is_untouched(&self, grant: &Grant, moves: &HashSet<i64>) -> bool {
+        record::token(self.modified) == grant.token
+            || (moves.contains(&self.modified) && record::token(self.created) <= grant.token)
+    }
+}
 
 impl EtcdStore {
     pub(crate) async fn heartbeat(
@@ -61,10 +75,11 @@ impl EtcdStore {
     ) -> Result<Option<HashMap<&'a str, Renewal>>> {
         let mut doubtful = entries.to_vec();
         if let Some(session) = session.filter(|_| entries.len() > MAX_OPERATIONS) {
-            let Some(born) = self.scan(entries, session).await? else { return Ok(None) };
-            // No other grant can be on our session unless the key was deleted in between.
-            doubtful
-                .retain(|(grant, key)| born.get(key.as_bytes()).is_none_or(|it| *it > grant.token));
+            let Some(found) = self.scan(entries, session).await? else { return Ok(None) };
+            let moves = self.moves.lock();
+            doubtful.retain(|(grant, key)| {
+                !found.get(key.as_bytes()).is_some_and(|key| key.is_untouched(grant, &moves))
+            });
         }
         let chunks: Vec<_> =
             doubtful.chunks(MAX_OPERATIONS).map(|it| self.inspect(it, session)).collect();
@@ -75,22 +90,24 @@ impl EtcdStore {
             .map(|it| it.into_iter().flatten().collect()))
     }
 
-    /// When each key on `session` was created, from one read without values.
+    /// The revisions of each key on `session`, from one read without values.
     async fn scan(
         &self,
         entries: &[Entry<'_>],
         session: &Session,
-    ) -> Result<Option<HashMap<Vec<u8>, FencingToken>>> {
+    ) -> Result<Option<HashMap<Vec<u8>, Revisions>>> {
         let keys = || entries.iter().map(|(_, key)| *key);
         let (first, last) = (keys().min().unwrap_or_default(), keys().max().unwrap_or_default());
         let range = GetOptions::new().with_range(format!("{last}\0")).with_keys_only();
         let mut response = self.get(first.to_owned(), range).await?;
         let ours = response.take_kvs().into_iter().filter(|stored| stored.lease() == session.id);
-        let with_birth = |stored: KeyValue| {
-            let born = record::token(stored.create_revision());
-            (stored.into_key_value().0, born)
+        let with_revisions = |stored: KeyValue| {
+            let revisions =
+                Revisions { created: stored.create_revision(), modified: stored.mod_revision() };
+            (stored.into_key_value().0, revisions)
         };
-        Ok(self.is_same_term(session, response.header()).then(|| ours.map(with_birth).collect()))
+        let is_same_term = self.is_same_term(session, response.header());
+        Ok(is_same_term.then(|| ours.map(with_revisions).collect()))
     }
 
     /// [`confirm`](Self::confirm) by reading each value, for as many keys as fit one transaction.
@@ -132,6 +149,8 @@ impl EtcdStore {
         // The new session was granted after every keep-alive that counted on the old one, so a move
         // never brings an expiry forward.
         let moved = self.txn_on_session(Txn::new().when(unchanged).and_then(moves)).await?;
-        Ok(moved.is_some_and(|response| response.succeeded()).then_some(losses))
+        let Some(moved) = moved.filter(TxnResponse::succeeded) else { return Ok(None) };
+        self.moves.lock().insert(revision(moved.header())?);
+        Ok(Some(losses))
     }
 }

@@ -77,26 +77,31 @@ impl EtcdStore {
         match *current {
             // Another call was faster. Ours has no key yet, and expires.
             Some(other) if old.is_none_or(|old| old.id != other.id) => Ok(other),
-            _ => Ok(*current.insert(new)),
+            _ => {
+                self.moves.lock().clear();
+                Ok(*current.insert(new))
+            }
         }
     }
 
     async fn new_session(&self, sent_at: Moment, old: Option<Session>) -> Result<Session> {
         let read = self.get(self.keys.probe(), GetOptions::new().with_count_only()).await?;
         let term = read.header().map_or(0, ResponseHeader::raft_term);
-        let seconds = self.ttl().as_secs_f64().ceil() as i64;
-        let granted = self
-            .connection
-            .call(|client| {
-                let mut leases = client.lease_client();
-                async move { leases.grant(seconds, None).await }
-            })
-            .await?;
-        let id = granted.id();
+        let id = self.grant_lease(self.ttl()).await?;
         // `abandon` moves only the present session's fence, so the old one's claims must fail now.
         let old_fence = old.map(|old| TxnOp::delete(self.keys.fence(old.id), None));
         let fence = self.write_fence(id, old_fence).await?.ok_or_else(|| self.unsettled())?;
         Ok(Session { id, counted_from: sent_at, term, is_outdated: false, fence })
+    }
+
+    /// Makes an etcd lease, and gives its id.
+    pub(crate) async fn grant_lease(&self, ttl: Duration) -> Result<i64> {
+        let seconds = ttl.as_secs_f64().ceil() as i64;
+        let granted = self.connection.call(|client| {
+            let mut leases = client.lease_client();
+            async move { leases.grant(seconds, None).await }
+        });
+        Ok(granted.await?.id())
     }
 
     /// Whether an answer that went through a quorum is from the term of `session`. If it is not,

@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -5,7 +6,9 @@ use etcd_client::{
     Compare, CompareOp, GetOptions, GetResponse, KeyValue, PutOptions, Txn, TxnOp, TxnOpResponse,
     TxnResponse,
 };
-use lease_core::backend::{Claim, Claimed, Grant, Hints, LeaseStore, Occupant, Renewal};
+use lease_core::backend::{
+    Claim, Claimed, Grant, Hints, LeaseStore, Occupant, Renewal, Revocation,
+};
 use lease_core::{Error, GrantId, Holder, LeaseName, Moment, Result, TimeoutSettings, async_trait};
 use parking_lot::Mutex;
 
@@ -21,6 +24,8 @@ pub(crate) struct EtcdStore {
     pub(crate) keys: Keys,
     pub(crate) timeouts: TimeoutSettings,
     pub(crate) session: Mutex<Option<Session>>,
+    /// The revisions of the writes that moved keys to the present session.
+    pub(crate) moves: Mutex<HashSet<i64>>,
     pub(crate) refreshing: tokio::sync::Mutex<()>,
     has_sent_a_claim: AtomicBool,
 }
@@ -40,6 +45,7 @@ impl EtcdStore {
             keys,
             timeouts,
             session: Mutex::default(),
+            moves: Mutex::default(),
             refreshing: tokio::sync::Mutex::default(),
             has_sent_a_claim: AtomicBool::default(),
         }
@@ -176,6 +182,10 @@ impl LeaseStore for EtcdStore {
 
     async fn release(&self, grant: &Grant) -> Result<bool> {
         self.delete(&grant.name, grant.id).await
+    }
+
+    async fn revoke(&self, revocation: &Revocation) -> Result<bool> {
+        self.write_placeholder(revocation).await
     }
 
     async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use humantime::format_duration;
 use lease_core::backend::{
-    Claim, Claimed, Failover, Grant, Hints, LeaseStore, Occupant, Pace, Renewal,
+    Claim, Claimed, Failover, Grant, Hints, LeaseStore, Occupant, Pace, Renewal, Revocation,
 };
 use lease_core::{
     Clock, Error, FencingToken, GrantId, Holder, LeaseName, Moment, OwnerName, Result, async_trait,
@@ -41,6 +41,11 @@ pub(crate) struct RedisStore {
 
 fn is_grant(reply: &Reply) -> bool {
     reply.first().is_some_and(|word| word == b"granted")
+}
+
+/// Whether a release or a revocation found its grant.
+fn has_changed(reply: &Reply) -> bool {
+    reply.get(1).is_some_and(|found| found == b"1")
 }
 
 fn number(text: &[u8]) -> Option<u64> {
@@ -142,7 +147,7 @@ impl RedisStore {
                 false
             })
             .await?;
-        Ok(reply.get(1).is_some_and(|freed| freed == b"1"))
+        Ok(has_changed(&reply))
     }
 
     async fn send_heartbeats(&self, grants: &[Grant], with_records: bool) -> Result<Reply> {
@@ -222,6 +227,16 @@ impl LeaseStore for RedisStore {
 
     async fn release(&self, grant: &Grant) -> Result<bool> {
         self.free(&grant.name, grant.id, &[&grant.token.to_string()]).await
+    }
+
+    async fn revoke(&self, Revocation { grant, placeholder, .. }: &Revocation) -> Result<bool> {
+        let arguments = [
+            grant.name.as_str(),
+            &grant.id.to_string(),
+            &placeholder.grant.to_string(),
+            placeholder.owner.as_str(),
+        ];
+        Ok(has_changed(&self.run(&scripts::REVOKE, &arguments, |_| false).await?))
     }
 
     async fn evict(&self, grant: &Grant) -> Result<bool> {

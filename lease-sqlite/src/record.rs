@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::SystemTime;
 
-use lease_core::backend::{Claim, Grant, from_unix_millis, to_unix_millis};
+use lease_core::backend::{Claim, Grant, Revocation, from_unix_millis, to_unix_millis};
 use lease_core::{FencingToken, GrantId, HeartbeatTimeout, Holder, LeaseName, Note, OwnerName};
 use rusqlite::{Connection, Row, params};
 
@@ -92,6 +92,21 @@ pub(crate) fn touch(sql: &Connection, host: &Host, grant: &Grant) -> Result<bool
     )?;
     let now = to_unix_millis(SystemTime::now());
     Ok(update.execute(params![grant.name.as_str(), grant.id.to_string(), host.uptime(), now])? > 0)
+}
+
+/// Gives the grant's row its placeholder's id and owner. It then expires as the grant would have.
+pub(crate) fn revoke(sql: &Connection, revocation: &Revocation) -> Result<bool, Failure> {
+    let Revocation { grant, placeholder, .. } = revocation;
+    let changed = sql.execute(
+        "UPDATE leasehold_leases SET grant_id = ?3, owner = ?4 WHERE name = ?1 AND grant_id = ?2",
+        params![
+            grant.name.as_str(),
+            grant.id.to_string(),
+            placeholder.grant.to_string(),
+            placeholder.owner.as_str(),
+        ],
+    )?;
+    Ok(changed > 0)
 }
 
 pub(crate) fn delete(sql: &Connection, name: &LeaseName, id: GrantId) -> Result<bool, Failure> {

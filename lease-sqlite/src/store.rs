@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use lease_core::backend::{Claim, Claimed, Grant, LeaseStore, Pace, Renewal};
+use lease_core::backend::{Claim, Claimed, Grant, LeaseStore, Pace, Renewal, Revocation};
 use lease_core::{GrantId, Holder, LeaseName, Moment, Result, async_trait};
 
 use crate::connection::Durability;
@@ -82,6 +82,15 @@ impl LeaseStore for SqliteStore {
 
     async fn release(&self, grant: &Grant) -> Result<bool> {
         self.delete(&grant.name, grant.id).await
+    }
+
+    async fn revoke(&self, revocation: &Revocation) -> Result<bool> {
+        let revocation = revocation.clone();
+        self.worker
+            .run(Priority::InOrder, move |db| {
+                db.write(Durability::Synced, |sql, _| record::revoke(sql, &revocation))
+            })
+            .await
     }
 
     /// The claim was queued before this, so by now it has either run or never will.

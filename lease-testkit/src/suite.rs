@@ -137,6 +137,12 @@ macro_rules! conformance {
                 rule_15_eviction {
                     lookup_and_list_show_the_holders [Inspection]
                     evicted_holder_is_told_within_a_heartbeat [Inspection]
+                    evicted_guard_gets_its_grace_and_frees_the_lease_when_dropped [Inspection]
+                    evicted_guard_that_ignores_its_grace_is_lost_and_still_waited_for [Inspection]
+                    release_before_the_next_heartbeat_frees_an_evicted_lease [Inspection]
+                    evicted_holder_that_is_cut_off_is_outlasted [Inspection Faults]
+                    evicted_infinite_lease_of_a_dead_holder_needs_force [Inspection Faults Infinite]
+                    forced_eviction_frees_the_lease_at_once [Inspection]
                     eviction_spares_a_later_grant [Inspection]
                     holder_of_a_deleted_record_is_told_within_a_heartbeat [Deletion]
                     health_check_passes_and_leaves_no_lease [Inspection]

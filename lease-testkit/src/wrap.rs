@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use lease_core::backend::{
     Backend, Block, Changes, Claim, Claimed, Grant, Hints, LeaseFactory, LeaseStore, Occupant,
-    Pace, RecordStore, Renewal, Versioned,
+    Pace, RecordStore, Renewal, Revocation, Versioned,
 };
 use lease_core::{Clock, Error, GrantId, Holder, LeaseName, Moment, Result, async_trait};
 use tokio::time::sleep;
@@ -138,6 +138,11 @@ impl LeaseStore for Wrapped<dyn LeaseStore> {
     async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
         let prefix = prefix.to_owned();
         self.send(|store| async move { store.list(&prefix).await }).await
+    }
+
+    async fn revoke(&self, revocation: &Revocation) -> Result<bool> {
+        let revocation = revocation.clone();
+        self.send(|store| async move { store.revoke(&revocation).await }).await
     }
 
     async fn evict(&self, grant: &Grant) -> Result<bool> {

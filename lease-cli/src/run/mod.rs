@@ -59,8 +59,11 @@ async fn hold_and_run(lease: &LeaseHandle, args: &RunArgs) -> Result<Exit, Failu
         && let Err(error) = guard.release().await
     {
         let is_stuck = lease.settings().timeouts.heartbeat_timeout().finite().is_none();
-        let outlook =
-            if is_stuck { "it never expires, so see `lease evict`" } else { "it will expire" };
+        let outlook = if is_stuck {
+            "it never expires, so see `lease evict --force`"
+        } else {
+            "it will expire"
+        };
         say(format_args!("{error}; {outlook}"));
     }
     Ok(outcome.exit)

@@ -90,14 +90,16 @@ fn when_the_command_ends_and_leaves_a_daemon() {
     assert!(!is_alive(&rig.lines("pids")[0]));
 }
 
+pub(crate) fn eviction_stops_the_holder_before_the_rival_starts(rig: &Rig) {
+    let evict = |_: &Running| drop(rig.finish(&mut rig.lease("evict job")).expect(0));
+    let holder = rival_finds_no_survivor(rig, "", evict);
+    assert_term_came_first(rig);
+    holder.end().expect(76).saying("evicted");
+}
+
 #[test]
 fn when_the_lease_is_evicted() {
-    let rig = Rig::new();
-    let holder = rig.start(&mut rig.job("--ttl 4s", STUBBORN));
-    let pids = rig.await_lines("pids", 2);
-    rig.finish(&mut rig.lease("evict job")).expect(0);
-    holder.end().expect(76).saying("evicted");
-    assert!(!pids.iter().any(is_alive));
+    eviction_stops_the_holder_before_the_rival_starts(&Rig::new());
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! `status`, `list`, `watch`, `evict`, `check` and `completions`.
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::rig::{Rig, UNTIL_END, until};
@@ -60,12 +61,14 @@ fn watch_prints_a_line_per_change() {
 #[test]
 fn evict_with_a_token_frees_only_that_grant() {
     let rig = Rig::new();
-    let _holder = rig.holder("--ttl infinite");
+    let holder = rig.holder("--ttl infinite");
+    holder.signal(Signal::SIGKILL);
     rig.finish(&mut rig.lease("evict job --token 7")).expect(75).saying("token 1");
     assert_eq!(rig.status()["held"], true);
-    assert!(
-        rig.finish(&mut rig.lease("evict job --token 1")).expect(0).out.starts_with("evicted ")
-    );
+    let evict = rig.finish(&mut rig.lease("evict job --token 1")).expect(0).saying("--force");
+    assert!(evict.out.starts_with("evicted "));
+    assert_eq!(rig.status()["held"], true);
+    rig.finish(&mut rig.lease("evict job --token 1 --force")).expect(0);
     assert_eq!(rig.finish(&mut rig.lease("evict job")).expect(0).out, "job is free\n");
 }
 

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use lease_testkit::servers::{Etcd, Kubernetes, Port, Redis, Tenant, Topology, ZooKeeper};
 use nix::sys::signal::Signal;
 
-use crate::descendants::rival_finds_no_survivor;
+use crate::descendants::{
+    eviction_stops_the_holder_before_the_rival_starts, rival_finds_no_survivor,
+};
 use crate::rig::{LEASE, Rig, until};
 
 const ROLE: &str = include_str!("../../../lease-kubernetes/deploy/rbac.yaml");
@@ -20,6 +22,35 @@ fn assert_works(store: &str) {
     let rig = rig(store);
     assert!(rig.finish(&mut rig.lease("check")).expect(0).out.starts_with("ok: "));
     rival_finds_no_survivor(&rig, "", |holder| holder.signal(Signal::SIGKILL));
+}
+
+#[tokio::test]
+async fn eviction_on_etcd() {
+    let etcd = Etcd::start().await;
+    let url = format!("etcd://{}", etcd.addresses()[0]);
+    eviction_stops_the_holder_before_the_rival_starts(&rig(&url));
+}
+
+#[tokio::test]
+async fn eviction_on_zookeeper() {
+    let zookeeper = ZooKeeper::start(1).await;
+    let url = format!("zookeeper://{}", zookeeper.addresses()[0]);
+    eviction_stops_the_holder_before_the_rival_starts(&rig(&url));
+}
+
+#[tokio::test]
+async fn eviction_on_redis() {
+    let redis = Redis::builder(Topology::Standalone).start().await;
+    let url = format!("redis://{}?restart-wait=off", redis.addresses()[0]);
+    eviction_stops_the_holder_before_the_rival_starts(&rig(&url));
+}
+
+#[tokio::test]
+async fn eviction_on_kubernetes() {
+    let tenant = Tenant::new(Kubernetes::shared().await, ROLE).await;
+    let url =
+        format!("kubernetes://?kubeconfig={}", tenant.kubeconfig(tenant.cluster.addresses()[0]));
+    eviction_stops_the_holder_before_the_rival_starts(&rig(&url));
 }
 
 #[track_caller]

@@ -80,7 +80,8 @@ impl Engine {
         let State::Claiming { id: grant, sent_at, for_caller } = slot.state else { return };
         match result {
             Ok(Claimed::Granted { token, counted_from }) => {
-                let tenancy = Tenancy { id: grant, token, counted_from: counted_from.min(sent_at) };
+                let counted_from = counted_from.min(sent_at);
+                let tenancy = Tenancy { id: grant, token, counted_from, is_evicted: false };
                 self.offer(id, tenancy, now);
             }
             Ok(Claimed::Taken(holder)) => {

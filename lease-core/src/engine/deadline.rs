@@ -41,6 +41,11 @@ impl Deadline {
         self.0.fetch_update(SeqCst, SeqCst, extended).is_ok()
     }
 
+    /// Brings the deadline forward to `earlier`, unless it is earlier still.
+    pub(super) fn shorten(&self, earlier: Moment) {
+        self.0.fetch_min(earlier.as_nanos(), SeqCst);
+    }
+
     pub(super) fn clear(&self) {
         self.0.store(NOT_HELD, SeqCst);
     }

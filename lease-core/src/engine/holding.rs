@@ -8,10 +8,10 @@ use super::{Engine, Event, Request, SlotId, Slots};
 use crate::{Grant, LossCause, Moment, Renewal, Result};
 
 impl Slots {
-    /// The tenancy that a heartbeat was sent for, if the slot still holds it.
+    /// The tenancy that a heartbeat was sent for, if the slot still holds and renews it.
     fn still_holding(&self, id: SlotId, grant: &Grant) -> Option<Tenancy> {
         match self.by_id.get(&id)?.state {
-            State::Held(tenancy) if tenancy.id == grant.id => Some(tenancy),
+            State::Held(tenancy) if tenancy.id == grant.id && !tenancy.is_evicted => Some(tenancy),
             _ => None,
         }
     }
@@ -47,17 +47,40 @@ impl Engine {
     pub(super) fn end_grant(&mut self, id: SlotId, tenancy: Tenancy, cause: LossCause) {
         self.slots.get(id).deadline.clear();
         self.heartbeats.cancel(id);
-        self.events.push_back(Event::Ended(id, cause));
+        let reported = if tenancy.is_evicted { LossCause::Removed } else { cause };
+        self.events.push_back(Event::Ended(id, reported));
         if cause == LossCause::Released {
             return self.start_clean_up(id, Target::Released(tenancy), None);
         }
         self.remember_loss(id);
-        // The record may outlast the grant: heartbeats may be landing unanswered, and on etcd other
-        // leases keep it alive. But the last tenth of T is the work's time to stop, so the record
-        // stays until then, unless the user shows by a release or an acquire that it has moved on.
+        // The record may outlast the grant: heartbeats may be landing unanswered, on etcd other
+        // leases keep it alive, and an evicted grant has its placeholder. But the last tenth of T
+        // is the work's time to stop, so the record stays until then, unless the user shows by a
+        // release or an acquire that it has moved on.
         let not_before = self.timeouts.heartbeat_timeout().expiry(tenancy.counted_from);
         let not_before = Some(not_before).filter(|_| cause == LossCause::Expired);
         self.start_clean_up(id, Target::Leftover(tenancy), not_before);
+    }
+
+    /// Gives an evicted grant its grace. The placeholder keeps others out for longer than the
+    /// deadline that the grant had, so any deadline up to that one is safe.
+    fn wind_down_evicted(&mut self, id: SlotId, tenancy: Tenancy, now: Moment) {
+        let slot = self.slots.get(id);
+        slot.state = State::Held(Tenancy { is_evicted: true, ..tenancy });
+        slot.deadline.shorten(now + self.timeouts.stop_grace());
+        self.heartbeats.cancel(id);
+        self.remember_loss(id);
+        self.events.push_back(Event::Evicted(id));
+        self.watch_deadline(id, now);
+    }
+
+    /// Ends an [evicted](Event::Evicted) grant without its grace.
+    pub(crate) fn skip_grace(&mut self, id: SlotId) {
+        if let State::Held(tenancy) = self.slots.get(id).state
+            && tenancy.is_evicted
+        {
+            self.end_grant(id, tenancy, LossCause::Expired);
+        }
     }
 
     pub(super) fn remember_loss(&mut self, id: SlotId) {
@@ -138,6 +161,9 @@ impl Engine {
                 let last = sent_at.max(tenancy.counted_from);
                 self.heartbeats.schedule(id, last + self.timeouts.heartbeat_interval());
                 self.events.push_back(Event::Extended(id));
+            }
+            Renewal::Gone { successor: Some(owner) } if owner == slot.owner.placeholder() => {
+                self.wind_down_evicted(id, tenancy, now);
             }
             Renewal::Gone { successor } => {
                 let is_twin = successor.as_ref() == Some(&slot.owner);

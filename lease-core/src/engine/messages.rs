@@ -32,7 +32,7 @@ impl Request {
     pub(crate) async fn send(&self, store: &dyn LeaseStore) -> Reply {
         match self {
             Self::Claim(slot, claim) => Reply::Claim(*slot, store.claim(claim).await),
-            Self::Release(slot, grant) => Reply::CleanUp(*slot, store.release(grant).await),
+            Self::Release(slot, grant) => Reply::CleanUp(*slot, release(store, grant).await),
             Self::Abandon(slot, name, id) => {
                 Reply::CleanUp(*slot, store.abandon(name, *id).await.map(|()| false))
             }
@@ -52,6 +52,12 @@ impl Request {
     }
 }
 
+/// Frees a grant, or else its placeholder: it may have been evicted since its last heartbeat. Once
+/// the first call has found it gone, no eviction can come any more.
+async fn release(store: &dyn LeaseStore, grant: &Grant) -> Result<bool> {
+    Ok(store.release(grant).await? || store.release(&grant.placeholder()).await?)
+}
+
 /// Something that the engine's users must hear of.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Event {
@@ -59,6 +65,8 @@ pub(crate) enum Event {
     Answered(SlotId),
     /// The grant's deadline moved on.
     Extended(SlotId),
+    /// The grant was evicted, and its deadline is now no more than `stop-grace` away.
+    Evicted(SlotId),
     /// The grant is over. Exactly one follows each collected grant.
     Ended(SlotId, LossCause),
     /// Nothing of the slot's is in doubt any more. `freed` says that a release freed its grant.

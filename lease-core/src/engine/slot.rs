@@ -52,6 +52,8 @@ pub(super) struct Tenancy {
     pub(super) id: GrantId,
     pub(super) token: FencingToken,
     pub(super) counted_from: Moment,
+    /// A heartbeat has found its placeholder. It is renewed no more.
+    pub(super) is_evicted: bool,
 }
 
 pub(super) enum Caller {

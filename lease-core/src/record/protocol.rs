@@ -18,7 +18,7 @@ use super::sightings::{Sighting, Sightings};
 use super::{Changes, Occupant, RecordStore, Versioned};
 use crate::{
     Claim, Claimed, Clock, Error, FencingToken, Grant, GrantId, Hints, Holder, LeaseName,
-    LeaseStore, Moment, OwnerName, Pace, Renewal, Result,
+    LeaseStore, Moment, OwnerName, Pace, Renewal, Result, Revocation,
 };
 
 /// How often one call reads and swaps again after a conflict.
@@ -225,6 +225,11 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
 
     async fn release(&self, grant: &Grant) -> Result<bool> {
         Ok(matches!(self.rewrite(grant, |_| None).await?, Rewrite::Written { .. }))
+    }
+
+    async fn revoke(&self, Revocation { grant, placeholder }: &Revocation) -> Result<bool> {
+        let rewrite = self.rewrite(grant, |_| Some(placeholder.clone())).await?;
+        Ok(matches!(rewrite, Rewrite::Written { .. }))
     }
 
     async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {

@@ -51,6 +51,7 @@ impl Busy {
 /// Work that may run users' code, and so waits until the lock is free.
 enum Deferred {
     Ended(Arc<Instance>, Arc<Tenure>, LossCause),
+    Evicted(Arc<Instance>),
     Idle(Option<Busy>),
     Unanswered(Duration),
     Send(Request),
@@ -123,6 +124,12 @@ impl Driver {
                 tenure.announce(runtime);
                 instance.ended(cause);
             }
+            Deferred::Evicted(instance) => {
+                tracing::warn!(
+                    "lease {:?} was evicted; its work must stop",
+                    instance.settings.name
+                );
+            }
             Deferred::Idle(busy) => drop(busy),
             Deferred::Unanswered(waited) => self.client.store.unanswered(waited),
             Deferred::Send(request) => {
@@ -139,7 +146,17 @@ impl State {
     fn apply(&mut self, event: Event) -> Option<Deferred> {
         match event {
             Event::Answered(slot) => self.busy.get(&slot)?.acquirer.as_ref()?.notify_one(),
-            Event::Extended(slot) => self.busy.get(&slot)?.tenure.as_ref()?.announce_extension(),
+            Event::Extended(slot) => self.busy.get(&slot)?.tenure.as_ref()?.announce_deadline(),
+            Event::Evicted(slot) => {
+                let busy = self.busy.get(&slot)?;
+                if !busy.instance.has_guard() {
+                    // Only a guard can signal a grace. Others must hear of the end at once.
+                    self.engine.skip_grace(slot);
+                    return None;
+                }
+                busy.tenure.as_ref()?.announce_deadline();
+                return Some(Deferred::Evicted(Arc::clone(&busy.instance)));
+            }
             Event::Ended(slot, cause) => {
                 let busy = self.busy.get_mut(&slot)?;
                 let tenure = busy.tenure.take()?;

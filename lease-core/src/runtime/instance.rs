@@ -47,6 +47,10 @@ impl Instance {
         }
     }
 
+    pub(super) fn has_guard(&self) -> bool {
+        self.guard_permit.available_permits() == 0
+    }
+
     pub(crate) fn token(&self) -> Result<FencingToken> {
         match &self.kind {
             Kind::Managed(managed) => managed.token(),

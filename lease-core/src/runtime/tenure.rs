@@ -60,11 +60,11 @@ impl Tenure {
         }
     }
 
-    pub(super) fn announce_extension(&self) {
+    pub(super) fn announce_deadline(&self) {
         self.changed.notify_waiters();
     }
 
-    pub(crate) fn extended(&self) -> impl Future<Output = ()> + '_ {
+    pub(crate) fn deadline_moved(&self) -> impl Future<Output = ()> + '_ {
         let changed = self.changed.notified();
         async {
             changed.await;

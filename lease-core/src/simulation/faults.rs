@@ -15,10 +15,12 @@ pub(super) enum Fault {
     Crash,
     /// Of the latest grant, or of one that is long gone.
     Evict,
+    /// The same, though its holder may be alive.
+    ForceEvict,
 }
 
 impl Fault {
-    pub(super) const ALL: [Self; 7] = [
+    pub(super) const ALL: [Self; 8] = [
         Self::Partition,
         Self::LoseRequests,
         Self::LoseReplies,
@@ -26,6 +28,7 @@ impl Fault {
         Self::Pause,
         Self::Crash,
         Self::Evict,
+        Self::ForceEvict,
     ];
 }
 
@@ -43,12 +46,16 @@ impl World {
                 let owner = Some(victim.process.owner.clone()).filter(|_| self.rng.bool());
                 self.hosts[host] = self.new_host(owner);
             }
-            Fault::Evict => {
+            Fault::Evict | Fault::ForceEvict => {
                 let grants = &self.oracle.grants;
                 let recent = &grants[grants.len().saturating_sub(3)..];
                 if !recent.is_empty() {
                     let (pid, grant) = (victim.process.pid, pick(&mut self.rng, recent));
-                    self.act_at(self.now, pid, Act::Evict(grant));
+                    let act = match fault {
+                        Fault::Evict => Act::Evict(grant),
+                        _ => Act::ForceEvict(grant),
+                    };
+                    self.act_at(self.now, pid, act);
                 }
             }
         }

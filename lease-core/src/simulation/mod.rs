@@ -48,8 +48,9 @@ fn promises_hold_under_every_seed() {
     });
     println!("seeds {seeds:?}: {total:?}");
     if seeds.end - seeds.start >= 1000 {
-        let Tally { expired, removed, superseded, abandoned, .. } = total;
-        assert!(expired.min(removed).min(superseded).min(abandoned) > 0, "a path was never taken");
+        let Tally { expired, removed, evicted, superseded, abandoned, .. } = total;
+        let paths = [expired, removed, evicted, superseded, abandoned];
+        assert!(!paths.contains(&0), "a path was never taken");
     }
 }
 

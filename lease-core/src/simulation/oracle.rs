@@ -7,7 +7,7 @@ use super::process::{Pid, Process};
 use super::server::Server;
 use super::world::Host;
 use crate::engine::Request;
-use crate::{FencingToken, Grant, GrantId, LeaseName, LossCause, Moment, OwnerName};
+use crate::{Claim, FencingToken, Grant, GrantId, Holder, LeaseName, LossCause, Moment};
 
 /// What happened in a run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,6 +16,7 @@ pub(super) struct Tally {
     pub(super) grants: u64,
     pub(super) expired: u64,
     pub(super) removed: u64,
+    pub(super) evicted: u64,
     pub(super) superseded: u64,
     pub(super) abandoned: u64,
     /// Of the time of every step, and of every token.
@@ -28,6 +29,7 @@ impl AddAssign for Tally {
         self.grants += other.grants;
         self.expired += other.expired;
         self.removed += other.removed;
+        self.evicted += other.evicted;
         self.superseded += other.superseded;
         self.abandoned += other.abandoned;
         self.digest ^= other.digest;
@@ -39,10 +41,11 @@ pub(super) struct Oracle {
     pub(super) tally: Tally,
     /// Every grant that an application has had, oldest first.
     pub(super) grants: Vec<Grant>,
-    /// Grants that an eviction or `reclaim` was aimed at. Their holders are told afterwards.
+    /// Grants that a forced eviction or `reclaim` was aimed at. Their holders are told afterwards.
     pub(super) excused: HashSet<GrantId>,
     allows_reclaim: bool,
-    claimants: HashMap<GrantId, (Pid, OwnerName)>,
+    /// Who sent the claim of each grant, and of the grant behind each placeholder.
+    claimants: HashMap<GrantId, (Pid, Claim)>,
     highest: HashMap<LeaseName, FencingToken>,
     /// Grants whose check has been false.
     lapsed: HashSet<GrantId>,
@@ -56,9 +59,11 @@ impl Oracle {
     pub(super) fn requested(&mut self, process: &Process, request: &Request) {
         match request {
             Request::Claim(_, claim) => {
-                self.claimants.insert(claim.id, (process.pid, process.owner.clone()));
+                for id in [claim.id, claim.id.placeholder()] {
+                    self.claimants.insert(id, (process.pid, claim.clone()));
+                }
                 let Some(replaced) = claim.replaces.filter(|_| self.allows_reclaim) else { return };
-                assert_eq!(self.claimants[&replaced].1, process.owner, "restart: a stranger's");
+                assert_eq!(self.claimants[&replaced].1.owner, claim.owner, "restart: a stranger's");
 
                 let lost_one = |it: &Grant| {
                     it.name == claim.name
@@ -74,6 +79,12 @@ impl Oracle {
             Request::Abandon(..) => self.tally.abandoned += 1,
             Request::Release(..) | Request::Renew(..) => {}
         }
+    }
+
+    /// What a look-up showed of this grant.
+    pub(super) fn holder(&self, grant: Grant) -> Holder {
+        let (_, claim) = &self.claimants[&grant.id];
+        Holder::new(grant, claim.owner.clone(), claim.timeout)
     }
 
     pub(super) fn granted(&mut self, grant: &Grant) {

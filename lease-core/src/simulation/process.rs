@@ -13,8 +13,8 @@ use super::wire::Wire;
 use crate::engine::{Deadline, Engine, Event, Outcome, Reply, Request, SlotId};
 use crate::runtime::Client;
 use crate::{
-    Clock, CompareAndSwap, Error, Grant, GrantId, Hints, LeaseName, LeaseStore, LossCause, Moment,
-    OwnerName, TimeoutSettings,
+    Clock, CompareAndSwap, Error, Grant, GrantId, Hints, Holder, LeaseName, LeaseStore, LossCause,
+    Moment, OwnerName, Revocation, TimeoutSettings,
 };
 
 /// Never used twice in a run, so a restarted process has a new one.
@@ -103,7 +103,7 @@ impl Process {
             let client = Client::new(Arc::clone(&store), timeouts.operation_timeout(), 0);
             store.watch(&Hints::new(Arc::new(client), timeouts)).now_or_never();
         }
-        let mut ids = (u128::from(pid) << 64..).map(GrantId::from);
+        let mut ids = (u128::from(pid) << 32..).map(GrantId::from);
         let mut engine =
             Engine::new(timeouts, plan.pace, plan.reclaims, move || ids.next().unwrap());
         let open = |name: &LeaseName| {
@@ -165,7 +165,13 @@ impl Process {
         assert!(!instance.check(now), "release: the check is still true");
     }
 
-    pub(super) fn evict(&mut self, grant: Grant) {
+    pub(super) fn evict(&mut self, holder: &Holder) {
+        let store = Arc::clone(&self.store);
+        let revocation = Revocation::of(holder);
+        self.start_call(None, async move { store.revoke(&revocation).await.ok().and(None) });
+    }
+
+    pub(super) fn force_evict(&mut self, grant: Grant) {
         let store = Arc::clone(&self.store);
         self.start_call(None, async move { store.evict(&grant).await.ok().and(None) });
     }
@@ -248,6 +254,7 @@ impl Process {
                     self.engine.open(instance.name.clone(), self.owner.clone());
                 instance.is_busy = false;
             }
+            Event::Evicted(_) => oracle.tally.evicted += 1,
             Event::Extended(_) | Event::Settled { .. } | Event::Unanswered(_) => {}
         }
         None

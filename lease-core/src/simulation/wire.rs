@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::server::{Record, Server};
 use crate::{
     Changes, Claim, Claimed, Clock, Error, Grant, GrantId, Holder, LeaseName, LeaseStore, Moment,
-    Occupant, RecordStore, Renewal, Result,
+    Occupant, RecordStore, Renewal, Result, Revocation,
 };
 
 /// Hands an answer to the call that waits for it, unless another has come first.
@@ -133,6 +133,11 @@ impl LeaseStore for Wire {
     async fn release(&self, grant: &Grant) -> Result<bool> {
         let grant = grant.clone();
         self.call("release", move |server| at_once(server.native.release(&grant))).await
+    }
+
+    async fn revoke(&self, revocation: &Revocation) -> Result<bool> {
+        let revocation = revocation.clone();
+        self.call("revoke", move |server| at_once(server.native.revoke(&revocation))).await
     }
 
     async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {

@@ -54,6 +54,7 @@ pub(super) enum Act {
     GiveUp(usize),
     Release(usize),
     Evict(Grant),
+    ForceEvict(Grant),
 }
 
 impl World {
@@ -140,7 +141,7 @@ impl World {
         for name in self.plan.names.clone() {
             // With an infinite timeout, nothing but an operator frees what a crashed process held.
             if let Some(id) = self.server.occupant(&name).filter(|_| self.plan.is_infinite) {
-                self.act_at(self.now, pid, Act::Evict(Grant { name, id, token }));
+                self.act_at(self.now, pid, Act::ForceEvict(Grant { name, id, token }));
             }
         }
         for host in 0..self.hosts.len() {
@@ -251,9 +252,10 @@ impl World {
                 Act::Collect(lease) => process.collect(lease, oracle),
                 Act::GiveUp(lease) => process.give_up(lease),
                 Act::Release(lease) => process.release(lease),
-                Act::Evict(grant) => {
+                Act::Evict(grant) => process.evict(&oracle.holder(grant)),
+                Act::ForceEvict(grant) => {
                     oracle.excused.insert(grant.id);
-                    process.evict(grant);
+                    process.force_evict(grant);
                 }
                 Act::Wake | Act::Receive(_) => {}
             }

@@ -146,3 +146,20 @@ async fn provider_can_use_the_applications_own_client() {
     assert!(provider.get_lease("job", "jobs", "a").unwrap().acquire().await.unwrap());
     assert!(scene.node("b").await.is_refused().await);
 }
+
+/// The evictor is cut off after its first write, so the key stays on the holder's session.
+#[tokio::test]
+async fn eviction_shows_in_a_heartbeat_that_reads_no_values() {
+    let (etcd, scene) = scene(Etcd::start().await);
+    let a = scene.lasting_node("a").await;
+    for index in 0..200 {
+        assert!(a.get(&format!("n{index}"), "a").acquire().await.unwrap());
+    }
+    let losses = a.acquire().await;
+    let operator = scene.node("operator").await;
+    let holder = operator.lease.holder().await.unwrap().unwrap();
+    operator.link.lose_replies();
+    assert!(operator.inspector().evict(&holder).await.is_err());
+    assert!(etcd.ctl(&["lease", "list"]).await.starts_with("found 1 leases"));
+    assert_eq!(losses.first().await, LossCause::Removed);
+}

@@ -118,3 +118,14 @@ async fn only_a_heartbeat_in_a_new_second_moves_the_deadline() {
         "three heartbeats within a second all counted"
     );
 }
+
+#[tokio::test]
+async fn evicted_scheduler_stops_leading_before_we_hold() {
+    let (kubernetes, ours) = stage().await;
+    let rivals = Rivals::start(&kubernetes).await;
+    eventually("the scheduler leads", async || rivals.leads()).await;
+    let holder = ours.lease.holder().await.unwrap().unwrap();
+    assert!(ours.inspector().evict(&holder).await.unwrap());
+    let _guard = soon("we take over", ours.lease.hold()).await.unwrap();
+    assert!(rivals.has_logged("failed to renew lease"), "the scheduler still leads");
+}

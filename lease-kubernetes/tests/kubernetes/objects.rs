@@ -42,7 +42,7 @@ async fn held_object_without_a_duration_stays_held_until_evicted() {
     scene.throughout(scene.t * 5 / 4, "it is refused", async || a.is_refused().await).await;
     let holder = a.lease.holder().await.unwrap().unwrap();
     assert_eq!((holder.owner.as_str(), holder.timeout), ("pekko", HeartbeatTimeout::Infinite));
-    assert!(a.inspector().evict(&holder).await.unwrap());
+    assert!(a.inspector().force_evict(&holder).await.unwrap());
     a.acquire().await;
 }
 

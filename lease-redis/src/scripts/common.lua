@@ -106,3 +106,10 @@ local function raise_last_token(token)
     redis.call('HSET', state, 'last_token', digits(token))
   end
 end
+
+-- For a day, no claim with this id is granted, and no such grant is written back.
+local function forbid(grant)
+  local DAY = 86400000
+  redis.call('ZREMRANGEBYSCORE', abandoned, '-inf', digits(now - DAY))
+  redis.call('ZADD', abandoned, digits(now), grant)
+end

@@ -14,4 +14,5 @@ macro_rules! script {
 script!(CLAIM, "claim.lua");
 script!(RENEW, "renew.lua");
 script!(RELEASE, "release.lua");
+script!(REVOKE, "revoke.lua");
 script!(SWEEP, "sweep.lua");

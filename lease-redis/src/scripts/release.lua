@@ -1,7 +1,6 @@
 -- ARGV[6] the name, ARGV[7] the grant's id, ARGV[8] its token, or "" for a claim that is abandoned.
 -- ARGV[9] is there if the grant is somebody else's, who may not have heard of its end.
 local name, grant, token, is_eviction = ARGV[6], ARGV[7], ARGV[8], ARGV[9]
-local DAY = 86400000
 
 local record = read(name)
 local is_there = record and record.grant == grant and not record.freed
@@ -12,10 +11,7 @@ local wait_left, detour = tonumber(from) and left_of_wait(tonumber(from))
 if wait_left ~= 0 then wait_left, detour = settle_in() end
 if not wait_left then return detour end
 
-if token == '' or is_eviction then
-  redis.call('ZREMRANGEBYSCORE', abandoned, '-inf', digits(now - DAY))
-  redis.call('ZADD', abandoned, digits(now), grant)
-end
+if token == '' or is_eviction then forbid(grant) end
 
 local was_forgotten = wait_left > 0 and token ~= '' and record ~= false
   and (not record or tonumber(token) > tonumber(record.token))

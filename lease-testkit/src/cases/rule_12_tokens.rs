@@ -39,7 +39,7 @@ pub async fn tokens_grow_across_eviction(scene: &Scene) {
     let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
     let token = holder_with_history(&a).await;
     let holder = b.lease.holder().await.unwrap().unwrap();
-    assert!(b.inspector().evict(&holder).await.unwrap());
+    assert!(b.inspector().force_evict(&holder).await.unwrap());
     next_token(&b, token).await;
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lease_core::backend::{
-    Backend, Block, Claim, Claimed, Grant, Hints, LeaseStore, Pace, Renewal,
+    Backend, Block, Claim, Claimed, Grant, Hints, LeaseStore, Pace, Renewal, Revocation,
 };
 use lease_core::{
     Clock, FencingToken, GrantId, HeartbeatTimeout, Holder, LeaseName, MemoryStore, Moment, Result,
@@ -27,6 +27,7 @@ enum Bug {
     SendsNoHints,
     LetsTheReleaserRaceAhead,
     RenewsBlindly,
+    EvictsAtOnce,
 }
 
 #[derive(Clone)]
@@ -80,6 +81,13 @@ impl LeaseStore for Buggy {
             return Ok(self.1.lose(grant.name.as_str()));
         }
         self.1.release(grant).await
+    }
+
+    async fn revoke(&self, revocation: &Revocation) -> Result<bool> {
+        if self.has(Bug::EvictsAtOnce) {
+            return self.1.release(&revocation.grant).await;
+        }
+        self.1.revoke(revocation).await
     }
 
     async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {
@@ -186,6 +194,8 @@ caught! { Buggy:
         rule_14_waiting::releaser_lets_a_waiter_go_first, "the waiter gets a turn";
     eviction_of_whatever_is_there: Bug::ReleasesWhateverIsThere =>
         rule_15_eviction::eviction_spares_a_later_grant, "freed a later grant";
+    eviction_that_does_not_wait: Bug::EvictsAtOnce =>
+        rule_15_eviction::evicted_holder_that_is_cut_off_is_outlasted, "two owners hold";
     heartbeat_that_does_not_look: Bug::RenewsBlindly =>
         rule_15_eviction::holder_of_a_deleted_record_is_told_within_a_heartbeat, "told at a heartbeat";
 }

@@ -50,7 +50,6 @@ pub(crate) async fn rolling_restart_over_slow_links_fails_no_call(store: Store) 
     assert_eq!(fleet.history().check(), []);
     assert_eq!(fleet.log.lock().calls.iter().find(|(_, result)| result.is_err()), None);
 
-    // Last, because an eviction may overlap.
     let link = Link::new();
     let operator = provider(&store.keys(&link, "60s").await).inspect("store").unwrap();
     let evicted = operator.holder("test/singletons/one/lease").await.unwrap().unwrap();
@@ -60,5 +59,6 @@ pub(crate) async fn rolling_restart_over_slow_links_fails_no_call(store: Store) 
         async || fleet.history().spans.iter().any(|it| it.lease == "singleton" && is_new(it.token));
     eventually("the singleton starts again", has_restarted).await;
     fleet.settle_on(&ALL).await;
+    assert_eq!(fleet.history().check(), []);
     fleet.assert_no_call_ran_twice();
 }

@@ -1,0 +1,39 @@
+//! Replacing a grant by its placeholder.
+//!
+//! The placeholder cannot stay on the holder's session, which that holder's other leases keep alive.
+//! Nor can it go straight to an etcd lease of its own: that one's TTL would start before the write,
+//! and the holder could still renew in between. So it takes two writes, and is safe after each.
+
+use etcd_client::{PutOptions, Txn, TxnOp};
+use lease_core::Result;
+use lease_core::backend::Revocation;
+
+use crate::record;
+use crate::store::EtcdStore;
+
+impl EtcdStore {
+    pub(crate) async fn write_placeholder(&self, revocation: &Revocation) -> Result<bool> {
+        let Revocation { grant, placeholder, .. } = revocation;
+        let key = self.keys.lease(grant.name.as_str());
+
+        let in_place = PutOptions::new().with_ignore_lease();
+        let replace = Txn::new().when(record::is_grant(&key, grant.id)).and_then([TxnOp::put(
+            &*key,
+            placeholder.to_json(),
+            Some(in_place),
+        )]);
+        if !self.txn(replace).await?.succeeded() {
+            return Ok(false);
+        }
+
+        if let Some(ttl) = placeholder.timeout.finite() {
+            let own_lease = PutOptions::new().with_lease(self.grant_lease(ttl).await?);
+            let detach = Txn::new()
+                .when(record::is_grant(&key, placeholder.grant))
+                .and_then([TxnOp::put(&*key, placeholder.to_json(), Some(own_lease))]);
+            // It fails if the holder has confirmed already.
+            self.txn(detach).await?;
+        }
+        Ok(true)
+    }
+}
