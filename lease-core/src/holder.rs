@@ -26,8 +26,9 @@ pub struct Holder {
     pub last_heartbeat: Option<SystemTime>,
     /// How soon it can be taken if no more heartbeats come, where the store knows.
     pub expires_in: Option<Duration>,
-    /// The stored timestamps are older than the timeout, but this provider has not yet watched the
-    /// record long enough to be sure. Only stores with no expiry of their own say this.
+    /// The stored heartbeat is older than the timeout, or lies in the future, but this provider has
+    /// not yet watched the record long enough to be sure. Only stores with no expiry of their own
+    /// say this.
     pub looks_abandoned: bool,
 }
 

@@ -57,6 +57,7 @@ mod holder;
 mod inspector;
 mod lease;
 mod memory;
+mod name_cache;
 mod names;
 mod provider;
 mod record;
@@ -82,7 +83,9 @@ pub mod backend {
     pub use crate::failover::{Dial, Failover};
     pub use crate::grant::Grant;
     pub use crate::hints::Hints;
-    pub use crate::record::{Changes, CompareAndSwap, Occupant, RecordStore, Versioned};
+    pub use crate::record::{
+        Changes, CompareAndSwap, Observed, ObservedRecords, Occupant, RecordStore, Versioned,
+    };
     pub use crate::revocation::Revocation;
     pub use crate::store::{Claim, Claimed, LeaseStore, Pace, Renewal};
     pub use crate::stored::{from_unix_millis, to_unix_millis};

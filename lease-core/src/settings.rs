@@ -9,6 +9,8 @@ use crate::{Error, LeaseName, Moment, OwnerName, Result};
 /// Keeps every sum of durations far from overflow, and within what the stores accept.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+
 /// Reads a duration as people type it: `90s`, `2 minutes`, `1.5s`, `500 ms`. The most is 365 days.
 pub fn parse_duration(text: &str) -> Result<Duration> {
     let text = text.trim();
@@ -47,6 +49,11 @@ impl HeartbeatTimeout {
             Self::Finite(duration) => Some(duration),
             Self::Infinite => None,
         }
+    }
+
+    /// The duration, or the default of 120s where it is infinite.
+    pub fn finite_or_default(self) -> Duration {
+        self.finite().unwrap_or(DEFAULT_TIMEOUT)
     }
 
     /// When others may take a lease whose last heartbeat counts from `heartbeat`.
@@ -124,9 +131,8 @@ impl TimeoutSettings {
         operation_timeout: Option<Duration>,
         stop_grace: Option<Duration>,
     ) -> Result<Self, String> {
-        const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
         let heartbeat_timeout = heartbeat_timeout.unwrap_or(Some(DEFAULT_TIMEOUT).into());
-        let tenth = heartbeat_timeout.finite().unwrap_or(DEFAULT_TIMEOUT) / 10;
+        let tenth = heartbeat_timeout.finite_or_default() / 10;
         let settings = Self {
             heartbeat_timeout,
             heartbeat_interval: Span::new(heartbeat_interval.unwrap_or(tenth)),

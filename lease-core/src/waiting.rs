@@ -53,7 +53,7 @@ async fn contend(instance: &Arc<Instance>, patience: Patience) -> Result<Option<
         let delay = match attempt {
             Ok(Attempt::Held(tenure)) => return Ok(Some(tenure)),
             Ok(Attempt::Taken(holder)) => {
-                // A holder whose wall clock is behind looks dead too, until it writes again.
+                // A holder whose wall clock is wrong looks dead too, until it writes again.
                 let silent = holder.as_ref().filter(|holder| holder.looks_abandoned);
                 let last_sign = silent.map(|holder| (holder.grant, holder.last_heartbeat));
                 let looks_dead =

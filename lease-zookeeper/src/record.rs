@@ -42,7 +42,7 @@ impl Nodes {
             !matches!(it, "" | "." | "..") && it.bytes().all(|byte| matches!(byte, b' '..=b'~'))
         };
         let mut segments = root.split('/');
-        let quarantine = timeout.finite().unwrap_or(Duration::from_secs(120));
+        let quarantine = timeout.finite_or_default();
         (segments.next() == Some("") && segments.all(is_segment))
             .then(|| Self { folder: format!("{root}/leases"), quarantine })
     }

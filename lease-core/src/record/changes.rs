@@ -3,7 +3,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Versioned;
-use super::sightings::Sightings;
+use super::observed::ObservedRecords;
 use crate::{Clock, Hints, LeaseName};
 
 /// Where a [`RecordStore`](super::RecordStore) reports the records that its watch has seen.
@@ -12,7 +12,7 @@ use crate::{Clock, Hints, LeaseName};
 /// asking, and can claim a freed record without reading it first.
 pub struct Changes<V> {
     pub(super) hints: Hints,
-    pub(super) sightings: Arc<Mutex<Sightings<V>>>,
+    pub(super) observed: Arc<Mutex<ObservedRecords<V>>>,
     pub(super) clock: Clock,
 }
 
@@ -34,18 +34,18 @@ impl<V: Clone> Changes<V> {
 
     /// The record has this version now. `None` says that it is gone, or cannot be read.
     pub fn saw(&self, name: &LeaseName, record: Option<Versioned<V>>) {
-        let mut sightings = self.sightings.lock();
-        let known = sightings.last(name).map(|seen| seen.record.revision);
+        let mut observed = self.observed.lock();
+        let known = observed.last(name).map(|seen| seen.record.revision);
         let is_free = record.as_ref().is_none_or(|record| record.occupant.is_none());
         match record {
             // A request of our own may have seen a later version already.
             Some(record) if known >= Some(record.revision) => {}
-            Some(record) => drop(sightings.saw(name, record, self.clock.now())),
-            None => drop(sightings.forget(name)),
+            Some(record) => drop(observed.saw(name, record, self.clock.now())),
+            None => drop(observed.forget(name)),
         }
         // A heartbeat is no news.
-        let is_taken = !is_free && sightings.announce(name);
-        drop(sightings);
+        let is_taken = !is_free && observed.announce(name);
+        drop(observed);
         if is_free {
             self.hints.freed(name.as_str());
         } else if is_taken {
@@ -56,10 +56,6 @@ impl<V: Clone> Changes<V> {
 
 impl<V> Clone for Changes<V> {
     fn clone(&self) -> Self {
-        Self {
-            hints: self.hints.clone(),
-            sightings: Arc::clone(&self.sightings),
-            clock: self.clock,
-        }
+        Self { hints: self.hints.clone(), observed: Arc::clone(&self.observed), clock: self.clock }
     }
 }

@@ -1,8 +1,8 @@
 //! Leases on any store that can compare and swap one record.
 
 mod changes;
+mod observed;
 mod protocol;
-mod sightings;
 
 use std::num::NonZeroUsize;
 use std::time::{Duration, SystemTime};
@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 
 pub use self::changes::Changes;
+pub use self::observed::{Observed, ObservedRecords};
 pub use self::protocol::CompareAndSwap;
 use crate::{
     Clock, Error, FencingToken, GrantId, HeartbeatTimeout, LeaseName, Note, OwnerName, Pace, Result,

@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 
-use super::sightings::{Sighting, Sightings};
+use super::observed::{Observed, ObservedRecords};
 use super::{Changes, Occupant, RecordStore, Versioned};
 use crate::{
     Claim, Claimed, Clock, Error, FencingToken, Grant, GrantId, Hints, Holder, LeaseName,
@@ -31,7 +31,7 @@ const FRESH: Duration = Duration::from_secs(10);
 pub struct CompareAndSwap<S: RecordStore> {
     store: S,
     clock: Clock,
-    sightings: Arc<Mutex<Sightings<S::Version>>>,
+    observed: Arc<Mutex<ObservedRecords<S::Version>>>,
     /// Claims with a swap unanswered, and the revision that each expects.
     in_doubt: Mutex<HashMap<GrantId, Option<u64>>>,
 }
@@ -57,38 +57,38 @@ fn token_of<V>(record: &Versioned<V>, id: GrantId) -> Option<FencingToken> {
 impl<S: RecordStore> CompareAndSwap<S> {
     /// Runs the protocol on `store`.
     pub fn new(store: S) -> Self {
-        let sightings = Arc::new(Mutex::new(Sightings::new()));
-        Self { clock: store.clock(), store, sightings, in_doubt: Mutex::default() }
+        let observed = Arc::new(Mutex::new(ObservedRecords::default()));
+        Self { clock: store.clock(), store, observed, in_doubt: Mutex::default() }
     }
 
-    async fn read(&self, name: &LeaseName) -> Result<Option<Sighting<S::Version>>> {
+    async fn read(&self, name: &LeaseName) -> Result<Option<Observed<S::Version>>> {
         let record = self.store.get(name).await?;
-        let mut sightings = self.sightings.lock();
+        let mut observed = self.observed.lock();
         if record.is_none() {
-            sightings.forget(name);
+            observed.forget(name);
         }
-        Ok(record.map(|record| sightings.saw(name, record, self.clock.now())))
+        Ok(record.map(|record| observed.saw(name, record, self.clock.now())))
     }
 
     async fn read_all(
         &self,
         prefix: &str,
         asked: Moment,
-    ) -> Result<Vec<(LeaseName, Sighting<S::Version>)>> {
+    ) -> Result<Vec<(LeaseName, Observed<S::Version>)>> {
         let records = self.store.list(prefix).await?;
         let now = self.clock.now();
-        let mut sightings = self.sightings.lock();
+        let mut observed = self.observed.lock();
         let names: HashSet<_> = records.iter().map(|(name, _)| name.clone()).collect();
-        sightings.prune(asked, |name| name.as_str().starts_with(prefix) && !names.contains(name));
-        let sight = |(name, record): (LeaseName, Versioned<S::Version>)| {
+        observed.prune(asked, |name| name.as_str().starts_with(prefix) && !names.contains(name));
+        let observe = |(name, record): (LeaseName, Versioned<S::Version>)| {
             // A listing takes time, in which a later version may have been seen.
             let is_later =
-                |it: &Sighting<_>| it.since >= asked && it.record.revision > record.revision;
-            let later = sightings.last(&name).filter(is_later);
-            let seen = later.unwrap_or_else(|| sightings.saw(&name, record, now));
+                |it: &Observed<_>| it.since >= asked && it.record.revision > record.revision;
+            let later = observed.last(&name).filter(is_later);
+            let seen = later.unwrap_or_else(|| observed.saw(&name, record, now));
             (name, seen)
         };
-        Ok(records.into_iter().map(sight).collect())
+        Ok(records.into_iter().map(observe).collect())
     }
 
     async fn write(
@@ -98,29 +98,51 @@ impl<S: RecordStore> CompareAndSwap<S> {
         occupant: Option<&Occupant>,
     ) -> Result<Option<Versioned<S::Version>>> {
         let written = self.store.swap(name, expected, occupant).await?;
-        Ok(written.map(|record| self.sightings.lock().saw(name, record, self.clock.now()).record))
+        Ok(written.map(|record| self.observed.lock().saw(name, record, self.clock.now()).record))
     }
 
-    /// The holder, unless the record is free or had been seen unchanged for its timeout by `asked`.
     fn holder(
         &self,
         name: &LeaseName,
-        seen: &Sighting<S::Version>,
+        seen: &Observed<S::Version>,
         asked: Moment,
     ) -> Option<Holder> {
-        let token = FencingToken::new(seen.record.revision);
-        let mut holder = seen.record.occupant.clone()?.into_holder(name, token);
-        let expiry = Some(holder.timeout.expiry(seen.since)).filter(|expiry| asked < *expiry)?;
-        if let Some(timeout) = holder.timeout.finite() {
-            let silence = holder.last_heartbeat.and_then(|last| last.elapsed().ok());
-            holder.expires_in = Some(expiry - self.clock.now());
-            // A holder whose wall clock is behind looks abandoned only until it is seen to write.
-            let has_written =
-                seen.written_after != Moment::NEVER && asked - seen.written_after < timeout;
-            holder.looks_abandoned =
-                !has_written && silence.is_some_and(|silence| silence > timeout);
+        seen.holder(name, asked, self.clock.now(), SystemTime::now())
+    }
+
+    async fn read_and_swap(&self, claim: &Claim) -> Result<Claimed> {
+        let name = &claim.name;
+        let granted = |token| Claimed::Granted { token, counted_from: claim.sent_at };
+        let mut known =
+            self.observed.lock().last(name).filter(|seen| {
+                seen.record.occupant.is_none() && claim.sent_at - seen.since < FRESH
+            });
+        for _ in 0..MAX_ROUNDS {
+            let asked = self.clock.now();
+            // Each round judges afresh: after a conflict, a record that was free may not be.
+            let seen = match known.take() {
+                Some(seen) => Some(seen),
+                None => self.read(name).await?,
+            };
+            if let Some(seen) = &seen {
+                // A client that repeats requests can make our own swap look like a conflict.
+                if let Some(token) = token_of(&seen.record, claim.id) {
+                    return Ok(granted(token));
+                }
+                let holder = self.holder(name, seen, asked);
+                if let Some(holder) = holder.filter(|holder| Some(holder.grant) != claim.replaces) {
+                    return Ok(Claimed::Taken(Box::new(holder)));
+                }
+            }
+            let mut ours = Occupant::new(claim);
+            ours.last_heartbeat = ours.since;
+            let expected = seen.as_ref().map(|seen| &seen.record);
+            self.in_doubt.lock().insert(claim.id, expected.map(|record| record.revision));
+            if let Some(record) = self.write(name, expected, Some(&ours)).await? {
+                return Ok(granted(FencingToken::new(record.revision)));
+            }
         }
-        Some(holder)
+        Err(self.contended(name))
     }
 
     /// Replaces the occupant, for as long as it is `grant`.
@@ -131,7 +153,7 @@ impl<S: RecordStore> CompareAndSwap<S> {
     ) -> Result<Rewrite> {
         let ours =
             |record: &Versioned<S::Version>| occupant(record).filter(|it| it.grant == grant.id);
-        let known = self.sightings.lock().last(&grant.name).map(|seen| seen.record);
+        let known = self.observed.lock().last(&grant.name).map(|seen| seen.record);
         let mut known = known.filter(|record| ours(record).is_some());
         for _ in 0..MAX_ROUNDS {
             // A conflict may be with our own write whose answer was lost, so read and look.
@@ -178,45 +200,12 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
     }
 
     async fn claim(&self, claim: &Claim) -> Result<Claimed> {
-        let name = &claim.name;
-        let granted = |token| Claimed::Granted { token, counted_from: claim.sent_at };
-        let mut known =
-            self.sightings.lock().last(name).filter(|seen| {
-                seen.record.occupant.is_none() && claim.sent_at - seen.since < FRESH
-            });
-        for _ in 0..MAX_ROUNDS {
-            let asked = self.clock.now();
-            // Each round judges afresh: after a conflict, a record that was free may not be.
-            let seen = match known.take() {
-                Some(seen) => Some(seen),
-                None => self.read(name).await?,
-            };
-            if let Some(seen) = &seen {
-                // A client that repeats requests can make our own swap look like a conflict.
-                if let Some(token) = token_of(&seen.record, claim.id) {
-                    self.in_doubt.lock().remove(&claim.id);
-                    return Ok(granted(token));
-                }
-                let holder = self.holder(name, seen, asked);
-                if let Some(holder) = holder.filter(|holder| Some(holder.grant) != claim.replaces) {
-                    self.in_doubt.lock().remove(&claim.id);
-                    return Ok(Claimed::Taken(Box::new(holder)));
-                }
-            }
-            let mut ours = Occupant::new(claim);
-            ours.last_heartbeat = ours.since;
-            let expected = seen.as_ref().map(|seen| &seen.record);
-            self.in_doubt.lock().insert(claim.id, expected.map(|record| record.revision));
-            let written = self.write(name, expected, Some(&ours)).await;
-            if matches!(&written, Ok(Some(_))) || written.as_ref().is_err_and(|e| !e.is_in_doubt())
-            {
-                self.in_doubt.lock().remove(&claim.id);
-            }
-            if let Some(record) = written? {
-                return Ok(granted(FencingToken::new(record.revision)));
-            }
+        let result = self.read_and_swap(claim).await;
+        // Otherwise the engine abandons the claim, which needs the entry.
+        if !result.as_ref().is_err_and(Error::is_in_doubt) {
+            self.in_doubt.lock().remove(&claim.id);
         }
-        Err(self.contended(name))
+        result
     }
 
     async fn renew(&self, grants: &[Grant], sent_at: Moment) -> Result<Vec<Renewal>> {
@@ -275,8 +264,8 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
     }
 
     async fn watch(&self, hints: &Hints) -> Result<()> {
-        let sightings = Arc::clone(&self.sightings);
-        self.store.watch(Changes { hints: hints.clone(), sightings, clock: self.clock }).await
+        let observed = Arc::clone(&self.observed);
+        self.store.watch(Changes { hints: hints.clone(), observed, clock: self.clock }).await
     }
 
     async fn audit(&self) -> Result<()> {

@@ -171,6 +171,18 @@ async fn wrong_wall_clock_neither_steals_nor_delays() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_shot_caller_outlasts_a_dead_holder_whose_clock_was_ahead() {
+    let scene = Scene::new(Arc::new(Records { skew: 600, ..Records::new() }));
+    let a = scene.node("a").await;
+    a.acquire().await;
+    a.link.cut();
+    let b = scene.node("b").await;
+    let guard = soon("the one-shot caller is answered", b.lease.hold_unless_taken()).await.unwrap();
+    assert!(guard.is_some(), "a heartbeat from the future was taken for a sign of life");
+    assert!(!a.lease.check_lease());
+}
+
+#[tokio::test(start_paused = true)]
 async fn conflict_with_a_record_that_is_free_again_grants_nothing() {
     let scene = Scene::new(Arc::new(Records::new()));
     let (a, b, c) = (scene.node("a").await, scene.node("b").await, scene.node("c").await);
