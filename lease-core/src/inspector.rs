@@ -93,6 +93,7 @@ impl Inspector {
     /// lease is free once that holder has released it or dropped its guard, or else after its
     /// timeout. Until then look-ups show a holder that [is evicted](Holder::is_evicted).
     pub async fn evict(&self, holder: &Holder) -> Result<bool> {
+        refuse_newer_format(holder)?;
         if holder.is_evicted() {
             // Writing the placeholder again would only put its expiry off.
             let present = self.client.lookup(&holder.name).await?;
@@ -107,6 +108,7 @@ impl Inspector {
     /// Use it only for a holder that is known to be dead. A live one runs beside its successor
     /// until its next heartbeat.
     pub async fn force_evict(&self, holder: &Holder) -> Result<bool> {
+        refuse_newer_format(holder)?;
         let store = &self.client.store;
         let grant = self.client.stored(holder);
         let was_there = self.client.call(store.evict(&grant)).await?
@@ -135,6 +137,14 @@ impl Inspector {
         self.sweep(name.as_str()).await?;
         client.call(store.audit()).await
     }
+}
+
+fn refuse_newer_format(holder: &Holder) -> Result<()> {
+    if !holder.has_newer_format() {
+        return Ok(());
+    }
+    let problem = format!("lease {:?} is held by a newer release; evict it with that", holder.name);
+    Err(Error::Unsupported(problem.into()))
 }
 
 /// Names the store, with no secret.

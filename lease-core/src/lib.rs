@@ -88,7 +88,7 @@ pub mod backend {
     };
     pub use crate::revocation::Revocation;
     pub use crate::store::{Claim, Claimed, LeaseStore, Pace, Renewal};
-    pub use crate::stored::{from_unix_millis, to_unix_millis};
+    pub use crate::stored::{UnknownFields, from_unix_millis, to_unix_millis};
 }
 
 pub use async_trait::async_trait;

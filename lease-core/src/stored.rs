@@ -3,8 +3,14 @@
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use crate::{Claim, FencingToken, Grant, HeartbeatTimeout, Holder, LeaseName, Note, Occupant};
+use crate::{
+    Claim, FencingToken, Grant, GrantId, HeartbeatTimeout, Holder, LeaseName, Note, Occupant,
+};
+
+/// The id that stands for the grant in a record of a newer format.
+const NEWER_FORMAT: u128 = u128::MAX;
 
 /// A wall-clock time as records store it: milliseconds since 1970.
 pub fn to_unix_millis(time: SystemTime) -> i64 {
@@ -52,6 +58,34 @@ struct Json {
     heartbeat_unix_ms: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     note: Option<String>,
+    #[serde(flatten)]
+    unknown: Map<String, Value>,
+}
+
+/// The fields of a record that this release does not know. A rewrite of its grant keeps them.
+#[derive(Clone, Debug, Default)]
+pub struct UnknownFields {
+    grant: Option<GrantId>,
+    fields: Map<String, Value>,
+}
+
+impl UnknownFields {
+    /// Those in an occupant's JSON, other than the ones that the backend itself `adds`.
+    pub fn of(json: &[u8], adds: &[&str]) -> Self {
+        let Ok(Json { grant, unknown: mut fields, .. }) = serde_json::from_slice(json) else {
+            return Self::default();
+        };
+        fields.retain(|name, _| !adds.contains(&name.as_str()));
+        Self { grant: grant.parse().ok(), fields }
+    }
+}
+
+impl Holder {
+    /// Whether this stands for a record in a format that only a newer release can read. It counts
+    /// as held for as long as it is there, and of its fields only the name is the record's own.
+    pub fn has_newer_format(&self) -> bool {
+        self.grant.bits() == NEWER_FORMAT
+    }
 }
 
 impl Occupant {
@@ -71,6 +105,25 @@ impl Occupant {
         }
     }
 
+    /// The occupant that stands for a record of this format, if that is newer than
+    /// [`FORMAT`](Self::FORMAT). It never expires, since its timeout cannot be read.
+    pub fn of_newer_format(format: u64) -> Option<Self> {
+        (format > Self::FORMAT.into()).then(|| Self {
+            grant: NEWER_FORMAT.into(),
+            owner: format!("(a newer release, format {format})").parse().expect("it is short"),
+            note: None,
+            timeout: HeartbeatTimeout::Infinite,
+            token: Some(FencingToken::new(0)),
+            since: None,
+            last_heartbeat: None,
+        })
+    }
+
+    /// Whether this [stands for a record of a newer format](Self::of_newer_format).
+    pub fn has_newer_format(&self) -> bool {
+        self.grant.bits() == NEWER_FORMAT
+    }
+
     /// The occupant as a holder of `name`. Its own token, if it has one, beats `token`.
     pub fn into_holder(self, name: &LeaseName, token: FencingToken) -> Holder {
         let Self { grant, owner, note, timeout, since, last_heartbeat, .. } = self;
@@ -80,6 +133,12 @@ impl Occupant {
 
     /// A JSON object that starts with `{"format":1,"grant":"ID"`.
     pub fn to_json(&self) -> String {
+        self.to_json_keeping(&UnknownFields::default())
+    }
+
+    /// [`to_json`](Self::to_json) with the unknown fields of an earlier version of this grant.
+    pub fn to_json_keeping(&self, unknown: &UnknownFields) -> String {
+        let is_same_grant = unknown.grant == Some(self.grant);
         let json = Json {
             format: Self::FORMAT,
             grant: self.grant.to_string(),
@@ -89,19 +148,23 @@ impl Occupant {
             since_unix_ms: self.since.map(to_unix_millis),
             heartbeat_unix_ms: self.last_heartbeat.map(to_unix_millis),
             note: self.note.as_ref().map(Note::to_string),
+            unknown: if is_same_grant { unknown.fields.clone() } else { Map::new() },
         };
         serde_json::to_string(&json).expect("strings and numbers always serialize")
     }
 
-    /// Reads that object, and ignores unknown fields. The error says what is wrong with it.
+    /// Reads that object, and ignores unknown fields. One of a [newer format](Self::of_newer_format)
+    /// is no error. The error says what is wrong with it.
     pub fn from_json(bytes: &[u8]) -> Result<Self, Box<dyn std::error::Error>> {
         #[derive(Deserialize)]
         struct Header {
-            format: u32,
+            format: u64,
         }
         let Header { format } = serde_json::from_slice(bytes)?;
-        if format != Self::FORMAT {
-            return Err(format!("it has format {format}, which this version cannot read").into());
+        if let Some(newer) = Self::of_newer_format(format) {
+            return Ok(newer);
+        } else if format != u64::from(Self::FORMAT) {
+            return Err(format!("there is no format {format}").into());
         }
         let json: Json = serde_json::from_slice(bytes)?;
         Ok(Self {
@@ -120,7 +183,6 @@ impl Occupant {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::GrantId;
 
     const FORMAT_1: &str = concat!(
         r#"{"format":1,"grant":"000102030405060708090a0b0c0d0e0f","owner":"a","timeout_ms":1500,"#,
@@ -138,9 +200,21 @@ mod tests {
     }
 
     #[test]
-    fn later_format_and_missing_timeout_are_not_guessed_at() {
+    fn rewrite_of_a_grant_keeps_its_unknown_fields() {
+        let later = FORMAT_1.replace(r#""n"}"#, r#""n","later":[1]}"#);
+        let unknown = UnknownFields::of(later.replace("}", r#","own":1}"#).as_bytes(), &["own"]);
+        let occupant = Occupant::from_json(later.as_bytes()).unwrap();
+        assert_eq!(occupant.to_json_keeping(&unknown), later);
+        let successor = Occupant { grant: 7.into(), ..occupant };
+        assert!(!successor.to_json_keeping(&unknown).contains("later"));
+    }
+
+    #[test]
+    fn newer_format_is_held_and_a_missing_timeout_is_not_guessed_at() {
+        let newer = Occupant::from_json(br#"{"format":2,"grant":[]}"#).unwrap();
+        assert!(newer.has_newer_format() && newer.timeout == HeartbeatTimeout::Infinite);
         let problem = |text: &str| Occupant::from_json(text.as_bytes()).unwrap_err().to_string();
-        assert!(problem(r#"{"format":2}"#).contains("format 2"));
+        assert!(problem(r#"{"format":0}"#).contains("format 0"));
         assert!(problem(&FORMAT_1.replace("timeout_ms", "other")).contains("timeout_ms"));
     }
 }

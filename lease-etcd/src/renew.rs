@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 
 use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, PutOptions, Txn, TxnOp, TxnResponse};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use lease_core::backend::{Grant, Occupant, Renewal};
+use lease_core::backend::{Grant, Occupant, Renewal, UnknownFields};
 use lease_core::{Moment, Result};
 
 use crate::record;
@@ -129,7 +129,9 @@ impl EtcdStore {
             let occupant = stored.as_ref().and_then(|it| Occupant::from_json(it.value()).ok());
             match stored.zip(occupant) {
                 Some((stored, ours)) if ours.grant == grant.id && stored.lease() != lease => {
-                    let value = Occupant { token: Some(grant.token), ..ours }.to_json();
+                    let unknown = UnknownFields::of(stored.value(), &[]);
+                    let value =
+                        Occupant { token: Some(grant.token), ..ours }.to_json_keeping(&unknown);
                     unchanged.push(Compare::mod_revision(
                         key,
                         CompareOp::Equal,

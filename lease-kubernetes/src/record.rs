@@ -7,7 +7,7 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use lease_core::backend::{Occupant, Versioned, from_unix_millis, to_unix_millis};
+use lease_core::backend::{Occupant, UnknownFields, Versioned, from_unix_millis, to_unix_millis};
 use lease_core::{Error, LeaseName, Result};
 
 use crate::names::{hash, object_name};
@@ -69,8 +69,12 @@ fn occupant(object: &Lease) -> Result<Option<Occupant>, Box<dyn std::error::Erro
         .get(GRANT)
         .map(|json| Occupant::from_json(json.as_bytes()))
         .transpose()?;
-    if let Some(ours) = annotated.filter(|it| describes(it, spec)) {
-        return Ok(Some(Occupant { last_heartbeat, ..ours }));
+    match annotated {
+        Some(newer) if newer.has_newer_format() => return Ok(Some(newer)),
+        Some(ours) if describes(&ours, spec) => {
+            return Ok(Some(Occupant { last_heartbeat, ..ours }));
+        }
+        _ => {}
     }
     // Somebody else's. Without a duration, as Pekko writes it, nothing says when it would be over.
     let seconds = spec
@@ -137,7 +141,9 @@ pub(crate) fn encode(
         }
     }
     spec.renew_time = micro_time(occupant.last_heartbeat);
+    let earlier = annotations.get(GRANT).map(String::as_bytes).unwrap_or_default();
+    let annotated = Occupant { last_heartbeat: None, ..occupant.clone() };
     annotations
-        .insert(GRANT.to_owned(), Occupant { last_heartbeat: None, ..occupant.clone() }.to_json());
+        .insert(GRANT.to_owned(), annotated.to_json_keeping(&UnknownFields::of(earlier, &[])));
     object
 }

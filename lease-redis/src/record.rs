@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lease_core::backend::Occupant;
-use lease_core::{Error, Holder, LeaseName, Result};
+use lease_core::{Error, FencingToken, Holder, LeaseName, Result};
 use serde::Deserialize;
 
 /// All have the prefix as their hash tag, so that a Cluster keeps them on one node.
@@ -56,6 +56,9 @@ fn holder(
         heartbeat_unix_ms: u64,
     }
     let occupant = Occupant::from_json(value)?;
+    if occupant.has_newer_format() {
+        return Ok(Some(occupant.into_holder(name, FencingToken::new(0))));
+    }
     let Added { freed, heartbeat_unix_ms } = serde_json::from_slice(value)?;
     let token = occupant.token.ok_or("it has no token")?;
     let mut holder = occupant.into_holder(name, token);

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::SystemTime;
 
-use lease_core::backend::{Claim, Grant, Revocation, from_unix_millis, to_unix_millis};
+use lease_core::backend::{Claim, Grant, Occupant, Revocation, from_unix_millis, to_unix_millis};
 use lease_core::{FencingToken, GrantId, HeartbeatTimeout, Holder, LeaseName, Note, OwnerName};
 use rusqlite::{Connection, Row, params};
 
@@ -130,10 +130,10 @@ fn decode(row: &Row, host: &Host) -> Result<Holder, Box<dyn Error>> {
     let text = |column| row.get::<_, String>(column);
     let number = |column| row.get::<_, i64>(column);
     let format = number("format")?;
-    if format != FORMAT {
-        return Err(
-            format!("it has format {format}, and this version reads format {FORMAT}").into()
-        );
+    if let Some(newer) = Occupant::of_newer_format(format.try_into()?) {
+        return Ok(newer.into_holder(&text("name")?.parse()?, FencingToken::new(0)));
+    } else if format != FORMAT {
+        return Err(format!("there is no format {format}").into());
     }
     let grant = Grant {
         name: text("name")?.parse()?,

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use lease_core::{Error, HeartbeatTimeout, LossCause, async_trait};
 use lease_sqlite::SqliteFactory;
 use lease_testkit::servers::Scratch;
-use lease_testkit::{Access, Fixture, Link, Scene, conformance, eventually};
+use lease_testkit::{
+    Access, Fixture, Link, Scene, assert_newer_format_is_held, conformance, eventually,
+};
 use rusqlite::Connection;
 
 #[derive(Default)]
@@ -154,11 +156,7 @@ async fn format_1_opens_with_a_column_from_a_later_release() {
     a.acquire().await;
     assert_eq!(a.lease.token().unwrap().get(), 43);
 
-    let error = a.get("newer", "a").acquire().await.unwrap_err();
-    assert!(
-        matches!(error, Error::Damaged(_)) && error.to_string().contains("format 2"),
-        "{error}"
-    );
+    assert!(!a.get("newer", "a").acquire().await.unwrap());
 }
 
 #[tokio::test]
@@ -169,4 +167,12 @@ async fn file_with_two_names_is_refused() {
     std::fs::hard_link(sqlite.path(), &twin).unwrap();
     let b = scene.node_with("b", &[("path", twin.to_str().unwrap())]).await;
     assert!(matches!(b.lease.acquire().await, Err(Error::Unsafe(_))));
+}
+
+#[tokio::test]
+async fn record_of_a_newer_format_is_held() {
+    let (sqlite, scene) = scene();
+    let upgrade = "UPDATE leasehold_leases SET format = 2, timeout_ms = 1, grant_id = ''";
+    assert_newer_format_is_held(&scene, async || sqlite.sql().execute_batch(upgrade).unwrap())
+        .await;
 }

@@ -55,6 +55,7 @@ pub mod cases;
 #[cfg(feature = "chaos")]
 pub mod chaos;
 mod fixture;
+mod formats;
 pub mod history;
 mod http;
 mod link;
@@ -66,6 +67,7 @@ mod wait;
 mod wrap;
 
 pub use self::fixture::{Access, Capability, Fixture};
+pub use self::formats::assert_newer_format_is_held;
 pub use self::http::http;
 pub use self::link::Link;
 pub use self::scene::{Losses, Node, Scene};

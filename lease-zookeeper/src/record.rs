@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lease_core::backend::{Occupant, Versioned};
+use lease_core::backend::{Occupant, UnknownFields, Versioned};
 use lease_core::{Error, GrantId, HeartbeatTimeout, LeaseName, Result};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::Deserialize;
@@ -12,11 +12,12 @@ use zookeeper_async::Stat;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':');
 
 /// What a write must name to change exactly one version of one node.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Version {
     pub(crate) number: i32,
     /// Numbers start again when a node is deleted and made anew. This tells the two nodes apart.
     pub(crate) czxid: i64,
+    pub(crate) unknown: UnknownFields,
 }
 
 pub(crate) struct Nodes {
@@ -73,7 +74,7 @@ impl Nodes {
         let damaged = |problem| {
             Error::damaged(name, format_args!("ZooKeeper node {}", self.path(name)), problem)
         };
-        Ok(versioned(occupant.map_err(damaged)?, stat))
+        Ok(versioned(occupant.map_err(damaged)?, data, stat))
     }
 
     fn occupant(
@@ -82,9 +83,13 @@ impl Nodes {
         czxid: i64,
         mzxid: i64,
     ) -> Result<Option<Occupant>, Box<dyn std::error::Error>> {
+        let occupant = Occupant::from_json(data);
+        if occupant.as_ref().is_ok_and(Occupant::has_newer_format) {
+            return occupant.map(Some);
+        }
         let envelope: Envelope = serde_json::from_slice(data)?;
         let is_free = envelope.format == Occupant::FORMAT && envelope.free;
-        let occupant = if is_free { None } else { Some(Occupant::from_json(data)?) };
+        let occupant = if is_free { None } else { Some(occupant?) };
         if envelope.czxid.is_none_or(|meant| meant == czxid.to_string()) {
             return Ok(occupant);
         }
@@ -104,9 +109,12 @@ impl Nodes {
     }
 }
 
-pub(crate) fn encode(occupant: Option<&Occupant>, meant_for: Option<Version>) -> Vec<u8> {
-    let free = || format!(r#"{{"format":{},"free":true}}"#, Occupant::FORMAT);
-    let mut json = occupant.map_or_else(free, Occupant::to_json);
+pub(crate) fn encode(occupant: Option<&Occupant>, meant_for: Option<&Version>) -> Vec<u8> {
+    let mut json = match (occupant, meant_for) {
+        (Some(occupant), Some(version)) => occupant.to_json_keeping(&version.unknown),
+        (Some(occupant), None) => occupant.to_json(),
+        (None, _) => format!(r#"{{"format":{},"free":true}}"#, Occupant::FORMAT),
+    };
     if let Some(Version { czxid, .. }) = meant_for {
         json.insert_str(json.len() - 1, &format!(r#","czxid":"{czxid}""#));
     }
@@ -114,8 +122,13 @@ pub(crate) fn encode(occupant: Option<&Occupant>, meant_for: Option<Version>) ->
 }
 
 /// The revision is the zxid of the write, which grows across deletions and changes of leader.
-pub(crate) fn versioned(occupant: Option<Occupant>, stat: &Stat) -> Versioned<Version> {
-    let version = Version { number: stat.version, czxid: stat.czxid };
+pub(crate) fn versioned(
+    occupant: Option<Occupant>,
+    data: &[u8],
+    stat: &Stat,
+) -> Versioned<Version> {
+    let unknown = UnknownFields::of(data, &["czxid"]);
+    let version = Version { number: stat.version, czxid: stat.czxid, unknown };
     Versioned { occupant, revision: stat.mzxid.unsigned_abs(), version }
 }
 
@@ -150,11 +163,13 @@ mod tests {
 
     #[test]
     fn format_1_of_a_free_lease() {
-        let stored = encode(None, Some(Version { number: 0, czxid: 7 }));
+        let stored =
+            encode(None, Some(&Version { number: 0, czxid: 7, unknown: Default::default() }));
         assert_eq!(stored, br#"{"format":1,"free":true,"czxid":"7"}"#);
         let nodes = nodes("/").unwrap();
         assert_eq!(nodes.occupant(&stored, 7, 9).unwrap(), None);
-        for not_free in [&br#"{"format":2,"free":true}"#[..], br#"{"format":1}"#, b""] {
+        assert!(nodes.occupant(br#"{"format":2,"free":true}"#, 7, 9).unwrap().is_some());
+        for not_free in [&br#"{"format":1}"#[..], b""] {
             assert!(nodes.occupant(not_free, 7, 9).is_err());
         }
     }

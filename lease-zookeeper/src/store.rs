@@ -127,14 +127,14 @@ impl RecordStore for ZooKeeperStore {
         expected: Option<&Versioned<Version>>,
         occupant: Option<&Occupant>,
     ) -> Result<Option<Versioned<Version>>> {
-        let (path, expected) = (&self.nodes.path(name), expected.map(|record| record.version));
-        let data = record::encode(occupant, expected);
+        let (path, expected) = (&self.nodes.path(name), expected.map(|record| &record.version));
+        let data = &record::encode(occupant, expected);
         let written = self.connection.call(|session| async move {
             let write = async {
-                let Some(Version { number, czxid }) = expected else {
-                    return self.create(&session, path, data).await;
+                let Some(&Version { number, czxid, .. }) = expected else {
+                    return self.create(&session, path, data.clone()).await;
                 };
-                match session.client().set_data(path, data, Some(number)).await {
+                match session.client().set_data(path, data.clone(), Some(number)).await {
                     Err(ZkError::BadVersion | ZkError::NoNode) => Ok(None),
                     // On another node it is no success. Readers can tell: see `Nodes::decode`.
                     result => result.map(|stat| (stat.czxid == czxid).then_some(stat)),
@@ -142,7 +142,7 @@ impl RecordStore for ZooKeeperStore {
             };
             self.ask(&session, path, write).await
         });
-        Ok(written.await?.map(|stat| record::versioned(occupant.cloned(), &stat)))
+        Ok(written.await?.map(|stat| record::versioned(occupant.cloned(), data, &stat)))
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<(LeaseName, Versioned<Version>)>> {

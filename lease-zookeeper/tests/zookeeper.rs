@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use lease_core::{Error, LossCause, async_trait};
 use lease_testkit::servers::{Port, ZooKeeper, unique_name};
-use lease_testkit::{Access, Fixture, Link, Scene, conformance, eventually, soon};
+use lease_testkit::{
+    Access, Fixture, Link, Scene, assert_newer_format_is_held, conformance, eventually, soon,
+};
 use lease_zookeeper::ZooKeeperFactory;
 use tokio::time::{sleep, timeout};
 
@@ -206,4 +208,28 @@ async fn ensemble_keeps_leases_without_its_leader_and_grants_none_without_a_quor
     zookeeper.server.host.kill((leader + 1) % 3);
     assert_eq!(soon("the grant ends", guard.lost()).await, LossCause::Expired);
     assert!(scene.node("b").await.lease.acquire().await.is_err());
+}
+
+#[tokio::test]
+async fn record_of_a_newer_format_is_held() {
+    let zookeeper = OnZooKeeper::shared().await;
+    let upgrade = ["set", &zookeeper.path("job"), r#"{"format":2,"free":"maybe"}"#];
+    let upgrade = async || drop(zookeeper.server.cli(&upgrade).await.unwrap());
+    assert_newer_format_is_held(&zookeeper.scene(), upgrade).await;
+}
+
+#[tokio::test]
+async fn heartbeat_keeps_unknown_fields() {
+    let zookeeper = OnZooKeeper::shared().await;
+    let a = zookeeper.scene().lasting_node("a").await;
+    let guard = a.lease.hold().await.unwrap();
+    let grant = a.lease.holder().await.unwrap().unwrap().grant;
+    let later =
+        format!(r#"{{"format":1,"grant":"{grant}","owner":"a","timeout_ms":120000,"later":7}}"#);
+    zookeeper.server.cli(&["set", &zookeeper.path("job"), &later]).await.unwrap();
+    for _ in 0..3 {
+        soon("a heartbeat is confirmed", guard.renewed()).await;
+    }
+    let stored = zookeeper.server.cli(&["get", &zookeeper.path("job")]).await.unwrap();
+    assert!(stored.contains(r#""later":7"#) && stored.contains("heartbeat_unix_ms"), "{stored}");
 }

@@ -227,7 +227,8 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
             let record = self.read(name).await?.map(|seen| seen.record);
             let present = record.as_ref().and_then(occupant);
             let has_landed = present.as_ref().is_some_and(|occupant| occupant.grant == id);
-            let has_moved_on = record.as_ref().map(|record| record.revision) > expected;
+            let has_moved_on = record.as_ref().map(|record| record.revision) > expected
+                || present.as_ref().is_some_and(Occupant::has_newer_format);
             // Otherwise the swap could still succeed. Any write takes away the version it expects.
             let keep = present.filter(|_| !has_landed);
             if (has_moved_on && !has_landed)

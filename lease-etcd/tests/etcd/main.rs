@@ -12,7 +12,7 @@ use std::sync::Arc;
 use lease_core::async_trait;
 use lease_etcd::EtcdFactory;
 use lease_testkit::servers::{Etcd, unique_name};
-use lease_testkit::{Access, Fixture, Link, Scene, conformance};
+use lease_testkit::{Access, Fixture, Link, Scene, assert_newer_format_is_held, conformance};
 
 /// A cluster, and the prefix to use in it.
 struct OnEtcd(Arc<Etcd>, String);
@@ -55,4 +55,11 @@ conformance!(
 fn scene(etcd: Etcd) -> (Arc<Etcd>, Scene) {
     let etcd = Arc::new(etcd);
     (Arc::clone(&etcd), Scene::new(Arc::new(OnEtcd(etcd, "leasehold".to_owned()))))
+}
+
+#[tokio::test]
+async fn record_of_a_newer_format_is_held() {
+    let (etcd, scene) = scene(Etcd::start().await);
+    let upgrade = ["put", "leasehold/leases/job", r#"{"format":2,"free":"maybe"}"#];
+    assert_newer_format_is_held(&scene, async || drop(etcd.ctl(&upgrade).await)).await;
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use lease_core::HeartbeatTimeout;
-use lease_testkit::soon;
+use lease_testkit::{assert_newer_format_is_held, soon};
 
 use crate::OnKubernetes;
 
@@ -106,4 +106,26 @@ async fn field_tracking_is_switched_off_unless_someone_else_has_a_field() {
             .await;
         assert_eq!(object.contains("managedFields"), is_tracked, "{object}");
     }
+}
+
+#[tokio::test]
+async fn record_of_a_newer_format_is_held() {
+    let kubernetes = OnKubernetes::shared().await;
+    let upgrade = ["annotate", "--overwrite", "lease", "job", r#"leasehold/grant={"format":2}"#];
+    let upgrade = async || drop(kubernetes.0.kubectl(&upgrade).await);
+    assert_newer_format_is_held(&kubernetes.scene(), upgrade).await;
+}
+
+#[tokio::test]
+async fn heartbeat_keeps_unknown_fields() {
+    let kubernetes = OnKubernetes::shared().await;
+    let a = kubernetes.scene().lasting_node("a").await;
+    let guard = a.lease.hold().await.unwrap();
+    let stored = async || kubernetes.field("job", ".metadata.annotations.leasehold/grant").await;
+    let later = format!("leasehold/grant={}", stored().await.replace('}', r#","later":7}"#));
+    kubernetes.0.kubectl(&["annotate", "--overwrite", "lease", "job", &later]).await;
+    for _ in 0..3 {
+        soon("a heartbeat is confirmed", guard.renewed()).await;
+    }
+    assert!(stored().await.contains(r#""later":7"#));
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use lease_core::async_trait;
 use lease_redis::RedisFactory;
 use lease_testkit::servers::{Redis, RedisBuilder, Topology, unique_name};
-use lease_testkit::{Access, Fixture, Link, Scene, conformance};
+use lease_testkit::{Access, Fixture, Link, Scene, assert_newer_format_is_held, conformance};
 
 #[derive(Clone)]
 struct OnRedis {
@@ -78,3 +78,11 @@ impl Fixture for OnRedis {
 conformance!(standalone, OnRedis::shared(Topology::Standalone).await, alone: OnRedis::persistent(Topology::Standalone).await);
 conformance!(sentinel, OnRedis::shared(Topology::Sentinel).await, alone: OnRedis::persistent(Topology::Sentinel).await);
 conformance!(cluster, OnRedis::shared(Topology::Cluster).await, alone: OnRedis::persistent(Topology::Cluster).await);
+
+#[tokio::test]
+async fn record_of_a_newer_format_is_held() {
+    let redis = OnRedis::shared(Topology::Standalone).await;
+    let upgrade = ["hset", &redis.key(), "job", r#"{"format":2,"free":"maybe"}"#];
+    let upgrade = async || drop(redis.server.cli(0, &upgrade).await);
+    assert_newer_format_is_held(&redis.scene(), upgrade).await;
+}
