@@ -37,9 +37,9 @@ impl Inspector {
 
     /// The holders of all leases whose names start with `prefix`, sorted by name.
     pub async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
-        let mut holders = self.client.call(self.client.store.list(prefix)).await?;
+        let mut holders = self.client.list(prefix).await?;
         holders.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        Ok(holders.into_iter().map(|holder| self.client.shown(holder)).collect())
+        Ok(holders)
     }
 
     /// The present holder, and then each change. A grant that comes and goes between two looks is
@@ -115,6 +115,14 @@ impl Inspector {
             || self.client.call(store.evict(&grant.placeholder())).await?;
         self.hints.freed_here(&holder.name);
         Ok(was_there)
+    }
+
+    /// Checks that the place which the block names exists, and creates nothing.
+    ///
+    /// A SQLite file that has yet to be made has no holders, and so has a mistyped one. This tells
+    /// a tool that only looks on that "free" would mean little.
+    pub async fn verify_location(&self) -> Result<()> {
+        self.client.call(self.client.store.verify_location()).await
     }
 
     /// Does all that a lease needs, on a throwaway name: claim, look up, renew, list and release.

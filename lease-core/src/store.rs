@@ -148,6 +148,20 @@ pub trait LeaseStore: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Fails if the place that the block names, such as a file or a namespace, does not exist.
+    async fn verify_location(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// When this client last noticed that the store had lost data, perhaps this lease's record.
+    /// Note it before returning any answer that comes from after the loss.
+    ///
+    /// If the lease had been seen held before, it is then not granted for that holder's timeout. A
+    /// token that does not grow has the same effect.
+    fn data_loss(&self, _name: &LeaseName) -> Option<Moment> {
+        None
+    }
+
     /// Passes the store's change notifications to `hints` until they break off.
     ///
     /// The engine runs one such call while anybody waits, and calls again after it returns. Call

@@ -15,6 +15,7 @@
 
 mod config;
 mod connection;
+mod data_loss;
 mod error;
 mod record;
 mod renew;

@@ -11,7 +11,7 @@
 use std::time::Duration;
 
 use etcd_client::{GetOptions, PutOptions, ResponseHeader, Txn, TxnOp};
-use lease_core::{Error, Moment, Result};
+use lease_core::{Clock, Error, Moment, Result};
 
 use crate::error::is_lease_gone;
 use crate::store::EtcdStore;
@@ -163,6 +163,11 @@ impl EtcdStore {
 
     /// Call only when etcd has said that the session is gone.
     pub(crate) fn end_session(&self, id: i64) {
-        self.session.lock().take_if(|session| session.id == id);
+        let mut session = self.session.lock();
+        let Some(ended) = session.take_if(|session| session.id == id) else { return };
+        // The last tenth allows for the server's clock.
+        if Clock::boot().now() < ended.counted_from + self.ttl() / 10 * 9 {
+            self.data_loss.notice();
+        }
     }
 }

@@ -13,6 +13,7 @@ use lease_core::{Error, GrantId, Holder, LeaseName, Moment, Result, TimeoutSetti
 use parking_lot::Mutex;
 
 use crate::connection::Connection;
+use crate::data_loss::DataLoss;
 use crate::record::{self, Keys};
 use crate::session::{Session, revision, unless_expired};
 
@@ -27,6 +28,7 @@ pub(crate) struct EtcdStore {
     /// The revisions of the writes that moved keys to the present session.
     pub(crate) moves: Mutex<HashSet<i64>>,
     pub(crate) refreshing: tokio::sync::Mutex<()>,
+    pub(crate) data_loss: DataLoss,
     has_sent_a_claim: AtomicBool,
 }
 
@@ -47,37 +49,33 @@ impl EtcdStore {
             session: Mutex::default(),
             moves: Mutex::default(),
             refreshing: tokio::sync::Mutex::default(),
+            data_loss: DataLoss::default(),
             has_sent_a_claim: AtomicBool::default(),
         }
     }
 
     pub(crate) async fn txn(&self, txn: Txn) -> Result<TxnResponse> {
-        self.connection
-            .call(|client| {
-                let mut kv = client.kv_client();
-                async move { kv.txn(txn).await }
-            })
-            .await
+        self.txn_on_session(txn).await?.ok_or_else(|| self.unsettled())
     }
 
     /// `None` if it would put a key on a session that has expired.
     pub(crate) async fn txn_on_session(&self, txn: Txn) -> Result<Option<TxnResponse>> {
-        self.connection
-            .call(|client| {
-                let mut kv = client.kv_client();
-                async move { unless_expired(kv.txn(txn).await) }
-            })
-            .await
+        let least = self.data_loss.least_revision();
+        let response = self.connection.call(|client| {
+            let mut kv = client.kv_client();
+            async move { unless_expired(kv.txn(txn).await) }
+        });
+        Ok(response.await?.inspect(|response| self.data_loss.check(response.header(), least)))
     }
 
     pub(crate) async fn get(&self, key: String, options: GetOptions) -> Result<GetResponse> {
-        self.connection
-            .call(|client| {
-                // The default of 4 MB is passed at some 20,000 leases.
-                let mut kv = client.kv_client().max_decoding_message_size(usize::MAX);
-                async move { kv.get(key, Some(options)).await }
-            })
-            .await
+        let least = self.data_loss.least_revision();
+        let response = self.connection.call(|client| {
+            // The default of 4 MB is passed at some 20,000 leases.
+            let mut kv = client.kv_client().max_decoding_message_size(usize::MAX);
+            async move { kv.get(key, Some(options)).await }
+        });
+        response.await.inspect(|response| self.data_loss.check(response.header(), least))
     }
 
     async fn delete(&self, name: &LeaseName, id: GrantId) -> Result<bool> {
@@ -213,6 +211,10 @@ impl LeaseStore for EtcdStore {
 
     async fn watch(&self, hints: &Hints) -> Result<()> {
         crate::watch::forward(&self.connection, &self.keys, hints).await
+    }
+
+    fn data_loss(&self, _: &LeaseName) -> Option<Moment> {
+        self.data_loss.noticed_at()
     }
 
     fn unanswered(&self, waited: Duration) {

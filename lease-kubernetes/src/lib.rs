@@ -17,6 +17,7 @@ mod config;
 mod connection;
 mod error;
 mod names;
+mod namespace;
 mod record;
 mod store;
 mod watch;

@@ -7,6 +7,7 @@ use kube::Api;
 use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
 use lease_core::backend::{Changes, Failover, Occupant, Pace, RecordStore, to_unix_millis};
 use lease_core::{Error, LeaseName, Result, async_trait};
+use tokio::sync::OnceCell;
 
 use crate::connection::Cluster;
 use crate::error::{TrackRecord, Verb};
@@ -20,11 +21,16 @@ const CONFLICT: u16 = 409;
 pub(crate) struct KubernetesStore {
     pub(crate) connection: Failover<Cluster>,
     pub(crate) track_record: TrackRecord,
+    pub(crate) has_namespace: OnceCell<()>,
 }
 
 impl KubernetesStore {
     pub(crate) fn new(cluster: Cluster) -> Self {
-        Self { connection: Failover::new(cluster), track_record: TrackRecord::default() }
+        Self {
+            connection: Failover::new(cluster),
+            track_record: TrackRecord::default(),
+            has_namespace: OnceCell::new(),
+        }
     }
 
     /// Makes one request. A status in `expected` is an answer, and gives `None`.
@@ -151,6 +157,10 @@ impl RecordStore for KubernetesStore {
         let second =
             |occupant: &Occupant| occupant.last_heartbeat.map(|time| to_unix_millis(time) / 1000);
         second(before) != second(after)
+    }
+
+    async fn verify_location(&self) -> Result<()> {
+        self.verify_namespace().await
     }
 
     async fn audit(&self) -> Result<()> {

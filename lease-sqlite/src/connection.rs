@@ -1,6 +1,6 @@
 //! The open database file.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rusqlite::{OpenFlags, Transaction, TransactionBehavior};
@@ -8,13 +8,13 @@ use rusqlite::{OpenFlags, Transaction, TransactionBehavior};
 use crate::error::Failure;
 use crate::file::{FileId, Hazard};
 use crate::host::Host;
-use crate::record::SCHEMA;
+use crate::record;
 
 pub(crate) struct Connection {
     pub(crate) sql: rusqlite::Connection,
     pub(crate) host: Host,
-    /// The file that the path named just before it was opened.
-    file: Option<FileId>,
+    /// The log and its index. Processes that have different ones see different leases.
+    log: [(PathBuf, Option<FileId>); 2],
 }
 
 /// Whether a write must survive a power cut.
@@ -26,35 +26,44 @@ pub(crate) enum Durability {
 }
 
 impl Connection {
-    /// The connection in `slot`, opened if need be.
-    ///
-    /// A file that was deleted or replaced is let go. Otherwise a holder would renew its lease in
-    /// the old file for ever, while newcomers were granted it in the new one.
-    pub(crate) fn current<'a>(
-        slot: &'a mut Option<Self>,
-        path: &Path,
-    ) -> Result<&'a mut Self, Failure> {
-        loop {
-            let file = FileId::at(path);
-            match slot.take() {
-                Some(open) if file.is_some() && open.file == file => return Ok(slot.insert(open)),
-                stale => drop(stale),
-            }
-            *slot = Some(Self::open(path, file)?);
+    /// Opens the database, unless the file or its table of leases has yet to be made. Somebody
+    /// else's database is left as it is.
+    pub(crate) fn open(path: &Path) -> Result<Option<Self>, Failure> {
+        let is_absent = matches!(path.try_exists(), Ok(false));
+        if is_absent && path.parent().is_some_and(Path::is_dir) {
+            return Ok(None);
         }
+        let sql = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        if !record::has_table(&sql)? {
+            return Ok(None);
+        }
+        sql.pragma_update(None, "journal_mode", "wal")?;
+        // A read opens the log.
+        record::has_table(&sql)?;
+        // It lies beside the file itself, not beside a symbolic link to it.
+        let real_path = path.canonicalize().map_err(|_| Failure::Deleted)?;
+        let log = ["-wal", "-shm"].map(|suffix| {
+            let mut name = real_path.clone().into_os_string();
+            name.push(suffix);
+            let id = FileId::at(name.as_ref());
+            (name.into(), id)
+        });
+        Ok(Some(Self { sql, host: Host::read(), log }))
     }
 
-    fn open(path: &Path, file: Option<FileId>) -> Result<Self, Failure> {
-        if let Some(hazard) = Hazard::at(path) {
-            return Err(Failure::Unsafe(hazard));
-        }
-        let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_URI);
-        let sql = rusqlite::Connection::open_with_flags(path, flags)?;
-        // The worker does the waiting, since it can see when the caller has given up.
-        sql.busy_timeout(Duration::ZERO)?;
+    /// Makes the file and its table of leases, where they are missing.
+    pub(crate) fn create(path: &Path) -> Result<(), Failure> {
+        let mut sql =
+            connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?;
         sql.pragma_update(None, "journal_mode", "wal")?;
-        sql.execute_batch(SCHEMA)?;
-        Ok(Self { sql, host: Host::read(), file })
+        let transaction = sql.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        record::create_table(&transaction)?;
+        Ok(transaction.commit()?)
+    }
+
+    /// Whether the log that this connection has open is still the one that a newcomer would get.
+    pub(crate) fn has_current_log(&self) -> bool {
+        self.log.iter().all(|(path, id)| FileId::at(path) == *id)
     }
 
     /// Runs `change` under the file's write lock.
@@ -72,4 +81,14 @@ impl Connection {
         transaction.commit()?;
         Ok(output)
     }
+}
+
+fn connect(path: &Path, flags: OpenFlags) -> Result<rusqlite::Connection, Failure> {
+    if let Some(hazard) = Hazard::at(path) {
+        return Err(Failure::Unsafe(hazard));
+    }
+    let sql = rusqlite::Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    // The worker does the waiting, since it can see when the caller has given up.
+    sql.busy_timeout(Duration::ZERO)?;
+    Ok(sql)
 }

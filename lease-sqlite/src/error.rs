@@ -10,7 +10,12 @@ use crate::file::Hazard;
 pub(crate) enum Failure {
     Sqlite(rusqlite::Error),
     Unsafe(Hazard),
-    Record { name: String, problem: String },
+    /// The file was deleted while it was being opened.
+    Deleted,
+    Record {
+        name: String,
+        problem: String,
+    },
 }
 
 impl From<rusqlite::Error> for Failure {
@@ -29,6 +34,9 @@ impl Failure {
             Self::Sqlite(error) => error,
             Self::Unsafe(hazard) => {
                 return Error::Unsafe(format!("SQLite file {path:?} {hazard}").into());
+            }
+            Self::Deleted => {
+                return Error::Unavailable(format!("SQLite file {path:?} was deleted").into());
             }
             Self::Record { name, problem } => {
                 return Error::damaged(name, format_args!("{path:?}"), problem);

@@ -17,6 +17,7 @@ compile_error!("lease-sqlite needs a Unix clock that all processes of a host sha
 
 mod config;
 mod connection;
+mod database;
 mod error;
 pub mod file;
 mod host;

@@ -13,7 +13,7 @@ use crate::host::{Host, time_left};
 const FORMAT: i64 = 1;
 
 /// `AUTOINCREMENT` never gives a number twice, even after its row is deleted: that is the token.
-pub(crate) const SCHEMA: &str = "CREATE TABLE IF NOT EXISTS leasehold_leases (
+const SCHEMA: &str = "CREATE TABLE leasehold_leases (
     token INTEGER PRIMARY KEY AUTOINCREMENT,
     name TEXT NOT NULL UNIQUE,
     format INTEGER NOT NULL,
@@ -25,6 +25,22 @@ pub(crate) const SCHEMA: &str = "CREATE TABLE IF NOT EXISTS leasehold_leases (
     since_unix_ms INTEGER NOT NULL,
     heartbeat_unix_ms INTEGER NOT NULL
 )";
+
+pub(crate) fn has_table(sql: &Connection) -> Result<bool, Failure> {
+    Ok(sql.prepare("SELECT 1 FROM sqlite_schema WHERE name = 'leasehold_leases'")?.exists([])?)
+}
+
+/// Makes the table, if it is missing. Its tokens start from the time in microseconds, and so above
+/// those of a file that was deleted.
+pub(crate) fn create_table(sql: &Connection) -> Result<(), Failure> {
+    if !has_table(sql)? {
+        sql.execute_batch(SCHEMA)?;
+        let start =
+            "INSERT INTO sqlite_sequence (name, seq) VALUES ('leasehold_leases', ?1 * 1000)";
+        sql.execute(start, [to_unix_millis(SystemTime::now())])?;
+    }
+    Ok(())
+}
 
 /// The live holder of one lease.
 pub(crate) fn holder(

@@ -2,9 +2,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use lease_core::backend::{Claim, Claimed, Grant, LeaseStore, Pace, Renewal, Revocation};
-use lease_core::{GrantId, Holder, LeaseName, Moment, Result, async_trait};
+use lease_core::{Error, GrantId, Holder, LeaseName, Moment, Result, async_trait};
 
-use crate::connection::Durability;
+use crate::connection::{Connection, Durability};
+use crate::database::Database;
 use crate::error::Failure;
 use crate::host::Host;
 use crate::record;
@@ -20,13 +21,21 @@ impl SqliteStore {
         Ok(Self { worker: Worker::start(path.into(), operation_timeout * 4 / 5)? })
     }
 
+    /// Runs `call` on the file. Where there is none yet, the answer is the default: no lease.
+    async fn run_if_made<T: Default + Send + 'static>(
+        &self,
+        call: impl Fn(&mut Connection) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T> {
+        let call = move |db: &mut Database| db.open()?.map_or_else(|| Ok(T::default()), &call);
+        self.worker.run(Priority::InOrder, call).await
+    }
+
     async fn delete(&self, name: &LeaseName, id: GrantId) -> Result<bool> {
         let name = name.clone();
-        self.worker
-            .run(Priority::InOrder, move |db| {
-                db.write(Durability::Synced, |sql, _| record::delete(sql, &name, id))
-            })
-            .await
+        self.run_if_made(move |db| {
+            db.write(Durability::Synced, |sql, _| record::delete(sql, &name, id))
+        })
+        .await
     }
 }
 
@@ -50,6 +59,7 @@ impl LeaseStore for SqliteStore {
         let claim = claim.clone();
         self.worker
             .run(Priority::InOrder, move |db| {
+                let db = db.open_or_create()?;
                 // A waiter's poll ends here, and never takes the write lock from a heartbeat.
                 if let Some(refusal) = refusal(&db.sql, &db.host, &claim)? {
                     return Ok(refusal);
@@ -69,6 +79,9 @@ impl LeaseStore for SqliteStore {
         let grants = grants.to_vec();
         self.worker
             .run(Priority::Heartbeat, move |db| {
+                let Some(db) = db.open()? else {
+                    return Ok(vec![Renewal::Gone { successor: None }; grants.len()]);
+                };
                 db.write(Durability::Unsynced, |sql, host| {
                     let renew = |grant| match record::touch(sql, host, grant)? {
                         true => Ok(Renewal::Renewed { counted_from: sent_at }),
@@ -86,11 +99,10 @@ impl LeaseStore for SqliteStore {
 
     async fn revoke(&self, revocation: &Revocation) -> Result<bool> {
         let revocation = revocation.clone();
-        self.worker
-            .run(Priority::InOrder, move |db| {
-                db.write(Durability::Synced, |sql, _| record::revoke(sql, &revocation))
-            })
-            .await
+        self.run_if_made(move |db| {
+            db.write(Durability::Synced, |sql, _| record::revoke(sql, &revocation))
+        })
+        .await
     }
 
     /// The claim was queued before this, so by now it has either run or never will.
@@ -100,32 +112,39 @@ impl LeaseStore for SqliteStore {
 
     async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
         let name = name.clone();
-        self.worker.run(Priority::InOrder, move |db| record::holder(&db.sql, &db.host, &name)).await
+        self.run_if_made(move |db| record::holder(&db.sql, &db.host, &name)).await
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
         let prefix = prefix.to_owned();
-        self.worker
-            .run(Priority::InOrder, move |db| record::holders(&db.sql, &db.host, &prefix))
-            .await
+        self.run_if_made(move |db| record::holders(&db.sql, &db.host, &prefix)).await
     }
 
     async fn sweep(&self, prefix: &str) -> Result<()> {
         let prefix = prefix.to_owned();
-        self.worker
-            .run(Priority::InOrder, move |db| {
-                // Most sweeps find nothing, and then take no write lock.
-                if record::expired(&db.sql, &db.host, &prefix)?.is_empty() {
-                    return Ok(());
-                }
-                db.write(Durability::Unsynced, |sql, host| {
-                    let expired = record::expired(sql, host, &prefix)?;
-                    expired
-                        .iter()
-                        .try_for_each(|it| record::delete(sql, &it.name, it.grant).map(drop))
-                })
+        self.run_if_made(move |db| {
+            // Most sweeps find nothing, and then take no write lock.
+            if record::expired(&db.sql, &db.host, &prefix)?.is_empty() {
+                return Ok(());
+            }
+            db.write(Durability::Unsynced, |sql, host| {
+                let expired = record::expired(sql, host, &prefix)?;
+                expired.iter().try_for_each(|it| record::delete(sql, &it.name, it.grant).map(drop))
             })
-            .await
+        })
+        .await
+    }
+
+    async fn verify_location(&self) -> Result<()> {
+        if self.run_if_made(|_| Ok(true)).await? {
+            return Ok(());
+        }
+        let problem = "does not exist, or has never had a lease; check the path";
+        Err(Error::Config(format!("{} {problem}", self.describe()).into()))
+    }
+
+    fn data_loss(&self, _: &LeaseName) -> Option<Moment> {
+        *self.worker.lost_at.lock()
     }
 
     async fn close(&self) -> Result<()> {

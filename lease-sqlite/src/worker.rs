@@ -5,14 +5,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use lease_core::{Error, Result};
+use lease_core::{Error, Moment, Result};
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
-use crate::connection::Connection;
+use crate::database::Database;
 use crate::error::Failure;
 
-type Job = Box<dyn FnOnce(&mut Option<Connection>) + Send>;
+type Job = Box<dyn FnOnce(&mut Database) + Send>;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Priority {
@@ -26,6 +26,8 @@ pub(crate) struct Worker {
     /// How long a call waits for another process's write lock.
     patience: Duration,
     queue: Arc<Queue>,
+    /// When the file was last found deleted or replaced.
+    pub(crate) lost_at: Arc<Mutex<Option<Moment>>>,
 }
 
 #[derive(Default)]
@@ -55,35 +57,36 @@ impl Worker {
     pub(crate) fn start(path: Arc<Path>, patience: Duration) -> Result<Self> {
         let queue = Arc::new(Queue::default());
         let jobs = Arc::clone(&queue);
+        let lost_at = Arc::default();
+        let mut database = Database::new(Arc::clone(&path), Arc::clone(&lost_at));
         let thread = std::thread::Builder::new().name("lease-sqlite".to_owned()).spawn(move || {
-            let mut connection = None;
             while let Some(job) = jobs.pop() {
-                job(&mut connection);
+                job(&mut database);
             }
         });
         thread.map_err(|error| {
             Error::Unavailable(format!("cannot start a thread: {error}").into())
         })?;
-        Ok(Self { path, patience, queue })
+        Ok(Self { path, patience, queue, lost_at })
     }
 
     /// Runs `call` on the thread, again for as long as the file is locked and the caller waits.
     pub(crate) async fn run<T: Send + 'static>(
         &self,
         priority: Priority,
-        call: impl Fn(&mut Connection) -> Result<T, Failure> + Send + 'static,
+        call: impl Fn(&mut Database) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T> {
         let (answer, answered) = oneshot::channel();
         let (path, give_up) = (Arc::clone(&self.path), Instant::now() + self.patience);
-        let job = move |slot: &mut Option<Connection>| {
+        let job = move |database: &mut Database| {
             while !answer.is_closed() {
-                match Connection::current(slot, &path).and_then(&call) {
+                match call(database) {
                     Err(failure) if failure.is_busy() && Instant::now() < give_up => {
                         std::thread::sleep(Duration::from_millis(1));
                     }
                     result => {
                         if matches!(result, Err(Failure::Sqlite(_))) {
-                            *slot = None;
+                            database.close();
                         }
                         return drop(
                             answer.send(result.map_err(|failure| failure.into_error(&path))),
@@ -99,7 +102,10 @@ impl Worker {
     /// Closes the file, which folds its log back in. The next call opens it again.
     pub(crate) async fn close(&self) {
         let (done, closed) = oneshot::channel::<()>();
-        let job = move |slot: &mut Option<Connection>| drop((slot.take(), done));
+        let job = move |database: &mut Database| {
+            database.close();
+            drop(done);
+        };
         self.queue.push(Priority::InOrder, Some(Box::new(job)));
         let _ = closed.await;
     }

@@ -9,7 +9,8 @@ use lease_core::{Error, HeartbeatTimeout, LossCause, async_trait};
 use lease_sqlite::SqliteFactory;
 use lease_testkit::servers::Scratch;
 use lease_testkit::{
-    Access, Fixture, Link, Scene, assert_newer_format_is_held, conformance, eventually,
+    Access, Fixture, Link, Scene, assert_data_loss_is_waited_out, assert_newer_format_is_held,
+    conformance, eventually,
 };
 use rusqlite::Connection;
 
@@ -175,4 +176,53 @@ async fn record_of_a_newer_format_is_held() {
     let upgrade = "UPDATE leasehold_leases SET format = 2, timeout_ms = 1, grant_id = ''";
     assert_newer_format_is_held(&scene, async || sqlite.sql().execute_batch(upgrade).unwrap())
         .await;
+}
+
+#[tokio::test]
+async fn deleted_file_is_waited_out() {
+    let (sqlite, scene) = scene();
+    let delete = async || std::fs::remove_file(sqlite.path()).unwrap();
+    assert_data_loss_is_waited_out(&scene, delete).await;
+}
+
+#[tokio::test]
+async fn tokens_grow_across_a_deleted_file() {
+    let (sqlite, scene) = scene();
+    let a = scene.lasting_node("a").await;
+    a.acquire().await;
+    a.link.cut();
+    sqlite.wipe().await;
+    let b = scene.node("b").await;
+    b.acquire().await;
+    assert!(b.lease.token().unwrap() > a.lease.token().unwrap());
+}
+
+/// Newcomers get a log of their own, and never see what the holder writes to the deleted one.
+#[tokio::test]
+async fn holder_does_not_go_on_in_a_deleted_log() {
+    let (sqlite, scene) = scene();
+    let a = scene.lasting_node("a").await;
+    let guard = a.lease.hold().await.unwrap();
+    for file in ["leases.db-wal", "leases.db-shm"] {
+        std::fs::remove_file(sqlite.0.join(file)).unwrap();
+    }
+    let has_noticed = async || !guard.check_lease() || sqlite.0.join("leases.db-wal").exists();
+    eventually("the holder leaves the deleted log", has_noticed).await;
+}
+
+#[tokio::test]
+async fn look_ups_create_and_change_nothing() {
+    let (sqlite, scene) = scene();
+    let inspector = scene.node("a").await.inspector();
+    assert_eq!(inspector.holder("job").await.unwrap(), None);
+    assert_eq!(inspector.list("").await.unwrap(), []);
+    assert!(matches!(inspector.verify_location().await, Err(Error::Config(_))));
+    assert!(!sqlite.path().exists());
+
+    sqlite.sql().execute_batch("CREATE TABLE orders (id)").unwrap();
+    let before = std::fs::read(sqlite.path()).unwrap();
+    let inspector = scene.node("a").await.inspector();
+    assert_eq!(inspector.holder("job").await.unwrap(), None);
+    assert!(matches!(inspector.verify_location().await, Err(Error::Config(_))));
+    assert_eq!(std::fs::read(sqlite.path()).unwrap(), before);
 }

@@ -54,8 +54,8 @@
 pub mod cases;
 #[cfg(feature = "chaos")]
 pub mod chaos;
+mod checks;
 mod fixture;
-mod formats;
 pub mod history;
 mod http;
 mod link;
@@ -66,8 +66,8 @@ mod suite;
 mod wait;
 mod wrap;
 
+pub use self::checks::{assert_data_loss_is_waited_out, assert_newer_format_is_held};
 pub use self::fixture::{Access, Capability, Fixture};
-pub use self::formats::assert_newer_format_is_held;
 pub use self::http::http;
 pub use self::link::Link;
 pub use self::scene::{Losses, Node, Scene};

@@ -164,8 +164,16 @@ impl LeaseStore for Wrapped<dyn LeaseStore> {
         self.store.unanswered(waited);
     }
 
+    async fn verify_location(&self) -> Result<()> {
+        self.send(|store| async move { store.verify_location().await }).await
+    }
+
     async fn audit(&self) -> Result<()> {
         self.send(|store| async move { store.audit().await }).await
+    }
+
+    fn data_loss(&self, name: &LeaseName) -> Option<Moment> {
+        self.store.data_loss(name)
     }
 
     async fn close(&self) -> Result<()> {
@@ -219,6 +227,10 @@ impl<S: RecordStore> RecordStore for Wrapped<S> {
 
     fn is_visible(&self, before: &Occupant, after: &Occupant) -> bool {
         self.store.is_visible(before, after)
+    }
+
+    async fn verify_location(&self) -> Result<()> {
+        self.send(|store| async move { store.verify_location().await }).await
     }
 
     async fn audit(&self) -> Result<()> {

@@ -8,7 +8,8 @@ use std::time::Duration;
 use lease_core::{Error, LossCause, async_trait};
 use lease_testkit::servers::{Port, ZooKeeper, unique_name};
 use lease_testkit::{
-    Access, Fixture, Link, Scene, assert_newer_format_is_held, conformance, eventually, soon,
+    Access, Fixture, Link, Scene, assert_data_loss_is_waited_out, assert_newer_format_is_held,
+    conformance, eventually, soon,
 };
 use lease_zookeeper::ZooKeeperFactory;
 use tokio::time::{sleep, timeout};
@@ -232,4 +233,10 @@ async fn heartbeat_keeps_unknown_fields() {
     }
     let stored = zookeeper.server.cli(&["get", &zookeeper.path("job")]).await.unwrap();
     assert!(stored.contains(r#""later":7"#) && stored.contains("heartbeat_unix_ms"), "{stored}");
+}
+
+#[tokio::test]
+async fn wipe_is_waited_out() {
+    let zookeeper = OnZooKeeper::alone(1).await;
+    assert_data_loss_is_waited_out(&zookeeper.scene(), async || zookeeper.wipe().await).await;
 }

@@ -2,7 +2,7 @@
 
 use super::slot::{Caller, State, Target, Tenancy, Wish};
 use super::{Engine, Event, Outcome, Request, SlotId};
-use crate::{Claim, Claimed, Error, Holder, Moment, Note, Result};
+use crate::{Claim, Claimed, Error, FencingToken, Holder, Moment, Note, Result};
 
 impl Engine {
     /// Starts an acquire. Call [`poll_acquire`](Self::poll_acquire) in the same step, which answers
@@ -102,6 +102,17 @@ impl Engine {
                 }
             }
         }
+    }
+
+    pub(super) fn give_back(&mut self, id: SlotId, token: FencingToken, error: Error) {
+        let State::Claiming { id: grant, sent_at, for_caller } = self.slots.get(id).state else {
+            return;
+        };
+        if for_caller {
+            self.fail_caller(id, error);
+        }
+        let tenancy = Tenancy { id: grant, token, counted_from: sent_at, is_evicted: false };
+        self.start_clean_up(id, Target::Leftover(tenancy), None);
     }
 
     fn offer(&mut self, id: SlotId, tenancy: Tenancy, now: Moment) {

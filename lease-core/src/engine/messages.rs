@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::SlotId;
 use super::heartbeats::BeatId;
 use crate::{
-    Claim, Claimed, Error, Grant, GrantId, Holder, LeaseName, LeaseStore, LossCause, Moment,
-    Renewal, Result,
+    Claim, Claimed, Error, FencingToken, Grant, GrantId, Holder, LeaseName, LeaseStore, LossCause,
+    Moment, Renewal, Result,
 };
 
 /// A call to make on the store. Each must come back as exactly one [`Reply`].
@@ -22,6 +22,8 @@ pub(crate) enum Request {
 #[derive(Debug)]
 pub(crate) enum Reply {
     Claim(SlotId, Result<Claimed>),
+    /// To a claim that was granted with this token, but must be given back for this reason.
+    Unusable(SlotId, FencingToken, Error),
     /// To a release or an abandon: whether it freed a grant.
     CleanUp(SlotId, Result<bool>),
     Renew(BeatId, Result<Vec<Renewal>>),

@@ -124,6 +124,10 @@ impl Engine {
                 self.in_flight -= 1;
                 self.handle_claimed(id, result, now);
             }
+            Reply::Unusable(id, token, error) => {
+                self.in_flight -= 1;
+                self.give_back(id, token, error);
+            }
             Reply::CleanUp(id, result) => {
                 self.in_flight -= 1;
                 self.handle_cleaned(id, result, now);

@@ -41,7 +41,8 @@ impl<V: Clone> Changes<V> {
             // A request of our own may have seen a later version already.
             Some(record) if known >= Some(record.revision) => {}
             Some(record) => drop(observed.saw(name, record, self.clock.now())),
-            None => drop(observed.forget(name)),
+            // The waiters read it themselves, and so find out whether it was lost.
+            None => {}
         }
         // A heartbeat is no news.
         let is_taken = !is_free && observed.announce(name);

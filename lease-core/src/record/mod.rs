@@ -92,6 +92,12 @@ pub trait RecordStore: Send + Sync + 'static {
         Ok(())
     }
 
+    /// See [`LeaseStore::verify_location`](crate::backend::LeaseStore::verify_location). It is also
+    /// called whenever a look-up or a listing finds no record.
+    async fn verify_location(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Reports changed records until the store's notifications break off. It is called as
     /// [`LeaseStore::watch`](crate::backend::LeaseStore::watch) is.
     async fn watch(&self, _changes: Changes<Self::Version>) -> Result<()> {

@@ -68,11 +68,13 @@ fn is_recent(heartbeat: SystemTime, now: SystemTime, timeout: Duration) -> bool 
 pub struct ObservedRecords<V> {
     occupied: NameCache<Box<Observed<V>>>,
     free: HashMap<LeaseName, Box<Observed<V>>>,
+    /// When an occupied record was found gone, or back at an earlier revision.
+    lost: NameCache<Moment>,
 }
 
 impl<V> Default for ObservedRecords<V> {
     fn default() -> Self {
-        Self { occupied: NameCache::new(), free: HashMap::new() }
+        Self { occupied: NameCache::new(), free: HashMap::new(), lost: NameCache::new() }
     }
 }
 
@@ -114,11 +116,39 @@ impl<V: Clone> ObservedRecords<V> {
         self.occupied.get_mut(name).is_some_and(|it| !std::mem::replace(&mut it.is_announced, true))
     }
 
+    /// Notes a loss if a request, sent at `asked`, found an earlier revision of an occupied record
+    /// than was known by then, or none. A release would have left a later one.
+    pub(super) fn check_for_loss(
+        &mut self,
+        name: &LeaseName,
+        found: Option<&Versioned<V>>,
+        asked: Moment,
+        now: Moment,
+    ) {
+        if let Some(known) = self.occupied.get(name)
+            && let Some(occupant) = &known.record.occupant
+            && known.since <= asked
+            && found.is_none_or(|found| found.revision < known.record.revision)
+        {
+            self.lost.insert(name, now, occupant.timeout, now);
+        }
+    }
+
+    pub(super) fn lost_at(&self, name: &LeaseName) -> Option<Moment> {
+        self.lost.get(name).copied()
+    }
+
     /// Forgets the records that a listing, asked for at `asked`, showed to be gone.
-    pub(super) fn prune(&mut self, asked: Moment, is_gone: impl Fn(&LeaseName) -> bool) {
+    pub(super) fn prune(
+        &mut self,
+        asked: Moment,
+        now: Moment,
+        is_gone: impl Fn(&LeaseName) -> bool,
+    ) {
         let gone: Vec<_> = self.occupied.names().filter(|name| is_gone(name)).cloned().collect();
         for name in gone {
             if self.occupied.get(&name).is_some_and(|observed| observed.since < asked) {
+                self.check_for_loss(&name, None, asked, now);
                 self.forget(&name);
             }
         }

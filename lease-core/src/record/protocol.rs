@@ -62,12 +62,15 @@ impl<S: RecordStore> CompareAndSwap<S> {
     }
 
     async fn read(&self, name: &LeaseName) -> Result<Option<Observed<S::Version>>> {
+        let asked = self.clock.now();
         let record = self.store.get(name).await?;
+        let now = self.clock.now();
         let mut observed = self.observed.lock();
+        observed.check_for_loss(name, record.as_ref(), asked, now);
         if record.is_none() {
             observed.forget(name);
         }
-        Ok(record.map(|record| observed.saw(name, record, self.clock.now())))
+        Ok(record.map(|record| observed.saw(name, record, now)))
     }
 
     async fn read_all(
@@ -79,8 +82,10 @@ impl<S: RecordStore> CompareAndSwap<S> {
         let now = self.clock.now();
         let mut observed = self.observed.lock();
         let names: HashSet<_> = records.iter().map(|(name, _)| name.clone()).collect();
-        observed.prune(asked, |name| name.as_str().starts_with(prefix) && !names.contains(name));
+        observed
+            .prune(asked, now, |name| name.as_str().starts_with(prefix) && !names.contains(name));
         let observe = |(name, record): (LeaseName, Versioned<S::Version>)| {
+            observed.check_for_loss(&name, Some(&record), asked, now);
             // A listing takes time, in which a later version may have been seen.
             let is_later =
                 |it: &Observed<_>| it.since >= asked && it.record.revision > record.revision;
@@ -243,12 +248,18 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
 
     async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
         let asked = self.clock.now();
-        Ok(self.read(name).await?.and_then(|seen| self.holder(name, &seen, asked)))
+        match self.read(name).await? {
+            Some(seen) => Ok(self.holder(name, &seen, asked)),
+            None => self.verify_location().await.map(|()| None),
+        }
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
         let asked = self.clock.now();
         let records = self.read_all(prefix, asked).await?;
+        if records.is_empty() {
+            self.verify_location().await?;
+        }
         Ok(records.iter().filter_map(|(name, seen)| self.holder(name, seen, asked)).collect())
     }
 
@@ -271,6 +282,14 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
 
     async fn audit(&self) -> Result<()> {
         self.store.audit().await
+    }
+
+    async fn verify_location(&self) -> Result<()> {
+        self.store.verify_location().await
+    }
+
+    fn data_loss(&self, name: &LeaseName) -> Option<Moment> {
+        self.observed.lock().lost_at(name)
     }
 
     fn unanswered(&self, waited: Duration) {

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use humantime::format_duration;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use super::seen_holders::SeenHolders;
 use crate::engine::{Reply, Request};
 use crate::{Clock, Error, FencingToken, Grant, Holder, LeaseName, LeaseStore, Result};
 
@@ -17,6 +19,7 @@ pub(crate) struct Client {
     timeout: Duration,
     token_offset: u64,
     lookups: Semaphore,
+    pub(super) seen: Mutex<SeenHolders>,
 }
 
 impl Client {
@@ -27,6 +30,7 @@ impl Client {
             store,
             timeout,
             token_offset,
+            seen: Mutex::new(SeenHolders::new()),
         }
     }
 
@@ -50,16 +54,29 @@ impl Client {
     }
 
     pub(super) async fn perform(&self, request: &Request) -> Reply {
-        let reply = self.call(request.send(&*self.store).map(Ok)).await;
+        let reply = match request {
+            Request::Claim(slot, claim) => self.call(self.claim(*slot, claim)).await,
+            _ => self.call(request.send(&*self.store).map(Ok)).await,
+        };
+        if let Request::Release(_, grant) = request {
+            self.seen.lock().ended(grant);
+        }
         reply.unwrap_or_else(|error| request.failed(error))
     }
 
     pub(crate) async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
         let lookup = async {
             let _room = self.lookups.acquire().await;
-            self.store.lookup(name).await
+            self.stored_holder(name).await
         };
         Ok(self.call(lookup).await?.map(|holder| self.shown(holder)))
+    }
+
+    pub(crate) async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
+        let asked = self.clock.now();
+        let holders = self.call(self.store.list(prefix)).await?;
+        holders.iter().for_each(|holder| self.saw_holder(holder, asked));
+        Ok(holders.into_iter().map(|holder| self.shown(holder)).collect())
     }
 
     pub(super) fn offset(&self, token: FencingToken) -> FencingToken {

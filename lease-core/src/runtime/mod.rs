@@ -3,10 +3,12 @@
 mod client;
 mod courtesy;
 mod custom;
+mod data_loss;
 mod driver;
 mod instance;
 mod managed;
 mod scope;
+mod seen_holders;
 mod telemetry;
 mod tenure;
 

@@ -9,10 +9,13 @@ mod sessions;
 
 use std::sync::Arc;
 
-use lease_core::async_trait;
+use lease_core::{Error, async_trait};
 use lease_etcd::EtcdFactory;
 use lease_testkit::servers::{Etcd, unique_name};
-use lease_testkit::{Access, Fixture, Link, Scene, assert_newer_format_is_held, conformance};
+use lease_testkit::{
+    Access, Fixture, Link, Scene, assert_data_loss_is_waited_out, assert_newer_format_is_held,
+    conformance,
+};
 
 /// A cluster, and the prefix to use in it.
 struct OnEtcd(Arc<Etcd>, String);
@@ -62,4 +65,27 @@ async fn record_of_a_newer_format_is_held() {
     let (etcd, scene) = scene(Etcd::start().await);
     let upgrade = ["put", "leasehold/leases/job", r#"{"format":2,"free":"maybe"}"#];
     assert_newer_format_is_held(&scene, async || drop(etcd.ctl(&upgrade).await)).await;
+}
+
+#[tokio::test]
+async fn wipe_is_waited_out() {
+    let (etcd, scene) = scene(Etcd::start().await);
+    assert_data_loss_is_waited_out(&scene, async || etcd.wipe().await).await;
+}
+
+#[tokio::test]
+async fn wipe_is_noticed_though_the_new_store_has_a_higher_revision() {
+    let (etcd, scene) = scene(Etcd::start().await);
+    let holder = scene.lasting_node("holder").await;
+    let waiter = scene.lasting_node("waiter").await;
+    holder.acquire().await;
+    assert!(waiter.is_refused().await);
+    holder.link.cut();
+    etcd.wipe().await;
+    let busy = scene.node("busy").await;
+    let lease = busy.get("busy", "busy");
+    for _ in 0..20 {
+        assert!(lease.acquire().await.unwrap() && lease.release().await.unwrap());
+    }
+    assert!(matches!(waiter.lease.acquire().await, Err(Error::NotYet { .. })));
 }

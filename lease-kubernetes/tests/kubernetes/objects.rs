@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use lease_core::HeartbeatTimeout;
-use lease_testkit::{assert_newer_format_is_held, soon};
+use lease_core::{Error, HeartbeatTimeout};
+use lease_testkit::{assert_data_loss_is_waited_out, assert_newer_format_is_held, soon};
 
 use crate::OnKubernetes;
 
@@ -128,4 +128,24 @@ async fn heartbeat_keeps_unknown_fields() {
         soon("a heartbeat is confirmed", guard.renewed()).await;
     }
     assert!(stored().await.contains(r#""later":7"#));
+}
+
+#[tokio::test]
+async fn loss_of_the_objects_is_waited_out() {
+    let kubernetes = OnKubernetes::shared().await;
+    let delete = async || drop(kubernetes.0.kubectl(&["delete", "lease", "--all"]).await);
+    assert_data_loss_is_waited_out(&kubernetes.scene(), delete).await;
+}
+
+#[tokio::test]
+async fn look_up_in_a_missing_namespace_is_an_error() {
+    let kubernetes = OnKubernetes::shared().await;
+    let admin = kubernetes.0.cluster.admin_kubeconfig();
+    let keys = [("kubeconfig", &*admin), ("namespace", "mistyped")];
+    let inspector = kubernetes.scene().node_with("a", &keys).await.inspector();
+    for error in [inspector.holder("job").await.unwrap_err(), inspector.list("").await.unwrap_err()]
+    {
+        assert!(matches!(error, Error::Config(_)), "{error}");
+        assert!(error.to_string().contains("does not exist"), "{error}");
+    }
 }

@@ -207,3 +207,10 @@ async fn health_check_leaves_no_record() {
     a.inspector().check_health().await.unwrap();
     eventually("no record is left", async || records.state.lock().records.is_empty()).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn wipe_is_waited_out() {
+    let records = Records::new();
+    let scene = Scene::new(Arc::new(records.clone()));
+    lease_testkit::assert_data_loss_is_waited_out(&scene, async || records.wipe().await).await;
+}

@@ -1,0 +1,88 @@
+//! Claims that respect the holders whom the store has forgotten.
+
+use std::time::Duration;
+
+use humantime::format_duration;
+use parking_lot::MutexGuard;
+
+use super::Client;
+use super::seen_holders::{Seen, SeenHolders};
+use crate::engine::{Reply, SlotId};
+use crate::{Claim, Claimed, Error, Grant, HeartbeatTimeout, Holder, LeaseName, Moment, Result};
+
+impl Client {
+    /// Makes a claim, unless a forgotten holder of the lease may still be running.
+    pub(super) async fn claim(&self, slot: SlotId, claim: &Claim) -> Result<Reply> {
+        let name = &claim.name;
+        if self.wait_left(name).is_none() {
+            // The claim itself may be what brings a loss to light.
+            let claimed = self.store.claim(claim).await?;
+            match &claimed {
+                &Claimed::Granted { token, .. } => {
+                    self.seen_holders(name).check_token(
+                        name,
+                        token,
+                        claim.sent_at,
+                        self.clock.now(),
+                    );
+                    if let Some(left) = self.wait_left(name) {
+                        return Ok(Reply::Unusable(slot, token, self.not_yet(name, left)));
+                    }
+                    let grant = Grant { name: name.clone(), id: claim.id, token };
+                    self.saw_grant(grant, claim.timeout, claim.sent_at);
+                    return Ok(Reply::Claim(slot, Ok(claimed)));
+                }
+                Claimed::Taken(holder) => self.saw_holder(holder, claim.sent_at),
+            }
+            if self.wait_left(name).is_none() {
+                return Ok(Reply::Claim(slot, Ok(claimed)));
+            }
+        }
+        // A look-up ends the wait if the holder's record has survived.
+        match self.stored_holder(name).await? {
+            Some(holder) if claim.replaces.is_none() => {
+                Ok(Reply::Claim(slot, Ok(Claimed::Taken(Box::new(holder)))))
+            }
+            _ => Err(self.not_yet(name, self.wait_left(name).unwrap_or_default())),
+        }
+    }
+
+    /// Looks a holder up, with its token as the store has it.
+    pub(super) async fn stored_holder(&self, name: &LeaseName) -> Result<Option<Holder>> {
+        let asked = self.clock.now();
+        Ok(self.store.lookup(name).await?.inspect(|holder| self.saw_holder(holder, asked)))
+    }
+
+    pub(super) fn saw_holder(&self, holder: &Holder, asked: Moment) {
+        let grant = Grant { name: holder.name.clone(), id: holder.grant, token: holder.token };
+        self.saw_grant(grant, holder.timeout, asked);
+    }
+
+    fn saw_grant(&self, grant: Grant, ttl: HeartbeatTimeout, asked: Moment) {
+        let seen = Seen { grant, ttl, asked, answered: self.clock.now(), lost_at: None };
+        self.seen_holders(&seen.grant.name).saw(seen);
+    }
+
+    fn wait_left(&self, name: &LeaseName) -> Option<Duration> {
+        self.seen_holders(name).wait_left(name, self.clock.now())
+    }
+
+    /// The holders seen, with what the store has noticed of a loss of this lease.
+    fn seen_holders(&self, name: &LeaseName) -> MutexGuard<'_, SeenHolders> {
+        let loss = self.store.data_loss(name);
+        let mut seen = self.seen.lock();
+        if let Some(noticed) = loss {
+            seen.data_lost(name, noticed);
+        }
+        seen
+    }
+
+    fn not_yet(&self, name: &LeaseName, left: Duration) -> Error {
+        let detail = format!(
+            "{} has lost data while lease {name:?} was held; that holder may run for {} more",
+            self.store.describe(),
+            format_duration(Duration::from_secs(left.as_secs() + 1))
+        );
+        Error::NotYet { detail: detail.into(), ready_in: left }
+    }
+}

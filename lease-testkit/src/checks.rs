@@ -1,0 +1,63 @@
+//! Checks that do not apply to every store. A backend's own test calls them, and makes the change
+//! with its store's own tools.
+
+use std::pin::pin;
+
+use lease_core::Error;
+use tokio::time::{Instant, timeout};
+
+use crate::{Scene, eventually, soon};
+
+/// Asserts that the lease `job` is waited for, listed and left alone once `upgrade` has given its
+/// record format 2.
+pub async fn assert_newer_format_is_held(scene: &Scene, upgrade: impl AsyncFnOnce()) {
+    let a = scene.lasting_node("a").await;
+    let b = scene.node("b").await;
+    a.acquire().await;
+    a.link.cut();
+    upgrade().await;
+
+    let wait = timeout(scene.t * 5 / 4, b.lease.hold()).await;
+    assert!(wait.is_err(), "a record of a newer format was not waited for: {wait:?}");
+    b.inspector().sweep("").await.unwrap();
+    let listed = b.inspector().list("").await.unwrap();
+    assert!(matches!(&listed[..], [holder] if holder.has_newer_format()), "{listed:?}");
+    let refusal = b.inspector().force_evict(&listed[0]).await.unwrap_err();
+    assert!(matches!(refusal, Error::Unsupported(_)), "{refusal}");
+    assert!(b.lease.hold_unless_taken().await.unwrap().is_none());
+}
+
+/// Asserts that a client which had seen a lease held does not take it for that holder's TTL, once
+/// `lose_data` has made the store forget it.
+pub async fn assert_data_loss_is_waited_out(scene: &Scene, lose_data: impl AsyncFnOnce()) {
+    let holder = scene.lasting_node("holder").await;
+    let brief_holder = scene.node("brief").await;
+    let waiter = scene.node("waiter").await;
+    let onlooker = scene.node("onlooker").await;
+    holder.acquire().await;
+    assert!(waiter.is_refused().await);
+    assert!(brief_holder.get("brief", "brief").acquire().await.unwrap());
+    assert!(onlooker.inspector().holder("brief").await.unwrap().is_some());
+    // Neither hears of the loss.
+    holder.link.cut();
+    brief_holder.link.cut();
+
+    let mut wait = pin!(waiter.lease.hold());
+    let rest = async {
+        lose_data().await;
+        let lost = Instant::now();
+        let brief = onlooker.get("brief", "onlooker");
+        let _guard = soon("the wait ends after the holder's TTL", brief.hold()).await.unwrap();
+        assert!(lost.elapsed() >= scene.t, "a forgotten holder was not waited for");
+        let unseen = waiter.get("unseen", "waiter");
+        eventually("other names are granted", async || unseen.acquire().await.unwrap_or(false))
+            .await;
+    };
+    tokio::select! {
+        result = &mut wait => panic!("a waiter went ahead of a forgotten holder: {result:?}"),
+        () = rest => {}
+    }
+    let refusal = waiter.get("job", "another").acquire().await.unwrap_err();
+    assert!(matches!(refusal, Error::NotYet { .. }), "{refusal}");
+    assert!(refusal.to_string().contains("lost"), "{refusal}");
+}
