@@ -59,6 +59,7 @@ mod lease;
 mod memory;
 mod name_cache;
 mod names;
+mod one_store;
 mod provider;
 mod record;
 mod revocation;
@@ -83,6 +84,7 @@ pub mod backend {
     pub use crate::failover::{Dial, Failover};
     pub use crate::grant::Grant;
     pub use crate::hints::Hints;
+    pub use crate::one_store::{OneStore, Probe};
     pub use crate::record::{
         Changes, CompareAndSwap, Observed, ObservedRecords, Occupant, RecordStore, Versioned,
     };

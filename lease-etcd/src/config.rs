@@ -42,7 +42,7 @@ impl LeaseFactory for EtcdFactory {
             return Err(block.error("`heartbeat-timeout` must be at least 2s on etcd"));
         }
         let keys = Keys::new(block.text("prefix")?.as_deref().unwrap_or("leasehold"));
-        let connection = Connection::new(match &self.client {
+        let dialer = match &self.client {
             Some(client) => Dialer::Borrowed(Box::new(client.clone())),
             None => {
                 let (endpoints, tls) =
@@ -56,7 +56,8 @@ impl LeaseFactory for EtcdFactory {
                     probe: keys.probe(),
                 }))
             }
-        });
+        };
+        let connection = Connection::new(dialer, timeouts.operation_timeout());
         Ok(Backend::store(EtcdStore::new(connection, keys, timeouts)))
     }
 

@@ -4,13 +4,12 @@
 use std::time::Duration;
 
 use etcd_client::{Certificate, Client, ConnectOptions, GetOptions, Identity, TlsOptions};
-use futures_util::future::join_all;
-use lease_core::backend::{Address, Dial, Failover, Secret, Tls};
-use lease_core::{Error, Result, async_trait};
+use lease_core::backend::{Address, Dial, Failover, OneStore, Secret, Tls};
+use lease_core::{Result, async_trait};
 
 use crate::error::convert;
 
-pub(crate) struct Connection(pub(crate) Failover<Dialer>);
+pub(crate) struct Connection(pub(crate) Failover<OneStore<Dialer>>);
 
 pub(crate) enum Dialer {
     Own(Box<Cluster>),
@@ -22,20 +21,17 @@ pub(crate) struct Cluster {
     pub(crate) tls: Option<Tls>,
     pub(crate) credentials: Option<(String, Secret)>,
     pub(crate) timeout: Duration,
-    /// A key that the user may read.
+    /// See [`Keys::probe`](crate::record::Keys::probe).
     pub(crate) probe: String,
 }
 
 impl Connection {
-    pub(crate) fn new(dialer: Dialer) -> Self {
-        Self(Failover::new(dialer))
+    pub(crate) fn new(dialer: Dialer, operation_timeout: Duration) -> Self {
+        Self(Failover::new(OneStore::new(dialer, operation_timeout)))
     }
 
     pub(crate) fn describe(&self) -> String {
-        match self.0.dialer() {
-            Dialer::Own(cluster) => format!("etcd at {}", Address::join(&cluster.endpoints)),
-            Dialer::Borrowed(_) => "etcd".to_owned(),
-        }
+        self.0.dialer().inner().name()
     }
 
     pub(crate) async fn call<T, F>(&self, request: impl FnOnce(&Client) -> F) -> Result<T>
@@ -45,19 +41,15 @@ impl Connection {
         let converted = |error| convert(&self.describe(), error);
         self.0.call(|client| async move { request(&client).await.map_err(converted) }).await
     }
+}
 
-    /// Endpoints of two clusters would each grant the same lease.
-    pub(crate) async fn audit(&self) -> Result<()> {
-        let Dialer::Own(cluster) = self.0.dialer() else { return Ok(()) };
-        let ask = |endpoint| tokio::time::timeout(cluster.timeout / 2, cluster.connect(endpoint));
-        let answers = join_all(cluster.endpoints.iter().map(ask)).await;
-        let ids: Vec<_> = answers.into_iter().flatten().flatten().map(|(_, id)| id).collect();
-        if ids.windows(2).any(|pair| pair[0] != pair[1]) {
-            let problem =
-                format!("the endpoints of {} belong to different clusters", self.describe());
-            return Err(Error::Unsafe(problem.into()));
+impl Dialer {
+    /// Names the whole cluster in messages.
+    pub(crate) fn name(&self) -> String {
+        match self {
+            Self::Own(cluster) => format!("etcd at {}", Address::join(&cluster.endpoints)),
+            Self::Borrowed(_) => "etcd".to_owned(),
         }
-        Ok(())
     }
 }
 
@@ -74,21 +66,20 @@ impl Dial for Dialer {
 
     async fn dial(&self, endpoint: usize) -> Result<Client> {
         match self {
-            Self::Own(cluster) => Ok(cluster.connect(&cluster.endpoints[endpoint]).await?.0),
+            Self::Own(cluster) => cluster.connect(&cluster.endpoints[endpoint]).await,
             Self::Borrowed(client) => Ok(Client::clone(client)),
         }
     }
 }
 
 impl Cluster {
-    /// A client and its cluster's id. The client connects lazily, so a quorum read shows whether
-    /// this member can serve at all.
-    async fn connect(&self, endpoint: &Address) -> Result<(Client, u64)> {
+    /// The client connects lazily, so a quorum read shows whether this member can serve at all.
+    async fn connect(&self, endpoint: &Address) -> Result<Client> {
         let options = self.options()?;
         let connect = async {
             let mut client = Client::connect([endpoint.to_string()], Some(options)).await?;
-            let read = client.get(&*self.probe, Some(GetOptions::new().with_count_only())).await?;
-            Ok((client, read.header().map_or(0, |header| header.cluster_id())))
+            client.get(&*self.probe, Some(GetOptions::new().with_count_only())).await?;
+            Ok(client)
         };
         connect.await.map_err(|error| convert(&format!("etcd at {endpoint}"), error))
     }

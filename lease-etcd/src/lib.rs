@@ -17,6 +17,7 @@ mod config;
 mod connection;
 mod data_loss;
 mod error;
+mod probe;
 mod record;
 mod renew;
 mod revoke;

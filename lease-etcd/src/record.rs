@@ -37,8 +37,9 @@ impl Keys {
         format!("{}/sessions/{session:016x}", self.prefix)
     }
 
+    /// The key that proves the endpoints to be one cluster. Reading it also shows that there is a quorum.
     pub(crate) fn probe(&self) -> String {
-        self.fence(0)
+        format!("{}/probe", self.prefix)
     }
 }
 

@@ -222,7 +222,7 @@ impl LeaseStore for EtcdStore {
     }
 
     async fn audit(&self) -> Result<()> {
-        self.connection.audit().await
+        self.connection.0.dialer().audit().await
     }
 
     async fn close(&self) -> Result<()> {

@@ -1,12 +1,13 @@
 //! Checks that do not apply to every store. A backend's own test calls them, and makes the change
 //! with its store's own tools.
 
+use std::net::SocketAddr;
 use std::pin::pin;
 
 use lease_core::Error;
 use tokio::time::{Instant, timeout};
 
-use crate::{Scene, eventually, soon};
+use crate::{Link, Scene, eventually, soon};
 
 /// Asserts that the lease `job` is waited for, listed and left alone once `upgrade` has given its
 /// record format 2.
@@ -60,4 +61,32 @@ pub async fn assert_data_loss_is_waited_out(scene: &Scene, lose_data: impl Async
     let refusal = waiter.get("job", "another").acquire().await.unwrap_err();
     assert!(matches!(refusal, Error::NotYet { .. }), "{refusal}");
     assert!(refusal.to_string().contains("lost"), "{refusal}");
+}
+
+/// Asserts that the addresses of two separate stores, listed as `endpoints`, give no second holder.
+pub async fn assert_separate_stores_are_refused(scene: &Scene, one: SocketAddr, other: SocketAddr) {
+    let node = async |first, second| {
+        let endpoints = format!("{first},{second}");
+        let keys = [("endpoints", &*endpoints), ("lease-operation-timeout", "30s")];
+        scene.node_with("a", &keys).await
+    };
+    for (first, second) in [(one, other), (other, one)] {
+        let result = node(first, second).await.lease.acquire().await;
+        assert!(matches!(result, Err(Error::Unsafe(_))), "separate stores gave {result:?}");
+    }
+
+    // The second is down at first, and then the only one that is up.
+    let first = Link::new();
+    let second = Link::new();
+    second.cut();
+    let a = node(first.proxy(one).await, second.proxy(other).await).await;
+    a.acquire().await;
+    first.cut();
+    second.mend();
+    eventually("the other store is refused", async || {
+        let result = a.get("another", "a").acquire().await;
+        assert!(result.is_err(), "the other store was used");
+        matches!(result, Err(Error::Unsafe(_)))
+    })
+    .await;
 }

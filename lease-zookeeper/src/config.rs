@@ -24,7 +24,7 @@ impl LeaseFactory for ZooKeeperFactory {
             block.error("`root` must be a path such as /shop/leases, in printable ASCII")
         })?;
         let store = ZooKeeperStore::new(
-            Ensemble { endpoints, credentials },
+            Ensemble { endpoints, credentials, folder: nodes.folder.clone() },
             nodes,
             timeouts.operation_timeout(),
         );

@@ -22,6 +22,15 @@ const GOODBYE: Duration = Duration::from_millis(500);
 pub(crate) struct Ensemble {
     pub(crate) endpoints: Vec<Address>,
     pub(crate) credentials: Option<(String, Secret)>,
+    /// The parent of all lease nodes.
+    pub(crate) folder: String,
+}
+
+impl Ensemble {
+    /// Names the whole ensemble in messages.
+    pub(crate) fn name(&self) -> String {
+        format!("ZooKeeper at {}", Address::join(&self.endpoints))
+    }
 }
 
 /// One TCP connection and its session.

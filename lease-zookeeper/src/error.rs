@@ -1,7 +1,12 @@
 //! ZooKeeper's failures, as lease errors.
 
 use lease_core::{Detail, Error};
-use zookeeper_async::{Acl, ZkError};
+use zookeeper_async::{Acl, ZkError, ZkResult};
+
+/// Makes `answer`, which the caller expects, no failure.
+pub(crate) fn unless<T>(answer: ZkError, result: ZkResult<T>) -> ZkResult<Option<T>> {
+    result.map(Some).or_else(|error| if error == answer { Ok(None) } else { Err(error) })
+}
 
 pub(crate) fn convert(store: &str, error: ZkError) -> Error {
     let (kind, what): (fn(Detail) -> Error, _) = match error {

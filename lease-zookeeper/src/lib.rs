@@ -15,7 +15,9 @@
 
 mod config;
 mod connection;
+mod create;
 mod error;
+mod probe;
 mod record;
 mod store;
 mod watch;

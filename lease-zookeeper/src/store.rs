@@ -1,39 +1,37 @@
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use lease_core::backend::{Address, Changes, Dial, Failover, Occupant, RecordStore, Versioned};
+use lease_core::backend::{Changes, Failover, Occupant, OneStore, RecordStore, Versioned};
 use lease_core::{Error, LeaseName, Result, async_trait};
 use parking_lot::Mutex;
 use zookeeper_async::{Acl, CreateMode, Permission, ZkError, ZkResult};
 
 use crate::connection::{Ensemble, Session};
-use crate::error::{convert, refusal};
+use crate::error::{convert, refusal, unless};
 use crate::record::{self, Nodes, Version};
 
 /// How many reads a listing has on the wire at once.
 const PIPELINE: usize = 64;
 
 pub(crate) struct ZooKeeperStore {
-    pub(crate) connection: Failover<Ensemble>,
+    pub(crate) connection: Failover<OneStore<Ensemble>>,
     pub(crate) nodes: Nodes,
     /// Set while the engine watches.
     pub(crate) changes: Mutex<Option<Changes<Version>>>,
-    timeout: Duration,
-}
-
-/// Makes `answer`, which the caller expects, no failure.
-fn unless<T>(answer: ZkError, result: ZkResult<T>) -> ZkResult<Option<T>> {
-    result.map(Some).or_else(|error| if error == answer { Ok(None) } else { Err(error) })
 }
 
 impl ZooKeeperStore {
     pub(crate) fn new(ensemble: Ensemble, nodes: Nodes, timeout: Duration) -> Self {
-        Self { connection: Failover::new(ensemble), nodes, changes: Mutex::default(), timeout }
+        let connection = Failover::new(OneStore::new(ensemble, timeout));
+        Self { connection, nodes, changes: Mutex::default() }
+    }
+
+    fn ensemble(&self) -> &Ensemble {
+        self.connection.dialer().inner()
     }
 
     fn user(&self) -> Option<&str> {
-        self.connection.dialer().credentials.as_ref().map(|(user, _)| user.as_str())
+        self.ensemble().credentials.as_ref().map(|(user, _)| user.as_str())
     }
 
     async fn ask<T>(
@@ -55,42 +53,6 @@ impl ZooKeeperStore {
             result => result.map_err(|error| convert(&self.describe(), error)),
         }
     }
-
-    /// With a user, only that user may touch a lease. Anyone may list a folder and read its ACL.
-    fn acl(&self, is_folder: bool) -> Vec<Acl> {
-        match self.user() {
-            None => Acl::open_unsafe().clone(),
-            Some(_) if is_folder => [&Acl::creator_all()[..], Acl::read_unsafe()].concat(),
-            Some(_) => Acl::creator_all().clone(),
-        }
-    }
-
-    async fn create(
-        &self,
-        session: &Session,
-        path: &str,
-        data: Vec<u8>,
-    ) -> ZkResult<Option<zookeeper_async::Stat>> {
-        let client = session.client();
-        let create = || client.create2(path, data.clone(), self.acl(false), CreateMode::Persistent);
-        let mut created = create().await;
-        if matches!(created, Err(ZkError::NoNode)) {
-            for (end, _) in path.match_indices('/').skip(1) {
-                // Creating needs a right on the parent, even where the node is already there.
-                if client.exists(&path[..end], false).await?.is_none() {
-                    let folder = client.create(
-                        &path[..end],
-                        Vec::new(),
-                        self.acl(true),
-                        CreateMode::Persistent,
-                    );
-                    unless(ZkError::NodeExists, folder.await)?;
-                }
-            }
-            created = create().await;
-        }
-        unless(ZkError::NodeExists, created.map(|(_, stat)| stat))
-    }
 }
 
 #[async_trait]
@@ -98,7 +60,7 @@ impl RecordStore for ZooKeeperStore {
     type Version = Version;
 
     fn describe(&self) -> String {
-        format!("ZooKeeper at {}", Address::join(&self.connection.dialer().endpoints))
+        self.ensemble().name()
     }
 
     /// A follower may lag. But a new session is a write, and a session's reads follow its writes.
@@ -132,7 +94,10 @@ impl RecordStore for ZooKeeperStore {
         let written = self.connection.call(|session| async move {
             let write = async {
                 let Some(&Version { number, czxid, .. }) = expected else {
-                    return self.create(&session, path, data.clone()).await;
+                    return self
+                        .ensemble()
+                        .create(&session, path, data, CreateMode::Persistent)
+                        .await;
                 };
                 match session.client().set_data(path, data.clone(), Some(number)).await {
                     Err(ZkError::BadVersion | ZkError::NoNode) => Ok(None),
@@ -179,36 +144,22 @@ impl RecordStore for ZooKeeperStore {
 
     /// The health check's lease has just made the folder, if it was not there.
     async fn audit(&self) -> Result<()> {
-        let (ensemble, folder) = (self.connection.dialer(), &self.nodes.folder);
-        let look = |endpoint| async move {
-            let session = ensemble.dial(endpoint).await.ok()?;
-            session
-                .ask(async { unless(ZkError::NoNode, session.client().get_acl(folder).await) })
-                .await
-                .ok()
-        };
-        let looks = (0..ensemble.endpoints())
-            .map(|endpoint| tokio::time::timeout(self.timeout / 2, look(endpoint)));
-        let folders: Vec<_> = join_all(looks).await.into_iter().flatten().flatten().collect();
-
-        let births: Vec<_> = folders
-            .iter()
-            .map(|it| it.as_ref().map(|(_, stat)| (stat.czxid, stat.ctime)))
-            .collect();
+        self.connection.dialer().audit().await?;
+        let folder = &self.nodes.folder;
+        let acl = self.connection.call(|session| async move {
+            self.ask(&session, folder, session.client().get_acl(folder)).await
+        });
         let is_open = |acl: &Acl| {
             acl.scheme == "world"
                 && (acl.perms.can(Permission::DELETE) || acl.perms.can(Permission::ADMIN))
         };
-        let problem = if births.windows(2).any(|pair| pair[0] != pair[1]) {
-            "its endpoints belong to different ensembles".to_owned()
-        } else if self.user().is_some()
-            && folders.iter().flatten().any(|(acl, _)| acl.iter().any(is_open))
-        {
-            format!("anyone may delete the leases in {folder}; give that node an ACL for `user`")
-        } else {
-            return Ok(());
-        };
-        Err(Error::Unsafe(format!("{}: {problem}", self.describe()).into()))
+        if self.user().is_some() && acl.await?.0.iter().any(is_open) {
+            let problem = format!(
+                "anyone may delete the leases in {folder}; give that node an ACL for `user`"
+            );
+            return Err(Error::Unsafe(format!("{}: {problem}", self.describe()).into()));
+        }
+        Ok(())
     }
 
     async fn watch(&self, changes: Changes<Version>) -> Result<()> {

@@ -9,7 +9,7 @@ use lease_core::{Error, LossCause, async_trait};
 use lease_testkit::servers::{Port, ZooKeeper, unique_name};
 use lease_testkit::{
     Access, Fixture, Link, Scene, assert_data_loss_is_waited_out, assert_newer_format_is_held,
-    conformance, eventually, soon,
+    assert_separate_stores_are_refused, conformance, eventually, soon,
 };
 use lease_zookeeper::ZooKeeperFactory;
 use tokio::time::{sleep, timeout};
@@ -239,4 +239,27 @@ async fn heartbeat_keeps_unknown_fields() {
 async fn wipe_is_waited_out() {
     let zookeeper = OnZooKeeper::alone(1).await;
     assert_data_loss_is_waited_out(&zookeeper.scene(), async || zookeeper.wipe().await).await;
+}
+
+#[tokio::test]
+async fn separate_ensembles_are_refused() {
+    let zookeeper = OnZooKeeper::shared().await;
+    let other = ZooKeeper::start(1).await;
+    let own = zookeeper.server.addresses()[0];
+    assert_separate_stores_are_refused(&zookeeper.scene(), own, other.addresses()[0]).await;
+}
+
+#[tokio::test]
+async fn member_that_was_down_at_first_is_used_when_it_alone_is_up() {
+    let zookeeper = OnZooKeeper::shared().await;
+    let live = zookeeper.server.addresses()[0];
+    let first = Link::new();
+    let second = Link::new();
+    second.cut();
+    let endpoints = format!("{},{}", first.proxy(live).await, second.proxy(live).await);
+    let a = zookeeper.scene().node_with("a", &[("endpoints", &endpoints)]).await;
+    assert_eq!(a.inspector().list("").await.unwrap(), []);
+    first.cut();
+    second.mend();
+    a.acquire_eventually("it fails over").await;
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use lease_core::LossCause;
 use lease_testkit::servers::{Etcd, Port};
-use lease_testkit::{Link, soon};
+use lease_testkit::{Link, assert_separate_stores_are_refused, soon};
 
 use crate::scene;
 
@@ -109,4 +109,40 @@ async fn leader_that_wakes_from_a_long_stall_frees_no_lease() {
     assert_eq!(a.inspector().list("").await.unwrap(), before, "grants and tokens are the same");
     scene.throughout(Duration::from_secs(3), "all are held", all_are_held).await;
     assert!(leases[0].release().await.unwrap());
+}
+
+/// As two default installs do, they advertise the same peer URL, and so have the same cluster id.
+#[tokio::test]
+async fn separate_clusters_with_one_id_are_refused() {
+    let default_install = || {
+        let builder = Etcd::builder().flag("--initial-advertise-peer-urls=http://localhost:2380");
+        builder.flag("--initial-cluster=m0=http://localhost:2380").start()
+    };
+    let (etcd, scene) = scene(default_install().await);
+    let other = default_install().await;
+    let cluster_id = async |etcd: &Etcd| {
+        let status = etcd.ctl(&["endpoint", "status", "--write-out=fields"]).await;
+        status.lines().find(|line| line.contains("ClusterID")).unwrap().to_owned()
+    };
+    assert_eq!(cluster_id(&etcd).await, cluster_id(&other).await);
+    assert_separate_stores_are_refused(&scene, etcd.addresses()[0], other.addresses()[0]).await;
+}
+
+#[tokio::test]
+async fn member_that_was_down_at_first_is_proven_after_a_compaction() {
+    let (etcd, scene) = scene(Etcd::start().await);
+    let live = etcd.addresses()[0];
+    let first = Link::new();
+    let second = Link::new();
+    second.cut();
+    let endpoints = format!("{},{}", first.proxy(live).await, second.proxy(live).await);
+    let a = scene.node_with("a", &[("endpoints", &endpoints)]).await;
+    assert_eq!(a.lease.holder().await.unwrap(), None);
+    for _ in 0..3 {
+        etcd.ctl(&["put", "leasehold/probe", "another client's"]).await;
+    }
+    etcd.ctl(&["compact", "4"]).await;
+    first.cut();
+    second.mend();
+    a.acquire().await;
 }

@@ -1,0 +1,48 @@
+//! Making nodes, and the folders above them.
+
+use zookeeper_async::{Acl, CreateMode, Stat, ZkError, ZkResult};
+
+use crate::connection::{Ensemble, Session};
+use crate::error::unless;
+
+impl Ensemble {
+    /// Makes a node, unless it is there already.
+    pub(crate) async fn create(
+        &self,
+        session: &Session,
+        path: &str,
+        data: &[u8],
+        mode: CreateMode,
+    ) -> ZkResult<Option<Stat>> {
+        let create = || session.client().create2(path, data.to_vec(), self.acl(false), mode);
+        let mut created = create().await;
+        if matches!(created, Err(ZkError::NoNode)) {
+            self.create_folders(session, path).await?;
+            created = create().await;
+        }
+        unless(ZkError::NodeExists, created.map(|(_, stat)| stat))
+    }
+
+    async fn create_folders(&self, session: &Session, path: &str) -> ZkResult<()> {
+        let client = session.client();
+        for (end, _) in path.match_indices('/').skip(1) {
+            let folder = &path[..end];
+            // Creating needs a right on the parent, even where the node is already there.
+            if client.exists(folder, false).await?.is_none() {
+                let created =
+                    client.create(folder, Vec::new(), self.acl(true), CreateMode::Persistent);
+                unless(ZkError::NodeExists, created.await)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// With a user, only that user may touch a lease. Anyone may list a folder and read its ACL.
+    fn acl(&self, is_folder: bool) -> Vec<Acl> {
+        match self.credentials {
+            None => Acl::open_unsafe().clone(),
+            Some(_) if is_folder => [&Acl::creator_all()[..], Acl::read_unsafe()].concat(),
+            Some(_) => Acl::creator_all().clone(),
+        }
+    }
+}
