@@ -42,7 +42,8 @@ pub(crate) struct Login {
 
 impl LeaseFactory for RedisFactory {
     fn open(&self, block: &Block) -> Result<Backend> {
-        Ok(Backend::store(RedisStore::new(Settings::read(block)?, restart_wait(block)?)))
+        let interval = block.timeouts()?.heartbeat_interval();
+        Ok(Backend::store(RedisStore::new(Settings::read(block)?, restart_wait(block)?, interval)))
     }
 
     fn keys(&self) -> &[&str] {

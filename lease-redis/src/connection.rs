@@ -6,50 +6,23 @@
 use std::sync::Arc;
 
 use lease_core::backend::{Address, Dial};
-use lease_core::{Error, Moment, Result, async_trait};
+use lease_core::{Clock, Error, Result, async_trait};
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{
-    AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, InfoDict, IntoConnectionInfo,
+    AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, IntoConnectionInfo,
     RedisConnectionInfo, TlsCertificates,
 };
 
 use crate::config::{Login, Mode, Settings};
 use crate::error::convert;
+use crate::info::Info;
+use crate::name_check::NameCheck;
+use crate::primary::{Authority, Primary};
 use crate::witnesses::Witnesses;
 
 pub(crate) struct Deployment(pub(crate) Arc<Settings>);
-
-pub(crate) struct Primary {
-    pub(crate) client: Client,
-    pub(crate) connection: MultiplexedConnection,
-    /// Who says that this is the primary. A standalone server has nobody.
-    witnesses: Option<Witnesses>,
-    address: Address,
-    /// When a claim last found the server's settings safe.
-    pub(crate) checked: Mutex<Option<Moment>>,
-}
-
-impl Primary {
-    pub(crate) fn has_witnesses(&self) -> bool {
-        self.witnesses.is_some()
-    }
-
-    /// Succeeds if a majority still names this server as the primary.
-    ///
-    /// Any two majorities share a member, and none goes back to a deposed primary. So whatever was
-    /// sent before this call was sent before a successor's wait could start.
-    pub(crate) async fn confirm(&self) -> Result<()> {
-        let Some(witnesses) = &self.witnesses else { return Ok(()) };
-        if witnesses.elect().await? != self.address {
-            return Err(Error::Unavailable(
-                format!("Redis at {} is no longer the primary", self.address).into(),
-            ));
-        }
-        Ok(())
-    }
-}
 
 #[async_trait]
 impl Dial for Deployment {
@@ -62,6 +35,7 @@ impl Dial for Deployment {
 
     async fn dial(&self, endpoint: usize) -> Result<Primary> {
         let settings = &self.0;
+        let dialled_at = Clock::boot().now();
         let first = &settings.endpoints[endpoint];
         let witnesses = match &settings.mode {
             Mode::Standalone => None,
@@ -75,27 +49,33 @@ impl Dial for Deployment {
         let (client, mut connection) = connect(settings, &address, &settings.login).await?;
 
         let store = format!("Redis at {address}");
-        let info = redis::cmd("INFO").query_async::<InfoDict>(&mut connection).await;
-        let info = info.map_err(|error| convert(&store, error))?;
-        let field = |name| info.get::<String>(name).unwrap_or_default();
-        let (kind, problem): (fn(_) -> Error, _) =
-            match (&*field("redis_mode"), &*field("role"), &settings.mode) {
-                ("sentinel", ..) => (Error::Config, "is a Sentinel; use redis+sentinel://"),
-                (.., Mode::Standalone) if field("cluster_enabled") == "1" => {
-                    (Error::Config, "is part of a Cluster; use redis+cluster://")
-                }
-                (_, "master", _) => {
-                    return Ok(Primary {
-                        client,
-                        connection,
-                        witnesses,
-                        address,
-                        checked: Mutex::default(),
-                    });
-                }
-                _ => (Error::Unavailable, "is a replica"),
-            };
-        Err(kind(format!("{store} {problem}").into()))
+        let text = redis::cmd("INFO").query_async::<String>(&mut connection).await;
+        let info = Info::new(&text.map_err(|error| convert(&store, error))?);
+        let refuse = |kind: fn(_) -> Error, problem| kind(format!("{store} {problem}").into());
+        if info.is_sentinel() {
+            return Err(refuse(Error::Config, "is a Sentinel; use redis+sentinel://"));
+        } else if info.is_in_cluster() && matches!(settings.mode, Mode::Standalone) {
+            return Err(refuse(Error::Config, "is part of a Cluster; use redis+cluster://"));
+        } else if !info.is_primary() {
+            return Err(refuse(Error::Unavailable, "is a replica"));
+        }
+        let epoch = info.epoch().ok_or_else(|| {
+            let problem =
+                "shows no run_id and master_replid in INFO, by which a restart is noticed";
+            refuse(Error::Unsafe, problem)
+        })?;
+
+        let authority = match witnesses {
+            Some(witnesses) => Authority::Quorum(witnesses),
+            None => {
+                let name = NameCheck::new(epoch.run_id.clone(), dialled_at);
+                name.saw_replicas(info.replicas());
+                Authority::Name(name)
+            }
+        };
+        let settings = Arc::clone(settings);
+        let last_info = Mutex::new((dialled_at, info));
+        Ok(Primary { settings, client, connection, address, epoch, authority, last_info })
     }
 }
 

@@ -3,11 +3,14 @@
 use lease_core::{Detail, Error};
 use redis::{ErrorKind, RedisError};
 
+/// The error of a pipeline's first failed command. The pipeline's own hides its code.
+pub(crate) fn first(error: RedisError) -> RedisError {
+    let errors = error.clone().into_server_errors();
+    errors.and_then(|errors| Some(errors.first()?.1.clone())).map_or(error, RedisError::from)
+}
+
 pub(crate) fn convert(store: &str, error: RedisError) -> Error {
-    // A pipeline wraps the errors of its commands, which hides their codes.
-    let first =
-        error.clone().into_server_errors().and_then(|errors| Some(errors.first()?.1.clone()));
-    let error = first.map_or(error, RedisError::from);
+    let error = first(error);
     let text = error.detail().unwrap_or_default();
     let (kind, what): (fn(Detail) -> Error, _) = match (error.kind(), error.code()) {
         (ErrorKind::AuthenticationFailed, _) | (_, Some("WRONGPASS")) => {
@@ -22,7 +25,9 @@ pub(crate) fn convert(store: &str, error: RedisError) -> Error {
             (Error::NotPermitted, "does not allow all that a lease needs")
         }
         (_, Some("WRONGTYPE")) => (Error::Damaged, "has something else under the keys of `prefix`"),
-        (_, Some("UNSAFE")) => (Error::Unsafe, "could lose a lease"),
+        (_, Some("OOM")) => {
+            (Error::Unavailable, "is full, and grants no lease until memory is freed")
+        }
         (_, Some("MISMATCH")) => (Error::Config, "has clients with another setting"),
         (_, Some("ERR"))
             if ["unknown command", "cluster support", "DB index", "No such master"]

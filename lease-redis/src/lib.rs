@@ -16,8 +16,14 @@
 mod config;
 mod connection;
 mod error;
+mod expiry;
+mod info;
 mod listing;
+mod name_check;
+mod primary;
 mod record;
+mod restart_wait;
+mod run;
 mod scripts;
 mod store;
 mod watch;

@@ -7,6 +7,12 @@ use lease_core::{Clock, Holder, LeaseName, Result};
 use crate::scripts;
 use crate::store::RedisStore;
 
+pub(crate) enum Scanned {
+    Held(Holder),
+    /// The text of a record that is free or has expired.
+    Dead(Vec<u8>),
+}
+
 impl RedisStore {
     /// During the restart wait a release leaves a marker. So a holder that was listed before, and has
     /// no record at all, may be about to write it back. It stays listed until its time is up.
@@ -16,8 +22,7 @@ impl RedisStore {
         let is_missing =
             |name: &LeaseName| name.as_str().starts_with(prefix) && !records.contains_key(name);
         let misses_any = self.listed.lock().keys().any(is_missing);
-        let is_waiting =
-            misses_any && self.run(&scripts::SWEEP, &[], |_| false).await? == [b"waiting"];
+        let is_waiting = misses_any && self.call(&scripts::SWEEP, &[]).await? == [b"waiting"];
 
         let mut listed = self.listed.lock();
         listed.retain(|name, (holder, seen)| {
@@ -37,15 +42,31 @@ impl RedisStore {
                 holder
             })
             .collect();
-        for holder in records.into_values().flatten() {
+        for record in records.into_values() {
+            let Scanned::Held(holder) = record else { continue };
             listed.insert(holder.name.clone(), (holder.clone(), asked));
             holders.push(holder);
         }
         Ok(holders)
     }
 
-    /// Every record under `prefix`, with its holder if that is live. A scan may give a field twice.
-    pub(crate) async fn scan(&self, prefix: &str) -> Result<HashMap<LeaseName, Option<Holder>>> {
+    /// Deletes the free and expired records under `prefix`.
+    pub(crate) async fn delete_dead(&self, prefix: &str) -> Result<()> {
+        let records = self.scan(prefix).await?;
+        let mut names_and_texts = Vec::new();
+        for (name, record) in &records {
+            if let Scanned::Dead(text) = record {
+                names_and_texts.extend([name.as_str().as_bytes(), text]);
+            }
+        }
+        for arguments in names_and_texts.chunks(2000) {
+            self.call(&scripts::SWEEP, arguments).await?;
+        }
+        Ok(())
+    }
+
+    /// Every record under `prefix`. A scan may give a field twice.
+    pub(crate) async fn scan(&self, prefix: &str) -> Result<HashMap<LeaseName, Scanned>> {
         let keys = &self.settings.keys;
         let escape = |c: char| ["\\*?[]".contains(c).then_some('\\'), Some(c)];
         let pattern: String = prefix.chars().flat_map(escape).flatten().chain(['*']).collect();
@@ -53,11 +74,15 @@ impl RedisStore {
         loop {
             let mut scan = redis::cmd("HSCAN");
             scan.arg(&keys.leases).arg(cursor).arg("MATCH").arg(&pattern).arg("COUNT").arg(1000);
-            let (now, (next, fields)): (_, (u64, Vec<Vec<u8>>)) = self.read(scan).await?;
+            let (time, (next, fields)): (_, (u64, Vec<Vec<u8>>)) = self.read(scan).await?;
             for [name, record] in fields.as_chunks().0 {
                 if let Some(name) = str::from_utf8(name).ok().and_then(|it| LeaseName::new(it).ok())
                 {
-                    records.insert(name.clone(), keys.decode(&name, record, now)?);
+                    let holder = self.observe(&name, record, time)?;
+                    records.insert(
+                        name,
+                        holder.map_or_else(|| Scanned::Dead(record.clone()), Scanned::Held),
+                    );
                 }
             }
             cursor = next;

@@ -1,10 +1,14 @@
 //! The stored format: three keys for a prefix, and a JSON field for each lease.
 
-use std::time::Duration;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
 
-use lease_core::backend::Occupant;
-use lease_core::{Error, FencingToken, Holder, LeaseName, Result};
+use lease_core::backend::{Occupant, Versioned};
+use lease_core::{Error, LeaseName, Result};
 use serde::Deserialize;
+
+/// A record, with its stored text for a version. Every write changes that text.
+pub(crate) type Record = Versioned<Arc<[u8]>>;
 
 /// All have the prefix as their hash tag, so that a Cluster keeps them on one node.
 pub(crate) struct Keys {
@@ -30,45 +34,31 @@ impl Keys {
         })
     }
 
-    /// The record's holder, unless it had expired at `now`, the server's time in milliseconds.
-    pub(crate) fn decode(
-        &self,
-        name: &LeaseName,
-        value: &[u8],
-        now: u64,
-    ) -> Result<Option<Holder>> {
-        holder(name, value, now).map_err(|problem| {
+    pub(crate) fn decode(&self, name: &LeaseName, text: &[u8]) -> Result<Record> {
+        let occupant = occupant(text).map_err(|problem| {
             Error::damaged(name, format_args!("Redis hash {:?}", self.leases), problem)
-        })
+        })?;
+        let revision = BuildHasherDefault::<DefaultHasher>::default().hash_one(text);
+        Ok(Versioned { occupant, revision, version: text.into() })
     }
 }
 
-fn holder(
-    name: &LeaseName,
-    value: &[u8],
-    now: u64,
-) -> Result<Option<Holder>, Box<dyn std::error::Error>> {
-    /// What the scripts add to an occupant. Its heartbeat is on the server's clock.
+/// Its last heartbeat is on the server's clock.
+fn occupant(text: &[u8]) -> Result<Option<Occupant>, Box<dyn std::error::Error>> {
+    /// What the scripts add to an occupant.
     #[derive(Deserialize)]
     struct Added {
         #[serde(default)]
         freed: bool,
-        heartbeat_unix_ms: u64,
     }
-    let occupant = Occupant::from_json(value)?;
+    let occupant = Occupant::from_json(text)?;
     if occupant.has_newer_format() {
-        return Ok(Some(occupant.into_holder(name, FencingToken::new(0))));
+        return Ok(Some(occupant));
     }
-    let Added { freed, heartbeat_unix_ms } = serde_json::from_slice(value)?;
-    let token = occupant.token.ok_or("it has no token")?;
-    let mut holder = occupant.into_holder(name, token);
-    // A heartbeat counts for the whole of its millisecond.
-    let end = holder
-        .timeout
-        .finite()
-        .map(|timeout| Duration::from_millis(heartbeat_unix_ms.saturating_add(1)) + timeout);
-    holder.expires_in = end.map(|end| end.saturating_sub(Duration::from_millis(now)));
-    Ok(Some(holder).filter(|holder| !freed && holder.expires_in != Some(Duration::ZERO)))
+    occupant.token.ok_or("it has no token")?;
+    occupant.last_heartbeat.ok_or("it has no heartbeat")?;
+    let Added { freed } = serde_json::from_slice(text)?;
+    Ok(Some(occupant).filter(|_| !freed))
 }
 
 #[cfg(test)]
@@ -82,9 +72,10 @@ mod tests {
         let stored =
             br#"{"token":"1798704000000001","heartbeat_unix_ms":5000,"later":1,"owner":"a\/b",
             "timeout_ms":1000,"format":1,"grant":"000102030405060708090a0b0c0d0e0f"}"#;
-        let at = |now| keys.decode(&"job".parse().unwrap(), stored, now).unwrap();
-        let holder = at(6000).unwrap();
-        assert_eq!((holder.owner.as_str(), holder.token.get()), ("a/b", 1_798_704_000_000_001));
-        assert_eq!(at(6001), None);
+        let occupant = keys.decode(&"job".parse().unwrap(), stored).unwrap().occupant.unwrap();
+        assert_eq!(occupant.owner.as_str(), "a/b");
+        assert_eq!(occupant.token.unwrap().get(), 1_798_704_000_000_001);
+        assert_eq!(occupant.timeout.to_millis(), Some(1000));
+        assert_eq!(occupant.last_heartbeat, lease_core::backend::from_unix_millis(5000));
     }
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use humantime::format_duration;
 use lease_core::backend::{
-    Claim, Claimed, Failover, Grant, Hints, LeaseStore, Occupant, Pace, Renewal, Revocation,
+    Claim, Claimed, Failover, Grant, Hints, LeaseStore, ObservedRecords, Occupant, Pace, Renewal,
+    Revocation,
 };
 use lease_core::{
     Clock, Error, FencingToken, GrantId, Holder, LeaseName, Moment, OwnerName, Result, async_trait,
@@ -15,142 +16,137 @@ use parking_lot::Mutex;
 use redis::{FromRedisValue, Pipeline, Script};
 
 use crate::config::Settings;
-use crate::connection::{Deployment, Primary};
-use crate::error::convert;
+use crate::connection::Deployment;
+use crate::expiry::ReadTime;
+use crate::primary::Primary;
+use crate::restart_wait::RestartWait;
+use crate::run::Reply;
 use crate::scripts;
-
-/// How long a grant on a connection spares its later scripts the slow look at the server's settings.
-const RECHECK: Duration = Duration::from_secs(10);
-
-/// A script's reply: a word that says what happened, and its details.
-pub(crate) type Reply = Vec<Vec<u8>>;
 
 pub(crate) struct RedisStore {
     pub(crate) connection: Failover<Deployment>,
     pub(crate) settings: Arc<Settings>,
-    /// Zero if it is off.
-    restart_wait: Duration,
+    pub(crate) restart_wait: RestartWait,
+    heartbeat_interval: Duration,
     /// Each held grant's whole record, to write back if the server forgets it.
     held: Mutex<HashMap<GrantId, Box<Occupant>>>,
-    /// When a script last ran. A marker that is missing soon after has been lost, not never written.
-    saw_marker: Mutex<Option<Moment>>,
-    has_sent_a_script: AtomicBool,
+    pub(crate) observed: Mutex<ObservedRecords<Arc<[u8]>>>,
+    pub(crate) has_sent_a_script: AtomicBool,
     /// What the last listing of each name showed, and when it was asked for.
     pub(crate) listed: Mutex<HashMap<LeaseName, (Holder, Moment)>>,
 }
 
-fn is_grant(reply: &Reply) -> bool {
-    reply.first().is_some_and(|word| word == b"granted")
-}
-
 /// Whether a release or a revocation found its grant.
 fn has_changed(reply: &Reply) -> bool {
-    reply.get(1).is_some_and(|found| found == b"1")
+    matches!(&reply[..], [_, found] if found == b"1")
 }
 
-fn number(text: &[u8]) -> Option<u64> {
-    str::from_utf8(text).ok()?.parse().ok()
+/// The script has written, so whatever failed after it, the engine must clean up.
+fn in_doubt(error: Error) -> Error {
+    Error::Unavailable(error.to_string().into())
 }
 
 impl RedisStore {
-    pub(crate) fn new(settings: Settings, restart_wait: Duration) -> Self {
+    pub(crate) fn new(
+        settings: Settings,
+        restart_wait: Duration,
+        heartbeat_interval: Duration,
+    ) -> Self {
         let settings = Arc::new(settings);
-        let connection = Failover::new(Deployment(Arc::clone(&settings)));
         Self {
-            connection,
+            connection: Failover::new(Deployment(Arc::clone(&settings))),
             settings,
-            restart_wait,
+            restart_wait: RestartWait::new(restart_wait),
+            heartbeat_interval,
             held: Mutex::default(),
-            saw_marker: Mutex::default(),
+            observed: Mutex::default(),
             has_sent_a_script: false.into(),
             listed: Mutex::default(),
         }
     }
 
-    /// Runs a script. If `counts` is true of the reply, a majority must then confirm the primary.
-    pub(crate) async fn run(
-        &self,
-        script: &Script,
-        arguments: &[&str],
-        counts: fn(&Reply) -> bool,
-    ) -> Result<Reply> {
+    /// [`Primary::check_name`] for all but heartbeats, which share one check in each interval.
+    async fn check_name(&self, primary: &Primary) -> Result<Moment> {
+        primary.check_name(Clock::boot().now() - self.heartbeat_interval).await
+    }
+
+    /// Runs a script that grants and renews nothing.
+    pub(crate) async fn call(&self, script: &Script, arguments: &[&[u8]]) -> Result<Reply> {
         let reply = self.connection.call(|primary| async move {
-            let mut confirmed = if primary.has_witnesses() { Vec::new() } else { b"*".to_vec() };
-            for _ in 0..3 {
-                let (now, checked) = (Clock::boot().now(), *primary.checked.lock());
-                let is_checked = checked.is_some_and(|checked| now - checked < RECHECK);
-                let reply =
-                    self.invoke(&primary, script, (&confirmed, is_checked), arguments).await?;
-                if !is_checked && is_grant(&reply) {
-                    *primary.checked.lock() = Some(now);
-                }
-                if let [word, reign] = &reply[..]
-                    && word == b"confirm"
-                {
-                    primary.confirm().await?;
-                    confirmed.clone_from(reign);
-                    continue;
-                }
-                if counts(&reply) {
-                    // The script has written, so whatever this failure is, the engine must clean up.
-                    primary
-                        .confirm()
-                        .await
-                        .map_err(|error| Error::Unavailable(error.to_string().into()))?;
-                }
-                return Ok(reply);
-            }
-            Err(self.unexpected())
+            self.check_name(&primary).await?;
+            self.run(&primary, script, arguments).await
         });
-        reply.await.inspect(|_| *self.saw_marker.lock() = Some(Clock::boot().now()))
+        reply.await
     }
 
-    async fn invoke(
+    /// Makes one read, and says when.
+    pub(crate) async fn read<T: FromRedisValue>(
         &self,
-        primary: &Primary,
-        script: &Script,
-        (confirmed, is_checked): (&[u8], bool),
-        arguments: &[&str],
-    ) -> Result<Reply> {
-        let keys = &self.settings.keys;
-        let has_seen_marker = self
-            .saw_marker
-            .lock()
-            .is_some_and(|seen| Clock::boot().now() - seen < self.restart_wait);
-        let mut call = script.prepare_invoke();
-        call.key(&keys.leases).key(&keys.state).key(&keys.abandoned);
-        call.arg(&keys.channel)
-            .arg(self.restart_wait.as_millis().to_string())
-            .arg(u8::from(has_seen_marker));
-        call.arg(confirmed).arg(u8::from(is_checked)).arg(arguments);
-        self.has_sent_a_script.store(true, SeqCst);
-        let reply = call.invoke_async(&mut primary.connection.clone()).await;
-        reply.map_err(|error| convert(&self.describe(), error))
+        command: redis::Cmd,
+    ) -> Result<(ReadTime, T)> {
+        let asked = Clock::boot().now();
+        let mut commands = Pipeline::new();
+        commands
+            .add_command(command)
+            .cmd("TIME")
+            .hget(&self.settings.keys.state, "wait_from_unix_ms");
+        let answers = self.connection.call(|primary| async move {
+            self.check_name(&primary).await?;
+            primary.query(&commands).await
+        });
+        let (answer, (seconds, micros), wait_from): (T, (u32, u32), Option<Vec<u8>>) =
+            answers.await?;
+        self.restart_wait.saw_marker(wait_from.as_deref());
+        let millis = u64::from(seconds) * 1000 + u64::from(micros) / 1000;
+        Ok((ReadTime::new(asked, millis), answer))
     }
 
-    /// Reads, and gives the server's time in milliseconds just before.
-    pub(crate) async fn read<T: FromRedisValue>(&self, command: redis::Cmd) -> Result<(u64, T)> {
-        let mut commands = Pipeline::new();
-        commands.cmd("TIME").add_command(command);
-        let answers = self.connection.call(|primary| async move {
-            let answers = commands.query_async(&mut primary.connection.clone()).await;
-            answers.map_err(|error| convert(&self.describe(), error))
+    /// Runs the claim's script, and gives the moment from which a grant counts.
+    async fn send_claim(&self, claim: &Claim, occupant: &Occupant) -> Result<(Reply, Moment)> {
+        let id = claim.id.to_string();
+        let json = occupant.to_json();
+        let replaces = claim.replaces.map(|grant| grant.to_string()).unwrap_or_default();
+        let expired_text = self.expired_text(&claim.name, claim.sent_at).unwrap_or_default();
+        let is_waiting: &[u8] = if self.restart_wait.left().is_zero() { b"" } else { b"1" };
+        let arguments = [
+            claim.name.as_str().as_bytes(),
+            id.as_bytes(),
+            json.as_bytes(),
+            replaces.as_bytes(),
+            &expired_text,
+            is_waiting,
+        ];
+        let reply = self.connection.call(|primary| async move {
+            let counted_from = self.check_name(&primary).await?.min(claim.sent_at);
+            primary.check_settings(claim.timeout.finite().is_none()).await?;
+            let reply = self.run(&primary, &scripts::CLAIM, &arguments).await?;
+            if reply.first().is_some_and(|word| word == b"granted") {
+                primary.confirm(claim.sent_at).await.map_err(in_doubt)?;
+            }
+            Ok((reply, counted_from))
         });
-        let ((seconds, micros), answer): ((u64, u64), T) = answers.await?;
-        Ok((seconds * 1000 + micros / 1000, answer))
+        reply.await
     }
 
     async fn free(&self, name: &LeaseName, id: GrantId, details: &[&str]) -> Result<bool> {
         self.held.lock().remove(&id);
-        let reply = self
-            .run(&scripts::RELEASE, &[&[name.as_str(), &id.to_string()], details].concat(), |_| {
-                false
-            })
-            .await?;
-        Ok(has_changed(&reply))
+        let id = id.to_string();
+        let texts = [name.as_str(), &id].into_iter().chain(details.iter().copied());
+        let arguments: &Vec<_> = &texts.map(str::as_bytes).collect();
+        let freed = self.connection.call(|primary| async move {
+            self.check_name(&primary).await?;
+            Ok(has_changed(&self.run_unchecked(&primary, &scripts::RELEASE, arguments).await?)
+                || has_changed(&self.run(&primary, &scripts::RELEASE, arguments).await?))
+        });
+        freed.await
     }
 
-    async fn send_heartbeats(&self, grants: &[Grant], with_records: bool) -> Result<Reply> {
+    async fn send_heartbeats(
+        &self,
+        grants: &[Grant],
+        sent_at: Moment,
+        with_records: bool,
+    ) -> Result<Reply> {
         let record = |id| self.held.lock().get(id).filter(|_| with_records).map(|it| it.to_json());
         let texts: Vec<_> = grants
             .iter()
@@ -160,20 +156,34 @@ impl RedisStore {
             .iter()
             .zip(&texts)
             .flat_map(|(grant, (id, record))| [grant.name.as_str(), id, record]);
-        self.run(&scripts::RENEW, &arguments.collect::<Vec<_>>(), |_| true).await
+        let arguments: Vec<_> = arguments.map(str::as_bytes).collect();
+        let reply = self.connection.call(|primary| async move {
+            primary.check_name(sent_at).await?;
+            let reply = self.run(&primary, &scripts::RENEW, &arguments).await?;
+            primary.confirm(sent_at).await.map(|()| reply)
+        });
+        reply.await
     }
 
-    fn not_yet(&self, millis: u64) -> Error {
-        let left = format_duration(Duration::from_secs(millis.div_ceil(1000)));
+    fn not_yet(&self) -> Error {
+        let left = self.restart_wait.left();
         let detail = format!(
             "{} has started, failed over or been emptied, and may have forgotten a holder; it grants \
-             nothing for {left} more (`restart-wait`, which can be `off` for a development server)",
-            self.describe()
+             nothing for {} more (`restart-wait`, which can be `off` for a development server)",
+            self.describe(),
+            format_duration(Duration::from_secs(left.as_secs() + 1))
         );
-        Error::NotYet { detail: detail.into(), ready_in: Duration::from_millis(millis) }
+        Error::NotYet { detail: detail.into(), ready_in: left }
     }
 
-    fn unexpected(&self) -> Error {
+    fn number(&self, text: &[u8]) -> Result<u64> {
+        str::from_utf8(text)
+            .ok()
+            .and_then(|text| text.parse().ok())
+            .ok_or_else(|| self.unexpected())
+    }
+
+    pub(crate) fn unexpected(&self) -> Error {
         Error::Unavailable(format!("{} gave an unexpected reply", self.describe()).into())
     }
 }
@@ -186,33 +196,33 @@ impl LeaseStore for RedisStore {
 
     async fn claim(&self, claim: &Claim) -> Result<Claimed> {
         let occupant = Occupant::new(claim);
-        let replaces = claim.replaces.map(|grant| grant.to_string()).unwrap_or_default();
-        let (id, is_infinite) =
-            (claim.id.to_string(), if claim.timeout.finite().is_some() { "" } else { "1" });
-        let arguments = [claim.name.as_str(), &id, &occupant.to_json(), &replaces, is_infinite];
-        let reply = self.run(&scripts::CLAIM, &arguments, is_grant).await?;
-        let number = |text| number(text).ok_or_else(|| self.unexpected());
-        match reply.iter().map(Vec::as_slice).collect::<Vec<_>>()[..] {
-            [b"granted", token] => {
-                let token = FencingToken::new(number(token)?);
-                self.held
-                    .lock()
-                    .insert(claim.id, Box::new(Occupant { token: Some(token), ..occupant }));
-                Ok(Claimed::Granted { token, counted_from: claim.sent_at })
+        let (reply, counted_from) = self.send_claim(claim, &occupant).await?;
+        let [word, wait_from, details @ ..] = &reply[..] else { return Err(self.unexpected()) };
+        self.restart_wait.saw_marker(Some(wait_from));
+        match (&word[..], details) {
+            (b"granted", [token]) => {
+                let token = FencingToken::new(self.number(token)?);
+                let record = Occupant { token: Some(token), ..occupant };
+                self.held.lock().insert(claim.id, Box::new(record));
+                Ok(Claimed::Granted { token, counted_from })
             }
-            [b"taken", record, now] => {
-                let holder = self.settings.keys.decode(&claim.name, record, number(now)?)?;
+            (b"taken", [record, now]) => {
+                let time = ReadTime::new(claim.sent_at, self.number(now)?);
+                let holder = self.observe(&claim.name, record, time)?;
                 Ok(Claimed::Taken(Box::new(holder.ok_or_else(|| self.unexpected())?)))
             }
-            [b"wait", millis] => Err(self.not_yet(number(millis)?)),
+            (b"wait", [millis]) => {
+                self.restart_wait.saw_wait(Duration::from_millis(self.number(millis)?));
+                Err(self.not_yet())
+            }
             _ => Err(self.unexpected()),
         }
     }
 
     async fn renew(&self, grants: &[Grant], sent_at: Moment) -> Result<Vec<Renewal>> {
-        let mut reply = self.send_heartbeats(grants, false).await?;
+        let mut reply = self.send_heartbeats(grants, sent_at, false).await?;
         if reply.iter().any(|answer| answer == b"?") {
-            reply = self.send_heartbeats(grants, true).await?;
+            reply = self.send_heartbeats(grants, sent_at, true).await?;
         }
         let renewal = |answer: &Vec<u8>| match answer.split_first() {
             Some((b'+', _)) => Renewal::Renewed { counted_from: sent_at },
@@ -236,7 +246,7 @@ impl LeaseStore for RedisStore {
             &placeholder.grant.to_string(),
             placeholder.owner.as_str(),
         ];
-        Ok(has_changed(&self.run(&scripts::REVOKE, &arguments, |_| false).await?))
+        Ok(has_changed(&self.call(&scripts::REVOKE, &arguments.map(str::as_bytes)).await?))
     }
 
     async fn evict(&self, grant: &Grant) -> Result<bool> {
@@ -252,9 +262,9 @@ impl LeaseStore for RedisStore {
 
     async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
         let keys = &self.settings.keys;
-        let (now, record): (_, Option<Vec<u8>>) =
+        let (time, record): (_, Option<Vec<u8>>) =
             self.read(redis::Cmd::hget(&keys.leases, name.as_str())).await?;
-        record.map_or(Ok(None), |record| keys.decode(name, &record, now))
+        record.map_or(Ok(None), |record| self.observe(name, &record, time))
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
@@ -262,12 +272,7 @@ impl LeaseStore for RedisStore {
     }
 
     async fn sweep(&self, prefix: &str) -> Result<()> {
-        let records = self.scan(prefix).await?;
-        let dead = records.iter().filter(|(_, holder)| holder.is_none());
-        for names in dead.map(|(name, _)| name.as_str()).collect::<Vec<_>>().chunks(1000) {
-            self.run(&scripts::SWEEP, names, |_| false).await?;
-        }
-        Ok(())
+        self.delete_dead(prefix).await
     }
 
     async fn audit(&self) -> Result<()> {
@@ -276,6 +281,10 @@ impl LeaseStore for RedisStore {
 
     async fn watch(&self, hints: &Hints) -> Result<()> {
         self.forward(hints).await
+    }
+
+    fn data_loss(&self, _: &LeaseName) -> Option<Moment> {
+        self.restart_wait.lost_at()
     }
 
     fn unanswered(&self, waited: Duration) {

@@ -5,8 +5,8 @@ use lease_core::Result;
 use lease_core::backend::{Hints, LeaseStore};
 use redis::aio::PubSub;
 
-use crate::connection::Primary;
 use crate::error::convert;
+use crate::primary::Primary;
 use crate::store::RedisStore;
 
 impl RedisStore {

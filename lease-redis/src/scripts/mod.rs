@@ -16,3 +16,6 @@ script!(RENEW, "renew.lua");
 script!(RELEASE, "release.lua");
 script!(REVOKE, "revoke.lua");
 script!(SWEEP, "sweep.lua");
+
+pub(crate) static MARK_EPOCH: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("mark_epoch.lua")));

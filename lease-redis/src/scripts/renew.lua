@@ -1,9 +1,8 @@
--- From ARGV[6] on, three for each grant: its name, its id, and either "" or its whole record.
+-- Renews grants. From ARGV[5] on, three for each grant: its name, its id, and either "" or its whole record.
 -- Each answer is "+" for renewed, "?" for "send the whole record", or "-" and a successor's name.
-local wait_left, detour = settle_in()
-if not wait_left then return detour end
+write_despite_maxmemory()
 local answers = { 'renewed' }
-for index = 6, #ARGV, 3 do
+for index = 5, #ARGV, 3 do
   local name, grant, whole = ARGV[index], ARGV[index + 1], ARGV[index + 2]
   local record = read(name)
   local answer = '-' .. (record and not record.freed and record.owner or '')

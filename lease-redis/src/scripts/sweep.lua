@@ -1,9 +1,8 @@
--- From ARGV[6] on, names that are never used again. The markers of releases stay through a wait.
-local wait_left, detour = settle_in()
-if not wait_left then return detour end
+-- Deletes records of names that are never used again. From ARGV[5] on, each name is followed by the
+-- text that its record must still have. The markers of releases stay through a wait.
 if wait_left > 0 then return { 'waiting' } end
-for index = 6, #ARGV do
-  local record = read(ARGV[index])
-  if record and not is_live(record) then redis.call('HDEL', leases, ARGV[index]) end
+for index = 5, #ARGV, 2 do
+  local name = ARGV[index]
+  if redis.call('HGET', leases, name) == ARGV[index + 1] then redis.call('HDEL', leases, name) end
 end
 return { 'swept' }

@@ -2,8 +2,10 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod clock;
 mod config;
 mod forgetting;
+mod hosted;
 mod security;
 
 use std::sync::Arc;
@@ -11,7 +13,10 @@ use std::sync::Arc;
 use lease_core::async_trait;
 use lease_redis::RedisFactory;
 use lease_testkit::servers::{Redis, RedisBuilder, Topology, unique_name};
-use lease_testkit::{Access, Fixture, Link, Scene, assert_newer_format_is_held, conformance};
+use lease_testkit::{
+    Access, Fixture, Link, Scene, assert_data_loss_is_waited_out, assert_newer_format_is_held,
+    conformance,
+};
 
 #[derive(Clone)]
 struct OnRedis {
@@ -85,4 +90,11 @@ async fn record_of_a_newer_format_is_held() {
     let upgrade = ["hset", &redis.key(), "job", r#"{"format":2,"free":"maybe"}"#];
     let upgrade = async || drop(redis.server.cli(0, &upgrade).await);
     assert_newer_format_is_held(&redis.scene(), upgrade).await;
+}
+
+#[tokio::test]
+async fn flush_is_waited_out_even_with_no_restart_wait() {
+    let redis = OnRedis::alone(Redis::builder(Topology::Standalone)).await;
+    let flush = async || drop(redis.server.cli(0, &["flushall"]).await);
+    assert_data_loss_is_waited_out(&redis.scene(), flush).await;
 }

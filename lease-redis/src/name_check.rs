@@ -1,0 +1,93 @@
+//! Whether the one name of a standalone deployment still leads to this server.
+//!
+//! A hosted service fails over by pointing its name at another server, and old connections may stay
+//! up. Whatever begins before a new connection finds the name unchanged also begins before the
+//! successor's restart wait. So a grant's time counts from no later than the last such check.
+
+use std::time::Duration;
+
+use lease_core::{Clock, Error, Moment, Result};
+use parking_lot::Mutex;
+
+use crate::config::Settings;
+use crate::connection::connect;
+use crate::error::convert;
+use crate::info::Info;
+
+/// The least time between two checks, so that a flood of claims cannot use up the local ports.
+const SPACING: Duration = Duration::from_millis(10);
+
+/// After this long, a missing replica counts as removed for good.
+const REPLICA_MISSED_FOR: Duration = Duration::from_secs(600);
+
+pub(crate) struct NameCheck {
+    run_id: String,
+    /// When the last connection that led to this server was begun.
+    confirmed_at: Mutex<Moment>,
+    /// Callers who come during a check share the next one.
+    one_at_a_time: tokio::sync::Mutex<()>,
+    replicas: Mutex<Replicas>,
+}
+
+#[derive(Default)]
+struct Replicas {
+    usual: u32,
+    missing_since: Option<Moment>,
+}
+
+impl NameCheck {
+    /// For the server with this `run_id`, to which a connection begun at `dialled_at` has led.
+    pub(crate) fn new(run_id: String, dialled_at: Moment) -> Self {
+        Self {
+            run_id,
+            confirmed_at: Mutex::new(dialled_at),
+            one_at_a_time: Default::default(),
+            replicas: Mutex::default(),
+        }
+    }
+
+    /// Makes sure that the name led here at `oldest` or later, and says when it did.
+    pub(crate) async fn confirm(&self, settings: &Settings, oldest: Moment) -> Result<Moment> {
+        let recent = || Some(*self.confirmed_at.lock()).filter(|at| *at >= oldest);
+        if let Some(at) = recent() {
+            return Ok(at);
+        }
+        let _turn = self.one_at_a_time.lock().await;
+        if let Some(at) = recent() {
+            return Ok(at);
+        }
+        let rest = *self.confirmed_at.lock() + SPACING - Clock::boot().now();
+        if !rest.is_zero() {
+            tokio::time::sleep(rest).await;
+        }
+
+        let begun = Clock::boot().now();
+        let (_, mut connection) =
+            connect(settings, &settings.endpoints[0], &settings.login).await?;
+        let text = redis::cmd("INFO").query_async::<String>(&mut connection).await;
+        let info = Info::new(&text.map_err(|error| convert(&settings.describe(), error))?);
+        if info.epoch().is_none_or(|epoch| epoch.run_id != self.run_id) {
+            let problem = format!("{} now leads to another server", settings.describe());
+            return Err(Error::Unavailable(problem.into()));
+        }
+        *self.confirmed_at.lock() = begun;
+        Ok(begun)
+    }
+
+    /// Notes how many replicas the server has now.
+    pub(crate) fn saw_replicas(&self, count: u32) {
+        let mut replicas = self.replicas.lock();
+        if count < replicas.usual {
+            let now = Clock::boot().now();
+            if now - *replicas.missing_since.get_or_insert(now) < REPLICA_MISSED_FOR {
+                return;
+            }
+        }
+        *replicas = Replicas { usual: count, missing_since: None };
+    }
+
+    /// Whether the server lacks a replica that it had, and that may have been promoted.
+    pub(crate) fn lacks_a_replica(&self) -> bool {
+        self.replicas.lock().missing_since.is_some()
+    }
+}
