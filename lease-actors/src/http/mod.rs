@@ -1,24 +1,21 @@
 //! Dapr's HTTP API for actors, under `/v1.0/actors/{type}/{id}`.
 
+mod access;
 mod failure;
 mod routes;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use axum::extract::{Request, State};
 use axum::http::StatusCode;
-use axum::middleware::{Next, from_fn_with_state};
-use axum::response::Response;
+use axum::middleware::from_fn_with_state;
 use axum::routing::get;
 use lease_core::backend::Secret;
 use lease_core::{Config, Error, Result};
-use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use self::failure::Failure;
 use crate::ActorClient;
 
 /// Each field is also a key of the same name.
@@ -75,7 +72,7 @@ impl HttpServer {
 
         let healthy = get(async || StatusCode::NO_CONTENT);
         let routes = routes::all(client.clone())
-            .layer(from_fn_with_state(token, admit))
+            .layer(from_fn_with_state(token, access::admit))
             .route("/v1.0/healthz", healthy.clone())
             .route("/v1.0/healthz/outbound", healthy);
         let stop = CancellationToken::new();
@@ -93,33 +90,5 @@ impl HttpServer {
     pub async fn stop(self) {
         drop(self.stop);
         let _ = tokio::time::timeout(std::time::Duration::from_secs(30), self.task).await;
-    }
-}
-
-async fn admit(
-    State(token): State<Option<Arc<str>>>,
-    request: Request,
-    next: Next,
-) -> Result<Response, Failure> {
-    let headers = request.headers();
-    let header = |name| headers.get(name).map(|value| value.as_bytes());
-    let refusal = match token {
-        Some(token)
-            if bool::from(header("dapr-api-token").unwrap_or_default().ct_eq(token.as_bytes())) =>
-        {
-            None
-        }
-        Some(_) => Some("the header dapr-api-token is missing or wrong"),
-        // Any web page can make a browser send a request to loopback.
-        None if header("origin").is_some()
-            || header("sec-fetch-site").is_some_and(|it| it != b"none") =>
-        {
-            Some("a web page may call only if the API has a token")
-        }
-        None => None,
-    };
-    match refusal {
-        Some(why) => Err(Failure::new(StatusCode::UNAUTHORIZED, "ERR_UNAUTHORIZED", why)),
-        None => Ok(next.run(request).await),
     }
 }

@@ -112,6 +112,54 @@ async fn bad_requests_are_refused_and_change_nothing() {
 }
 
 #[tokio::test]
+async fn without_a_token_only_loopback_names_are_served() {
+    let node = Rig::new().node().await;
+    let server = serve(&node, None).await;
+    let foreign = [
+        "foreign.example",
+        "foreign.example:3500",
+        "localhost.foreign.example",
+        "127.0.0.1.foreign.example",
+        "foreign.example@localhost",
+        "localhost\r\nhost: foreign.example",
+        "0.0.0.0:3500",
+        "",
+    ];
+    for host in foreign {
+        let head = format!("GET ~method/run\nhost: {host}");
+        play(&server, &[(&head, r#"[{"Add": 1}]"#, 401, "Host")]).await;
+    }
+    let absolute = "GET http://foreign.example/v1.0/actors/puppet/a/state/k\nhost: localhost";
+    play(&server, &[(absolute, "", 401, "Host")]).await;
+
+    for host in ["localhost", "LocalHost.:3500", "127.0.0.1:3500", "127.8.9.1", "[::1]:3500"] {
+        play(&server, &[(&format!("GET ~state/value\nhost: {host}"), "", 204, "")]).await;
+    }
+    let with_token = "GET ~state/value\nhost: actors.example\r\ndapr-api-token: hunter2";
+    play(&serve(&node, Some("hunter2")).await, &[(with_token, "", 204, "")]).await;
+}
+
+#[tokio::test]
+async fn without_a_token_nothing_from_a_web_page_is_served() {
+    let node = Rig::new().node().await;
+    let server = serve(&node, None).await;
+    let from_a_page = [
+        "origin: null",
+        "origin: http://localhost:8080",
+        "sec-fetch-site: cross-site",
+        "sec-fetch-site: same-site",
+        "referer: https://foreign.example/",
+        "sec-fetch-site: none\r\nsec-purpose: prefetch",
+    ];
+    for headers in from_a_page {
+        let head = format!("GET ~method/run\n{headers}");
+        play(&server, &[(&head, r#"[{"Add": 1}]"#, 401, "web page")]).await;
+    }
+    let typed_by_the_user = "GET ~state/value\nsec-fetch-site: none";
+    play(&server, &[(typed_by_the_user, "", 204, "")]).await;
+}
+
+#[tokio::test]
 async fn token_is_demanded_and_needed_beyond_loopback() {
     let node = Rig::new().node().await;
     let script = [

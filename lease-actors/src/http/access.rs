@@ -1,0 +1,70 @@
+//! Who may use the API.
+//!
+//! Without a token it serves the programs of this machine. But any web page can make a browser send
+//! a request to loopback, so such requests must be told apart.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::header::{HOST, ORIGIN, REFERER};
+use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::Next;
+use axum::response::Response;
+use lease_core::backend::Address;
+use subtle::ConstantTimeEq;
+
+use super::failure::Failure;
+
+/// Passes a request on, or answers 401.
+pub(super) async fn admit(
+    State(token): State<Option<Arc<str>>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Failure> {
+    let refusal = match token {
+        Some(token) if !has_token(request.headers(), &token) => {
+            "the header dapr-api-token is missing or wrong"
+        }
+        None if !names_loopback(&request) => {
+            "the header Host must be localhost or a loopback address, unless the API has a token"
+        }
+        None if is_from_a_web_page(request.headers()) => {
+            "a web page may call only if the API has a token"
+        }
+        _ => return Ok(next.run(request).await),
+    };
+    Err(Failure::new(StatusCode::UNAUTHORIZED, "ERR_UNAUTHORIZED", refusal))
+}
+
+fn has_token(headers: &HeaderMap, token: &str) -> bool {
+    let given = headers.get("dapr-api-token");
+    given.is_some_and(|given| given.as_bytes().ct_eq(token.as_bytes()).into())
+}
+
+/// Checks every host that the request names. A browser always names one.
+///
+/// A page can point its own name at 127.0.0.1 (DNS rebinding), and then only that name betrays it.
+fn names_loopback(request: &Request) -> bool {
+    let mut in_headers = request.headers().get_all(HOST).iter();
+    let in_target = request.uri().authority();
+    in_headers.all(|host| host.to_str().is_ok_and(is_loopback))
+        && in_target.is_none_or(|host| is_loopback(host.as_str()))
+}
+
+fn is_loopback(host_and_port: &str) -> bool {
+    let Some(Address { host, .. }) = Address::parse(host_and_port, 0) else { return false };
+    match host.parse::<IpAddr>() {
+        Ok(address) => address.to_canonical().is_loopback(),
+        Err(_) => host.strip_suffix('.').unwrap_or(&host).eq_ignore_ascii_case("localhost"),
+    }
+}
+
+fn is_from_a_web_page(headers: &HeaderMap) -> bool {
+    headers.contains_key(ORIGIN)
+        || headers.contains_key(REFERER)
+        // `none` is an address that the user has typed.
+        || headers.get_all("sec-fetch-site").iter().any(|site| site != "none")
+        // Nobody has asked for a prefetch, whichever site it names.
+        || headers.contains_key("sec-purpose")
+}
