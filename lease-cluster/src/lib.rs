@@ -38,7 +38,7 @@ mod venue;
 /// For those who build on a cluster, as the singleton and sharding do.
 pub mod layer {
     #[cfg(feature = "transport")]
-    pub use crate::calls::{Errands, Opening, Switchboard};
+    pub use crate::calls::{Errands, Opening, Switchboard, wait_in_queue};
     pub use crate::card::Card;
     pub use crate::job::{Backoff, Ending, supervise};
     pub use crate::roll::{Roll, Seat};

@@ -6,44 +6,89 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
+use tokio::time::error::Elapsed;
+use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use super::{Call, CallError, Message, Room, Switchboard};
 use crate::Job;
 
+/// The most time that is set aside for telling a caller that its call has not run.
+const REPLY_MARGIN: Duration = Duration::from_secs(1);
+
 tokio::task_local! {
-    /// The desk whose handler is being polled, and the lineage of its call.
-    static INSIDE: (Arc<Status>, Lineage);
+    /// The call whose handler is being polled.
+    static INSIDE: Arc<CallState>;
 }
 
-/// The desks whose handlers are waiting for a call.
+struct CallState {
+    desk: Arc<Status>,
+    lineage: Lineage,
+    /// False until the handler is first polled, and while it [waits in a queue](wait_in_queue).
+    has_started: AtomicBool,
+}
+
+impl CallState {
+    fn new(desk: &Arc<Status>, lineage: Lineage) -> Arc<Self> {
+        Arc::new(Self { desk: Arc::clone(desk), lineage, has_started: AtomicBool::new(false) })
+    }
+
+    /// The error for a call that ended with its job.
+    fn stopped(&self) -> CallError {
+        if self.has_started.load(SeqCst) {
+            CallError::InDoubt("its host was stopped".to_owned())
+        } else {
+            CallError::NoHost("its host was stopped while it waited".to_owned())
+        }
+    }
+}
+
+/// Waits for `its_turn` for up to `limit`, in a handler that has done nothing yet.
+///
+/// The caller can then be told that its call did not run. So this gives up a little before the
+/// caller would, and a host that stops meanwhile reports [`CallError::NoHost`].
+pub async fn wait_in_queue<F: Future>(limit: Duration, its_turn: F) -> Result<F::Output, Elapsed> {
+    let Ok(call) = INSIDE.try_with(Arc::clone) else { return timeout(limit, its_turn).await };
+    let limit = match call.lineage.time_left {
+        Some(time_left) => limit.min(time_left - REPLY_MARGIN.min(time_left / 5)),
+        None => limit,
+    };
+    call.has_started.store(false, SeqCst);
+    let output = timeout(limit, its_turn).await;
+    call.has_started.store(true, SeqCst);
+    output
+}
+
+/// Who is waiting for a call, and for how long.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Lineage {
+    /// The desks whose handlers are waiting.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     desks: Vec<u64>,
     /// One of them was draining when it passed the call on.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     holds_up_a_drain: bool,
+    /// How much longer the caller would wait, when it sent the call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    time_left: Option<Duration>,
 }
 
 impl Lineage {
-    /// Of a call that is made here.
-    pub(super) fn current() -> Self {
-        let extend = |(desk, above): &(Arc<Status>, Self)| Self {
-            desks: above
-                .desks
-                .iter()
-                .copied()
-                .filter(|id| *id != desk.id)
-                .chain([desk.id])
-                .collect(),
-            holds_up_a_drain: above.holds_up_a_drain || desk.is_draining.load(SeqCst),
-        };
-        INSIDE.try_with(extend).unwrap_or_default()
+    /// Returns the lineage of a call that is made here, by a caller who waits for `time_left`.
+    pub(super) fn current(time_left: Duration) -> Self {
+        let mut lineage = Self { time_left: Some(time_left), ..Self::default() };
+        let _outside_a_handler = INSIDE.try_with(|call| {
+            let CallState { desk, lineage: above, .. } = &**call;
+            lineage.desks.extend(above.desks.iter().filter(|id| **id != desk.id));
+            lineage.desks.push(desk.id);
+            lineage.holds_up_a_drain = above.holds_up_a_drain || desk.is_draining.load(SeqCst);
+        });
+        lineage
     }
 }
 
@@ -105,13 +150,19 @@ impl<M: Message, R: Message> Calls<M, R> {
         let (handler, under_way) = (Arc::new(handler), TaskTracker::new());
         let (desk, tracker) = (Arc::clone(&status), under_way.clone());
         let start = move |message, lineage, room| {
-            let (handler, counted) = (Arc::clone(&handler), tracker.token());
-            let call = async move { (handler(message).await, room, counted).0 };
-            let call =
-                AssertUnwindSafe(INSIDE.scope((Arc::clone(&desk), lineage), call)).catch_unwind();
-            let outcome = |outcome: Option<Result<R, _>>| match outcome {
+            let handler = Arc::clone(&handler);
+            let counted = tracker.token();
+            let state = CallState::new(&desk, lineage);
+            let call = async move {
+                let _room = room;
+                let _counted = counted;
+                INSIDE.with(|state| state.has_started.store(true, SeqCst));
+                handler(message).await
+            };
+            let call = AssertUnwindSafe(INSIDE.scope(Arc::clone(&state), call)).catch_unwind();
+            let outcome = move |outcome: Option<Result<R, _>>| match outcome {
                 Some(reply) => reply.map_err(|_| CallError::panicked()),
-                None => Err(CallError::InDoubt("its host was stopped".to_owned())),
+                None => Err(state.stopped()),
             };
             desk.job.confine(call).map(outcome).boxed()
         };
@@ -139,7 +190,7 @@ pub struct Errands(Arc<Status>, TaskTracker);
 impl Errands {
     /// As [`Job::spawn`].
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> JoinHandle<Option<()>> {
-        let work = INSIDE.scope((Arc::clone(&self.0), Lineage::default()), work);
+        let work = INSIDE.scope(CallState::new(&self.0, Lineage::default()), work);
         self.0.job.spawn(self.1.track_future(work))
     }
 

@@ -8,7 +8,7 @@ mod switchboard;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::desk::{Calls, Errands};
+pub use self::desk::{Calls, Errands, wait_in_queue};
 pub use self::endpoint::Endpoint;
 pub(crate) use self::running::{Call, Limit, Room, run_to_end};
 pub use self::switchboard::{Opening, Switchboard};

@@ -103,7 +103,7 @@ impl<M: Message, R: Message> Switchboard<M, R> {
     pub async fn call(&self, number: usize, message: M) -> Result<R, CallError> {
         // A loop of calls that never wait must not keep the heartbeats from running.
         tokio::task::coop::consume_budget().await;
-        match self.admit(number, &Lineage::current(), message) {
+        match self.admit(number, &Lineage::current(self.call_timeout), message) {
             Ok(call) => match run_to_end(call?) {
                 Either::Left(done) => done.await,
                 Either::Right(reply) => {
@@ -119,7 +119,8 @@ impl<M: Message, R: Message> Switchboard<M, R> {
         let (mut hosts, mut retry) = (self.hosts.subscribe(), FIRST_RETRY);
         let mut why = "nobody holds the lease".to_owned();
         loop {
-            let (host, lineage) = (hosts.borrow_and_update()[number].clone(), Lineage::current());
+            let host = hosts.borrow_and_update()[number].clone();
+            let lineage = Lineage::current(deadline.saturating_duration_since(Instant::now()));
             message = match self.admit(number, &lineage, message) {
                 Ok(call) => {
                     let reply = timeout_at(deadline, run_to_end(call?)).await;
