@@ -12,14 +12,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::method::{decode, encode};
-use crate::request::Reply;
 use crate::{ActorError, Method, Reminder, Turn, TurnResult};
 
 /// The user's value for one activation.
 pub(crate) type Instance = Arc<dyn Any + Send + Sync>;
 
+/// The user's code for one turn. It gives the body of the reply.
 pub(crate) type Handler<T> =
-    Box<dyn Fn(Instance, Turn, T) -> BoxFuture<'static, Reply> + Send + Sync>;
+    Box<dyn Fn(Instance, Turn, T) -> BoxFuture<'static, Result<String, ActorError>> + Send + Sync>;
 
 /// Each field is also a key of the same name, with hyphens.
 #[derive(Clone, Copy, Debug)]
@@ -141,7 +141,11 @@ impl<A: Send + Sync + 'static> ActorType<A> {
             let work = decode(&body)
                 .map(|argument| run(own(instance), turn, argument))
                 .map_err(unreadable);
-            async move { encode(&work?.await.map_err(ActorError::of_handler)?) }.boxed()
+            async move {
+                let reply = work?.await.map_err(ActorError::of_handler)?;
+                encode(&reply).map_err(|error| ActorError::Failed(format!("its reply: {error}")))
+            }
+            .boxed()
         };
         let Method { actor_type, name, .. } = method;
         if self.0.methods.insert(name, Box::new(handler)).is_some() {

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::SetOnce;
 
 use crate::error::check_name;
-use crate::method::{decode, encode, to_json};
+use crate::method::{encode, to_json};
 use crate::request::{Edit, Operation, Reply, Request, TurnId};
 use crate::{ActorError, Method, Reminder, Schedule, terms};
 
@@ -62,7 +62,7 @@ impl ActorClient {
         A: Serialize + 'static,
         R: DeserializeOwned + 'static,
     {
-        self.call_in(Vec::new(), method, id, argument).await
+        self.call_in(Vec::new(), method, id, argument).await?.decode()
     }
 
     /// Sets a reminder, in place of any with that name.
@@ -86,7 +86,7 @@ impl ActorClient {
         name: &str,
     ) -> Result<Option<Reminder>, ActorError> {
         let stored = self.ask(actor_type, id, Operation::ReadReminder(name.to_owned())).await?;
-        let reminder: Option<Reminder> = decode(&stored).map_err(unreadable)?;
+        let reminder: Option<Reminder> = stored.decode()?;
         Ok(reminder.map(|reminder| Reminder { name: name.to_owned(), ..reminder }))
     }
 
@@ -100,18 +100,16 @@ impl ActorClient {
         self.edit(actor_type, id, vec![Edit::Reminder { name: name.to_owned(), set: None }]).await
     }
 
-    pub(crate) async fn call_in<A: Serialize + 'static, R: DeserializeOwned + 'static>(
+    /// Calls a method for the turns in `chain`, which are waiting for it.
+    pub(crate) async fn call_in<A: Serialize + 'static, R>(
         &self,
         chain: Vec<TurnId>,
         method: Method<A, R>,
         id: &str,
         argument: &A,
-    ) -> Result<R, ActorError> {
+    ) -> Reply {
         let operation = Operation::Invoke(method.name.into(), encode(argument)?);
-        let reply = self
-            .send(id, Request { actor_type: method.actor_type.into(), operation, chain })
-            .await?;
-        decode(&reply).map_err(unreadable)
+        self.send(id, Request { actor_type: method.actor_type.into(), operation, chain }).await
     }
 
     pub(crate) async fn edit(
@@ -125,7 +123,9 @@ impl ActorClient {
 
     pub(crate) async fn ask(&self, actor_type: &str, id: &str, operation: Operation) -> Reply {
         let actor_type = Cow::Owned(actor_type.to_owned());
-        self.send(id, Request { actor_type, operation, chain: Vec::new() }).await
+        let is_read = matches!(operation, Operation::Read(_) | Operation::ReadReminder(_));
+        let reply = self.send(id, Request { actor_type, operation, chain: Vec::new() }).await;
+        if is_read { reply.map_err(ActorError::without_doubt) } else { reply }
     }
 
     async fn send(&self, id: &str, request: Request) -> Reply {
@@ -177,10 +177,6 @@ impl ActorClient {
         found.lock().insert(actor_type.to_owned(), router.clone());
         Ok(router)
     }
-}
-
-fn unreadable(error: serde_json::Error) -> ActorError {
-    ActorError::InDoubt(format!("the reply is not of the expected type: {error}"))
 }
 
 impl fmt::Debug for ActorClient {

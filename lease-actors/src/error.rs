@@ -1,8 +1,10 @@
+use std::error::Error;
+
 use lease_cluster::CallError;
 use serde::{Deserialize, Serialize};
 
 /// What an actor's code returns. After an error, none of the turn's writes is kept.
-pub type TurnResult<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+pub type TurnResult<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
 
 /// Why a call on an actor has no reply.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -20,7 +22,7 @@ pub enum ActorError {
     /// The actor's code returned an error, or panicked.
     #[error("the actor failed: {0}")]
     Failed(String),
-    /// A mailbox or a buffer is full.
+    /// A mailbox or a buffer is full, or the call's turn did not come in time.
     #[error("{0}")]
     Busy(String),
     /// There was no host, or it could not use the state store.
@@ -29,22 +31,49 @@ pub enum ActorError {
     /// Time ran out, or would have, in a cycle of calls. The turn may yet commit.
     #[error("timeout: {0}")]
     Timeout(String),
-    /// The host, the connection or the state store failed. The turn may have committed.
+    /// The turn may have committed, and then the host, the connection or the state store failed. Or
+    /// the turn failed, and a call that it made may have committed.
     #[error("the outcome is unknown: {0}")]
     InDoubt(String),
 }
 
 impl ActorError {
-    /// If not, the turn has written nothing and never will.
+    /// Says whether making the call again could apply a write twice.
+    ///
+    /// If not, nothing has been or will be written by its turn, or by a [`Turn::call`] under it.
+    ///
+    /// [`Turn::call`]: crate::Turn::call
     pub fn may_have_committed(&self) -> bool {
         matches!(self, Self::Timeout(_) | Self::InDoubt(_))
     }
 
-    /// A timeout further down a chain of calls stays one. No other kind would be true of this turn.
-    pub(crate) fn of_handler(error: Box<dyn std::error::Error + Send + Sync>) -> Self {
-        match error.downcast_ref() {
-            Some(timeout @ Self::Timeout(_)) => timeout.clone(),
-            _ => Self::Failed(error.to_string()),
+    /// Converts what a handler has returned. If a call in doubt caused it, the doubt is passed on.
+    pub(crate) fn of_handler(error: Box<dyn Error + Send + Sync>) -> Self {
+        if let Some(inner) = error.downcast_ref::<Self>().filter(|it| it.may_have_committed()) {
+            return inner.clone();
+        }
+        let is_in_doubt = |cause: &(dyn Error + 'static)| {
+            cause.downcast_ref().is_some_and(Self::may_have_committed)
+                || cause.downcast_ref().is_some_and(CallError::may_have_run)
+        };
+        let mut causes = std::iter::successors(Some(&*error as &dyn Error), |it| (*it).source());
+        let failure = Self::Failed(error.to_string());
+        if causes.any(is_in_doubt) { failure.after_inner_write() } else { failure }
+    }
+
+    /// Turns this into the error of a turn that has made a call which may have committed.
+    pub(crate) fn after_inner_write(self) -> Self {
+        if self.may_have_committed() {
+            return self;
+        }
+        Self::InDoubt(format!("{self}; a call that the turn made may have committed"))
+    }
+
+    /// Turns this into the error of a call that cannot have written anything.
+    pub(crate) fn without_doubt(self) -> Self {
+        match self {
+            Self::Timeout(why) | Self::InDoubt(why) => Self::Unavailable(why),
+            certain => certain,
         }
     }
 }

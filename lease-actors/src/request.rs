@@ -2,8 +2,10 @@
 
 use std::borrow::Cow;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::method::decode;
 use crate::{ActorError, Schedule};
 
 /// A turn of some actor, anywhere in the cluster.
@@ -43,5 +45,27 @@ pub(crate) struct Callback {
     pub(crate) argument: String,
 }
 
-/// A read that finds nothing gives an empty text.
-pub(crate) type Reply = Result<String, ActorError>;
+pub(crate) type Reply = Result<Success, ActorError>;
+
+/// The reply of a turn that has ended well.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Success {
+    /// JSON. A read that finds nothing gives an empty text.
+    pub(crate) body: String,
+    /// Whether the turn, or a call under it, may have written something.
+    pub(crate) may_have_committed: bool,
+}
+
+impl Success {
+    /// Reads the body.
+    pub(crate) fn decode<T: DeserializeOwned + 'static>(&self) -> Result<T, ActorError> {
+        decode(&self.body).map_err(|error| {
+            let why = format!("the reply is not of the expected type: {error}");
+            if self.may_have_committed {
+                ActorError::InDoubt(why)
+            } else {
+                ActorError::Invalid(why)
+            }
+        })
+    }
+}

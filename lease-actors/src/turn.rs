@@ -87,6 +87,9 @@ impl Turn {
 
     /// Calls an actor. If the chain of calls comes back to this one, that is a re-entrant turn where
     /// the type allows it, and otherwise an [`ActorError::Timeout`].
+    ///
+    /// That call commits by itself. If it may have written something and this turn then fails, this
+    /// turn's caller gets an error that [may have committed](ActorError::may_have_committed).
     pub async fn call<A, R>(
         &self,
         method: Method<A, R>,
@@ -97,8 +100,16 @@ impl Turn {
         A: Serialize + 'static,
         R: DeserializeOwned + 'static,
     {
-        let chain = self.cell.chain(self.id)?;
-        self.host().group.client.call_in(chain, method, id, argument).await
+        let chain = self.cell.begin_call(self.id)?;
+        let reply = self.host().group.client.call_in(chain, method, id, argument).await;
+        let may_have_committed = match &reply {
+            Ok(success) => success.may_have_committed,
+            Err(error) => error.may_have_committed(),
+        };
+        if !may_have_committed {
+            self.cell.end_call_without_write(self.id);
+        }
+        reply?.decode()
     }
 
     pub(crate) fn edit(&self, edit: Edit) -> Result<(), ActorError> {

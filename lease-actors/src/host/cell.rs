@@ -64,6 +64,8 @@ pub(super) struct OpenTurn {
     pub(super) gate: Option<Gate>,
     /// `None` once the activation that it began on has been discarded.
     pub(super) changes: Option<Changes>,
+    /// Its calls that have written, are in doubt, are under way or were given up on.
+    pub(super) calls_that_may_commit: usize,
 }
 
 pub(super) fn discarded() -> ActorError {
@@ -79,8 +81,11 @@ impl Mind {
     }
 
     fn changes(&mut self, turn: TurnId) -> Result<&mut Changes, ActorError> {
-        let open = self.turns.iter_mut().find(|open| open.id == turn);
-        open.and_then(|open| open.changes.as_mut()).ok_or_else(discarded)
+        self.open_turn(turn).and_then(|open| open.changes.as_mut()).ok_or_else(discarded)
+    }
+
+    fn open_turn(&mut self, turn: TurnId) -> Option<&mut OpenTurn> {
+        self.turns.iter_mut().find(|open| open.id == turn)
     }
 }
 
@@ -105,11 +110,19 @@ impl Cell {
         change(self.mind.lock().changes(turn)?)
     }
 
-    /// The chain for a call that `turn` makes.
-    pub(crate) fn chain(&self, turn: TurnId) -> Result<Vec<TurnId>, ActorError> {
-        let mind = self.mind.lock();
-        let open = mind.turns.iter().find(|open| open.id == turn).ok_or_else(discarded)?;
+    /// Counts a call that `turn` makes, and returns its chain.
+    pub(crate) fn begin_call(&self, turn: TurnId) -> Result<Vec<TurnId>, ActorError> {
+        let mut mind = self.mind.lock();
+        let open = mind.open_turn(turn).ok_or_else(discarded)?;
+        open.calls_that_may_commit += 1;
         Ok([&open.chain[..], &[turn]].concat())
+    }
+
+    /// Stops counting a call of `turn`, because it is known to have written nothing.
+    pub(crate) fn end_call_without_write(&self, turn: TurnId) {
+        if let Some(open) = self.mind.lock().open_turn(turn) {
+            open.calls_that_may_commit -= 1;
+        }
     }
 
     /// Ends the activation, with no hook. Turns that are open on it cannot commit.

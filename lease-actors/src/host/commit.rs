@@ -4,7 +4,7 @@ use super::agenda::AlarmKind;
 use super::cell::{Activation, Cell, Memory};
 use super::changes::Changes;
 use crate::method::to_json;
-use crate::state::{Actor, Commit, Entry, EntryKind, in_time};
+use crate::state::{Actor, Commit, Entry, EntryKind, in_time, is_in_doubt};
 use crate::{ActorError, Reminder};
 
 fn unavailable(error: impl ToString) -> ActorError {
@@ -85,10 +85,11 @@ impl Cell {
                 Ok(Commit::Stale) => unavailable(
                     "the state store has refused the write, because the actor has changed",
                 ),
-                Err(error) => {
+                Err(error) if is_in_doubt(&error) => {
                     self.replace(Memory::InDoubt(version));
                     return Err(ActorError::InDoubt(error.to_string()));
                 }
+                Err(error) => unavailable(error),
             };
         self.discard();
         Err(refusal)

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use lease_cluster::layer::wait_in_queue;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::timeout;
 
 use super::Host;
 use super::cell::{Activation, Cell, Memory, Mind};
@@ -78,8 +78,8 @@ impl Visit {
             }
         };
         let too_long =
-            |_| ActorError::Timeout("the actor was busy for all of `call-timeout`".to_owned());
-        Box::pin(timeout(cell.host.group.call_timeout, wait)).await.map_err(too_long)?
+            |_| ActorError::Busy("the call's turn did not come within `call-timeout`".to_owned());
+        Box::pin(wait_in_queue(cell.host.group.call_timeout, wait)).await.map_err(too_long)?
     }
 
     fn gate_for(&self, chain: &[TurnId]) -> Result<Gate, ActorError> {

@@ -11,7 +11,7 @@ use super::changes::Changes;
 use super::mailbox::gate;
 use crate::actor_type::Instance;
 use crate::method::to_json;
-use crate::request::{Edit, Operation, Reply, Request, TurnId};
+use crate::request::{Edit, Operation, Reply, Request, Success, TurnId};
 use crate::{ActorError, Turn};
 
 impl Host {
@@ -86,7 +86,11 @@ impl Cell {
                 None => Ok(String::new()),
             }
         };
-        self.turn(chain.to_vec(), work).await.inspect_err(|_| self.discard())?;
+        if let Err(error) = self.turn(chain.to_vec(), work).await {
+            self.discard();
+            // Whatever the hook has written, the call that needed the activation has not run.
+            return Err(error.without_doubt());
+        }
         made.ok_or_else(discarded)
     }
 
@@ -97,13 +101,19 @@ impl Cell {
         work: impl FnOnce(Turn) -> F,
     ) -> Reply
     where
-        F: Future<Output = Reply>,
+        F: Future<Output = Result<String, ActorError>>,
     {
         let (id, inner) = (fastrand::u64(..), self.hosted().settings.reentrancy.then(gate));
         {
             let mut mind = self.mind.lock();
             let changes = matches!(mind.memory, Memory::Loaded(_)).then(Changes::default);
-            mind.turns.push(OpenTurn { id, chain, gate: inner.clone(), changes });
+            mind.turns.push(OpenTurn {
+                id,
+                chain,
+                gate: inner.clone(),
+                changes,
+                calls_that_may_commit: 0,
+            });
         }
         let turn = Turn { cell: Arc::clone(self), id };
         let outcome = AssertUnwindSafe(async { work(turn).await }).catch_unwind().await;
@@ -112,19 +122,32 @@ impl Cell {
             Some(inner) => inner.acquire().await.ok(),
             None => None,
         };
-        let changes = {
+        let ended = {
             let mut mind = self.mind.lock();
             mind.idle_since = None;
-            mind.turns.pop().and_then(|open| open.changes)
+            mind.turns.pop().expect("only a turn removes its own entry")
         };
         inner.iter().for_each(|inner| inner.close());
         drop(last_inside);
 
-        let reply = outcome.unwrap_or_else(|_| {
+        let body = outcome.unwrap_or_else(|_| {
             self.discard();
             Err(ActorError::Failed("it panicked".to_owned()))
-        })?;
+        });
+        let mut reply = self.finish(body, ended.changes).await;
+        if ended.calls_that_may_commit > 0 {
+            reply = reply
+                .map(|success| Success { may_have_committed: true, ..success })
+                .map_err(ActorError::after_inner_write);
+        }
+        reply
+    }
+
+    /// Makes the changes of a turn stand, unless it has failed.
+    async fn finish(&self, body: Result<String, ActorError>, changes: Option<Changes>) -> Reply {
+        let body = body?;
         let changes = changes.ok_or_else(discarded)?;
+        let may_have_committed = changes.needs_the_store() || !changes.timers.is_empty();
         if changes.needs_the_store() {
             Box::pin(self.commit(changes)).await?;
         } else if !self.host.job.check_lease() {
@@ -132,6 +155,6 @@ impl Cell {
         } else if !changes.timers.is_empty() {
             self.apply(changes)?;
         }
-        Ok(reply)
+        Ok(Success { body, may_have_committed })
     }
 }

@@ -91,15 +91,12 @@ fn text(value: Option<Box<RawValue>>) -> String {
 }
 
 async fn invoke(State(client): State<ActorClient>, call: Call) -> Answer {
-    json(
-        client
-            .ask(&call.actor_type, &call.id, Operation::Invoke(call.name.into(), call.body))
-            .await?,
-    )
+    let operation = Operation::Invoke(call.name.into(), call.body);
+    json(client.ask(&call.actor_type, &call.id, operation).await?.body)
 }
 
 async fn read_state(State(client): State<ActorClient>, call: Call) -> Answer {
-    let value = client.ask(&call.actor_type, &call.id, Operation::Read(call.name)).await?;
+    let value = client.ask(&call.actor_type, &call.id, Operation::Read(call.name)).await?.body;
     if value.is_empty() { Ok(StatusCode::NO_CONTENT.into_response()) } else { json(value) }
 }
 

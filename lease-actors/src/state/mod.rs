@@ -19,6 +19,11 @@ pub use self::sqlite::SqliteState;
 /// The longest that a host waits for one call of a state store.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
+/// The longest that a call waits for a connection. It is shorter than [`TIME_LIMIT`], so that the
+/// host learns that nothing was written.
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+const CONNECTION_WAIT: Duration = Duration::from_secs(8);
+
 /// The store at a URL: `sqlite:///var/lib/app/state.db`, or `postgres://user:password@host/database`.
 /// It connects at its first use.
 pub fn open(url: &str) -> Result<Arc<dyn StateStore>> {
@@ -160,7 +165,35 @@ pub trait StateStore: Send + Sync + 'static {
     async fn load(&self, actor: Actor<'_>) -> Result<(u64, Vec<Entry>)>;
 
     /// Stores all of `entries` durably, or none. No two have the same kind and key.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NotYet`], `Unsafe`, `Config`, `Unauthenticated` and `NotPermitted` promise that nothing
+    /// has been or will be stored. After any other error the commit is in doubt.
     async fn commit(&self, actor: Actor<'_>, version: u64, entries: &[Entry]) -> Result<Commit>;
+}
+
+/// Says whether a commit that ended with `error` may have been stored, or may yet be.
+pub(crate) fn is_in_doubt(error: &Error) -> bool {
+    !matches!(
+        error,
+        Error::NotYet { .. }
+            | Error::Unsafe(_)
+            | Error::Config(_)
+            | Error::Unauthenticated(_)
+            | Error::NotPermitted(_)
+    )
+}
+
+/// Turns an error that would leave a commit in doubt into one that says that nothing was written.
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+fn nothing_written(error: Error) -> Error {
+    match error {
+        Error::Unavailable(detail) | Error::Timeout(detail) => {
+            Error::NotYet { detail, ready_in: Duration::ZERO }
+        }
+        other => other,
+    }
 }
 
 pub(crate) async fn in_time<T>(call: impl Future<Output = Result<T>>) -> Result<T> {

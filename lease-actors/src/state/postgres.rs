@@ -11,7 +11,7 @@ use tokio_postgres::types::ToSql;
 use tokio_postgres::{Config, NoTls, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{Actor, Commit, Entry, EntryKind, Fence, StateStore};
+use super::{Actor, CONNECTION_WAIT, Commit, Entry, EntryKind, Fence, StateStore, nothing_written};
 
 const CONNECTIONS: usize = 16;
 
@@ -82,14 +82,22 @@ impl PostgresState {
             .map_err(|error| invalid(&error))
     }
 
+    async fn connection(&self) -> Result<Object> {
+        match tokio::time::timeout(CONNECTION_WAIT, self.0.get()).await {
+            Ok(Ok(connection)) => Ok(connection),
+            Ok(Err(PoolError::Backend(error))) => Err(convert(error)),
+            Ok(Err(other)) => Err(Error::transport("PostgreSQL", other)),
+            Err(_) => Err(Error::Timeout(
+                format!("PostgreSQL gave no connection within {CONNECTION_WAIT:?}").into(),
+            )),
+        }
+    }
+
     async fn with_client<T>(
         &self,
         work: impl AsyncFnOnce(&Object) -> Result<T, tokio_postgres::Error>,
     ) -> Result<T> {
-        let client = self.0.get().await.map_err(|error| match error {
-            PoolError::Backend(error) => convert(error),
-            other => Error::transport("PostgreSQL", other),
-        })?;
+        let client = self.connection().await.map_err(nothing_written)?;
         let mut suspect = Suspect(None);
         let output = work(suspect.0.insert(client)).await.map_err(convert)?;
         suspect.0 = None;
@@ -121,7 +129,21 @@ fn convert(error: tokio_postgres::Error) -> Error {
         "3D000" => Error::Config,
         _ => Error::Unavailable,
     };
-    kind(Detail::caused_by(format!("PostgreSQL: {}", refusal.message()), error))
+    let is_rolled_back = is_rolled_back(refusal.code().code());
+    let error = kind(Detail::caused_by(format!("PostgreSQL: {}", refusal.message()), error));
+    if is_rolled_back { nothing_written(error) } else { error }
+}
+
+/// Says whether an SQLSTATE proves that the statement had no effect. One about a lost connection
+/// or a shutdown does not: that can come after the commit.
+fn is_rolled_back(code: &str) -> bool {
+    const COMPLETION_UNKNOWN: &str = "40003";
+    const CANCELLED: &str = "57014";
+    // Bad data, a constraint, a read-only server, a rollback, a missing table, a lack of resources,
+    // a limit, and a lock that was not granted.
+    const CLASSES: [&str; 8] = ["22", "23", "25", "40", "42", "53", "54", "55"];
+    let is_in_class = CLASSES.iter().any(|class| code.starts_with(class));
+    code == CANCELLED || (is_in_class && code != COMPLETION_UNKNOWN)
 }
 
 #[async_trait]

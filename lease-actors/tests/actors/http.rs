@@ -160,6 +160,13 @@ async fn without_a_token_nothing_from_a_web_page_is_served() {
 }
 
 #[tokio::test]
+async fn failure_after_an_inner_commit_has_a_status_that_warns_of_it() {
+    let node = Rig::new().node().await;
+    let steps = r#"[{"Call": ["b", [{"Add": 1}]]}, "Fail"]"#;
+    play(&serve(&node, None).await, &[("POST ~method/run", steps, 502, "on purpose")]).await;
+}
+
+#[tokio::test]
 async fn token_is_demanded_and_needed_beyond_loopback() {
     let node = Rig::new().node().await;
     let script = [

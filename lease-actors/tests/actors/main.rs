@@ -5,6 +5,7 @@
 #[cfg(feature = "http")]
 mod http;
 mod lifecycle;
+mod outcomes;
 mod reminders;
 mod rig;
 mod sqlite;

@@ -1,9 +1,11 @@
 //! A type of actor that does what it is told, and a state store that can be made to misbehave.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use lease_actors::state::{Actor, Commit, Entry, Fence, SqliteState, StateStore};
 use lease_actors::{
     ActorClient, ActorError, ActorType, Actors, Method, Schedule, Turn, TurnResult, TypeSettings,
@@ -29,6 +31,10 @@ pub(crate) enum Step {
     Fail,
     Panic,
     Call(String, Vec<Step>),
+    /// Calls, and goes on after an error.
+    Try(String, Vec<Step>),
+    /// Starts a call of an active actor on the same node, and does not wait for it.
+    Abandon(String, Vec<Step>),
     /// Calls itself, for ever.
     Recurse,
     /// Calls itself twice at once.
@@ -46,7 +52,7 @@ pub(crate) struct Rig {
     /// What the hook with this name does.
     pub(crate) hooks: Arc<Mutex<HashMap<&'static str, Vec<Step>>>>,
     log: Arc<Mutex<Vec<String>>>,
-    _folder: Arc<Scratch>,
+    folder: Arc<Scratch>,
 }
 
 pub(crate) struct Node {
@@ -77,7 +83,7 @@ impl Rig {
         let state =
             Arc::new(Unsteady { inner, next: Mutex::default(), held_back: Mutex::default() });
         let (gate, hooks, log) = Default::default();
-        Self { leases: MemoryStore::new(), state, gate, hooks, log, _folder: folder }
+        Self { leases: MemoryStore::new(), state, gate, hooks, log, folder }
     }
 
     pub(crate) async fn cluster(&self) -> (MemoryStore, Cluster) {
@@ -118,6 +124,10 @@ impl Rig {
         Ok(Node { link, cluster, actors })
     }
 
+    pub(crate) fn state_file(&self) -> PathBuf {
+        self.folder.join("state.db")
+    }
+
     pub(crate) fn log(&self) -> String {
         self.log.lock().join(", ")
     }
@@ -147,6 +157,8 @@ async fn obey(rig: Arc<Rig>, turn: Turn, steps: Vec<Step>) -> TurnResult<i64> {
             Step::Fail => return Err("on purpose".into()),
             Step::Panic => panic!("on purpose"),
             Step::Call(id, steps) => drop(turn.call(RUN, &id, &steps).await?),
+            Step::Try(id, steps) => drop(turn.call(RUN, &id, &steps).await),
+            Step::Abandon(id, steps) => drop(turn.call(RUN, &id, &steps).now_or_never()),
             Step::Recurse => {
                 turn.call(RUN, turn.id(), &vec![note("deeper"), Step::Recurse]).await?;
             }
@@ -167,13 +179,15 @@ pub(crate) enum Mishap {
     LoseTheReply,
     /// It arrives after the next read.
     HoldBack,
+    /// Reads hang.
+    NeverLoad,
 }
 
 type Kept = (Fence, String, u64, Vec<Entry>);
 
 pub(crate) struct Unsteady {
     pub(crate) inner: SqliteState,
-    /// What happens to the next commit.
+    /// What happens to the next commit, or to reads.
     pub(crate) next: Mutex<Option<Mishap>>,
     held_back: Mutex<Option<Kept>>,
 }
@@ -197,6 +211,9 @@ impl StateStore for Unsteady {
     }
 
     async fn load(&self, actor: Actor<'_>) -> Result<(u64, Vec<Entry>)> {
+        if matches!(*self.next.lock(), Some(Mishap::NeverLoad)) {
+            return std::future::pending().await;
+        }
         let (loaded, late) = (self.inner.load(actor).await, self.held_back.lock().take());
         if let Some((fence, id, version, entries)) = late {
             self.inner.commit(Actor { fence: &fence, id: &id, ..actor }, version, &entries).await?;
@@ -207,7 +224,9 @@ impl StateStore for Unsteady {
     async fn commit(&self, actor: Actor<'_>, version: u64, entries: &[Entry]) -> Result<Commit> {
         let mishap = self.next.lock().take();
         match mishap {
-            None => return self.inner.commit(actor, version, entries).await,
+            None | Some(Mishap::NeverLoad) => {
+                return self.inner.commit(actor, version, entries).await;
+            }
             Some(Mishap::LoseTheReply) => {
                 assert_eq!(self.inner.commit(actor, version, entries).await?, Commit::Done)
             }

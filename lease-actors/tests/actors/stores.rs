@@ -109,9 +109,32 @@ mod postgres {
                 !format!("{:?}", failure(&(url.clone() + end)).await).contains(Postgres::PASSWORD)
             );
         }
-        state::open(&url).unwrap().identity().await.unwrap();
-        server.sql(&database, "UPDATE leasehold_actor_store SET format = 2").await.unwrap();
-        assert!(failure(&url).await.to_string().contains("format 2"));
+    }
+
+    #[tokio::test]
+    async fn commit_is_in_doubt_only_if_it_was_sent_and_not_refused() {
+        let server = Postgres::shared().await;
+        let database = server.database().await;
+        let link = Link::new();
+        let url = Postgres::url(link.proxy(server.host.address(0)).await, &database);
+        let store = state::open(&url).unwrap();
+        let fence = fence("a", 1);
+        store.identity().await.unwrap();
+        store.raise(&fence, "puppet").await.unwrap();
+
+        let refuse = "ALTER TABLE leasehold_actors ADD CHECK (version < 2)";
+        server.sql(&database, refuse).await.unwrap();
+        assert_eq!(store.commit(actor(&fence), 0, &[]).await.unwrap(), Commit::Done);
+        let refused = store.commit(actor(&fence), 1, &[]).await;
+        assert!(matches!(refused, Err(Error::NotYet { .. })), "{refused:?}");
+
+        store.identity().await.unwrap();
+        link.lose_replies();
+        let cut = async { link.cut() };
+        let (sent, ()) = tokio::join!(biased; store.commit(actor(&fence), 1, &[]), cut);
+        assert!(matches!(sent, Err(Error::Unavailable(_))), "{sent:?}");
+        let unsent = store.commit(actor(&fence), 1, &[]).await;
+        assert!(matches!(unsent, Err(Error::NotYet { .. })), "{unsent:?}");
     }
 
     #[tokio::test]

@@ -64,7 +64,7 @@ async fn cycle_is_a_timeout() {
 }
 
 #[tokio::test]
-async fn two_chains_that_wait_for_each_other_time_out() {
+async fn two_chains_that_wait_for_each_other_fail() {
     let rig = Rig::new();
     let node = rig
         .node_with(|it, _| it.calls.call_timeout = std::time::Duration::from_secs(2))
@@ -79,7 +79,8 @@ async fn two_chains_that_wait_for_each_other_time_out() {
         rig.gate.send_replace(true);
     };
     let (first, second, ()) = tokio::join!(node.run("a", &to_b), node.run("b", &to_a), open);
-    assert!([first, second].iter().any(|it| matches!(it, Err(ActorError::Timeout(_)))));
+    let errors = [first, second].into_iter().filter_map(Result::err);
+    assert!(errors.map(|it| it.to_string()).any(|it| it.contains("`call-timeout`")));
     node.reaches("a", 0).await;
 }
 

@@ -10,6 +10,8 @@ use lease_sqlite::file::{FileId, Hazard};
 use parking_lot::Mutex;
 use rusqlite::{ErrorCode, OpenFlags, Transaction, TransactionBehavior};
 
+use crate::state::nothing_written;
+
 /// How long a call waits for another process's write lock.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -77,8 +79,9 @@ impl Connection {
     ) -> Result<T> {
         self.check_files().map_err(Error::Unsafe)?;
         let failed = |error| convert(&self.database.path, error);
-        let transaction = self.sql.transaction_with_behavior(behavior).map_err(failed)?;
-        let output = work(&transaction).map_err(failed)?;
+        let rolled_back = |error| nothing_written(failed(error));
+        let transaction = self.sql.transaction_with_behavior(behavior).map_err(rolled_back)?;
+        let output = work(&transaction).map_err(rolled_back)?;
         transaction.commit().map_err(failed)?;
         // If the files were replaced meanwhile, the new ones may or may not have this commit.
         self.check_files().map_err(Error::Unavailable)?;
@@ -100,7 +103,13 @@ fn replaced(path: &Path) -> Detail {
 }
 
 fn convert(path: &Path, error: rusqlite::Error) -> Error {
-    Error::Unavailable(Detail::caused_by(format!("SQLite file {path:?}: {error}"), error))
+    let kind = match error.sqlite_error_code() {
+        Some(ErrorCode::CannotOpen) => Error::Config,
+        Some(ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => Error::NotPermitted,
+        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => Error::Damaged,
+        _ => Error::Unavailable,
+    };
+    kind(Detail::caused_by(format!("SQLite file {path:?}: {error}"), error))
 }
 
 /// Creates an empty file that only its owner can read. SQLite gives its other files the same mode.

@@ -9,9 +9,10 @@ use lease_core::{Error, GrantId, Result, async_trait};
 use percent_encoding::percent_decode_str;
 use rusqlite::{OptionalExtension, Transaction, TransactionBehavior, params};
 use tokio::sync::Mutex;
+use tokio::time::timeout;
 
 use self::connection::Connection;
-use super::{Actor, Commit, Entry, EntryKind, Fence, StateStore};
+use super::{Actor, CONNECTION_WAIT, Commit, Entry, EntryKind, Fence, StateStore, nothing_written};
 
 /// State in a file on a local disk, for the nodes of one host.
 ///
@@ -49,10 +50,15 @@ impl SqliteState {
         work: impl FnOnce(&mut Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let path = self.path.clone();
-        let mut slot = Arc::clone(&self.connection).lock_owned().await;
+        let overloaded = |_| {
+            let why = format!("SQLite file {path:?} was busy for {CONNECTION_WAIT:?}");
+            nothing_written(Error::Timeout(why.into()))
+        };
+        let slot = Arc::clone(&self.connection).lock_owned();
+        let mut slot = timeout(CONNECTION_WAIT, slot).await.map_err(overloaded)?;
         let call = tokio::task::spawn_blocking(move || match &mut *slot {
             Some(connection) => work(connection),
-            None => work(slot.insert(Connection::open(&path)?)),
+            None => work(slot.insert(Connection::open(&path).map_err(nothing_written)?)),
         });
         call.await.map_err(|_| Error::ShutDown)?
     }
