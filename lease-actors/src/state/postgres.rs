@@ -15,21 +15,40 @@ use super::{Actor, CONNECTION_WAIT, Commit, Entry, EntryKind, Fence, StateStore,
 
 const CONNECTIONS: usize = 16;
 
-const RAISE: &str = "
-    WITH others AS (DELETE FROM leasehold_actor_fences WHERE cluster = $1 AND type = $2 AND layout != $3)
+/// Expands to an expression that makes its transaction wait for the disk, and for any synchronous
+/// standby, whatever the server's default is. A session's setting would not survive a pooler.
+macro_rules! durable {
+    () => {
+        "CASE WHEN current_setting('synchronous_commit') IN ('off', 'local')
+        THEN set_config('synchronous_commit', 'on', true) END"
+    };
+}
+
+const RAISE: &str = concat!(
+    "
+    WITH others AS (
+        DELETE FROM leasehold_actor_fences WHERE cluster = $1 AND type = $2 AND layout != $3
+    )
     INSERT INTO leasehold_actor_fences AS fence VALUES ($1, $2, $3, $4, $5)
     ON CONFLICT (cluster, type, layout, shard) DO UPDATE SET token = $5 WHERE fence.token <= $5
-    RETURNING 1";
+    RETURNING ",
+    durable!()
+);
 
 /// The share lock makes a raise wait for the commits under way, and those after it see the new token.
-const COMMIT: &str = "
+const COMMIT: &str = concat!(
+    "
     WITH fence AS (
         SELECT FROM leasehold_actor_fences
         WHERE cluster = $1 AND type = $2 AND layout = $4 AND shard = $5 AND token = $6 FOR SHARE
+    ), first_version AS (
+        INSERT INTO leasehold_actors SELECT $1, $2, $3, 1 FROM fence WHERE $7::bigint = 0
+        ON CONFLICT DO NOTHING RETURNING 1
+    ), next_version AS (
+        UPDATE leasehold_actors SET version = $7 + 1 FROM fence
+        WHERE (cluster, type, id, version) = ($1, $2, $3, $7) RETURNING 1
     ), bump AS (
-        INSERT INTO leasehold_actors AS actor SELECT $1, $2, $3, $7::bigint + 1 FROM fence
-        ON CONFLICT (cluster, type, id) DO UPDATE SET version = $7 + 1 WHERE actor.version = $7
-        RETURNING 1
+        TABLE first_version UNION ALL TABLE next_version
     ), change AS (
         SELECT given.* FROM bump, unnest($9::text[], $10::text[], $11::text[], $12::bigint[])
         AS given (kind, key, value, due)
@@ -43,7 +62,9 @@ const COMMIT: &str = "
         ON CONFLICT (cluster, type, id, kind, key)
         DO UPDATE SET value = excluded.value, due_unix_ms = excluded.due_unix_ms
     )
-    SELECT EXISTS (SELECT FROM fence), EXISTS (SELECT FROM bump)";
+    SELECT EXISTS (SELECT FROM fence), EXISTS (SELECT FROM bump), ",
+    durable!()
+);
 
 /// State in a PostgreSQL database. Its tables are made at the first start.
 pub struct PostgresState(Pool);
@@ -154,8 +175,9 @@ impl StateStore for PostgresState {
         if !self.query(missing, &[]).await?.is_empty() {
             let (schema, format, id) =
                 (include_str!("schema.sql"), EntryKind::FORMAT, GrantId::random());
+            let durable = durable!();
             let set_up = format!(
-                "SELECT pg_advisory_xact_lock(hashtext('leasehold_actor_store')); {schema}
+                "SELECT pg_advisory_xact_lock(hashtext('leasehold_actor_store')), {durable}; {schema}
                  INSERT INTO leasehold_actor_store VALUES (1, {format}, '{id}') ON CONFLICT DO NOTHING"
             );
             self.with_client(async |client| client.batch_execute(&set_up).await).await?;

@@ -33,6 +33,8 @@ async fn keeps_its_promises(url: &str, other_url: &str) {
     let entries = [reminder.clone(), entry(EntryKind::Value, "k", Some("1e400"))];
     assert_eq!(store.commit(actor(&old), 0, &entries).await.unwrap(), Commit::Fenced);
     assert!(store.raise(&old, "puppet").await.unwrap());
+    // As after a restore from a backup that is older than the actor.
+    assert_eq!(store.commit(actor(&old), 3, &entries).await.unwrap(), Commit::Stale);
     assert_eq!(store.load(actor(&old)).await.unwrap(), (0, vec![]));
     let racers =
         join_all(clients.iter().map(async |it| it.commit(actor(&old), 0, &entries).await.unwrap()))
@@ -109,6 +111,31 @@ mod postgres {
                 !format!("{:?}", failure(&(url.clone() + end)).await).contains(Postgres::PASSWORD)
             );
         }
+    }
+
+    #[tokio::test]
+    async fn acknowledged_commits_survive_a_crash_without_synchronous_commit() {
+        // The server writes its log only when a commit demands it.
+        let lazy = ["synchronous_commit=off", "wal_writer_delay=10s", "autovacuum=off"];
+        let server = Postgres::start_with(&lazy).await;
+        let store = state::open(&Postgres::url(server.host.address(0), "postgres")).unwrap();
+        let fence = fence("a", 1);
+        let crash = async || {
+            server.crash_and_recover().await;
+            eventually("it reconnects", async || store.identity().await.is_ok()).await;
+        };
+
+        let identity = store.identity().await.unwrap();
+        crash().await;
+        assert_eq!(store.identity().await.unwrap(), identity);
+
+        assert!(store.raise(&fence, "puppet").await.unwrap());
+        crash().await;
+        for version in 0..5 {
+            assert_eq!(store.commit(actor(&fence), version, &[]).await.unwrap(), Commit::Done);
+        }
+        crash().await;
+        assert_eq!(store.load(actor(&fence)).await.unwrap().0, 5);
     }
 
     #[tokio::test]

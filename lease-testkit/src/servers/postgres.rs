@@ -1,5 +1,5 @@
 use std::net::SocketAddr;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, chown};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -27,6 +27,21 @@ fn program(name: &str) -> String {
     folder.unwrap_or_default().join(name).into_os_string().into_string().unwrap()
 }
 
+/// Gives the host's folder and its files to the user `nobody` if this is root, as whom the server
+/// refuses to run. It returns the words that run a program as the folder's owner.
+pub(super) fn hand_over_if_root(host: &Host) -> &'static [&'static str] {
+    const NOBODY: Option<u32> = Some(65534);
+    let folder = PathBuf::from(host.path(""));
+    if folder.metadata().unwrap().uid() != 0 {
+        return &[];
+    }
+    for file in folder.read_dir().unwrap() {
+        chown(file.unwrap().path(), NOBODY, NOBODY).unwrap();
+    }
+    chown(&folder, NOBODY, NOBODY).unwrap();
+    &["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+}
+
 impl Postgres {
     /// The password of the user `test`.
     pub const PASSWORD: &str = "hunter2";
@@ -39,44 +54,48 @@ impl Postgres {
 
     /// Starts one, and waits until it serves.
     pub async fn start() -> Self {
+        Self::start_with(&[]).await
+    }
+
+    /// Starts one with these settings, each `name=value`, and waits until it serves.
+    pub async fn start_with(settings: &[&str]) -> Self {
         let host = Host::new(1, 1).await;
-        let (password, folder) =
-            (host.write("password", Self::PASSWORD), PathBuf::from(host.path("")));
-        // It refuses to run as root.
-        let as_user: &[_] = match folder.metadata().unwrap().uid() {
-            0 => &["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"],
-            _ => &[],
-        };
-        if !as_user.is_empty() {
-            std::os::unix::fs::chown(&folder, Some(65534), Some(65534)).unwrap();
-            std::fs::set_permissions(&password, PermissionsExt::from_mode(0o644)).unwrap();
-        }
-        let (initdb, postgres, listen) =
-            (program("initdb"), program("postgres"), host.listen_address(0));
+        host.write("password", Self::PASSWORD);
+        let as_user = hand_over_if_root(&host);
+        let initdb = program("initdb");
         let init = [
             &initdb,
             "--pgdata=data",
             "--username=test",
             "--pwfile=password",
             "--auth=scram-sha-256",
+            "--encoding=UTF8",
+            "--no-locale",
+            "--no-sync",
         ];
-        host.run(&[as_user, &init, &["--encoding=UTF8", "--no-locale", "--no-sync"]].concat())
-            .await
-            .unwrap();
-        let (ip, port) = (listen.ip().to_string(), listen.port().to_string());
-        host.start(
-            [
-                as_user,
-                &[&postgres, "-D", "data", "-F", "-k", "", "-h", &ip, "-p", &port, "-N", "300"],
-            ]
-            .concat(),
-        );
+        host.run(&[as_user, &init].concat()).await.unwrap();
+
+        let postgres = program("postgres");
+        let ip = host.listen_address(0).ip().to_string();
+        let port = host.listen_address(0).port().to_string();
+        let serve = [&postgres, "-D", "data", "-F", "-k", "", "-h", &ip, "-p", &port, "-N", "300"];
+        let mut command = [as_user, &serve].concat();
+        command.extend(settings.iter().flat_map(|setting| ["-c", setting]));
+        host.start(command);
         let server = Self { host };
+        let serves = || async { server.sql("postgres", "SELECT").await.is_ok() };
+        server.host.until("PostgreSQL serves", serves).await;
         server
-            .host
-            .until("PostgreSQL serves", || async { server.sql("postgres", "SELECT").await.is_ok() })
-            .await;
-        server
+    }
+
+    /// Makes the server lose all that it has only in memory, and waits until it has recovered.
+    pub async fn crash_and_recover(&self) {
+        let starts = || self.host.log(0).matches("ready to accept connections").count();
+        let before = starts();
+        // When one of its processes is killed, the server starts again from its log.
+        let kill_own_process = "COPY (SELECT) TO PROGRAM 'kill -KILL $PPID'";
+        self.sql("postgres", kill_own_process).await.unwrap_err();
+        self.host.until("PostgreSQL recovers", || async { starts() > before }).await;
     }
 
     /// Makes an empty database, and gives its name.
