@@ -4,12 +4,14 @@ use std::time::SystemTime;
 
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
+use lease_core::Error;
 use lease_core::backend::to_unix_millis;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::ActorError;
+use crate::state::format;
 
 pub(crate) fn now() -> i64 {
     to_unix_millis(SystemTime::now())
@@ -135,9 +137,28 @@ pub struct Reminder {
     pub schedule: Schedule,
     pub(crate) data: Box<RawValue>,
     pub(crate) progress: Progress,
+    /// What a later release has added. It is stored again after each run.
+    #[serde(flatten)]
+    pub(crate) unknown_fields: serde_json::Map<String, serde_json::Value>,
 }
 
 impl Reminder {
+    /// Reads the JSON that the state store has for the reminder `name`.
+    pub(crate) fn from_stored(name: &str, json: &str) -> lease_core::Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            /// Format 1 leaves it out.
+            format: Option<i32>,
+        }
+        let damaged = |error| {
+            Error::Damaged(format!("the stored reminder {name:?} is damaged: {error}").into())
+        };
+        let header: Header = serde_json::from_str(json).map_err(damaged)?;
+        format::check(format_args!("the stored reminder {name:?}"), header.format.unwrap_or(1))?;
+        let reminder = serde_json::from_str(json).map_err(damaged)?;
+        Ok(Self { name: name.to_owned(), ..reminder })
+    }
+
     /// What was given with it.
     pub fn data<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
         serde_json::from_str(self.data.get())
@@ -203,6 +224,7 @@ mod tests {
         );
         let reminder: Reminder =
             serde_json::from_str(&stored.replace("{\"", "{\"later\":1,\"")).unwrap();
-        assert_eq!(serde_json::to_string(&reminder).unwrap(), stored);
+        let with_its_own_later_field = stored.replace("}}", r#"},"later":1}"#);
+        assert_eq!(serde_json::to_string(&reminder).unwrap(), with_its_own_later_field);
     }
 }

@@ -45,6 +45,7 @@ impl Changes {
                     progress: schedule.start(now())?,
                     schedule,
                     data,
+                    unknown_fields: serde_json::Map::new(),
                 };
                 self.reminders.insert(name, Some(reminder));
             }

@@ -39,11 +39,8 @@ impl Cell {
             match kind {
                 EntryKind::Value => drop(activation.values.insert(key, value.into())),
                 EntryKind::Reminder { .. } => {
-                    let damaged = |error| {
-                        unavailable(format!("the stored reminder {key:?} is damaged: {error}"))
-                    };
-                    let reminder: Reminder = serde_json::from_str(&value).map_err(damaged)?;
-                    activation.reminders.insert(key.clone(), Reminder { name: key, ..reminder });
+                    let reminder = Reminder::from_stored(&key, &value).map_err(unavailable)?;
+                    activation.reminders.insert(key, reminder);
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! Where actors' state and reminders are kept.
 
+pub(crate) mod format;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "sqlite")]
@@ -109,8 +110,6 @@ pub enum EntryKind {
 
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 impl EntryKind {
-    const FORMAT: i32 = 1;
-
     /// The columns `kind` and `due_unix_ms`.
     fn columns(self) -> (&'static str, Option<i64>) {
         match self {
@@ -121,12 +120,6 @@ impl EntryKind {
 
     fn of_row(due: Option<i64>) -> Self {
         due.map_or(Self::Value, |_| Self::Reminder { due })
-    }
-
-    fn check_format(format: i32) -> Result<()> {
-        let problem =
-            || format!("the state store has format {format}, which this version cannot read");
-        if format == Self::FORMAT { Ok(()) } else { Err(Error::Damaged(problem().into())) }
     }
 }
 

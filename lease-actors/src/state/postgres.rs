@@ -11,7 +11,9 @@ use tokio_postgres::types::ToSql;
 use tokio_postgres::{Config, NoTls, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{Actor, CONNECTION_WAIT, Commit, Entry, EntryKind, Fence, StateStore, nothing_written};
+use super::{
+    Actor, CONNECTION_WAIT, Commit, Entry, EntryKind, Fence, StateStore, format, nothing_written,
+};
 
 const CONNECTIONS: usize = 16;
 
@@ -174,7 +176,7 @@ impl StateStore for PostgresState {
         let missing = "SELECT WHERE to_regclass('leasehold_actor_store') IS NULL";
         if !self.query(missing, &[]).await?.is_empty() {
             let (schema, format, id) =
-                (include_str!("schema.sql"), EntryKind::FORMAT, GrantId::random());
+                (include_str!("schema.sql"), format::CURRENT, GrantId::random());
             let durable = durable!();
             let set_up = format!(
                 "SELECT pg_advisory_xact_lock(hashtext('leasehold_actor_store')), {durable}; {schema}
@@ -182,15 +184,17 @@ impl StateStore for PostgresState {
             );
             self.with_client(async |client| client.batch_execute(&set_up).await).await?;
         }
+        let no_row = || Error::Damaged("leasehold_actor_store has no row".into());
+        // Alone, because a newer format may have other columns.
+        let rows = self.query("SELECT format FROM leasehold_actor_store", &[]).await?;
+        let stored_format = rows.first().ok_or_else(no_row)?.try_get(0).map_err(convert)?;
+        format::check("the state in PostgreSQL", stored_format)?;
+
         // A copy of the database on the same server is another store.
-        let rows = self
-            .query("SELECT format, id || '-' || current_database() FROM leasehold_actor_store", &[])
-            .await?;
-        let row = rows
-            .first()
-            .ok_or_else(|| Error::Damaged("leasehold_actor_store has no row".into()))?;
-        EntryKind::check_format(row.try_get(0).map_err(convert)?)?;
-        Ok(format!("PostgreSQL {}", row.try_get::<_, &str>(1).map_err(convert)?))
+        let select = "SELECT id || '-' || current_database() FROM leasehold_actor_store";
+        let rows = self.query(select, &[]).await?;
+        let id: &str = rows.first().ok_or_else(no_row)?.try_get(0).map_err(convert)?;
+        Ok(format!("PostgreSQL {id}"))
     }
 
     async fn raise(&self, fence: &Fence, actor_type: &str) -> Result<bool> {

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod formats;
 #[cfg(feature = "http")]
 mod http;
 mod lifecycle;

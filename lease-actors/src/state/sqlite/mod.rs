@@ -12,7 +12,9 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use self::connection::Connection;
-use super::{Actor, CONNECTION_WAIT, Commit, Entry, EntryKind, Fence, StateStore, nothing_written};
+use super::{
+    Actor, CONNECTION_WAIT, Commit, Entry, EntryKind, Fence, StateStore, format, nothing_written,
+};
 
 /// State in a file on a local disk, for the nodes of one host.
 ///
@@ -76,14 +78,12 @@ impl SqliteState {
 #[async_trait]
 impl StateStore for SqliteState {
     async fn identity(&self) -> Result<String> {
-        let prepare = |sql: &Transaction| {
-            sql.execute_batch(include_str!("../schema.sql"))?;
-            let first = "INSERT OR IGNORE INTO leasehold_actor_store VALUES (1, ?1, ?2)";
-            sql.execute(first, params![EntryKind::FORMAT, GrantId::random().to_string()])?;
-            sql.query_row("SELECT format, id FROM leasehold_actor_store", [], |row| row.try_into())
+        let stored_format = self.run(TransactionBehavior::Immediate, create_tables).await?;
+        format::check(format_args!("SQLite file {:?}", self.path), stored_format)?;
+        let read_id = |sql: &Transaction| {
+            sql.query_row("SELECT id FROM leasehold_actor_store", [], |row| row.get(0))
         };
-        let (format, id): (i32, String) = self.run(TransactionBehavior::Immediate, prepare).await?;
-        EntryKind::check_format(format)?;
+        let id: String = self.run(TransactionBehavior::Deferred, read_id).await?;
         // A copy of the file is another store.
         let file = self.with_connection(|connection| Ok(connection.file_id())).await?;
         Ok(format!("SQLite {id}-{}", file.inode()))
@@ -179,6 +179,22 @@ impl StateStore for SqliteState {
         })
         .await
     }
+}
+
+/// Creates the tables unless they exist, and returns their format.
+fn create_tables(sql: &Transaction) -> rusqlite::Result<i32> {
+    let find = "SELECT 1 FROM sqlite_schema WHERE name = 'leasehold_actor_store'";
+    if !sql.prepare(find)?.exists([])? {
+        sql.execute_batch(include_str!("../schema.sql"))?;
+    }
+    // Whoever has made the tables by hand has left this one empty.
+    let stored = sql.query_row("SELECT format FROM leasehold_actor_store", [], |row| row.get(0));
+    if let Some(format) = stored.optional()? {
+        return Ok(format);
+    }
+    let insert = "INSERT INTO leasehold_actor_store VALUES (1, ?1, ?2)";
+    sql.execute(insert, params![format::CURRENT, GrantId::random().to_string()])?;
+    Ok(format::CURRENT)
 }
 
 fn key(actor: Actor<'_>) -> [String; 3] {

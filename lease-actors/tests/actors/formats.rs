@@ -1,0 +1,79 @@
+//! What a later release has stored.
+
+use lease_actors::state::{SqliteState, StateStore};
+use lease_actors::{ActorError, Schedule};
+use lease_core::Error;
+use lease_testkit::servers::Scratch;
+use rusqlite::Connection;
+
+use crate::rig::Step::Add;
+use crate::rig::{Node, Rig};
+
+fn assert_names_a_newer_release(message: &str) {
+    assert!(message.contains("format 2") && message.contains("newer release"), "{message}");
+    assert!(!message.contains("damaged") && !message.contains("delete"), "{message}");
+}
+
+/// Sets a reminder of the actor `a`, and then changes its stored JSON as a later release might.
+async fn store_reminder(rig: &Rig, node: &Node, change: &str) -> Connection {
+    let schedule = Schedule::due("1h").period("1h");
+    node.client().set_reminder("puppet", "a", "r", schedule, &[Add(1)]).await.unwrap();
+    let file = Connection::open(rig.state_file()).unwrap();
+    file.execute_batch(&format!("UPDATE leasehold_actor_entries SET {change}")).unwrap();
+    file
+}
+
+#[tokio::test]
+async fn newer_sqlite_file_is_named_and_left_alone() {
+    let folder = Scratch::new();
+    let file = Connection::open(folder.join("state.db")).unwrap();
+    let newer = "CREATE TABLE leasehold_actor_store (format INTEGER, later TEXT);
+        INSERT INTO leasehold_actor_store VALUES (2, '')";
+    file.execute_batch(newer).unwrap();
+
+    let error = SqliteState::new(folder.join("state.db")).unwrap().identity().await.unwrap_err();
+    assert!(matches!(error, Error::Unsupported(_)), "{error:?}");
+    assert_names_a_newer_release(&error.to_string());
+    let tables = file.query_row("SELECT count(*) FROM sqlite_schema", [], |row| row.get(0));
+    assert_eq!(tables, Ok(1));
+}
+
+#[tokio::test]
+async fn newer_reminder_is_named() {
+    let rig = Rig::new();
+    let node = rig.node().await;
+    store_reminder(&rig, &node, r#"value = '{"format": 2, "schedule": "@hourly"}'"#).await;
+    let Err(ActorError::Unavailable(message)) = node.run("a", &[]).await else {
+        panic!("the actor was loaded");
+    };
+    assert_names_a_newer_release(&message);
+}
+
+#[tokio::test]
+async fn reminder_keeps_its_unknown_fields_when_it_runs() {
+    let rig = Rig::new();
+    let first = rig.node().await;
+    let due_now =
+        "due_unix_ms = 0, value = json_set(value, '$.later', 7, '$.progress.next_unix_ms', 0)";
+    let file = store_reminder(&rig, &first, due_now).await;
+    first.actors.stop().await;
+
+    rig.node().await.reaches("a", 1).await;
+    let later = "SELECT value ->> 'later' FROM leasehold_actor_entries WHERE kind = 'reminder'";
+    assert_eq!(file.query_row(later, [], |row| row.get(0)), Ok(Some(7)));
+}
+
+#[cfg(feature = "postgres")]
+#[tokio::test]
+async fn newer_postgres_database_is_named() {
+    use lease_testkit::servers::Postgres;
+
+    let server = Postgres::shared().await;
+    let database = server.database().await;
+    let newer = "CREATE TABLE leasehold_actor_store AS SELECT 2 AS format";
+    server.sql(&database, newer).await.unwrap();
+    let url = Postgres::url(server.host.address(0), &database);
+    let error = lease_actors::state::open(&url).unwrap().identity().await.unwrap_err();
+    assert!(matches!(error, Error::Unsupported(_)), "{error:?}");
+    assert_names_a_newer_release(&error.to_string());
+}
