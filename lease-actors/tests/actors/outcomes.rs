@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use lease_actors::{ActorClient, ActorError, ActorType, Actors, Method};
 use lease_cluster::CallSettings;
-use lease_testkit::{eventually, soon};
+use lease_testkit::soon;
 
 use crate::rig::Step::{Abandon, Add, Call, Fail, Panic, Try, Wait};
 use crate::rig::{Mishap, RUN, Rig, group, note};
@@ -132,12 +132,10 @@ async fn call_whose_activation_is_in_doubt_did_not_commit() {
 #[tokio::test]
 async fn commit_that_could_not_begin_did_not_commit() {
     let rig = Rig::new();
-    let node = rig.node().await;
+    let node = rig.node_with(|it, _| it.shards = 1).await.unwrap();
     node.run("a", &[Add(1)]).await.unwrap();
     let other_process = rusqlite::Connection::open(rig.state_file()).unwrap();
-    // The other shards may still be raising their fences.
-    eventually("it has the lock", async || other_process.execute_batch("BEGIN IMMEDIATE").is_ok())
-        .await;
+    other_process.execute_batch("BEGIN IMMEDIATE").unwrap();
     assert_did_not_commit(node.run("a", &[Add(1)]).await);
     drop(other_process);
     node.reaches("a", 1).await;
