@@ -117,7 +117,7 @@ mod postgres {
     async fn acknowledged_commits_survive_a_crash_without_synchronous_commit() {
         // The server writes its log only when a commit demands it.
         let lazy = ["synchronous_commit=off", "wal_writer_delay=10s", "autovacuum=off"];
-        let server = Postgres::start_with(&lazy).await;
+        let server = Postgres::start_with(&lazy, &[]).await;
         let store = state::open(&Postgres::url(server.host.address(0), "postgres")).unwrap();
         let fence = fence("a", 1);
         let crash = async || {

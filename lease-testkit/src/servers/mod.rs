@@ -21,6 +21,7 @@ mod host;
 mod kubernetes;
 #[cfg(feature = "chaos")]
 mod network;
+mod pgbouncer;
 mod port;
 mod postgres;
 mod redis;
@@ -35,6 +36,7 @@ pub use self::host::Host;
 pub use self::kubernetes::{Kubernetes, Tenant};
 #[cfg(feature = "chaos")]
 pub(crate) use self::network::{Cut, Machine, become_router};
+pub use self::pgbouncer::PgBouncer;
 pub use self::port::Port;
 pub use self::postgres::Postgres;
 pub use self::redis::{Redis, RedisBuilder, Topology};

@@ -1,5 +1,5 @@
 use std::net::SocketAddr;
-use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -54,12 +54,19 @@ impl Postgres {
 
     /// Starts one, and waits until it serves.
     pub async fn start() -> Self {
-        Self::start_with(&[]).await
+        Self::start_with(&[], &[]).await
     }
 
     /// Starts one with these settings, each `name=value`, and waits until it serves.
-    pub async fn start_with(settings: &[&str]) -> Self {
+    ///
+    /// `files` are names and contents. A setting finds each of them at `../NAME`.
+    pub async fn start_with(settings: &[&str], files: &[(&str, &str)]) -> Self {
         let host = Host::new(1, 1).await;
+        for (name, content) in files {
+            // The server refuses a key that others can read.
+            let path = host.write(name, content);
+            std::fs::set_permissions(path, PermissionsExt::from_mode(0o600)).unwrap();
+        }
         host.write("password", Self::PASSWORD);
         let as_user = hand_over_if_root(&host);
         let initdb = program("initdb");
@@ -112,6 +119,20 @@ impl Postgres {
     /// Runs `psql`, and gives its output.
     pub async fn sql(&self, database: &str, statement: &str) -> Result<String, String> {
         let url = Self::url(self.host.address(0), database);
-        self.host.run(&[&program("psql"), "-XAt", "-c", statement, &url]).await
+        self.psql(&url, &[], statement).await
+    }
+
+    /// Runs `psql` on any URL, with these environment variables, and gives its output.
+    pub async fn psql(
+        &self,
+        url: &str,
+        variables: &[(&str, &str)],
+        statement: &str,
+    ) -> Result<String, String> {
+        // So that it finds none of the user's own files.
+        let mut command = vec!["env".to_owned(), format!("HOME={}", self.host.path(""))];
+        command.extend(variables.iter().map(|(name, value)| format!("{name}={value}")));
+        command.extend([&program("psql"), "-XAtw", "-c", statement, url].map(String::from));
+        self.host.run(&command).await
     }
 }
