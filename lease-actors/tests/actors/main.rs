@@ -7,6 +7,8 @@ mod formats;
 mod http;
 mod lifecycle;
 mod outcomes;
+#[cfg(feature = "postgres")]
+mod psql;
 mod reminders;
 mod rig;
 mod sqlite;

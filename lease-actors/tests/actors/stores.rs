@@ -82,9 +82,11 @@ async fn sqlite() {
 
 #[cfg(feature = "postgres")]
 mod postgres {
+    use std::time::Duration;
+
     use lease_core::Error;
-    use lease_testkit::servers::Postgres;
-    use lease_testkit::{Link, eventually};
+    use lease_testkit::servers::{PgBouncer, Postgres, unique_name};
+    use lease_testkit::{Link, eventually, soon};
 
     use super::*;
 
@@ -93,6 +95,107 @@ mod postgres {
         let server = Postgres::shared().await;
         let url = async || Postgres::url(server.host.address(0), &server.database().await);
         super::keeps_its_promises(&url().await, &url().await).await;
+    }
+
+    #[tokio::test]
+    async fn keeps_its_promises_through_pgbouncer_in_transaction_mode() {
+        let server = Postgres::shared().await;
+        let pooler = PgBouncer::start(&server).await;
+        let url = async || Postgres::url(pooler.host.address(0), &server.database().await);
+        let first = url().await;
+        assert_eq!(server.psql(&first, &[], "SELECT 1").await.as_deref(), Ok("1\n"));
+        super::keeps_its_promises(&first, &url().await).await;
+    }
+
+    /// Opens a store on a new database, with its fence raised.
+    async fn open(server: &Postgres, query: &str) -> (String, Arc<dyn StateStore>) {
+        let database = server.database().await;
+        let store = state::open(&(Postgres::url(server.host.address(0), &database) + query));
+        let store = store.unwrap();
+        store.identity().await.unwrap();
+        store.raise(&fence("a", 1), "puppet").await.unwrap();
+        (database, store)
+    }
+
+    async fn connections(server: &Postgres, database: &str) -> usize {
+        let count = format!(
+            "SELECT count(*) FROM pg_stat_activity
+            WHERE datname = '{database}' AND backend_type = 'client backend'"
+        );
+        server.sql("postgres", &count).await.unwrap().trim().parse().unwrap()
+    }
+
+    async fn load_many_at_once(store: &dyn StateStore) {
+        let fence = fence("a", 1);
+        for loaded in join_all((0..100).map(|_| store.load(actor(&fence)))).await {
+            loaded.unwrap();
+        }
+    }
+
+    #[tokio::test]
+    async fn pool_is_small_and_closes_idle_connections() {
+        let server = Postgres::shared().await;
+        let (database, store) = open(&server, "").await;
+        load_many_at_once(&*store).await;
+        assert!(connections(&server, &database).await <= 8);
+        eventually("all are closed", async || {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            connections(&server, &database).await == 0
+        })
+        .await;
+        store.identity().await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn size_of_the_pool_can_be_set() {
+        let server = Postgres::shared().await;
+        let (database, store) = open(&server, "?max-connections=2&idle-timeout=1h").await;
+        load_many_at_once(&*store).await;
+        assert_eq!(connections(&server, &database).await, 2);
+    }
+
+    #[tokio::test]
+    async fn calls_share_the_connections_that_a_full_server_allows() {
+        let server = Postgres::shared().await;
+        let name = unique_name();
+        let role = format!("CREATE ROLE {name} LOGIN PASSWORD 'x' CONNECTION LIMIT 1");
+        server.sql("postgres", &role).await.unwrap();
+        server.sql("postgres", &format!("CREATE DATABASE {name} OWNER {name}")).await.unwrap();
+        let store =
+            state::open(&format!("postgres://{name}:x@{}", server.host.address(0))).unwrap();
+        store.identity().await.unwrap();
+        load_many_at_once(&*store).await;
+    }
+
+    #[tokio::test]
+    async fn turn_reads_only_the_keys_that_it_changes() {
+        const KEYS: usize = 10_000;
+        let server = Postgres::shared().await;
+        let (database, store) = open(&server, "").await;
+        let fence = fence("a", 1);
+        let keys = |count, value| -> Vec<_> {
+            (0..count).map(|key: usize| entry(EntryKind::Value, &key.to_string(), value)).collect()
+        };
+        let mut turns = vec![keys(KEYS, Some("1"))];
+        for _ in 0..10 {
+            turns.extend([keys(1, None), keys(1, Some("2"))]);
+        }
+        turns.push(keys(KEYS, None));
+        for (version, entries) in (0..).zip(&turns) {
+            let commit = soon("it commits", store.commit(actor(&fence), version, entries));
+            assert_eq!(commit.await.unwrap(), Commit::Done);
+        }
+
+        // A connection reports its counts when it closes.
+        drop(store);
+        let statistic = async |columns: &str| -> usize {
+            let table = "pg_stat_user_tables WHERE relname = 'leasehold_actor_entries'";
+            let value = server.sql(&database, &format!("SELECT {columns} FROM {table}")).await;
+            value.unwrap().trim().parse().unwrap()
+        };
+        eventually("all are deleted", async || statistic("n_tup_del").await == KEYS + 10).await;
+        let rows_read = statistic("seq_tup_read + idx_tup_fetch").await;
+        assert!(rows_read < 3 * KEYS, "{rows_read}");
     }
 
     #[tokio::test]
@@ -170,9 +273,8 @@ mod postgres {
         let url = Postgres::url(link.proxy(server.host.address(0)).await, &server.database().await);
         let store = state::open(&url).unwrap();
         store.identity().await.unwrap();
-        let answers = async || {
-            tokio::time::timeout(std::time::Duration::from_secs(1), store.identity()).await.is_ok()
-        };
+        let answers =
+            async || tokio::time::timeout(Duration::from_secs(1), store.identity()).await.is_ok();
         link.black_hole();
         assert!(!answers().await);
         link.mend();

@@ -1,0 +1,137 @@
+//! Splits a URL, or a string of `keyword=value` pairs, into parameters.
+//!
+//! No message here quotes the text, because any part of a mistyped one may be a password.
+
+use lease_core::Result;
+use percent_encoding::percent_decode_str;
+
+use super::error::invalid;
+use super::parameters::{Parameters, is_keyword};
+
+const STRAY_AT_SIGN: &str = "it has a second @; in a user, a password or a database, write %40";
+
+pub(super) fn parse(text: &str) -> Result<Parameters> {
+    let Some(url) = text.strip_prefix("postgres://").or(text.strip_prefix("postgresql://")) else {
+        return parse_pairs(text);
+    };
+    match url.split_once('@') {
+        None => parse_url("", url),
+        Some((credentials, rest)) if !credentials.contains('/') => parse_url(credentials, rest),
+        // The @ is in the path or the query. Or, if that makes no sense, the / is in the password.
+        Some((credentials, rest)) => parse_url("", url).or_else(|error| {
+            let has_password = credentials.split('/').next().is_some_and(|it| hosts(it).is_err());
+            if has_password { parse_url(credentials, rest) } else { Err(error) }
+        }),
+    }
+}
+
+/// Reads `USER:PASSWORD` and `HOST:PORT,HOST:PORT/DATABASE?QUERY`, of which every part is optional.
+fn parse_url(credentials: &str, rest: &str) -> Result<Parameters> {
+    let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+    let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
+    let (authority, database) = location.split_once('/').unwrap_or((location, ""));
+    let has_password = !password.is_empty();
+    if authority.contains('@') || (has_password && database.contains('@')) {
+        return Err(invalid(STRAY_AT_SIGN));
+    }
+
+    let mut parameters = Parameters::default();
+    let (host, port) = hosts(authority)?;
+    let parts = [
+        ("user", user),
+        ("password", password),
+        ("host", &host),
+        ("port", &port),
+        ("dbname", database),
+    ];
+    for (keyword, value) in parts.into_iter().filter(|(_, value)| !value.is_empty()) {
+        parameters.set(keyword, decode(value)?)?;
+    }
+    for pair in query.split_terminator('&') {
+        let (keyword, value) = pair
+            .split_once('=')
+            .ok_or_else(|| invalid("after the ? write NAME=VALUE&NAME=VALUE"))?;
+        match (&*decode(keyword)?, decode(value)?) {
+            // JDBC's spelling.
+            ("ssl", value) if value == "true" => parameters.set("sslmode", "require".to_owned())?,
+            (keyword, _) if has_password && !is_keyword(keyword) && query.contains('@') => {
+                return Err(invalid(STRAY_AT_SIGN));
+            }
+            (keyword, value) => parameters.set(keyword, value)?,
+        }
+    }
+    Ok(parameters)
+}
+
+/// Turns `HOST:PORT,[IPV6]:PORT` into a list of hosts and a list of ports, each with commas.
+fn hosts(authority: &str) -> Result<(String, String)> {
+    let mut hosts = Vec::new();
+    let mut ports = Vec::new();
+    for address in authority.split(',') {
+        let (host, port) = match address.strip_prefix('[') {
+            Some(rest) => rest.split_once(']').ok_or_else(|| invalid("a host has [ and no ]"))?,
+            None => address.split_at(address.find(':').unwrap_or(address.len())),
+        };
+        let port = if port.is_empty() { Some("") } else { port.strip_prefix(':') };
+        let port = port.filter(|port| port.bytes().all(|byte| byte.is_ascii_digit()));
+        hosts.push(host);
+        ports.push(port.ok_or_else(|| invalid("a port is not a number"))?);
+    }
+    Ok((hosts.join(","), ports.join(",")))
+}
+
+fn decode(text: &str) -> Result<String> {
+    let decoded = percent_decode_str(text).decode_utf8();
+    Ok(decoded.map_err(|_| invalid("a % escape is not UTF-8; for a plain %, write %25"))?.into())
+}
+
+/// Reads `keyword=value keyword='a value'`.
+fn parse_pairs(text: &str) -> Result<Parameters> {
+    let malformed = || invalid("write postgres://USER:PASSWORD@HOST/DATABASE");
+    let mut parameters = Parameters::default();
+    let mut rest = text.trim_start();
+    while !rest.is_empty() {
+        let (keyword, after) = rest.split_once('=').ok_or_else(malformed)?;
+        let (value, after) = take_value(after.trim_start()).ok_or_else(malformed)?;
+        parameters.set(keyword.trim_end(), value)?;
+        rest = after.trim_start();
+    }
+    Ok(parameters)
+}
+
+/// Splits off a word or a quoted text, in which a backslash escapes the next character.
+fn take_value(text: &str) -> Option<(String, &str)> {
+    let quoted = text.strip_prefix('\'');
+    let mut characters = quoted.unwrap_or(text).chars();
+    let mut value = String::new();
+    loop {
+        match characters.next() {
+            Some('\\') => value.extend(characters.next()),
+            Some('\'') if quoted.is_some() => break,
+            Some(space) if quoted.is_none() && space.is_ascii_whitespace() => break,
+            Some(other) => value.push(other),
+            None if quoted.is_some() => return None,
+            None => break,
+        }
+    }
+    Some((value, characters.as_str()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ipv6_addresses_are_read() {
+        let parameters = parse("postgres://[::1]:6432,[fe80::1],db:1/shop").unwrap();
+        assert_eq!(parameters.get("host"), Some("::1,fe80::1,db"));
+        assert_eq!(parameters.get("port"), Some("6432,,1"));
+    }
+
+    #[test]
+    fn password_may_have_a_slash() {
+        let parameters = parse("postgres://app:a/b+c=@db/shop").unwrap();
+        assert_eq!(parameters.get("password"), Some("a/b+c="));
+        assert_eq!(parameters.get("host"), Some("db"));
+    }
+}

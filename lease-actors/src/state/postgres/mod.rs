@@ -1,0 +1,149 @@
+//! State in PostgreSQL.
+//!
+//! Every step is one statement. So no lock is held while the server waits for a client, and a host
+//! that is stopped cannot keep its successor waiting.
+
+mod client;
+mod statements;
+
+use std::fmt;
+
+use lease_core::{Error, Result, async_trait};
+use tokio_postgres::Row;
+use tokio_postgres::types::{FromSqlOwned, Type};
+
+use self::client::{Parameter, Pool, convert, is_rolled_back};
+use super::{
+    Actor, CONNECTION_WAIT, Commit, Entry, EntryKind, Fence, StateStore, format, nothing_written,
+};
+
+/// State in a PostgreSQL database. Its tables are made at the first start.
+pub struct PostgresState(Pool);
+
+impl PostgresState {
+    /// Reads a URL as psql does, with the `PG*` variables. It connects at its first use.
+    ///
+    /// Two more parameters set its pool: `max-connections` (8) and `idle-timeout` (`5s`). Unlike
+    /// psql's, `sslmode=require` always checks the server's certificate.
+    pub fn new(url: &str) -> Result<Self> {
+        Pool::new(url, CONNECTION_WAIT).map(Self)
+    }
+
+    async fn query(&self, statement: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>> {
+        self.0.get().await?.query(statement, parameters).await.map_err(convert)
+    }
+
+    /// Reads one value from the only row of `leasehold_actor_store`.
+    async fn about_the_store<T: FromSqlOwned>(&self, expression: &str) -> Result<T> {
+        let select = format!("SELECT {expression} FROM leasehold_actor_store");
+        let no_row = || Error::Damaged("leasehold_actor_store has no row".into());
+        column(self.query(&select, &[]).await?.first().ok_or_else(no_row)?, 0)
+    }
+}
+
+fn column<T: FromSqlOwned>(row: &Row, index: usize) -> Result<T> {
+    row.try_get(index).map_err(convert)
+}
+
+#[async_trait]
+impl StateStore for PostgresState {
+    async fn identity(&self) -> Result<String> {
+        // A user who may not create tables can use those that another has made.
+        if !self.query(statements::TABLES_ARE_MISSING, &[]).await?.is_empty() {
+            let connection = self.0.get().await?;
+            connection.run_script(&statements::create_tables()).await.map_err(convert)?;
+        }
+        // Alone, because a newer format may have other columns.
+        format::check("the state in PostgreSQL", self.about_the_store("format").await?)?;
+        // A copy of the database on the same server is another store.
+        let id: String = self.about_the_store("id || '-' || current_database()").await?;
+        Ok(format!("PostgreSQL {id}"))
+    }
+
+    async fn raise(&self, fence: &Fence, actor_type: &str) -> Result<bool> {
+        let parameters: [Parameter; _] = [
+            (&fence.cluster, Type::TEXT),
+            (&actor_type, Type::TEXT),
+            (&fence.layout, Type::TEXT),
+            (&i64::from(fence.shard.id()), Type::INT8),
+            (&fence.signed_token()?, Type::INT8),
+        ];
+        Ok(!self.query(statements::RAISE, &parameters).await?.is_empty())
+    }
+
+    async fn reminders(
+        &self,
+        fence: &Fence,
+        actor_type: &str,
+    ) -> Result<Vec<(String, String, i64)>> {
+        let hashes = fence.shard.hashes();
+        let parameters: [Parameter; _] = [
+            (&fence.cluster, Type::TEXT),
+            (&actor_type, Type::TEXT),
+            (&i64::from(*hashes.start()), Type::INT8),
+            (&i64::from(*hashes.end()), Type::INT8),
+        ];
+        let rows = self.query(statements::REMINDERS, &parameters).await?;
+        rows.iter().map(|row| Ok((column(row, 0)?, column(row, 1)?, column(row, 2)?))).collect()
+    }
+
+    async fn load(&self, actor: Actor<'_>) -> Result<(u64, Vec<Entry>)> {
+        let parameters: [Parameter; _] = [
+            (&actor.fence.cluster, Type::TEXT),
+            (&actor.actor_type, Type::TEXT),
+            (&actor.id, Type::TEXT),
+        ];
+        let mut version = 0;
+        let mut entries = Vec::new();
+        for row in &self.query(statements::LOAD, &parameters).await? {
+            version = column::<i64>(row, 0)?.cast_unsigned();
+            // An actor with no entries has one row, with no key.
+            if let Some(key) = column(row, 2)? {
+                let kind = EntryKind::of_row(column(row, 1)?);
+                entries.push(Entry { kind, key, value: column(row, 3)? });
+            }
+        }
+        Ok((version, entries))
+    }
+
+    async fn commit(&self, actor: Actor<'_>, version: u64, entries: &[Entry]) -> Result<Commit> {
+        let (kinds, dues): (Vec<_>, Vec<_>) = entries.iter().map(|it| it.kind.columns()).unzip();
+        let keys: Vec<_> = entries.iter().map(|entry| &entry.key).collect();
+        let values: Vec<_> = entries.iter().map(|entry| &entry.value).collect();
+        let parameters: [Parameter; _] = [
+            (&actor.fence.cluster, Type::TEXT),
+            (&actor.actor_type, Type::TEXT),
+            (&actor.id, Type::TEXT),
+            (&actor.fence.layout, Type::TEXT),
+            (&i64::from(actor.fence.shard.id()), Type::INT8),
+            (&actor.fence.signed_token()?, Type::INT8),
+            (&version.cast_signed(), Type::INT8),
+            (&i64::from(actor.hash()), Type::INT8),
+            (&kinds, Type::TEXT_ARRAY),
+            (&keys, Type::TEXT_ARRAY),
+            (&values, Type::TEXT_ARRAY),
+            (&dues, Type::INT8_ARRAY),
+        ];
+        let connection = self.0.get().await.map_err(nothing_written)?;
+        let rows = match connection.query(statements::COMMIT, &parameters).await {
+            Ok(rows) => rows,
+            Err(error) if is_rolled_back(&error) => return Err(nothing_written(convert(error))),
+            Err(error) => return Err(convert(error)),
+        };
+        let no_row = || Error::Unavailable("PostgreSQL answered a commit with no row".into());
+        let outcome = rows.first().ok_or_else(no_row)?;
+        let fence_stands = column(outcome, 0)?;
+        let version_matched = column(outcome, 1)?;
+        Ok(match (fence_stands, version_matched) {
+            (true, true) => Commit::Done,
+            (true, false) => Commit::Stale,
+            (false, _) => Commit::Fenced,
+        })
+    }
+}
+
+impl fmt::Debug for PostgresState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PostgresState").finish_non_exhaustive()
+    }
+}
