@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use serde_json::Value;
-
+use super::limits::{Exceeded, MAX_TEXT_BYTES, quoted};
 use super::source::{Secret, Source};
+use super::value::Value;
 use crate::{Error, Result, TimeoutSettings, parse_duration};
 
 /// The settings that a [`LeaseFactory`](crate::backend::LeaseFactory) opens.
@@ -28,7 +28,7 @@ impl Block {
 
     /// An [`Error::Config`] that names this block.
     pub fn error(&self, problem: impl fmt::Display) -> Error {
-        Error::Config(format!("in block {:?}: {problem}", self.name).into())
+        Error::Config(format!("in block {}: {problem}", quoted(&self.name)).into())
     }
 
     /// The timing keys, with their defaults.
@@ -50,7 +50,11 @@ impl Block {
 
     /// A single value, as text.
     pub fn text(&self, key: &str) -> Result<Option<String>> {
-        self.values.get(key).map(|source| self.read(key, source)).transpose()
+        let text = self.raw(key)?;
+        if text.as_ref().is_some_and(|text| text.len() > MAX_TEXT_BYTES) {
+            return Err(self.error(format_args!("`{key}` {}", Exceeded::TextBytes)));
+        }
+        Ok(text)
     }
 
     /// A number, a flag, or anything else that parses from text.
@@ -75,7 +79,7 @@ impl Block {
     pub fn list(&self, key: &str) -> Result<Option<Vec<String>>> {
         let texts = match self.values.get(key) {
             None => return Ok(None),
-            Some(Source::Written(Value::Array(items))) => items
+            Some(Source::Written(Value::List(items))) => items
                 .iter()
                 .map(|item| self.read(key, &Source::Written(item.clone())))
                 .collect::<Result<_>>()?,
@@ -89,7 +93,7 @@ impl Block {
     pub fn secret(&self, key: &str) -> Result<Option<Secret>> {
         let Some(source) = self.values.get(key) else { return Ok(None) };
         // A parser has already changed a password that looks like a number, such as 007.
-        if matches!(source, Source::Written(value) if !value.is_string()) {
+        if matches!(source, Source::Written(value) if !matches!(value, Value::String(_))) {
             return Err(self.error(format_args!("`{key}` must be a string in quotes")));
         }
         let place = self.error(format_args!("`{key}`")).to_string();
@@ -97,10 +101,15 @@ impl Block {
     }
 
     pub(crate) fn set(&mut self, key: &str, text: String) {
-        self.values.insert(key.to_owned(), Source::Written(text.into()));
+        self.values.insert(key.to_owned(), Source::Written(Value::String(text)));
     }
 
-    pub(super) fn read(&self, key: &str, source: &Source) -> Result<String> {
+    /// A single value of any type, unchecked.
+    pub(super) fn raw(&self, key: &str) -> Result<Option<String>> {
+        self.values.get(key).map(|source| self.read(key, source)).transpose()
+    }
+
+    fn read(&self, key: &str, source: &Source) -> Result<String> {
         source.read().map_err(|why| self.error(format_args!("`{key}` {why}")))
     }
 
@@ -109,7 +118,7 @@ impl Block {
         key: &str,
         convert: impl FnOnce(&str) -> Result<T, E>,
     ) -> Result<Option<T>> {
-        let converted = self.text(key)?.as_deref().map(convert).transpose();
+        let converted = self.raw(key)?.as_deref().map(convert).transpose();
         converted.map_err(|why| self.error(format_args!("`{key}`: {why}")))
     }
 }

@@ -1,23 +1,28 @@
 //! Configuration: named blocks of keys, from a file, a URL, serde or code.
 
 mod block;
+mod file;
+mod format;
+mod limits;
 mod network;
 mod resolve;
 mod source;
 mod url;
+mod value;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use ::config::{FileFormat, Format};
-use serde::{Deserialize, Deserializer};
-use serde_json::{Map, Value};
+use serde::{Deserialize, Deserializer, de};
 
 pub use self::block::Block;
+use self::format::Format;
+use self::limits::{quoted, quoted_key};
 pub use self::network::{Address, Tls};
 pub(crate) use self::resolve::Classes;
 pub use self::source::Secret;
+use self::value::Value;
 use crate::{Error, Result};
 
 /// The keys of one block, as they were written.
@@ -44,17 +49,10 @@ impl Config {
     /// Reads a file: YAML or JSON if its extension says so, otherwise TOML.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let shown = path.to_string_lossy();
-        let failed =
-            |why: String| Error::Config(format!("cannot read {:?}: {why}", masked(&shown)).into());
-        let text = std::fs::read_to_string(path).map_err(|error| failed(error.to_string()))?;
-        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-        let format = match extension.to_str() {
-            Some("yaml" | "yml") => FileFormat::Yaml,
-            Some("json") => FileFormat::Json,
-            _ => FileFormat::Toml,
-        };
-        let mut config = Self::parse(&text, format).map_err(failed)?;
+        let shown = quoted(&path.to_string_lossy());
+        let failed = |why: String| Error::Config(format!("cannot read {shown}: {why}").into());
+        let text = file::read_text(path).map_err(|error| failed(error.to_string()))?;
+        let mut config = Format::of(path).parse(&text).and_then(Self::from_root).map_err(failed)?;
         config.folder = std::path::absolute(path).map_err(|error| failed(error.to_string()))?;
         config.folder.pop();
         Ok(config)
@@ -62,7 +60,7 @@ impl Config {
 
     /// Reads TOML text.
     pub fn from_toml(text: &str) -> Result<Self> {
-        Self::parse(text, FileFormat::Toml).map_err(|why| Error::Config(why.into()))
+        Format::Toml.parse(text).and_then(Self::from_root).map_err(|why| Error::Config(why.into()))
     }
 
     /// A configuration with one block, written as a URL: `etcd://h1:2379?heartbeat-timeout=15s`.
@@ -83,41 +81,38 @@ impl Config {
         self.tables.contains_key(block)
     }
 
-    fn parse(text: &str, format: FileFormat) -> Result<Self, String> {
-        let root = format.parse(None, text.trim_start_matches('\u{feff}')).map_err(|error| {
-            // The TOML parser quotes the faulty line behind a gutter, and a password may be on it.
-            let is_quote = |line: &&str| {
-                line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|')
-            };
-            error.to_string().lines().filter(|line| !is_quote(line)).collect::<Vec<_>>().join(": ")
-        })?;
-        ::config::Value::from(root).try_deserialize().map_err(|error| error.to_string())
+    fn from_root(root: Value) -> Result<Self, String> {
+        let mut config = Self::new();
+        match root {
+            Value::Table(table) => config.insert_table("", table)?,
+            Value::Null => {}
+            _ => return Err("the configuration must be a table of blocks".to_owned()),
+        }
+        Ok(config)
     }
 
-    fn insert_tree(&mut self, path: &str, tree: Map<String, Value>) {
+    /// Adds a table and those inside it, each under its dotted path.
+    fn insert_table(&mut self, path: &str, table: Table) -> Result<(), String> {
         self.tables.entry(path.to_owned()).or_default();
-        for (key, value) in tree {
+        for (key, value) in table {
             let full = if path.is_empty() { key } else { format!("{path}.{key}") };
-            if let Value::Object(subtree) = value {
-                self.insert_tree(&full, subtree);
-            } else {
-                let (block, key) = full.rsplit_once('.').unwrap_or(("", &full));
-                self.tables.entry(block.to_owned()).or_default().insert(key.to_owned(), value);
+            if let Value::Table(inner) = value {
+                self.insert_table(&full, inner)?;
+                continue;
+            }
+            let (block, key) = full.rsplit_once('.').unwrap_or(("", &full));
+            let block = self.tables.entry(block.to_owned()).or_default();
+            if block.insert(key.to_owned(), value).is_some() {
+                return Err(format!("{} is set twice", quoted_key(&full)));
             }
         }
+        Ok(())
     }
-}
-
-/// A URL given where a name belongs may have a password in it.
-fn masked(name: &str) -> &str {
-    if name.contains("://") { "<a URL>" } else { name }
 }
 
 impl<'de> Deserialize<'de> for Config {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut config = Self::new();
-        config.insert_tree("", Map::deserialize(deserializer)?);
-        Ok(config)
+        Self::from_root(Value::read(deserializer)?).map_err(de::Error::custom)
     }
 }
 

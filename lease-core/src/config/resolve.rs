@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde_json::Value;
-
+use super::limits::{backquoted, quoted, quoted_key};
 use super::source::{Source, split_suffix};
 use super::url::Url;
-use super::{Block, Config, Table, masked};
+use super::value::Value;
+use super::{Block, Config, Table};
 use crate::{Error, LeaseFactory, Result};
 
 /// The registered factories, by `lease-class`.
@@ -28,6 +28,7 @@ const COMMON_KEYS: [&str; 8] = [
 ];
 /// Classes of this family, each behind the Cargo feature of the same name.
 const FEATURES: [&str; 5] = ["sqlite", "etcd", "kubernetes", "zookeeper", "redis"];
+const MAX_LISTED_BLOCKS: usize = 10;
 
 /// One table, before its class is known.
 struct Layer<'a> {
@@ -87,9 +88,8 @@ impl Config {
             if let Some((inner, first)) = inner.zip(table.keys().next())
                 && nearest(split_suffix(&format!("{inner}-{first}")).0, keys).is_some()
             {
-                return Err(
-                    block.error(format_args!("unknown key {:?}", format!("{inner}.{first}")))
-                );
+                let key = quoted_key(&format!("{inner}.{first}"));
+                return Err(block.error(format_args!("unknown key {key}")));
             }
         }
         Layer { block, table, class: None, url: None }.finish(None, keys)
@@ -103,7 +103,7 @@ impl Config {
         let naming = table.iter().filter(|(written, _)| names_class(written));
         layer.block.values = layer.assign(naming, &COMMON_KEYS)?;
 
-        let url = layer.block.text(URL)?.map(|text| Url::parse(&text)).transpose();
+        let url = layer.block.raw(URL)?.map(|text| Url::parse(&text)).transpose();
         layer.url = url.map_err(|why| layer.block.error(format_args!("the URL {why}")))?;
         let from_url = layer.url.as_ref().map(|Url { scheme, .. }| {
             let with_alias =
@@ -128,21 +128,24 @@ impl Config {
             let is_block =
                 path == FALLBACK || table.keys().any(|it| names_class(it) || it == "use-lease");
             let inside = |parent: &str| path.strip_prefix(parent)?.strip_prefix('.');
-            let is_near_fallback = path != FALLBACK && strsim::osa_distance(path, FALLBACK) <= 2;
+            let is_near_fallback = path != FALLBACK && typos(path, FALLBACK, 2).is_some();
             let problem = match (timing, inside(name), inside(FALLBACK)) {
-                (Some(key), ..) if path.is_empty() => format!("{key:?} stands outside any block"),
+                (Some(key), ..) if path.is_empty() => {
+                    format!("{} stands outside any block", quoted_key(key))
+                }
                 (Some(_), ..) if is_near_fallback || (path == "coordination" && !is_block) => {
                     format!("{path:?} is not the fallback block; did you mean `{FALLBACK}`?")
                 }
                 _ if is_block => continue,
                 (_, Some(inner), _) if name != FALLBACK => {
-                    format!("unknown key {:?}", format!("{inner}.{first}"))
+                    format!("unknown key {}", quoted_key(&format!("{inner}.{first}")))
                 }
                 // Other tables there are blocks that take their class from the fallback.
                 (_, _, Some(inner))
                     if nearest(&format!("{inner}-{first}"), &COMMON_KEYS).is_some() =>
                 {
-                    format!("unknown key {:?} in `{FALLBACK}`", format!("{inner}.{first}"))
+                    let key = quoted_key(&format!("{inner}.{first}"));
+                    format!("unknown key {key} in `{FALLBACK}`")
                 }
                 _ => continue,
             };
@@ -154,9 +157,14 @@ impl Config {
     fn no_such_block(&self, name: &str) -> Error {
         let blocks =
             self.tables.iter().filter(|(path, table)| !path.is_empty() && !table.is_empty());
-        let blocks = listed(blocks.map(|(path, _)| path));
-        let name = masked(name);
-        Error::Config(format!("the configuration has no block {name:?}; it has {blocks}").into())
+        let mut paths = blocks.map(|(path, _)| path);
+        let first = listed(paths.by_ref().take(MAX_LISTED_BLOCKS));
+        let rest = match paths.count() {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        let name = quoted(name);
+        Error::Config(format!("the configuration has no block {name}; it has {first}{rest}").into())
     }
 }
 
@@ -172,7 +180,7 @@ impl Layer<'_> {
                 keys.extend(located.map(|(key, value)| (key.to_owned(), value)));
             }
             let keys: Vec<_> =
-                keys.into_iter().map(|(key, text)| (key, Value::from(text))).collect();
+                keys.into_iter().map(|(key, text)| (key, Value::String(text))).collect();
             values = self.assign(keys.iter().map(|(key, value)| (key, value)), known)?;
         }
         values.extend(self.assign(self.table, known)?);
@@ -195,7 +203,8 @@ impl Layer<'_> {
                     Some(near) => format!("did you mean `{near}{suffix}`?"),
                     None => format!("the keys are {}", listed(known)),
                 };
-                return Err(self.block.error(format_args!("unknown key {written:?}; {advice}")));
+                let written = quoted_key(written);
+                return Err(self.block.error(format_args!("unknown key {written}; {advice}")));
             }
             let source = Source::new(suffix, value, &self.block.folder)
                 .map_err(|why| self.block.error(format_args!("`{written}` {why}")))?;
@@ -207,9 +216,9 @@ impl Layer<'_> {
     }
 
     fn unknown_class(&self, class: &str, classes: &Classes) -> Error {
-        let class = masked(class);
         let mut problem = format!(
-            "unknown {CLASS} {class:?}; the registered ones are {}",
+            "unknown {CLASS} {}; the registered ones are {}",
+            quoted(class),
             listed(classes.keys())
         );
         if let Some(feature) = FEATURES.iter().find(|feature| class.starts_with(**feature)) {
@@ -228,14 +237,24 @@ fn known_keys<'a>(own: impl IntoIterator<Item = &'a &'a str>) -> Vec<&'a str> {
     keys.into_iter().collect()
 }
 
+/// The known key that `key` is most likely a misspelling of.
 fn nearest<'a>(key: &str, known: &[&'a str]) -> Option<&'a str> {
-    let key: String = key.to_lowercase().chars().take(64).collect();
-    let distances = known.iter().map(|near| (strsim::osa_distance(&key, near), *near));
-    distances.min().filter(|(distance, near)| distance * 4 <= near.len()).map(|(_, near)| near)
+    let key = key.to_lowercase();
+    let candidates =
+        known.iter().filter_map(|near| Some((typos(&key, near, near.len() / 4)?, *near)));
+    candidates.min().map(|(_, near)| near)
+}
+
+/// How many typing errors turn `right` into `written`, if that is at most `most`.
+fn typos(written: &str, right: &str, most: usize) -> Option<usize> {
+    // This spares the long comparison for nearly every key of a large file.
+    if written.chars().count().abs_diff(right.len()) > most {
+        return None;
+    }
+    Some(strsim::osa_distance(written, right)).filter(|count| *count <= most)
 }
 
 fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let names = names.into_iter().map(|name| format!("`{}`", name.as_ref().escape_debug()));
-    let names: Vec<_> = names.collect();
+    let names: Vec<_> = names.into_iter().map(|name| backquoted(name.as_ref())).collect();
     if names.is_empty() { "none".to_owned() } else { names.join(", ") }
 }

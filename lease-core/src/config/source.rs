@@ -4,8 +4,9 @@ use std::env::VarError;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
-
+use super::file::read_text;
+use super::limits::{Exceeded, MAX_BYTES, quoted};
+use super::value::Value;
 use crate::{Error, Result};
 
 /// Splits `password-file` into `password` and `-file`. A plain key has an empty suffix.
@@ -34,26 +35,27 @@ impl Source {
     /// The value as text. No error quotes it, since it may be a secret.
     pub(super) fn read(&self) -> Result<String, String> {
         match self {
-            Self::Written(Value::String(text)) => Ok(text.clone()),
+            Self::Written(Value::String(text)) if text.len() > MAX_BYTES => {
+                Err(Exceeded::Bytes.to_string())
+            }
+            Self::Written(Value::String(text) | Value::Unquoted(text)) => Ok(text.clone()),
             Self::Written(Value::Null) => Err("has no value".to_owned()),
-            Self::Written(Value::Array(_) | Value::Object(_)) => {
+            Self::Written(Value::List(_) | Value::Table(_)) => {
                 Err("must be a single value".to_owned())
             }
-            Self::Written(scalar) => Ok(scalar.to_string()),
-            Self::Variable(name) => std::env::var(name).map_err(|error| match error {
-                VarError::NotPresent => {
-                    format!("comes from the variable {name:?}, which is not set")
-                }
-                VarError::NotUnicode(_) => {
-                    format!("comes from the variable {name:?}, which is not UTF-8")
-                }
+            Self::Variable(name) => std::env::var(name).map_err(|error| {
+                let problem = match error {
+                    VarError::NotPresent => "is not set",
+                    VarError::NotUnicode(_) => "is not UTF-8",
+                };
+                format!("comes from the variable {}, which {problem}", quoted(name))
             }),
-            Self::File(path) => match std::fs::read_to_string(path) {
-                Ok(text) => Ok(text
-                    .trim_start_matches('\u{feff}')
-                    .trim_end_matches(['\r', '\n'])
-                    .to_owned()),
-                Err(error) => Err(format!("comes from {path:?}, which cannot be read: {error}")),
+            Self::File(path) => match read_text(path) {
+                Ok(text) => Ok(text.trim_end_matches(['\r', '\n']).to_owned()),
+                Err(error) => {
+                    let path = quoted(&path.to_string_lossy());
+                    Err(format!("comes from {path}, which cannot be read: {error}"))
+                }
             },
         }
     }

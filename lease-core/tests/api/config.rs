@@ -211,3 +211,142 @@ fn debug_shows_no_value() {
     let error = provider.get_lease("job", "spy://app:hunter2@h", "a").unwrap_err();
     assert!(!format!("{provider:?} {error}").contains("hunter2"));
 }
+
+/// Saves `content` as the file `name`, and opens its block `jobs`.
+fn file(name: &str, content: impl AsRef<[u8]>) -> Result<(TimeoutSettings, String)> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join(name);
+    std::fs::write(&path, content).unwrap();
+    open(Config::from_file(path)?, "jobs")
+}
+
+fn yaml(keys: &str) -> Result<(TimeoutSettings, String)> {
+    file("a.yaml", format!("jobs:\n  lease-class: spy\n  {keys}\n"))
+}
+
+#[track_caller]
+fn assert_refused<T: std::fmt::Debug>(result: Result<T>, named: &str) {
+    let error = result.unwrap_err();
+    let message = error.to_string();
+    assert!(message.len() < 1000, "the message has {} bytes", message.len());
+    assert!(matches!(error, Error::Config(_)), "{message}");
+    assert!(message.contains(named) && !message.contains("hunter2"), "{message}");
+}
+
+#[test]
+fn block_is_named_as_it_is_spelled() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.yaml");
+    let names = ["007", "0x10", "1.10", "1.1", "True"];
+    let blocks = names.map(|name| format!("{name}: {{url: 'spy://{name}'}}\n"));
+    std::fs::write(&path, blocks.concat()).unwrap();
+    for name in names {
+        let config = Config::from_file(&path).unwrap();
+        assert_eq!(open(config, name).unwrap().1, format!("{name}||"));
+    }
+}
+
+#[test]
+fn key_that_is_written_twice_is_refused() {
+    let twice = r#"{"jobs": {"url": "spy://a", "url": "spy://b"}}"#;
+    assert_refused(file("a.json", twice), "set twice");
+    let two_blocks = r#"{"jobs": {"url": "spy://a"}, "jobs": {"lease-class": "spy"}}"#;
+    assert_refused(file("a.json", two_blocks), "set twice");
+    assert_refused(toml("'jobs.url' = 'spy://a'\n[jobs]\nurl = 'spy://b'"), "set twice");
+    assert_refused(yaml("user: a\n  user: b"), "set twice");
+}
+
+#[test]
+fn file_saved_as_utf_16_is_read_and_another_encoding_is_named() {
+    let text = "\u{feff}[jobs]\r\nurl = 'spy:?user=zoë'\r\n";
+    let utf_16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(file("a.toml", utf_16).unwrap().1, "|zoë|");
+    assert_refused(file("a.toml", b"[jobs]\nurl = 'spy:?user=zo\xeb'"), "line 2 is not UTF-8");
+}
+
+#[test]
+fn nested_aliases_are_refused() {
+    let mut text = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n".to_owned();
+    for level in 1..9 {
+        let aliases = vec![format!("*a{}", level - 1); 9].join(", ");
+        text += &format!("a{level}: &a{level} [{aliases}]\n");
+    }
+    assert_refused(file("a.yaml", text), "the limit");
+}
+
+#[test]
+fn aliases_of_a_long_text_are_refused() {
+    let text = format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a, ".repeat(1000));
+    assert_refused(file("a.yaml", text), "the limit");
+}
+
+#[test]
+fn deep_nesting_is_refused() {
+    let brackets = "[".repeat(3000) + &"]".repeat(3000);
+    let dotted = vec!["a"; 70].join(".");
+    let dotted_tables = format!("{dotted} = {{ ").repeat(70) + &"}".repeat(70);
+    for (name, text) in [
+        ("a.yaml", format!("a:\n{}x", "- ".repeat(3000))),
+        ("a.yaml", format!("a: {brackets}")),
+        ("a.json", format!(r#"{{"a": {brackets}}}"#)),
+        ("a.toml", format!("a = {brackets}")),
+        ("a.toml", format!("{} = 1", vec!["a"; 3000].join("."))),
+        ("a.toml", dotted_tables),
+    ] {
+        assert_refused(file(name, text), "the limit of 32 levels");
+    }
+    let deep = (0..100).fold(serde_json::json!(1), |inner, _| serde_json::json!({ "a": inner }));
+    let error = serde_json::from_value::<Config>(deep).unwrap_err();
+    assert!(error.to_string().contains("the limit of 32 levels"), "{error}");
+}
+
+#[test]
+fn large_input_is_refused() {
+    let large = "#".repeat(2 << 20);
+    assert_refused(file("a.toml", &large), "the limit of 1 MiB");
+    assert_refused(toml(&large), "the limit of 1 MiB");
+    let url = format!("spy:?password={large}");
+    assert_refused(open(Config::from_url("jobs", url), "jobs"), "the limit of 1 MiB");
+    let many = format!(r#"{{"a": [{}0]}}"#, "0,".repeat(60_000));
+    assert_refused(file("a.json", many), "the limit of 50000 values");
+}
+
+#[cfg(unix)]
+#[test]
+fn endless_file_is_refused() {
+    assert_refused(Config::from_file("/dev/zero"), "the limit of 1 MiB");
+    assert_refused(yaml("password-file: /dev/zero"), "the limit of 1 MiB");
+}
+
+#[test]
+fn large_file_below_the_limits_is_read() {
+    let mut text = "jobs: &jobs {lease-class: spy, user: app}\n".to_owned();
+    text.extend((0..2000).map(|number| format!("block-{number}: *jobs\n")));
+    assert_eq!(file("a.yaml", text).unwrap().1, "|app|");
+}
+
+#[test]
+fn no_message_repeats_a_huge_text() {
+    let huge = "x".repeat(100_000);
+    let from_url = |url: String| open(Config::from_url("jobs", url), "jobs");
+    let many_blocks: String = (0..2000).map(|number| format!("b{number}.url = 'spy:'\n")).collect();
+    assert_refused(toml(&format!("[jobs]\nurl = 'spy:'\n{huge} = 1")), "the limit of 1024 bytes");
+    assert_refused(toml(&many_blocks), "no block");
+    assert_refused(from_url(format!("spy:?{huge}=1")), "unknown key");
+    assert_refused(from_url(format!("{huge}:")), "unknown lease-class");
+    assert_refused(from_url(format!("spy:?user={huge}")), "the limit of 4096 bytes");
+    assert_refused(from_url(format!("spy:?user-env={huge}")), "not set");
+    assert_refused(from_url(format!("spy:?user-file={huge}")), "cannot be read");
+    assert_refused(open(Config::new(), &huge), "no block");
+    assert_refused(open(Config::from_url(&huge, "x"), &huge), "must start with");
+    assert_refused(Config::from_file(&huge), "cannot read");
+}
+
+#[test]
+fn mistyped_yaml_shows_no_secret() {
+    assert_refused(file("a.yaml", "jobs: {url: 'spy:', password:hunter2}"), "unknown key");
+    assert_refused(file("a.yaml", "hunter2"), "must be a table of blocks");
+    assert_refused(yaml("password: 'hunter2"), "line");
+    assert_refused(yaml("password: *hunter2"), "line 3");
+    assert_refused(yaml("password-file: \"-----BEGIN KEY-----\\nhunter2\""), "cannot be read");
+}
