@@ -96,7 +96,7 @@ impl LeaseFactory for RedisFactory {
 
 /// Zero stands for `off`.
 fn restart_wait(block: &Block) -> Result<Duration> {
-    if block.text("restart-wait")?.is_some_and(|text| text.trim().eq_ignore_ascii_case("off")) {
+    if block.parse::<String>("restart-wait")?.is_some_and(|text| text.eq_ignore_ascii_case("off")) {
         return Ok(Duration::ZERO);
     }
     let wait = block.duration("restart-wait")?.unwrap_or(DEFAULT_RESTART_WAIT);

@@ -48,13 +48,11 @@ impl Block {
         u64::try_from(offset).map_err(|_| self.error("`token-offset` must not be negative"))
     }
 
-    /// A single value, as text.
+    /// A name, or other short text. It must be written as a string.
     pub fn text(&self, key: &str) -> Result<Option<String>> {
-        let text = self.raw(key)?;
-        if text.as_ref().is_some_and(|text| text.len() > MAX_TEXT_BYTES) {
-            return Err(self.error(format_args!("`{key}` {}", Exceeded::TextBytes)));
-        }
-        Ok(text)
+        let Some(source) = self.values.get(key) else { return Ok(None) };
+        let text = source.read_string().and_then(checked);
+        text.map(Some).map_err(|why| self.error(format_args!("`{key}` {why}")))
     }
 
     /// A number, a flag, or anything else that parses from text.
@@ -69,33 +67,44 @@ impl Block {
 
     /// An absolute path. A relative one starts from the configuration file's folder, if any.
     pub fn path(&self, key: &str) -> Result<Option<PathBuf>> {
-        self.convert(key, |text| match text {
+        let absolute = |text: String| match text.as_str() {
             "" => Err(std::io::Error::other("the path is empty")),
             _ => std::path::absolute(self.folder.join(text)),
-        })
+        };
+        let path = self.text(key)?.map(absolute).transpose();
+        path.map_err(|why| self.error(format_args!("`{key}`: {why}")))
     }
 
-    /// An array, or text with commas between the items.
+    /// An array of strings, or text with commas or line breaks between the items.
     pub fn list(&self, key: &str) -> Result<Option<Vec<String>>> {
-        let texts = match self.values.get(key) {
+        let bad_item =
+            |number: usize, why: String| self.error(format_args!("item {number} of `{key}` {why}"));
+        let mut texts = Vec::new();
+        match self.values.get(key) {
             None => return Ok(None),
-            Some(Source::Written(Value::List(items))) => items
-                .iter()
-                .map(|item| self.read(key, &Source::Written(item.clone())))
-                .collect::<Result<_>>()?,
-            Some(source) => vec![self.read(key, source)?],
+            Some(Source::Written(Value::List(items))) => {
+                for (number, item) in (1..).zip(items) {
+                    let text = Source::Written(item.clone()).read_string();
+                    texts.push(text.map_err(|why| bad_item(number, why))?);
+                }
+            }
+            Some(source) => {
+                let text = source.read_string();
+                texts.push(text.map_err(|why| self.error(format_args!("`{key}` {why}")))?);
+            }
+        }
+        let items = texts.iter().flat_map(|text| text.split([',', '\n'])).map(str::trim);
+        let numbered = (1..).zip(items.filter(|item| !item.is_empty()));
+        let checked_item = |(number, item): (usize, &str)| {
+            checked(item.to_owned()).map_err(|why| bad_item(number, why))
         };
-        let items = texts.iter().flat_map(|text| text.split(',')).map(str::trim);
-        Ok(Some(items.filter(|item| !item.is_empty()).map(str::to_owned).collect()))
+        numbered.map(checked_item).collect::<Result<_>>().map(Some)
     }
 
     /// A value to be read when it is needed, and never shown.
     pub fn secret(&self, key: &str) -> Result<Option<Secret>> {
         let Some(source) = self.values.get(key) else { return Ok(None) };
-        // A parser has already changed a password that looks like a number, such as 007.
-        if matches!(source, Source::Written(value) if !matches!(value, Value::String(_))) {
-            return Err(self.error(format_args!("`{key}` must be a string in quotes")));
-        }
+        source.require_string().map_err(|why| self.error(format_args!("`{key}` {why}")))?;
         let place = self.error(format_args!("`{key}`")).to_string();
         Ok(Some(Secret { place, source: source.clone() }))
     }
@@ -106,11 +115,8 @@ impl Block {
 
     /// A single value of any type, unchecked.
     pub(super) fn raw(&self, key: &str) -> Result<Option<String>> {
-        self.values.get(key).map(|source| self.read(key, source)).transpose()
-    }
-
-    fn read(&self, key: &str, source: &Source) -> Result<String> {
-        source.read().map_err(|why| self.error(format_args!("`{key}` {why}")))
+        let text = self.values.get(key).map(Source::read).transpose();
+        text.map_err(|why| self.error(format_args!("`{key}` {why}")))
     }
 
     fn convert<T, E: fmt::Display>(
@@ -121,6 +127,14 @@ impl Block {
         let converted = self.raw(key)?.as_deref().map(convert).transpose();
         converted.map_err(|why| self.error(format_args!("`{key}`: {why}")))
     }
+}
+
+/// Checks a name or a path.
+fn checked(text: String) -> Result<String, String> {
+    if text.len() > MAX_TEXT_BYTES {
+        return Err(Exceeded::TextBytes.to_string());
+    }
+    Ok(text)
 }
 
 impl fmt::Debug for Block {

@@ -32,6 +32,22 @@ impl Source {
         }
     }
 
+    /// Refuses a value that a parser may have changed, as it turns `1.10` into `1.1` and `007`
+    /// into `7`. A host that has the same text in a URL would use another store.
+    pub(super) fn require_string(&self) -> Result<(), String> {
+        match self {
+            Self::Written(Value::Unquoted(_)) => Err("must be a string in quotes".to_owned()),
+            Self::Written(_) => self.read().map(drop),
+            Self::Variable(_) | Self::File(_) => Ok(()),
+        }
+    }
+
+    /// The value of a key that takes only a string.
+    pub(super) fn read_string(&self) -> Result<String, String> {
+        self.require_string()?;
+        self.read()
+    }
+
     /// The value as text. No error quotes it, since it may be a secret.
     pub(super) fn read(&self) -> Result<String, String> {
         match self {

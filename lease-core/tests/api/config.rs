@@ -234,6 +234,43 @@ fn assert_refused<T: std::fmt::Debug>(result: Result<T>, named: &str) {
 }
 
 #[test]
+fn text_key_takes_only_a_string() {
+    for bare in ["1.10", "007", "0x10", "1e3", "+1", "True", ".inf"] {
+        assert_refused(yaml(&format!("user: {bare}")), "`user` must be a string in quotes");
+        assert_eq!(yaml(&format!("user: '{bare}'")).unwrap().1, format!("|{bare}|"));
+    }
+    for bare in ["1.10", "1_000", "0x10", "true", "2026-12-31 03:00:00Z"] {
+        let text = format!("[jobs]\nlease-class = 'spy'\nuser = {bare}");
+        assert_refused(toml(&text), "`user` must be a string in quotes");
+    }
+    let json = r#"{"jobs": {"lease-class": "spy", "user": 1.10}}"#;
+    assert_refused(file("a.json", json), "`user` must be a string in quotes");
+    assert_refused(open(serde_json::from_str(json).unwrap(), "jobs"), "in quotes");
+    assert_eq!(yaml("user: off").unwrap().1, "|off|");
+}
+
+#[test]
+fn list_takes_only_strings() {
+    assert_refused(yaml("endpoints: [a, 1.10]"), "item 2 of `endpoints` must be a string");
+    assert_refused(yaml("endpoints: 1.10"), "`endpoints` must be a string");
+}
+
+#[test]
+fn path_takes_only_a_string() {
+    let config = Config::from_toml("state.path = 1.10").unwrap();
+    assert_refused(config.block("state", &["path"]).unwrap().path("path"), "in quotes");
+}
+
+#[test]
+fn numbers_and_flags_need_no_quotes() {
+    let config = Config::from_toml("a = { shards = 1_024, tls = true }").unwrap();
+    let block = config.block("a", &["shards", "tls"]).unwrap();
+    assert_eq!(block.parse("shards").unwrap(), Some(1024));
+    assert_eq!(block.parse("tls").unwrap(), Some(true));
+    yaml("token-offset: 010").unwrap();
+}
+
+#[test]
 fn block_is_named_as_it_is_spelled() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("a.yaml");
