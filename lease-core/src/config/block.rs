@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::limits::{Exceeded, MAX_TEXT_BYTES, quoted};
 use super::source::{Secret, Source};
+use super::stray::StrayCharacter;
 use super::value::Value;
 use crate::{Error, Result, TimeoutSettings, parse_duration};
 
@@ -48,7 +49,7 @@ impl Block {
         u64::try_from(offset).map_err(|_| self.error("`token-offset` must not be negative"))
     }
 
-    /// A name, or other short text. It must be written as a string.
+    /// A name, or other short text. It must be a string, with no [`StrayCharacter`].
     pub fn text(&self, key: &str) -> Result<Option<String>> {
         let Some(source) = self.values.get(key) else { return Ok(None) };
         let text = source.read_string().and_then(checked);
@@ -134,7 +135,10 @@ fn checked(text: String) -> Result<String, String> {
     if text.len() > MAX_TEXT_BYTES {
         return Err(Exceeded::TextBytes.to_string());
     }
-    Ok(text)
+    match StrayCharacter::find(&text) {
+        Some(stray) => Err(stray.to_string()),
+        None => Ok(text),
+    }
 }
 
 impl fmt::Debug for Block {

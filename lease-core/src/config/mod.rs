@@ -7,6 +7,7 @@ mod limits;
 mod network;
 mod resolve;
 mod source;
+mod stray;
 mod url;
 mod value;
 
@@ -22,6 +23,7 @@ use self::limits::{quoted, quoted_key};
 pub use self::network::{Address, Tls};
 pub(crate) use self::resolve::Classes;
 pub use self::source::Secret;
+pub use self::stray::StrayCharacter;
 use self::value::Value;
 use crate::{Error, Result};
 

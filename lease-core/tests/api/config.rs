@@ -294,6 +294,19 @@ fn key_that_is_written_twice_is_refused() {
 }
 
 #[test]
+fn text_with_a_stray_character_is_refused() {
+    let with = |key, value| open(Config::from_url("jobs", "spy:").with("jobs", key, value), "jobs");
+    assert_refused(with("user", "app\r"), r"'\r'");
+    assert_refused(with("user", "app "), "ends with a space");
+    assert_refused(with("user", "a\u{200b}pp"), r"'\u{200b}'");
+    assert_refused(with("endpoints", "a,b\u{2060}"), r"'\u{2060}'");
+    assert_refused(with("url", "spy:?user=app\u{feff}"), r"'\u{feff}'");
+    assert_refused(yaml("user: |\n    app"), r"'\n'");
+    assert_eq!(with("user", "नमस्ते app").unwrap().1, "|नमस्ते app|");
+    assert_eq!(with("password", " p\tw ").unwrap().1, "|| p\tw ");
+}
+
+#[test]
 fn file_saved_as_utf_16_is_read_and_another_encoding_is_named() {
     let text = "\u{feff}[jobs]\r\nurl = 'spy:?user=zoë'\r\n";
     let utf_16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
