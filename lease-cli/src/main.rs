@@ -6,6 +6,7 @@ compile_error!("the lease command needs Unix processes and signals");
 mod args;
 mod exit;
 mod inspect;
+mod name;
 mod output;
 mod run;
 mod store;
@@ -42,14 +43,30 @@ fn main() -> ExitCode {
 async fn perform(Args { action, store }: Args) -> Result<Exit, Failure> {
     let store = || Store::open(store);
     match action {
-        Action::Run(run) => run::run(&store()?, run).await,
-        Action::Status { name, json } => inspect::status(&store()?, &name, json).await,
-        Action::List { prefix, json } => {
-            inspect::list(&store()?, &prefix.unwrap_or_default(), json).await
+        Action::Run(run) => {
+            name::check(run.name.as_str())?;
+            run::run(&store()?, run).await
         }
-        Action::Watch { name, json } => inspect::watch(&store()?, &name, json).await,
+        Action::Status { name, json } => {
+            let store = store()?;
+            name::check_unless_held(&store, &name).await?;
+            inspect::status(&store, &name, json).await
+        }
+        Action::List { prefix, json } => {
+            let store = store()?;
+            let prefix = prefix.unwrap_or_default();
+            name::check_prefix(&store, &prefix).await?;
+            inspect::list(&store, &prefix, json).await
+        }
+        Action::Watch { name, json } => {
+            let store = store()?;
+            name::check_unless_held(&store, &name).await?;
+            inspect::watch(&store, &name, json).await
+        }
         Action::Evict { name, token, force } => {
-            inspect::evict(&store()?, &name, token, force).await
+            let store = store()?;
+            name::check_unless_held(&store, &name).await?;
+            inspect::evict(&store, &name, token, force).await
         }
         Action::Check => inspect::check(&store()?).await,
         Action::Completions { shell } => {

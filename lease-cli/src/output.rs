@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use std::sync::mpsc::{self, SyncSender};
 use std::time::{Duration, SystemTime};
 
+use leasehold::backend::StrayCharacter;
 use leasehold::{Holder, LeaseName};
 use serde::Serialize;
 use tracing::field::Field;
@@ -69,12 +70,11 @@ pub(crate) fn log_warnings() {
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Warnings));
 }
 
-/// Other people's text, with whatever could steer a terminal or fake a line escaped.
+/// Other people's text, with whatever is invisible or could steer a terminal escaped.
 pub(crate) fn printable(text: impl AsRef<str>) -> String {
-    let is_steering =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let shown =
-        |c: char| if is_steering(c) { c.escape_default().to_string() } else { c.to_string() };
+    let shown = |c: char| {
+        if StrayCharacter::is_invisible(c) { c.escape_default().to_string() } else { c.to_string() }
+    };
     text.as_ref().chars().map(shown).collect()
 }
 

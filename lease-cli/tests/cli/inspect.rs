@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::rig::{Rig, UNTIL_END, until};
+use crate::rig::{Rig, until};
 
 #[test]
 fn status_shows_the_holder_and_not_its_arguments() {
@@ -29,10 +29,7 @@ fn list_filters_by_prefix_and_escapes_what_could_steer_a_terminal() {
     let rig = Rig::new();
     assert_eq!(rig.finish(&mut rig.lease("list --json")).expect(0).out, "[]\n");
     let hostile = "job/\x1b[2J\nfake";
-    let script = format!("echo up >> holders; {UNTIL_END}");
-    let _other =
-        rig.start(rig.lease("run --owner").args(["\x07", hostile, "--", "sh", "-c", &script]));
-    rig.await_lines("holders", 1);
+    let _other = rig.hold_in_process(hostile, "\x07");
     let _holder = rig.holder("");
 
     let table = rig.finish(&mut rig.lease("list")).expect(0).out;

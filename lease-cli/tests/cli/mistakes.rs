@@ -39,6 +39,40 @@ fn each_mistake_is_named_and_touches_no_store() {
 }
 
 #[test]
+fn name_with_a_stray_character_is_refused_and_the_character_is_shown() {
+    let rig = Rig::new();
+    for (name, shown) in [
+        ("job\r", r"'\r'"),
+        ("job\n", r"'\n'"),
+        ("job ", "ends with a space"),
+        (" job", "starts with a space"),
+        ("\u{feff}job", r"'\u{feff}'"),
+        ("my\u{a0}job", r"'\u{a0}'"),
+        ("j\u{200b}ob", r"'\u{200b}'"),
+        ("job\u{3164}", r"'\u{3164}'"),
+        ("job\u{fe0f}", r"'\u{fe0f}'"),
+    ] {
+        let ended = rig.finish(rig.lease("run").args([name, "--", "echo", "ran"]));
+        assert_eq!(ended.expect(2).saying(shown).out, "");
+    }
+    assert!(!rig.path("leases.db").exists());
+    for name in ["my job", "größe/日本語", "नमस्ते"] {
+        rig.finish(rig.lease("run").args([name, "--", "true"])).expect(0);
+    }
+    for subcommand in ["status", "evict", "list", "watch"] {
+        rig.finish(rig.lease(subcommand).arg("job\r")).expect(2).saying(r"'\r'");
+    }
+}
+
+#[test]
+fn lease_that_a_program_holds_under_such_a_name_can_be_looked_up() {
+    let rig = Rig::new();
+    let _held = rig.hold_in_process("job\u{200b}", "program");
+    let status = rig.finish(rig.lease("status").arg("job\u{200b}")).expect(0).out;
+    assert!(status.starts_with(r"job\u{200b} is held by program"), "{status}");
+}
+
+#[test]
 fn damaged_record_is_named_and_left_as_it_is() {
     let rig = Rig::new();
     drop(rig.holder(""));

@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 
 use lease_testkit::PATIENCE;
 use lease_testkit::servers::Scratch;
+use leasehold::{Config, LeaseGuard};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
+use tokio::runtime::Runtime;
 
 pub(crate) const LEASE: &str = env!("CARGO_BIN_EXE_lease");
 
@@ -128,6 +130,14 @@ impl Rig {
             self.start(&mut self.job(options, &format!("echo $$ >> holders; {UNTIL_END}")));
         self.await_lines("holders", before + 1);
         holder
+    }
+
+    /// Holds a lease through the library, which takes any name, until the result is dropped.
+    pub(crate) fn hold_in_process(&self, name: &str, owner: &str) -> (LeaseGuard, Runtime) {
+        let runtime = Runtime::new().unwrap();
+        let provider = leasehold::provider(Config::from_url("store", &self.store));
+        let hold = async { provider.get_lease(name, "store", owner)?.hold().await };
+        (runtime.block_on(hold).unwrap(), runtime)
     }
 
     pub(crate) fn status(&self) -> serde_json::Value {
