@@ -20,7 +20,7 @@ use crate::exit::{Exit, Failure};
 use crate::store::Store;
 
 fn main() -> ExitCode {
-    if let Some(watchdog) = run::Watchdog::from_own_arguments() {
+    if let Some(watchdog) = run::Watchdog::from_environment() {
         return watchdog.run();
     }
     let args = Args::parse();

@@ -1,11 +1,38 @@
 //! What `lease` and its watchdog tell each other: lines of JSON on a socket pair.
 
-use std::io::{BufRead, BufReader, Write};
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+/// The first message to the watchdog. On its command line, this would match a kill by pattern.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Job {
+    pub(super) program: OsString,
+    pub(super) arguments: Vec<OsString>,
+    /// The first [`Order::Deadline`].
+    pub(super) deadline: u64,
+    pub(super) grace: Duration,
+}
+
+impl Job {
+    /// Sends all of it, however long the watchdog takes to read. One that has gone shows on the
+    /// receiving side.
+    pub(super) fn send(&self, mut socket: &UnixStream) -> io::Result<()> {
+        let line = serde_json::to_string(self)? + "\n";
+        let _ = socket.write_all(line.as_bytes());
+        Ok(())
+    }
+
+    pub(super) fn receive(socket: &mut BufReader<UnixStream>) -> io::Result<Self> {
+        let mut line = String::new();
+        socket.read_line(&mut line)?;
+        Ok(serde_json::from_str(&line)?)
+    }
+}
 
 /// To the watchdog.
 #[derive(Serialize, Deserialize)]
@@ -40,13 +67,14 @@ pub(super) struct Channel(UnixStream);
 impl Channel {
     /// Hands each incoming message to `receive` on a new thread, and then `None` at the end.
     pub(super) fn open<T: DeserializeOwned>(
-        socket: UnixStream,
+        reader: BufReader<UnixStream>,
         receive: impl Fn(Option<T>) + Send + 'static,
-    ) -> std::io::Result<Self> {
+    ) -> io::Result<Self> {
+        let socket = reader.get_ref().try_clone()?;
         // The peer may be stopped, and neither side may hang on that. A deadline that does not get
         // through only leaves an earlier one in force.
         socket.set_write_timeout(Some(Duration::from_millis(10)))?;
-        let lines = BufReader::new(socket.try_clone()?).lines();
+        let lines = reader.lines();
         std::thread::Builder::new().spawn(move || {
             let messages =
                 lines.map_while(Result::ok).filter_map(|line| serde_json::from_str(&line).ok());

@@ -1,7 +1,7 @@
 //! The side of `lease` while the command runs.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, BufReader};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
@@ -15,7 +15,7 @@ use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, dup2_stdin, dup2_stdout};
 use tokio::sync::mpsc;
 
-use super::channel::{Channel, Order, Report};
+use super::channel::{Channel, Job, Order, Report};
 use super::signals::{Caught, Signals, suspend};
 use super::{Watchdog, descendants};
 use crate::exit::{Exit, Failure, LOST};
@@ -38,8 +38,9 @@ pub(super) async fn supervise(
     descendants::adopt_orphans().map_err(io::Error::from)?;
     let (sender, mut reports) = mpsc::unbounded_channel();
     let (ours, theirs) = UnixStream::pair()?;
-    let channel = Channel::open(ours, move |report| drop(sender.send(report)))?;
-    let watchdog = start_watchdog(guard, command, theirs)?;
+    let watchdog = start_watchdog(guard, theirs)?;
+    job(guard, command)?.send(&ours)?;
+    let channel = Channel::open(BufReader::new(ours), move |report| drop(sender.send(report)))?;
     leave_pipeline();
 
     let (mut was_asked_to_end, mut was_interrupted) = (false, false);
@@ -101,18 +102,18 @@ pub(super) async fn supervise(
     Ok(Outcome { exit, was_asked_to_end })
 }
 
-fn start_watchdog(
-    guard: &LeaseGuard,
-    command: &[OsString],
-    socket: UnixStream,
-) -> Result<Pid, Failure> {
+fn job(guard: &LeaseGuard, command: &[OsString]) -> Result<Job, Failure> {
+    Ok(Job {
+        program: command[0].clone(),
+        arguments: command[1..].to_vec(),
+        deadline: guard.deadline()?.map_or(0, Moment::as_nanos),
+        grace: guard.settings().timeouts.stop_grace(),
+    })
+}
+
+fn start_watchdog(guard: &LeaseGuard, socket: UnixStream) -> Result<Pid, Failure> {
     let settings = guard.settings();
-    let watchdog = Watchdog {
-        socket: socket.as_raw_fd(),
-        deadline: guard.deadline()?.unwrap_or(Moment::from_nanos(0)),
-        grace: settings.timeouts.stop_grace(),
-        command: command.to_vec(),
-    };
+    let watchdog = Watchdog { socket: socket.as_raw_fd() };
     fcntl(&socket, FcntlArg::F_SETFD(FdFlag::empty())).map_err(io::Error::from)?;
     let child = watchdog
         .command()?

@@ -1,7 +1,6 @@
 //! The command's parent. It knows the deadline, and needs nothing from `lease` to enforce it.
 
-use std::ffi::OsString;
-use std::io;
+use std::io::{self, BufReader};
 use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -16,12 +15,14 @@ use nix::libc;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getpgid, getpgrp, setsid};
 
-use super::channel::{Channel, Order, Report};
+use super::channel::{Channel, Job, Order, Report};
 use super::{descendants, signals};
 
-/// Its `argv[0]`, by which it knows itself. It is not "lease", so that `pkill -9 lease` leaves it to
-/// do its work.
-const NAME: &str = "run-watchdog";
+/// Its name and its whole command line. A kill by pattern that is aimed at `lease` or at the job
+/// must leave it to do its work, so this is short, and no word that either is likely to have.
+const NAME: &str = "wdog";
+/// The variable that holds the descriptor of its end of the channel.
+const SOCKET_VARIABLE: &str = "LEASE_WATCHDOG_FD";
 
 /// Timers stand still through a suspend, and the deadline does not.
 const LONGEST_NAP: Duration = Duration::from_millis(100);
@@ -31,9 +32,6 @@ const KILL_AGAIN: Duration = Duration::from_millis(5);
 pub(crate) struct Watchdog {
     /// The descriptor of its end of the channel.
     pub(super) socket: RawFd,
-    pub(super) deadline: Moment,
-    pub(super) grace: Duration,
-    pub(super) command: Vec<OsString>,
 }
 
 enum Event {
@@ -52,20 +50,15 @@ impl Watchdog {
         } else {
             std::env::current_exe()?
         };
-        let numbers = [self.socket as u64, self.deadline.as_nanos(), self.grace.as_nanos() as u64];
         let mut command = Command::new(program);
-        command.arg0(NAME).args(numbers.map(|number| number.to_string())).args(&self.command);
+        command.arg0(NAME).env(SOCKET_VARIABLE, self.socket.to_string());
         Ok(command)
     }
 
-    pub(crate) fn from_own_arguments() -> Option<Self> {
-        let mut arguments = std::env::args_os();
-        arguments.next().filter(|name| name == NAME)?;
-        let mut number = || arguments.next()?.to_str()?.parse::<u64>().ok();
-        let (socket, deadline, grace) = (number()?, number()?, number()?);
-        let command = Some(arguments.collect::<Vec<_>>()).filter(|command| !command.is_empty())?;
-        let (deadline, grace) = (Moment::from_nanos(deadline), Duration::from_nanos(grace));
-        Some(Self { socket: socket.try_into().ok()?, deadline, grace, command })
+    /// The watchdog that this process was started to be, if any.
+    pub(crate) fn from_environment() -> Option<Self> {
+        std::env::args_os().next().filter(|name| name == NAME)?;
+        Some(Self { socket: std::env::var(SOCKET_VARIABLE).ok()?.parse().ok()? })
     }
 
     pub(crate) fn run(self) -> ExitCode {
@@ -85,20 +78,27 @@ impl Watchdog {
         )?;
         descendants::adopt_orphans()?;
         #[cfg(target_os = "linux")]
-        nix::sys::prctl::set_name(c"run-watchdog")?;
+        {
+            nix::sys::prctl::set_name(&std::ffi::CString::new(NAME)?)?;
+            // This closes `/proc/PID/exe`, by which `killall /usr/bin/lease` would find it.
+            nix::sys::prctl::set_dumpable(false)?;
+        }
 
+        let mut socket = BufReader::new(socket);
+        let job = Job::receive(&mut socket)?;
+        let deadline = Moment::from_nanos(job.deadline);
         let (sender, events) = mpsc::channel();
         let orders = sender.clone();
         let channel = Channel::open(socket, move |order| {
             let _ = orders.send(order.map_or(Event::LeaseHasGone, Event::Order));
         })?;
         let group = getpgrp();
-        if Clock::boot().now() >= self.deadline {
+        if Clock::boot().now() >= deadline {
             channel.send(&Report::CutShort);
             channel.send(&Report::Ended(0));
             return Ok(());
         }
-        let command = match self.spawn() {
+        let command = match spawn(&job) {
             Ok(command) => command,
             Err(error) => {
                 let code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
@@ -110,23 +110,22 @@ impl Watchdog {
         setsid()?;
         super::supervise::leave_pipeline();
         std::thread::Builder::new().spawn(move || reap(command, &sender))?;
-        Watch { channel, command, group, status: None, deadline: self.deadline, grace: self.grace }
-            .keep(&events);
+        Watch { channel, command, group, status: None, deadline, grace: job.grace }.keep(&events);
         Ok(())
     }
+}
 
-    fn spawn(&self) -> io::Result<Pid> {
-        let mut command = Command::new(&self.command[0]);
-        command.args(&self.command[1..]);
-        #[cfg(target_os = "linux")]
-        #[allow(unsafe_code, reason = "the death signal can only be set between fork and exec")]
-        // SAFETY: the closure makes one system call, and neither allocates nor locks.
-        unsafe {
-            // The last resort, should `lease` and the watchdog be killed together.
-            command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?));
-        }
-        Ok(Pid::from_raw(command.spawn()?.id() as i32))
+fn spawn(job: &Job) -> io::Result<Pid> {
+    let mut command = Command::new(&job.program);
+    command.args(&job.arguments).env_remove(SOCKET_VARIABLE);
+    #[cfg(target_os = "linux")]
+    #[allow(unsafe_code, reason = "the death signal can only be set between fork and exec")]
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe {
+        // The last resort, should `lease` and the watchdog be killed together.
+        command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?));
     }
+    Ok(Pid::from_raw(command.spawn()?.id() as i32))
 }
 
 /// Reaps the command and every adopted orphan, until none is left.

@@ -3,7 +3,7 @@
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::rig::{Rig, Running, STUBBORN, is_alive, state_of, until};
+use crate::rig::{Rig, Running, STUBBORN, children_of, is_alive, state_of, until};
 
 /// Starts a stubborn job and a rival, strikes, and checks that the rival found all of it dead.
 pub(crate) fn rival_finds_no_survivor(
@@ -68,17 +68,58 @@ fn when_the_whole_process_group_is_stopped() {
 fn when_the_watchdog_is_killed() {
     let rig = Rig::new();
     let holder = rival_finds_no_survivor(&rig, "", |holder| {
-        let pid = holder.pid();
-        let children = std::fs::read_dir("/proc").unwrap().flatten().filter(|process| {
-            let status = std::fs::read_to_string(process.path().join("status")).unwrap_or_default();
-            status.contains(&format!("PPid:\t{pid}\n"))
-        });
-        let pids: Vec<i32> =
-            children.filter_map(|it| it.file_name().to_str()?.parse().ok()).collect();
-        assert_eq!(pids.len(), 1);
-        kill(Pid::from_raw(pids[0]), Signal::SIGKILL).unwrap();
+        let children = children_of(holder.pid());
+        assert_eq!(children.len(), 1);
+        kill(children[0], Signal::SIGKILL).unwrap();
     });
     holder.end().expect(137).saying("watchdog");
+}
+
+/// Kills those of `root` and its descendants whose name or command line has one of the patterns.
+/// All are stopped first, so that none can act on another's death.
+fn kill_matching(root: Pid, patterns: &[&str]) {
+    let mut tree = vec![root];
+    let mut next = 0;
+    while let Some(&parent) = tree.get(next) {
+        tree.extend(children_of(parent));
+        next += 1;
+    }
+    tree.retain(|pid| {
+        let read =
+            |file| std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+        let text = read("comm") + &read("cmdline").replace('\0', " ");
+        patterns.iter().any(|pattern| text.contains(pattern))
+    });
+    assert!(tree.contains(&root));
+    for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
+        for &pid in &tree {
+            let _ = kill(pid, signal);
+        }
+    }
+}
+
+#[test]
+fn when_all_that_match_the_job_are_killed() {
+    rival_finds_no_survivor(&Rig::new(), "", |holder| kill_matching(holder.pid(), &["overlaps"]));
+}
+
+#[test]
+fn when_all_that_match_lease_or_its_arguments_are_killed() {
+    let patterns = ["lease", "run", "job", "ttl", "watch"];
+    rival_finds_no_survivor(&Rig::new(), "", |holder| kill_matching(holder.pid(), &patterns));
+}
+
+/// `killall /usr/bin/lease` and `pidof lease` go by the program file.
+#[test]
+fn watchdog_does_not_show_its_program_file() {
+    let rig = Rig::new();
+    let script =
+        r#"readlink /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/exe; readlink /proc/$PPID/exe"#;
+    // As an ordinary user, whoever runs the tests.
+    let mut command = rig.program("unshare");
+    command.args(["--map-user=1000", crate::rig::LEASE, "run", "job", "--", "sh", "-c", script]);
+    let files = rig.finish(&mut command).out;
+    assert_eq!(files.lines().count(), 1, "{files}");
 }
 
 #[test]

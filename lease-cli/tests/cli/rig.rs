@@ -48,6 +48,17 @@ pub(crate) fn is_alive(pid: impl std::fmt::Display) -> bool {
     state_of(pid).is_some_and(|state| !matches!(state, 'Z' | 'X'))
 }
 
+/// The children of a process.
+pub(crate) fn children_of(parent: Pid) -> Vec<Pid> {
+    let entries = std::fs::read_dir("/proc").unwrap().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let is_child = |pid: &Pid| {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        status.contains(&format!("PPid:\t{parent}\n"))
+    };
+    pids.map(Pid::from_raw).filter(is_child).collect()
+}
+
 pub(crate) struct Rig {
     folder: Scratch,
     /// The value of `LEASE_STORE`.

@@ -1,5 +1,7 @@
 //! `lease run`: waiting, exit status, environment and signals.
 
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
@@ -26,6 +28,15 @@ fn command_gets_its_arguments_variables_and_streams() {
     let ended = rig.finish(rig.program("sh").args(["-c", script])).expect(0);
     assert_eq!(ended.out, "IN\nA B/$(C)|1|-N|\n");
     assert!(ended.err.starts_with("blue@") && ended.err.lines().count() == 1, "{}", ended.err);
+}
+
+#[test]
+fn command_gets_long_arguments_that_are_not_utf_8() {
+    let rig = Rig::new();
+    let argument = OsString::from_vec(vec![0xff; 100_000]);
+    let mut job = rig.job("", r#"printf %s "$@" | tr -cd '\377' | wc -c"#);
+    job.arg("sh").args([&argument; 4]);
+    assert_eq!(rig.finish(&mut job).expect(0).out, "400000\n");
 }
 
 #[test]
