@@ -34,7 +34,7 @@ pub(super) fn find(spared: &[Pid]) -> Vec<Pid> {
     found
 }
 
-fn parent_of(pid: Pid) -> Option<Pid> {
+pub(super) fn parent_of(pid: Pid) -> Option<Pid> {
     let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
     // The line is "pid (name) state parent ...", and the name may hold any bytes.
     let after_name = stat.rsplit(|byte| *byte == b')').next()?;

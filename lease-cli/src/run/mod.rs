@@ -9,6 +9,7 @@
 mod acquire;
 mod channel;
 mod descendants;
+mod nesting;
 mod signals;
 mod supervise;
 mod watchdog;
@@ -47,9 +48,11 @@ async fn hold_and_run(lease: &LeaseHandle, args: &RunArgs) -> Result<Exit, Failu
     let guard = tokio::select! {
         biased;
         exit = signals.request_to_end() => return Ok(exit),
+        failure = nesting::deadlock(lease, args) => return Err(failure),
         guard = acquire::acquire(lease, args) => guard?,
     };
     let granted = Instant::now();
+    let _mark = nesting::Mark::show(&lease.settings().owner)?;
     let outcome = supervise::supervise(&guard, &args.command, &mut signals).await?;
     if let Some(min_hold) = args.min_hold.filter(|_| !outcome.was_asked_to_end) {
         stay(&guard, granted + min_hold, &mut signals).await;

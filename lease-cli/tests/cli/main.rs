@@ -8,6 +8,7 @@ mod descendants;
 mod etcd;
 mod inspect;
 mod mistakes;
+mod nesting;
 mod rig;
 mod run;
 #[cfg(all(feature = "etcd", feature = "kubernetes", feature = "zookeeper", feature = "redis"))]

@@ -1,0 +1,90 @@
+//! Finding that a lease is held by a `lease run` above this process, which will not release it
+//! before this process has ended.
+//!
+//! Each `lease run` names one of its threads after the random end of its owner name. That shows in
+//! `/proc` to every descendant, also under `sudo` or `env -i`, and ends with the process. A variable
+//! would be lost there, and would be kept by what `at` or `tmux` runs elsewhere. An owner name is
+//! unique, so the store's own answer tells whether it is the same store.
+
+use std::io;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use leasehold::{LeaseHandle, OwnerName};
+use nix::unistd::Pid;
+
+use super::descendants::parent_of;
+use crate::args::RunArgs;
+use crate::exit::Failure;
+use crate::output::printable;
+
+/// With [`MARK_CHARS`], this fills the 15 bytes of a thread's name.
+const MARK_PREFIX: &str = "by ";
+const MARK_CHARS: usize = 12;
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+
+/// Shows this process's owner name to its descendants, until it is dropped.
+pub(super) struct Mark {
+    _keep_thread: mpsc::SyncSender<()>,
+}
+
+impl Mark {
+    pub(super) fn show(owner: &OwnerName) -> io::Result<Self> {
+        let (sender, receiver) = mpsc::sync_channel(0);
+        std::thread::Builder::new()
+            .name(thread_name(owner))
+            .spawn(move || receiver.iter().count())?;
+        // This returns once the thread runs, and by then it has its name.
+        sender.send(()).map_err(io::Error::other)?;
+        Ok(Self { _keep_thread: sender })
+    }
+}
+
+/// Completes if the wait for `lease` can never succeed, and otherwise never.
+pub(super) async fn deadlock(lease: &LeaseHandle, args: &RunArgs) -> Failure {
+    let is_waiting = !args.no_wait && args.min_hold.is_none();
+    if !is_waiting || !is_held_by_ancestor(lease).await {
+        return std::future::pending().await;
+    }
+    let name = printable(&args.name);
+    let message = format!(
+        "{name} is held by the `lease run` that this one runs under, so waiting would never end"
+    );
+    match args.wait {
+        Some(_) => Failure::new(args.conflict_exit_code, message),
+        None => Failure::usage(message),
+    }
+}
+
+async fn is_held_by_ancestor(lease: &LeaseHandle) -> bool {
+    let marks = marks_of_ancestors();
+    if marks.is_empty() {
+        return false;
+    }
+    // An ancestor had its lease before it started this process, so one answer settles it.
+    loop {
+        match lease.holder().await {
+            Ok(holder) => return holder.is_some_and(|it| marks.contains(&thread_name(&it.owner))),
+            // The wait itself reports the error, or rides it out.
+            Err(_) => tokio::time::sleep(LOOK_AGAIN).await,
+        }
+    }
+}
+
+fn thread_name(owner: &OwnerName) -> String {
+    let owner = owner.as_str();
+    let start = owner.ceil_char_boundary(owner.len().saturating_sub(MARK_CHARS));
+    format!("{MARK_PREFIX}{}", &owner[start..])
+}
+
+fn marks_of_ancestors() -> Vec<String> {
+    let ancestors = std::iter::successors(Some(Pid::parent()), |pid| parent_of(*pid));
+    let threads = ancestors.filter_map(|pid| std::fs::read_dir(format!("/proc/{pid}/task")).ok());
+    let names = threads
+        .flatten()
+        .filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("comm")).ok());
+    names
+        .filter(|name| name.starts_with(MARK_PREFIX))
+        .map(|name| name.trim_end().to_owned())
+        .collect()
+}
