@@ -1,11 +1,11 @@
 //! Finding the cluster and the credentials. Each new connection reads them again.
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{AuthInfo, ExecInteractiveMode, KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Api, Client, Config};
 use lease_core::backend::Dial;
 use lease_core::{Error, Result, async_trait};
@@ -126,6 +126,12 @@ impl Dial for Cluster {
             ));
         }
         trim_token(&mut config.auth_info)?;
+        // Input that is not a terminal is the program's own. kubectl gives a plugin none either.
+        if let Some(exec) = &mut config.auth_info.exec
+            && !std::io::stdin().is_terminal()
+        {
+            exec.interactive_mode = Some(ExecInteractiveMode::Never);
+        }
         // The library would repeat a write for up to 15 times, unknown to the engine.
         config.default_retry = false;
         // With two providers linked and none chosen, rustls panics. The application's choice stands.

@@ -7,6 +7,8 @@ mod descendants;
 #[cfg(feature = "etcd")]
 mod etcd;
 mod inspect;
+#[cfg(feature = "kubernetes")]
+mod kubectl;
 mod mistakes;
 mod nesting;
 mod rig;
