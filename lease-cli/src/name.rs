@@ -13,7 +13,7 @@ use crate::store::Store;
 pub(crate) fn check(name: &str) -> Result<(), Failure> {
     let Some(stray) = StrayCharacter::find(name) else { return Ok(()) };
     let name = printable(name);
-    Err(Failure::usage(format!("the lease name \"{name}\" {stray}; remove it")))
+    Err(Failure::usage(format!("the lease name \"{name}\" {stray}")))
 }
 
 /// Refuses such a name unless it is held. Programs may use any name, and theirs can be inspected.

@@ -50,6 +50,7 @@ fn name_with_a_stray_character_is_refused_and_the_character_is_shown() {
         ("my\u{a0}job", r"'\u{a0}'"),
         ("j\u{200b}ob", r"'\u{200b}'"),
         ("job\u{3164}", r"'\u{3164}'"),
+        ("zoe\u{308}", r"'\u{308}'"),
         ("job\u{fe0f}", r"'\u{fe0f}'"),
     ] {
         let ended = rig.finish(rig.lease("run").args([name, "--", "echo", "ran"]));

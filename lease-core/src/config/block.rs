@@ -51,9 +51,7 @@ impl Block {
 
     /// A name, or other short text. It must be a string, with no [`StrayCharacter`].
     pub fn text(&self, key: &str) -> Result<Option<String>> {
-        let Some(source) = self.values.get(key) else { return Ok(None) };
-        let text = source.read_string().and_then(checked);
-        text.map(Some).map_err(|why| self.error(format_args!("`{key}` {why}")))
+        self.checked_text(key, StrayCharacter::find)
     }
 
     /// A number, a flag, or anything else that parses from text.
@@ -72,7 +70,7 @@ impl Block {
             "" => Err(std::io::Error::other("the path is empty")),
             _ => std::path::absolute(self.folder.join(text)),
         };
-        let path = self.text(key)?.map(absolute).transpose();
+        let path = self.checked_text(key, StrayCharacter::find_in_path)?.map(absolute).transpose();
         path.map_err(|why| self.error(format_args!("`{key}`: {why}")))
     }
 
@@ -97,7 +95,7 @@ impl Block {
         let items = texts.iter().flat_map(|text| text.split([',', '\n'])).map(str::trim);
         let numbered = (1..).zip(items.filter(|item| !item.is_empty()));
         let checked_item = |(number, item): (usize, &str)| {
-            checked(item.to_owned()).map_err(|why| bad_item(number, why))
+            checked(item.to_owned(), StrayCharacter::find).map_err(|why| bad_item(number, why))
         };
         numbered.map(checked_item).collect::<Result<_>>().map(Some)
     }
@@ -120,6 +118,12 @@ impl Block {
         text.map_err(|why| self.error(format_args!("`{key}` {why}")))
     }
 
+    fn checked_text(&self, key: &str, find_stray: FindStray) -> Result<Option<String>> {
+        let Some(source) = self.values.get(key) else { return Ok(None) };
+        let text = source.read_string().and_then(|text| checked(text, find_stray));
+        text.map(Some).map_err(|why| self.error(format_args!("`{key}` {why}")))
+    }
+
     fn convert<T, E: fmt::Display>(
         &self,
         key: &str,
@@ -130,12 +134,14 @@ impl Block {
     }
 }
 
+type FindStray = fn(&str) -> Option<StrayCharacter>;
+
 /// Checks a name or a path.
-fn checked(text: String) -> Result<String, String> {
+fn checked(text: String, find_stray: FindStray) -> Result<String, String> {
     if text.len() > MAX_TEXT_BYTES {
         return Err(Exceeded::TextBytes.to_string());
     }
-    match StrayCharacter::find(&text) {
+    match find_stray(&text) {
         Some(stray) => Err(stray.to_string()),
         None => Ok(text),
     }

@@ -400,3 +400,12 @@ fn mistyped_yaml_shows_no_secret() {
     assert_refused(yaml("password: *hunter2"), "line 3");
     assert_refused(yaml("password-file: \"-----BEGIN KEY-----\\nhunter2\""), "cannot be read");
 }
+
+#[test]
+fn accent_that_is_a_character_of_its_own_is_refused() {
+    assert_refused(yaml("user: zoe\u{308}"), r"'\u{308}'");
+    let path = |text| Config::new().with("a", "path", text).block("a", &["path"])?.path("path");
+    assert_refused(path("/var/zoe\u{308}.db"), r"'\u{308}'");
+    // A folder is what it is, and a wrong one is not created.
+    path("/home/zoe\u{308}/leases.db").unwrap();
+}
