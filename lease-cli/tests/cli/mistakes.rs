@@ -105,3 +105,18 @@ fn backend_that_was_not_built_names_its_feature() {
         .expect(78)
         .saying("Cargo feature `etcd`");
 }
+
+#[cfg(feature = "redis")]
+#[test]
+fn redis_on_a_unix_socket_is_named() {
+    let rig = Rig::new();
+    let ended = rig.finish(&mut rig.lease("check --store redis+unix://./redis.sock")).expect(78);
+    assert!(!ended.saying("Unix socket").err.contains("Cargo"));
+}
+
+#[test]
+fn empty_variable_behind_a_key_is_named() {
+    let rig = Rig::new();
+    let mut check = rig.lease("check --store sqlite:?path-env=FILE");
+    rig.finish(check.env("FILE", "")).expect(78).saying("\"FILE\", which is empty");
+}

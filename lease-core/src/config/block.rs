@@ -88,7 +88,7 @@ impl Block {
                 }
             }
             Some(source) => {
-                let text = source.read_string();
+                let text = source.read_items();
                 texts.push(text.map_err(|why| self.error(format_args!("`{key}` {why}")))?);
             }
         }

@@ -216,14 +216,22 @@ impl Layer<'_> {
     }
 
     fn unknown_class(&self, class: &str, classes: &Classes) -> Error {
-        let mut problem = format!(
-            "unknown {CLASS} {}; the registered ones are {}",
-            quoted(class),
-            listed(classes.keys())
-        );
-        if let Some(feature) = FEATURES.iter().find(|feature| class.starts_with(**feature)) {
-            problem += &format!("; build with the Cargo feature `{feature}` to get this one");
+        if class.ends_with("+unix") || class == "unix" {
+            return self.block.error("Unix sockets are not supported; give the server's HOST:PORT");
         }
+        let shown = quoted(class);
+        let registered = listed(classes.keys());
+        let mut problem = format!("unknown {CLASS} {shown}; the registered ones are {registered}");
+        let Some(family) = FEATURES.into_iter().find(|feature| class.starts_with(feature)) else {
+            return self.block.error(problem);
+        };
+        problem += &match classes.get(family) {
+            Some(factory) => {
+                let schemes = listed([family].iter().chain(factory.schemes()));
+                format!("; the URL schemes of `{family}` are {schemes}")
+            }
+            None => format!("; build with the Cargo feature `{family}` to get this one"),
+        };
         self.block.error(problem)
     }
 }

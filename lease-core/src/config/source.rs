@@ -48,8 +48,18 @@ impl Source {
         self.read()
     }
 
+    /// The items of a list on one line, or on several. There may be none.
+    pub(super) fn read_items(&self) -> Result<String, String> {
+        self.require_string()?;
+        self.fetch(Empty::Allowed)
+    }
+
     /// The value as text. No error quotes it, since it may be a secret.
     pub(super) fn read(&self) -> Result<String, String> {
+        self.fetch(Empty::Refused)
+    }
+
+    fn fetch(&self, empty: Empty) -> Result<String, String> {
         match self {
             Self::Written(Value::String(text)) if text.len() > MAX_BYTES => {
                 Err(Exceeded::Bytes.to_string())
@@ -59,22 +69,43 @@ impl Source {
             Self::Written(Value::List(_) | Value::Table(_)) => {
                 Err("must be a single value".to_owned())
             }
-            Self::Variable(name) => std::env::var(name).map_err(|error| {
-                let problem = match error {
-                    VarError::NotPresent => "is not set",
-                    VarError::NotUnicode(_) => "is not UTF-8",
-                };
+            Self::Variable(name) => read_variable(name, empty).map_err(|problem| {
                 format!("comes from the variable {}, which {problem}", quoted(name))
             }),
-            Self::File(path) => match read_text(path) {
-                Ok(text) => Ok(text.trim_end_matches(['\r', '\n']).to_owned()),
-                Err(error) => {
-                    let path = quoted(&path.to_string_lossy());
-                    Err(format!("comes from {path}, which cannot be read: {error}"))
-                }
-            },
+            Self::File(path) => read_file(path, empty).map_err(|problem| {
+                format!("comes from {}, which {problem}", quoted(&path.to_string_lossy()))
+            }),
         }
     }
+}
+
+/// Whether a variable or a file may be empty. That is usually a template or a command that failed.
+#[derive(Clone, Copy)]
+enum Empty {
+    Allowed,
+    Refused,
+}
+
+impl Empty {
+    fn check(self, text: &str) -> Result<String, String> {
+        match self {
+            Self::Refused if text.is_empty() => Err("is empty".to_owned()),
+            _ => Ok(text.to_owned()),
+        }
+    }
+}
+
+fn read_variable(name: &str, empty: Empty) -> Result<String, String> {
+    match std::env::var(name) {
+        Ok(text) => empty.check(&text),
+        Err(VarError::NotPresent) => Err("is not set".to_owned()),
+        Err(VarError::NotUnicode(_)) => Err("is not UTF-8".to_owned()),
+    }
+}
+
+fn read_file(path: &Path, empty: Empty) -> Result<String, String> {
+    let text = read_text(path).map_err(|error| format!("cannot be read: {error}"))?;
+    empty.check(text.trim_end_matches(['\r', '\n']))
 }
 
 /// A password or a key. It is read anew on each use, so a file can be rotated, and never shown.

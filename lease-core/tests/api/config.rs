@@ -409,3 +409,36 @@ fn accent_that_is_a_character_of_its_own_is_refused() {
     // A folder is what it is, and a wrong one is not created.
     path("/home/zoe\u{308}/leases.db").unwrap();
 }
+
+#[test]
+fn yaml_merge_keys_are_followed() {
+    let text = "
+        defaults: &defaults {lease-class: spy, user: app, endpoints: [a]}
+        secret: &secret {password: pw}
+        jobs:
+          <<: [*defaults, *secret]
+          endpoints: [b]";
+    assert_eq!(file("a.yaml", text).unwrap().1, "b|app|pw");
+}
+
+#[test]
+fn empty_file_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("empty");
+    for content in ["", "\r\n"] {
+        std::fs::write(&path, content).unwrap();
+        for key in ["password-file", "user-file"] {
+            assert_refused(yaml(&format!("{key}: {path:?}")), "which is empty");
+        }
+    }
+}
+
+#[test]
+fn unknown_scheme_of_a_registered_class_advises_no_feature() {
+    let open = |url| {
+        let provider = LeaseProvider::new(Config::from_url("jobs", url));
+        provider.register("etcd", Spy::default()).get_lease("job", "jobs", "a")
+    };
+    assert_refused(open("etcd+srv://h"), "the URL schemes of `etcd` are `etcd`");
+    assert_refused(open("rediss://h"), "Cargo feature `redis`");
+}
