@@ -79,7 +79,7 @@ mod waiting;
 ///
 /// A [`LeaseFactory`] connects any of them to a `lease-class`.
 pub mod backend {
-    pub use crate::config::{Address, Block, Secret, StrayCharacter, Tls};
+    pub use crate::config::{Address, Block, FileCache, Secret, StrayCharacter, Tls};
     pub use crate::factory::{Backend, LeaseFactory, MakeLease};
     pub use crate::failover::{Dial, Failover};
     pub use crate::grant::Grant;

@@ -2,6 +2,7 @@
 
 mod block;
 mod file;
+mod file_cache;
 mod format;
 mod limits;
 mod network;
@@ -18,6 +19,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Deserializer, de};
 
 pub use self::block::Block;
+pub use self::file_cache::FileCache;
 use self::format::Format;
 use self::limits::{quoted, quoted_key};
 pub use self::network::{Address, Tls};
@@ -40,6 +42,8 @@ pub struct Config {
     /// What relative paths start from. Unless this is the file's own folder, two processes started
     /// in different folders would read the same file as two stores.
     folder: PathBuf,
+    /// The `KEY-file` values. Several blocks may name one pipe.
+    files: FileCache<String>,
 }
 
 impl Config {

@@ -7,7 +7,7 @@ use super::limits::{backquoted, quoted, quoted_key};
 use super::source::{Source, split_suffix};
 use super::url::Url;
 use super::value::Value;
-use super::{Block, Config, Table};
+use super::{Block, Config, FileCache, Table};
 use crate::{Error, LeaseFactory, Result};
 
 /// The registered factories, by `lease-class`.
@@ -35,6 +35,7 @@ struct Layer<'a> {
     /// Collects the table's values, and names it in errors.
     block: Block,
     table: &'a Table,
+    files: &'a FileCache<String>,
     class: Option<String>,
     url: Option<Url>,
 }
@@ -92,14 +93,14 @@ impl Config {
                 return Err(block.error(format_args!("unknown key {key}")));
             }
         }
-        Layer { block, table, class: None, url: None }.finish(None, keys)
+        Layer { block, table, files: &self.files, class: None, url: None }.finish(None, keys)
     }
 
     fn layer(&self, name: &str, classes: &Classes) -> Result<Option<Layer<'_>>> {
         let Some(table) = self.tables.get(name) else { return Ok(None) };
         let block =
             Block { name: name.to_owned(), values: BTreeMap::new(), folder: self.folder.clone() };
-        let mut layer = Layer { block, table, class: None, url: None };
+        let mut layer = Layer { block, table, files: &self.files, class: None, url: None };
         let naming = table.iter().filter(|(written, _)| names_class(written));
         layer.block.values = layer.assign(naming, &COMMON_KEYS)?;
 
@@ -206,7 +207,7 @@ impl Layer<'_> {
                 let written = quoted_key(written);
                 return Err(self.block.error(format_args!("unknown key {written}; {advice}")));
             }
-            let source = Source::new(suffix, value, &self.block.folder)
+            let source = Source::new(suffix, value, &self.block.folder, self.files)
                 .map_err(|why| self.block.error(format_args!("`{written}` {why}")))?;
             if values.insert(key.to_owned(), source).is_some() {
                 return Err(self.block.error(format_args!("`{key}` is set twice")));

@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::file::read_text;
+use super::file_cache::FileCache;
 use super::limits::{Exceeded, MAX_BYTES, quoted};
 use super::value::Value;
 use crate::{Error, Result};
@@ -19,15 +20,22 @@ pub(super) fn split_suffix(written: &str) -> (&str, &str) {
 pub(super) enum Source {
     Written(Value),
     Variable(String),
-    File(PathBuf),
+    File { path: PathBuf, cache: FileCache<String> },
 }
 
 impl Source {
-    pub(super) fn new(suffix: &str, value: &Value, folder: &Path) -> Result<Self, String> {
+    pub(super) fn new(
+        suffix: &str,
+        value: &Value,
+        folder: &Path,
+        files: &FileCache<String>,
+    ) -> Result<Self, String> {
         match (suffix, value) {
             ("", _) => Ok(Self::Written(value.clone())),
             ("-env", Value::String(name)) => Ok(Self::Variable(name.clone())),
-            (_, Value::String(path)) => Ok(Self::File(folder.join(path))),
+            (_, Value::String(path)) => {
+                Ok(Self::File { path: folder.join(path), cache: files.clone() })
+            }
             _ => Err("must be a string".to_owned()),
         }
     }
@@ -38,7 +46,7 @@ impl Source {
         match self {
             Self::Written(Value::Unquoted(_)) => Err("must be a string in quotes".to_owned()),
             Self::Written(_) => self.read().map(drop),
-            Self::Variable(_) | Self::File(_) => Ok(()),
+            Self::Variable(_) | Self::File { .. } => Ok(()),
         }
     }
 
@@ -72,9 +80,11 @@ impl Source {
             Self::Variable(name) => read_variable(name, empty).map_err(|problem| {
                 format!("comes from the variable {}, which {problem}", quoted(name))
             }),
-            Self::File(path) => read_file(path, empty).map_err(|problem| {
-                format!("comes from {}, which {problem}", quoted(&path.to_string_lossy()))
-            }),
+            Self::File { path, cache } => {
+                cache.load(path, |path| read_file(path, empty)).map_err(|problem| {
+                    format!("comes from {}, which {problem}", quoted(&path.to_string_lossy()))
+                })
+            }
         }
     }
 }

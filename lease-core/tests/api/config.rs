@@ -434,6 +434,39 @@ fn empty_file_is_named() {
 }
 
 #[test]
+fn secret_follows_its_file_and_keeps_the_last_good_value() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("secret");
+    let config = Config::new().with("a", "password-file", path.to_str().unwrap());
+    let secret = config.block("a", &["password"]).unwrap().secret("password").unwrap().unwrap();
+    for (content, expected) in [("one", "one"), ("two", "two"), ("", "two")] {
+        std::fs::write(&path, content).unwrap();
+        assert_eq!(secret.reveal().unwrap(), expected);
+    }
+    std::fs::remove_file(&path).unwrap();
+    assert_eq!(secret.reveal().unwrap(), "two");
+}
+
+#[cfg(unix)]
+#[test]
+fn pipe_serves_every_block_and_every_connection() {
+    use std::io::Write;
+    use std::os::fd::AsRawFd;
+
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    writer.write_all(b"pw\n").unwrap();
+    drop(writer);
+    let text = format!(
+        "coordination.lease = {{ lease-class = 'spy', password-file = '/dev/fd/{}' }}\n[a]\n[b]",
+        reader.as_raw_fd()
+    );
+    let config = Config::from_toml(&text).unwrap();
+    for block in ["a", "b", "a"] {
+        assert_eq!(open(config.clone(), block).unwrap().1, "||pw");
+    }
+}
+
+#[test]
 fn unknown_scheme_of_a_registered_class_advises_no_feature() {
     let open = |url| {
         let provider = LeaseProvider::new(Config::from_url("jobs", url));
