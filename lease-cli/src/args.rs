@@ -104,12 +104,15 @@ pub(crate) struct RunArgs {
     /// The lease
     pub(crate) name: LeaseName,
     /// Do not wait if the lease is taken
-    #[arg(short = 'n', long)]
+    #[arg(short = 'n', long, visible_alias = "nonblock", aliases = ["nb", "nonblocking"])]
     pub(crate) no_wait: bool,
-    /// Wait at most this long, also for a store that is down
-    #[arg(short, long, value_name = "DURATION", value_parser = parse_duration)]
+    /// Wait at most this long, also for a store that is down; a bare number is seconds
+    #[arg(short, long, visible_alias = "timeout", value_name = "DURATION", value_parser = parse_wait)]
     #[arg(conflicts_with_all = ["no_wait", "min_hold"])]
     pub(crate) wait: Option<Duration>,
+    /// Hold the lease alone, which is the default
+    #[arg(short = 'x', long, short_alias = 'e')]
+    pub(crate) exclusive: bool,
     /// The exit status when the lease is taken or the wait is over
     #[arg(short = 'E', long, value_name = "CODE", default_value_t = crate::exit::TAKEN)]
     pub(crate) conflict_exit_code: u8,
@@ -122,4 +125,12 @@ pub(crate) struct RunArgs {
     /// The command, run with LEASE_NAME, LEASE_TOKEN and LEASE_HOLDER set
     #[arg(last = true, required = true)]
     pub(crate) command: Vec<OsString>,
+}
+
+/// Reads a duration, or a number of seconds as `flock` takes it.
+fn parse_wait(text: &str) -> leasehold::Result<Duration> {
+    match text.trim().parse::<f64>() {
+        Ok(seconds) if seconds.is_finite() => parse_duration(&format!("{seconds:.3}s")),
+        _ => parse_duration(text),
+    }
 }

@@ -155,3 +155,17 @@ fn status_is_right_when_child_signals_were_ignored() {
     ];
     rig.finish(rig.program("env").args(words)).expect(7);
 }
+
+#[test]
+fn options_can_be_spelled_as_for_flock() {
+    let rig = Rig::new();
+    rig.finish(&mut rig.lease("run -x -w 5 job -- true")).expect(0);
+    let _holder = rig.holder("--exclusive");
+    for options in ["--nonblock", "--nb", "-xn", "-e -w 0", "--timeout .2", "--wait=0.2"] {
+        rig.finish(&mut rig.job(options, "true")).expect(75);
+    }
+    let start = Instant::now();
+    rig.finish(&mut rig.job("-w 1", "true")).expect(75);
+    assert!(start.elapsed() >= Duration::from_secs(1));
+    rig.finish(&mut rig.job("-w 99999999999", "true")).expect(2).saying("365 days");
+}
