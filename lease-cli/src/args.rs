@@ -45,7 +45,7 @@ pub(crate) struct StoreArgs {
     /// A SQLite file in your state folder; it guards this user on this host only
     #[arg(long, global = true)]
     pub(crate) local: bool,
-    /// How long a lease outlives its last heartbeat, such as 15s, or "infinite" [default: 120s]
+    /// How long a lease outlives its last heartbeat, such as 15s, or "infinite" [env: LEASE_TTL] [default: 120s]
     #[arg(long, global = true, value_name = "DURATION")]
     pub(crate) ttl: Option<HeartbeatTimeout>,
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use leasehold::backend::{Backend, Block};
-use leasehold::{Config, Inspector, LeaseHandle, LeaseName, LeaseProvider};
+use leasehold::{Config, HeartbeatTimeout, Inspector, LeaseHandle, LeaseName, LeaseProvider};
 
 use crate::args::StoreArgs;
 use crate::exit::Failure;
@@ -28,9 +28,17 @@ fn variable(name: &str) -> Result<Option<String>, Failure> {
     text.map_err(|_| Failure::config(format!("{name} is not UTF-8")))
 }
 
+fn ttl_variable() -> Result<Option<HeartbeatTimeout>, Failure> {
+    let ttl = variable("LEASE_TTL")?.map(|text| text.parse()).transpose();
+    ttl.map_err(|error| Failure::config(format!("LEASE_TTL: {error}")))
+}
+
 impl Store {
     pub(crate) fn open(args: StoreArgs) -> Result<Self, Failure> {
-        let ttl = args.ttl;
+        let ttl = match args.ttl {
+            Some(ttl) => Some(ttl),
+            None => ttl_variable()?,
+        };
         let (mut config, block) = choose(args)?;
         if let Some(ttl) = ttl.filter(|_| config.has_block(&block)) {
             config = config.with(&block, "heartbeat-timeout", ttl.to_string());

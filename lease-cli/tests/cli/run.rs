@@ -169,3 +169,15 @@ fn options_can_be_spelled_as_for_flock() {
     assert!(start.elapsed() >= Duration::from_secs(1));
     rig.finish(&mut rig.job("-w 99999999999", "true")).expect(2).saying("365 days");
 }
+
+#[test]
+fn ttl_comes_from_the_flag_or_else_the_variable() {
+    let rig = Rig::new();
+    let status = r#""$LEASE" status job"#;
+    for (options, shown) in [("", "ttl 45s"), ("--ttl 50s", "ttl 50s")] {
+        let out = rig.finish(rig.job(options, status).env("LEASE_TTL", "45s")).expect(0).out;
+        assert!(out.contains(shown), "{out}");
+    }
+    let mut unitless = rig.job("", "true");
+    rig.finish(unitless.env("LEASE_TTL", "45")).expect(78).saying("LEASE_TTL: 45 needs a unit");
+}
