@@ -116,6 +116,9 @@ pub(crate) struct RunArgs {
     /// The exit status when the lease is taken or the wait is over
     #[arg(short = 'E', long, value_name = "CODE", default_value_t = crate::exit::TAKEN)]
     pub(crate) conflict_exit_code: u8,
+    /// Say nothing about waiting, a lease that is taken, or trouble that may pass
+    #[arg(short, long)]
+    pub(crate) quiet: bool,
     /// A label to put before the owner name, which is always unique
     #[arg(long, value_name = "LABEL")]
     pub(crate) owner: Option<String>,

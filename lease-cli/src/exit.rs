@@ -51,6 +51,11 @@ impl Failure {
         Self { code, message: Some(message.into()) }
     }
 
+    /// A failure that only the exit status tells of.
+    pub(crate) fn silent(code: u8) -> Self {
+        Self { code, message: None }
+    }
+
     pub(crate) fn usage(message: impl Into<String>) -> Self {
         Self::new(USAGE, message)
     }
@@ -86,7 +91,7 @@ impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             // The reader has what it wanted, as in `lease list | head -1`.
-            io::ErrorKind::BrokenPipe => Self { code: 128 + Signal::SIGPIPE as u8, message: None },
+            io::ErrorKind::BrokenPipe => Self::silent(128 + Signal::SIGPIPE as u8),
             _ => Self::new(SYSTEM, error.to_string()),
         }
     }

@@ -24,7 +24,9 @@ fn main() -> ExitCode {
         return watchdog.run();
     }
     let args = Args::parse();
-    output::log_warnings();
+    if !matches!(&args.action, Action::Run(run) if run.quiet) {
+        output::log_warnings();
+    }
     let exit = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()

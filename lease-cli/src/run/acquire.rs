@@ -10,7 +10,10 @@ use crate::exit::Failure;
 use crate::output::{printable, say, sentence};
 
 pub(super) async fn acquire(lease: &LeaseHandle, args: &RunArgs) -> Result<LeaseGuard, Failure> {
-    let taken = |message| Failure::new(args.conflict_exit_code, message);
+    let taken = |message| {
+        let code = args.conflict_exit_code;
+        if args.quiet { Failure::silent(code) } else { Failure::new(code, message) }
+    };
     if args.no_wait || args.min_hold.is_some() || args.wait.is_some_and(|wait| wait.is_zero()) {
         return match lease.hold_unless_taken().await? {
             Some(guard) => Ok(guard),
@@ -20,6 +23,7 @@ pub(super) async fn acquire(lease: &LeaseHandle, args: &RunArgs) -> Result<Lease
     let limit = args.wait.map(|wait| Instant::now() + wait);
     match try_within(lease, args.wait).await {
         Ok(Some(guard)) => return Ok(guard),
+        Ok(None) if args.quiet => {}
         Ok(None) => say(format_args!("waiting: {}", who_holds(lease).await)),
         Err(Error::NotYet { .. }) => {}
         Err(error) if error.is_transient() && limit.is_some() => {}

@@ -181,3 +181,13 @@ fn ttl_comes_from_the_flag_or_else_the_variable() {
     let mut unitless = rig.job("", "true");
     rig.finish(unitless.env("LEASE_TTL", "45")).expect(78).saying("LEASE_TTL: 45 needs a unit");
 }
+
+#[test]
+fn quiet_says_only_what_went_wrong() {
+    let rig = Rig::new();
+    let _holder = rig.holder("");
+    for options in ["--quiet -n", "-q -w 200ms"] {
+        assert_eq!(rig.finish(&mut rig.job(options, "true")).expect(75).err, "");
+    }
+    rig.finish(&mut rig.lease("run other -q -- ./missing")).expect(127).saying("./missing");
+}
