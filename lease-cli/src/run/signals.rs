@@ -65,11 +65,14 @@ impl Signals {
         matches!(next, Ok(Caught { signal: Signal::SIGINT, from_terminal: true }))
     }
 
-    /// While there is no command, signals do what they would by default, but for a tidy exit.
+    /// Waits for a signal that ends `lease` while there is no command.
+    ///
+    /// USR1 and USR2 ask a running command for something, such as to reopen its logs, and are dropped.
     pub(super) async fn request_to_end(&mut self) -> Exit {
         loop {
             match self.next().await {
                 Caught { signal: Signal::SIGWINCH | Signal::SIGCONT, .. } => {}
+                Caught { signal: Signal::SIGUSR1 | Signal::SIGUSR2, .. } => {}
                 Caught { signal: Signal::SIGTSTP, .. } => suspend(),
                 Caught { signal: Signal::SIGINT, from_terminal: true } => return Exit::Interrupted,
                 Caught { signal, .. } => return Exit::by_signal(signal),

@@ -191,3 +191,15 @@ fn quiet_says_only_what_went_wrong() {
     }
     rig.finish(&mut rig.lease("run other -q -- ./missing")).expect(127).saying("./missing");
 }
+
+#[test]
+fn user_signals_do_not_end_a_wait() {
+    let rig = Rig::new();
+    let _holder = rig.holder("");
+    let waiter = rig.start(&mut rig.job("", "echo ran"));
+    waiter.await_saying("waiting");
+    waiter.signal(Signal::SIGUSR1);
+    waiter.signal(Signal::SIGUSR2);
+    rig.touch("end");
+    assert_eq!(waiter.end().expect(0).out, "ran\n");
+}
