@@ -7,17 +7,19 @@ use std::time::Duration;
 use clap::{Parser, Subcommand};
 use leasehold::{HeartbeatTimeout, LeaseName, parse_duration};
 
-const EXIT_STATUS: &str = "\
-Exit status:
-  the command's own, or 128 + N if signal N ended it
-  75   the lease is taken, or the wait is over (see -E)
-  76   the lease was lost, and the command was stopped
-  69   the store cannot be reached
-  78   bad configuration, credentials or permissions
-  65   a record is damaged
-  2    usage
-  126  the command cannot be run
-  127  the command was not found";
+/// The exit statuses of `lease run`, and what each means.
+pub(crate) const EXIT_STATUSES: [(&str, &str); 10] = [
+    ("any", "the command's own, or 128 + N if signal N ended it"),
+    ("75", "the lease is taken, or the wait is over (see -E)"),
+    ("76", "the lease was lost, and the command was stopped"),
+    ("69", "the store cannot be reached"),
+    ("78", "bad configuration, credentials or permissions"),
+    ("65", "a record is damaged"),
+    ("71", "the system refused a process, a thread or a write"),
+    ("2", "usage"),
+    ("126", "the command cannot be run"),
+    ("127", "the command was not found"),
+];
 
 /// Run a program on one host at a time, and see who holds a lease.
 #[derive(Parser)]
@@ -53,7 +55,7 @@ pub(crate) struct StoreArgs {
 #[derive(Subcommand)]
 pub(crate) enum Action {
     /// Wait for the lease, run a command under it, and release it
-    #[command(after_help = EXIT_STATUS)]
+    #[command(after_help = exit_status_help())]
     Run(RunArgs),
     /// Show who holds a lease
     Status {
@@ -97,6 +99,8 @@ pub(crate) enum Action {
         /// The shell
         shell: clap_complete::Shell,
     },
+    /// Print the man page
+    Man,
 }
 
 #[derive(clap::Args)]
@@ -128,6 +132,11 @@ pub(crate) struct RunArgs {
     /// The command, run with LEASE_NAME, LEASE_TOKEN and LEASE_HOLDER set
     #[arg(last = true, required = true)]
     pub(crate) command: Vec<OsString>,
+}
+
+fn exit_status_help() -> String {
+    let lines = EXIT_STATUSES.map(|(status, meaning)| format!("  {status:4} {meaning}"));
+    format!("Exit status:\n{}", lines.join("\n"))
 }
 
 /// Reads a duration, or a number of seconds as `flock` takes it.

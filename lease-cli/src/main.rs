@@ -6,6 +6,7 @@ compile_error!("the lease command needs Unix processes and signals");
 mod args;
 mod exit;
 mod inspect;
+mod man;
 mod name;
 mod output;
 mod run;
@@ -75,6 +76,10 @@ async fn perform(Args { action, store }: Args) -> Result<Exit, Failure> {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Args::command(), "lease", &mut script);
             output::print(String::from_utf8_lossy(&script).trim_end())?;
+            Ok(Exit::SUCCESS)
+        }
+        Action::Man => {
+            output::print(man::page()?.trim_end())?;
             Ok(Exit::SUCCESS)
         }
     }

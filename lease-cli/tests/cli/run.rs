@@ -203,3 +203,12 @@ fn user_signals_do_not_end_a_wait() {
     rig.touch("end");
     assert_eq!(waiter.end().expect(0).out, "ran\n");
 }
+
+#[test]
+fn man_page_has_every_subcommand_and_needs_no_store() {
+    let rig = Rig::new();
+    let page = rig.finish(rig.lease("man").env_remove("LEASE_STORE")).expect(0).out;
+    for part in [".TH lease 1", "lease run", r"\-\-min\-hold", "lease evict", "LEASE_TTL", "76"] {
+        assert!(page.contains(part), "{part} is not in {page}");
+    }
+}
