@@ -5,6 +5,7 @@ use lease_core::Result;
 use lease_core::backend::{Backend, Block, CompareAndSwap, LeaseFactory};
 
 use crate::connection::{Cluster, Credentials};
+use crate::kubeconfig::Loader;
 use crate::names::is_label;
 use crate::store::KubernetesStore;
 
@@ -16,6 +17,7 @@ const KEYS: [&str; 3] = ["namespace", "kubeconfig", "context"];
 #[derive(Clone, Default)]
 pub struct KubernetesFactory {
     client: Option<kube::Client>,
+    loader: Loader,
 }
 
 impl KubernetesFactory {
@@ -26,7 +28,7 @@ impl KubernetesFactory {
 
     /// Uses a client that the application already has, so that a block's only key is `namespace`.
     pub fn with_client(client: kube::Client) -> Self {
-        Self { client: Some(client) }
+        Self { client: Some(client), ..Self::default() }
     }
 }
 
@@ -52,6 +54,7 @@ impl LeaseFactory for KubernetesFactory {
         let credentials = match &self.client {
             Some(client) => Credentials::Borrowed(client.clone()),
             None => Credentials::Found {
+                loader: self.loader.clone(),
                 kubeconfig: block.path("kubeconfig")?,
                 context: block.text("context")?,
             },
@@ -59,6 +62,7 @@ impl LeaseFactory for KubernetesFactory {
         Ok(Backend::store(CompareAndSwap::new(KubernetesStore::new(Cluster::new(
             credentials,
             namespace,
+            block.timeouts()?,
         )))))
     }
 

@@ -1,27 +1,36 @@
-//! Finding the cluster and the credentials. Each new connection reads them again.
+//! Connecting to the cluster. Each new connection reads the kubeconfig again.
 
-use std::io::{ErrorKind, IsTerminal};
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::config::{AuthInfo, ExecInteractiveMode, KubeConfigOptions, Kubeconfig, KubeconfigError};
-use kube::{Api, Client, Config};
+use kube::config::AuthInfo;
+use kube::{Api, Client};
 use lease_core::backend::Dial;
-use lease_core::{Error, Result, async_trait};
-use secrecy::ExposeSecret;
+use lease_core::{Error, Result, TimeoutSettings, async_trait};
+use parking_lot::Mutex;
+
+use crate::kubeconfig::{Loaded, Loader};
+use crate::plugin::{Plugin, PluginCommand};
+use crate::retry_after::RetryAfter;
+use crate::transport::{Transport, Upstream};
 
 pub(crate) enum Credentials {
-    Found { kubeconfig: Option<PathBuf>, context: Option<String> },
+    Found { loader: Loader, kubeconfig: Option<PathBuf>, context: Option<String> },
     Borrowed(Client),
 }
 
 pub(crate) struct Cluster {
     credentials: Credentials,
     namespace: Option<String>,
+    operation_timeout: Duration,
     /// The name of the context, server and namespace first used. `kubectl config use-context` must
     /// not move a running process's leases to another store.
     first: OnceLock<Target>,
+    /// The plugin that the last connection used, with its credential.
+    plugin: Mutex<Option<Arc<Plugin>>>,
+    retry_after: Arc<RetryAfter>,
 }
 
 struct Target {
@@ -31,8 +40,19 @@ struct Target {
 }
 
 impl Cluster {
-    pub(crate) fn new(credentials: Credentials, namespace: Option<String>) -> Self {
-        Self { credentials, namespace, first: OnceLock::new() }
+    pub(crate) fn new(
+        credentials: Credentials,
+        namespace: Option<String>,
+        timeouts: TimeoutSettings,
+    ) -> Self {
+        Self {
+            credentials,
+            namespace,
+            operation_timeout: timeouts.operation_timeout(),
+            first: OnceLock::new(),
+            plugin: Mutex::default(),
+            retry_after: Arc::new(RetryAfter::new(timeouts.heartbeat_timeout())),
+        }
     }
 
     pub(crate) fn describe(&self) -> String {
@@ -44,60 +64,37 @@ impl Cluster {
         }
     }
 
-    async fn configure(
+    async fn load(
         &self,
-        file: Option<&Path>,
-        context: Option<&String>,
-    ) -> Result<(Config, Option<String>)> {
-        let read = file.map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-        let is_absent = match &read {
-            Err(KubeconfigError::ReadConfig(error, _)) => error.kind() == ErrorKind::NotFound,
-            other => matches!(other, Err(KubeconfigError::FindPath)),
-        };
-        // One that was named and cannot be read may be another cluster's.
-        if is_absent
-            && std::env::var_os("KUBECONFIG").is_none_or(|named| named.is_empty())
-            && file.is_none()
-            && context.is_none()
-            && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
-        {
-            let failed = |error| {
-                Error::Config(format!("cannot read the pod's service account: {error}").into())
-            };
-            return Ok((Config::incluster().map_err(failed)?, None));
-        }
-        let kubeconfig = read.map_err(unusable)?;
-        let pinned = self.first.get().and_then(|first| first.context.as_ref());
-        let context = pinned.or(context).or(kubeconfig.current_context.as_ref()).cloned();
-        let options =
-            KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
-        Ok((Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(unusable)?, context))
+        loader: Loader,
+        file: Option<PathBuf>,
+        context: Option<String>,
+    ) -> Result<Loaded> {
+        let pinned = self.first.get().and_then(|first| first.context.clone());
+        let context = pinned.or(context);
+        // A pipe blocks until its command has written to it.
+        let load = move || loader.load(file.as_deref(), context.as_deref());
+        let loaded = tokio::task::spawn_blocking(load).await;
+        loaded.map_err(|error| Error::transport(&self.describe(), error))?
     }
-}
 
-/// kubectl trims a token. The library does not, and panics on some that it cannot send. A clean file
-/// is left to it, since it then follows the file's rotation.
-fn trim_token(login: &mut AuthInfo) -> Result<()> {
-    let inline = login.token.as_ref().map(|token| token.expose_secret().to_owned());
-    let written = inline.or_else(|| std::fs::read_to_string(login.token_file.as_ref()?).ok());
-    let Some(written) = written else { return Ok(()) };
-    let token = written.trim_start_matches('\u{feff}').trim();
-    if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err(Error::Config("the kubeconfig's token is not one line of ASCII".into()));
-    } else if token != written {
-        login.token = Some(token.into());
-    }
-    Ok(())
-}
-
-fn unusable(error: KubeconfigError) -> Error {
-    Error::Config(match error {
-        // The parser would quote the file, tokens and all.
-        KubeconfigError::Parse(_) => {
-            "the kubeconfig is not valid; `kubectl config view` says why".into()
+    /// Takes the credential plugin out of `login`, so that kube never runs it.
+    fn take_plugin(&self, login: &mut AuthInfo) -> Option<Arc<Plugin>> {
+        let exec = login.exec.take()?;
+        // As for kubectl, any other credential comes first.
+        let has_other = login.token.is_some()
+            || login.token_file.is_some()
+            || login.username.is_some()
+            || login.client_certificate_data.is_some()
+            || login.auth_provider.is_some();
+        if has_other {
+            return None;
         }
-        other => format!("the kubeconfig cannot be used: {other}").into(),
-    })
+        let command = PluginCommand::new(exec);
+        let mut plugin = self.plugin.lock();
+        plugin.take_if(|plugin| *plugin.command() != command);
+        Some(Arc::clone(plugin.get_or_insert_with(|| Arc::new(Plugin::new(command)))))
+    }
 }
 
 #[async_trait]
@@ -105,9 +102,9 @@ impl Dial for Cluster {
     type Client = Api<Lease>;
 
     async fn dial(&self, _: usize) -> Result<Api<Lease>> {
-        let (mut config, context) = match &self.credentials {
-            Credentials::Found { kubeconfig, context } => {
-                self.configure(kubeconfig.as_deref(), context.as_ref()).await?
+        let Loaded { mut config, context } = match &self.credentials {
+            Credentials::Found { loader, kubeconfig, context } => {
+                self.load(loader.clone(), kubeconfig.clone(), context.clone()).await?
             }
             Credentials::Borrowed(client) => {
                 let namespace = self.namespace.as_deref().unwrap_or(client.default_namespace());
@@ -125,21 +122,10 @@ impl Dial for Cluster {
                 format!("the kubeconfig now names {server}, not {}", first.server).into(),
             ));
         }
-        trim_token(&mut config.auth_info)?;
-        // Input that is not a terminal is the program's own. kubectl gives a plugin none either.
-        if let Some(exec) = &mut config.auth_info.exec
-            && !std::io::stdin().is_terminal()
-        {
-            exec.interactive_mode = Some(ExecInteractiveMode::Never);
-        }
-        // The library would repeat a write for up to 15 times, unknown to the engine.
-        config.default_retry = false;
-        // With two providers linked and none chosen, rustls panics. The application's choice stands.
-        #[allow(deprecated, reason = "ring is what the etcd and Kubernetes clients already link")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        // A credential plugin is run here, and waited for.
-        let client = tokio::task::spawn_blocking(|| Client::try_from(config)).await;
-        let client = client.map_err(|error| Error::transport(&self.describe(), error))?;
-        Ok(Api::namespaced(client.map_err(crate::error::setup)?, &first.namespace))
+        let plugin = self.take_plugin(&mut config.auth_info);
+        let upstream = Upstream::new(config, plugin).await?;
+        let transport =
+            Transport::new(upstream, Arc::clone(&self.retry_after), self.operation_timeout);
+        Ok(Api::default_namespaced(transport.into_client(&first.namespace)))
     }
 }

@@ -43,6 +43,9 @@ impl TrackRecord {
             kube::Error::Service(error) if error.is::<AuthError>() => {
                 return Error::Unavailable(NO_TOKEN.into());
             }
+            kube::Error::Service(ref error) if let Some(own) = error.downcast_ref::<Error>() => {
+                return own.clone();
+            }
             other => return Error::transport(store, other),
         };
         let (kind, what): (fn(Detail) -> Error, _) = match status.code {

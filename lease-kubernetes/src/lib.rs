@@ -16,10 +16,15 @@
 mod config;
 mod connection;
 mod error;
+mod kubeconfig;
 mod names;
 mod namespace;
+mod plugin;
+mod proxy;
 mod record;
+mod retry_after;
 mod store;
+mod transport;
 mod watch;
 
 /// The client library, for [`KubernetesFactory::with_client`].

@@ -6,6 +6,8 @@
 mod descendants;
 #[cfg(feature = "etcd")]
 mod etcd;
+#[cfg(feature = "kubernetes")]
+mod http_mocks;
 mod inspect;
 #[cfg(feature = "kubernetes")]
 mod kubectl;
