@@ -130,3 +130,20 @@ async fn proxys_password_is_not_shown() {
     let message = format!("{:?}", a.lease.acquire().await.unwrap_err());
     assert!(message.contains("proxy") && !message.contains("hunter2"), "{message}");
 }
+
+#[tokio::test]
+async fn shipped_flow_schema_gives_leases_a_priority_level_of_their_own() {
+    let kubernetes = OnKubernetes::shared().await;
+    let tenant = &kubernetes.0;
+    let manifest = include_str!("../../deploy/flowschema.yaml");
+    let namespace = format!("namespace: {}", tenant.namespace);
+    tenant.create(&manifest.replace("namespace: default", &namespace)).await;
+    let a = kubernetes.scene().node("a").await;
+    eventually("a request is dispatched at that level", async || {
+        a.lease.holder().await.unwrap();
+        let metrics = tenant.kubectl(&["get", "--raw=/metrics"]).await;
+        let labels = r#"{flow_schema="leasehold",priority_level="leasehold"}"#;
+        metrics.contains(&format!("apiserver_flowcontrol_dispatched_requests_total{labels}"))
+    })
+    .await;
+}
