@@ -20,6 +20,14 @@ pub(crate) struct Version {
     pub(crate) unknown: UnknownFields,
 }
 
+impl Version {
+    /// Whether a write that names this version would be taken for any version. A node gets there
+    /// after 2³² writes, unless the server is recent enough to skip it.
+    pub(crate) fn matches_any(&self) -> bool {
+        self.number == -1
+    }
+}
+
 pub(crate) struct Nodes {
     /// The parent of all lease nodes.
     pub(crate) folder: String,
@@ -94,7 +102,7 @@ impl Nodes {
             return Ok(occupant);
         }
         // The write was meant for a node that someone deleted, and hit its successor at the same
-        // version number. Whoever it overwrote still believes that it holds, so nobody may for now.
+        // version number; or it could not name a version. Whoever it overwrote still believes that it holds, so nobody may for now.
         // Its timeout is lost, so the longer of the two that are known stands in.
         let strays = occupant.and_then(|stray| stray.timeout.finite()).unwrap_or_default();
         Ok(Some(Occupant {
@@ -119,6 +127,13 @@ pub(crate) fn encode(occupant: Option<&Occupant>, meant_for: Option<&Version>) -
         json.insert_str(json.len() - 1, &format!(r#","czxid":"{czxid}""#));
     }
     json.into_bytes()
+}
+
+/// A record that every reader takes for one that has overwritten an unknown holder, because it
+/// names no node. It has the longer timeout of the two occupants.
+pub(crate) fn encode_blind(before: Option<&Occupant>, after: Option<&Occupant>) -> Vec<u8> {
+    let longest = before.into_iter().chain(after).max_by_key(|it| it.timeout.finite_or_default());
+    encode(longest, Some(&Version { number: -1, czxid: -1, unknown: UnknownFields::default() }))
 }
 
 /// The revision is the zxid of the write, which grows across deletions and changes of leader.

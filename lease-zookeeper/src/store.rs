@@ -4,7 +4,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use lease_core::backend::{Changes, Failover, Occupant, OneStore, RecordStore, Versioned};
 use lease_core::{Error, LeaseName, Result, async_trait};
 use parking_lot::Mutex;
-use zookeeper_async::{Acl, CreateMode, Permission, ZkError, ZkResult};
+use zookeeper_async::{Acl, CreateMode, Permission, Stat, ZkError, ZkResult};
 
 use crate::connection::{Ensemble, Session};
 use crate::error::{convert, refusal, unless};
@@ -55,6 +55,21 @@ impl ZooKeeperStore {
     }
 }
 
+/// Writes the node that was created at `czxid`, if it has this version number.
+async fn set(
+    session: &Session,
+    path: &str,
+    data: &[u8],
+    number: i32,
+    czxid: i64,
+) -> ZkResult<Option<Stat>> {
+    match session.client().set_data(path, data.to_vec(), Some(number)).await {
+        Err(ZkError::BadVersion | ZkError::NoNode) => Ok(None),
+        // On another node it is no success. Readers can tell: see `Nodes::decode`.
+        result => result.map(|stat| (stat.czxid == czxid).then_some(stat)),
+    }
+}
+
 #[async_trait]
 impl RecordStore for ZooKeeperStore {
     type Version = Version;
@@ -89,20 +104,27 @@ impl RecordStore for ZooKeeperStore {
         expected: Option<&Versioned<Version>>,
         occupant: Option<&Occupant>,
     ) -> Result<Option<Versioned<Version>>> {
-        let (path, expected) = (&self.nodes.path(name), expected.map(|record| &record.version));
-        let data = &record::encode(occupant, expected);
+        let path = &self.nodes.path(name);
+        let data = &record::encode(occupant, expected.map(|record| &record.version));
         let written = self.connection.call(|session| async move {
             let write = async {
-                let Some(&Version { number, czxid, .. }) = expected else {
+                let Some(Versioned { version, occupant: before, .. }) = expected else {
                     return self
                         .ensemble()
                         .create(&session, path, data, CreateMode::Persistent)
                         .await;
                 };
-                match session.client().set_data(path, data.clone(), Some(number)).await {
-                    Err(ZkError::BadVersion | ZkError::NoNode) => Ok(None),
-                    // On another node it is no success. Readers can tell: see `Nodes::decode`.
-                    result => result.map(|stat| (stat.czxid == czxid).then_some(stat)),
+                if !version.matches_any() {
+                    return set(&session, path, data, version.number, version.czxid).await;
+                }
+                // No write can be conditional here. So the first one only blocks the lease, which is
+                // safe whatever it overwrites. If it makes version 0, it overwrote what was expected.
+                let blind = record::encode_blind(before.as_ref(), occupant);
+                match set(&session, path, &blind, -1, version.czxid).await? {
+                    Some(stat) if stat.version == 0 => {
+                        set(&session, path, data, 0, version.czxid).await
+                    }
+                    _ => Ok(None),
                 }
             };
             self.ask(&session, path, write).await
@@ -129,6 +151,9 @@ impl RecordStore for ZooKeeperStore {
     }
 
     async fn delete(&self, name: &LeaseName, expected: &Versioned<Version>) -> Result<()> {
+        if expected.version.matches_any() {
+            return Ok(());
+        }
         let path = &self.nodes.path(name);
         let deleted = self.connection.call(|session| async move {
             let delete = async {
