@@ -162,6 +162,12 @@ pub trait LeaseStore: Send + Sync + 'static {
         None
     }
 
+    /// The longest time between heartbeats, if this held lease needs them more often than its block
+    /// says. It must not wait for anything.
+    fn heartbeat_interval(&self, _name: &LeaseName) -> Option<Duration> {
+        None
+    }
+
     /// Passes the store's change notifications to `hints` until they break off.
     ///
     /// The engine runs one such call while anybody waits, and calls again after it returns. Call

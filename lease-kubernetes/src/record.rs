@@ -21,6 +21,8 @@ const NAME: &str = "leasehold/name";
 const GRANT: &str = "leasehold/grant";
 /// The version that a write replaced. Without it, one that changes nothing would keep that version.
 const REPLACES: &str = "leasehold/replaces";
+/// It is there, for good, once another program has held or released the Lease.
+const SHARED: &str = "leasehold/shared";
 
 pub(crate) type Record = Versioned<Arc<Lease>>;
 
@@ -69,35 +71,63 @@ fn occupant(object: &Lease) -> Result<Option<Occupant>, Box<dyn std::error::Erro
         .get(GRANT)
         .map(|json| Occupant::from_json(json.as_bytes()))
         .transpose()?;
-    match annotated {
-        Some(newer) if newer.has_newer_format() => return Ok(Some(newer)),
-        Some(ours) if describes(&ours, spec) => {
-            return Ok(Some(Occupant { last_heartbeat, ..ours }));
-        }
-        _ => {}
+    if annotated.as_ref().is_some_and(Occupant::has_newer_format) {
+        return Ok(annotated);
+    }
+    let ours = annotated.filter(|it| has_same_holder(it, spec));
+    if let Some(ours) = ours.clone().filter(|it| has_same_duration(it, spec)) {
+        return Ok(Some(Occupant { last_heartbeat, ..ours }));
     }
     // Somebody else's. Without a duration, as Pekko writes it, nothing says when it would be over.
     let seconds = spec
         .lease_duration_seconds
         .and_then(|seconds| u64::try_from(seconds).ok())
         .filter(|it| *it > 0);
+    let timeout = match (ours, seconds.map(Duration::from_secs)) {
+        // Something has changed our duration, and the holder still counts on its own.
+        (Some(ours), Some(changed)) => ours.timeout.finite().map(|own| own.max(changed)),
+        (_, theirs) => theirs,
+    };
     let term = format!("{:?} {:?}", spec.lease_transitions, millis(&spec.acquire_time));
     Ok(Some(Occupant {
         grant: hash(&[&object.uid().unwrap_or_default(), identity, &term]).into(),
         owner: identity.parse()?,
         note: None,
-        timeout: seconds.map(Duration::from_secs).into(),
+        timeout: timeout.into(),
         token: None,
         since: millis(&spec.acquire_time).and_then(from_unix_millis),
         last_heartbeat,
     }))
 }
 
-/// Whether the spec is the one that was written together with this annotation.
-fn describes(occupant: &Occupant, spec: &LeaseSpec) -> bool {
+/// Whether the spec names the grant that this annotation was written for.
+fn has_same_holder(occupant: &Occupant, spec: &LeaseSpec) -> bool {
     spec.holder_identity.as_deref() == Some(occupant.owner.as_str())
         && millis(&spec.acquire_time) == occupant.since.map(to_unix_millis)
-        && spec.lease_duration_seconds == Some(duration_seconds(occupant))
+}
+
+fn has_same_duration(occupant: &Occupant, spec: &LeaseSpec) -> bool {
+    spec.lease_duration_seconds == Some(duration_seconds(occupant))
+}
+
+/// Whether another program contends for this Lease.
+pub(crate) fn is_shared(object: &Lease) -> bool {
+    object.annotations().contains_key(SHARED)
+}
+
+/// Whether the last holder was another program.
+fn was_held_by_another(record: &Record) -> bool {
+    let annotations = record.version.annotations();
+    if let Some(occupant) = &record.occupant {
+        return !annotations
+            .get(GRANT)
+            .is_some_and(|json| json.contains(&occupant.grant.to_string()));
+    }
+    // Our release leaves an annotation, and a time in whole milliseconds. client-go's has microseconds.
+    let renewed = record.version.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
+    renewed.is_some_and(|time| {
+        time.0.as_microsecond() % 1000 != 0 || !annotations.contains_key(REPLACES)
+    })
 }
 
 fn duration_seconds(occupant: &Occupant) -> i32 {
@@ -118,6 +148,10 @@ pub(crate) fn encode(
         annotations.insert(NAME.to_owned(), name.to_string());
     }
     annotations.extend(expected.map(|record| (REPLACES.to_owned(), record.revision.to_string())));
+    let follows_another = expected.is_some_and(was_held_by_another);
+    if follows_another {
+        annotations.insert(SHARED.to_owned(), "true".to_owned());
+    }
 
     let spec = object.spec.get_or_insert_default();
     let Some(occupant) = occupant else {
@@ -133,12 +167,9 @@ pub(crate) fn encode(
         spec.acquire_time = micro_time(occupant.since);
         spec.lease_transitions =
             Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
-    } else if before.is_some_and(|before| before.last_heartbeat == occupant.last_heartbeat) {
-        // Only the version is to change, under a holder who may not be one of ours. One of ours still
-        // needs its token written down, since the version no longer tells it.
-        if !annotations.get(GRANT).is_some_and(|json| json.contains(&occupant.grant.to_string())) {
-            return object;
-        }
+    } else if follows_another {
+        // Only the version is to change, under a holder who is not one of ours.
+        return object;
     }
     spec.renew_time = micro_time(occupant.last_heartbeat);
     let earlier = annotations.get(GRANT).map(String::as_bytes).unwrap_or_default();

@@ -15,6 +15,9 @@ use crate::names::object_name;
 use crate::record::{self, Record};
 
 const PAGE: u32 = 500;
+/// client-go before v0.27 takes a Lease over after its own duration, usually 15s, whatever the Lease
+/// says. Its own leaders renew this often.
+const SHARED_INTERVAL: Duration = Duration::from_secs(2);
 const NOT_FOUND: u16 = 404;
 const CONFLICT: u16 = 409;
 
@@ -103,15 +106,25 @@ impl RecordStore for KubernetesStore {
             return Ok(None);
         };
         let terms = |occupant: &Occupant| (occupant.grant, occupant.timeout.to_millis());
-        if written.occupant.as_ref().map(terms) != occupant.map(terms) {
-            // This error promises that nothing was written.
-            if occupant.is_some() {
-                self.swap(name, Some(&written), None).await?;
-            }
-            let problem = "changes a Lease as it is written; exempt leases from mutating admission";
-            return Err(Error::Unsafe(format!("{} {problem}", self.describe()).into()));
+        if written.occupant.as_ref().map(terms) == occupant.map(terms) {
+            return Ok(Some(written));
         }
-        Ok(Some(written))
+        let problem = "changes a Lease as it is written; exempt leases from mutating admission";
+        let error = Error::Unsafe(format!("{} {problem}", self.describe()).into());
+        match occupant {
+            // Only a claim has no token yet. Nobody relies on it, and the error promises that
+            // nothing was written.
+            Some(claim) if claim.token.is_none() => {
+                self.swap(name, Some(&written), None).await?;
+                Err(error)
+            }
+            // A holder may be at work, so the record stays. That holder finds it changed, and stops.
+            Some(_) => {
+                tracing::warn!("{error}");
+                Ok(None)
+            }
+            None => Err(error),
+        }
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<(LeaseName, Record)>> {
@@ -157,6 +170,10 @@ impl RecordStore for KubernetesStore {
         let second =
             |occupant: &Occupant| occupant.last_heartbeat.map(|time| to_unix_millis(time) / 1000);
         second(before) != second(after)
+    }
+
+    fn heartbeat_interval(&self, record: &Record) -> Option<Duration> {
+        record::is_shared(&record.version).then_some(SHARED_INTERVAL)
     }
 
     async fn verify_location(&self) -> Result<()> {

@@ -172,6 +172,10 @@ impl LeaseStore for Wrapped<dyn LeaseStore> {
         self.send(|store| async move { store.audit().await }).await
     }
 
+    fn heartbeat_interval(&self, name: &LeaseName) -> Option<Duration> {
+        self.store.heartbeat_interval(name)
+    }
+
     fn data_loss(&self, name: &LeaseName) -> Option<Moment> {
         self.store.data_loss(name)
     }
@@ -223,6 +227,10 @@ impl<S: RecordStore> RecordStore for Wrapped<S> {
     async fn delete(&self, name: &LeaseName, expected: &Versioned<S::Version>) -> Result<()> {
         let (name, expected) = (name.clone(), expected.clone());
         self.send(|store| async move { store.delete(&name, &expected).await }).await
+    }
+
+    fn heartbeat_interval(&self, record: &Versioned<S::Version>) -> Option<Duration> {
+        self.store.heartbeat_interval(record)
     }
 
     fn is_visible(&self, before: &Occupant, after: &Occupant) -> bool {

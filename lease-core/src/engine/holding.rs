@@ -1,6 +1,7 @@
 //! Keeping a grant, and losing it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::heartbeats::{Beat, BeatId};
 use super::slot::{State, Target, Tenancy};
@@ -23,8 +24,14 @@ impl Engine {
         slot.state = State::Held(tenancy);
         slot.has_held = true;
         slot.deadline.start(self.timeouts.heartbeat_timeout().deadline(tenancy.counted_from));
-        let first = self.heartbeats.first_delay(id, self.timeouts.heartbeat_interval());
+        let interval = self.interval(id);
+        let first = self.heartbeats.first_delay(id, interval);
         self.heartbeats.schedule(id, tenancy.counted_from + first);
+    }
+
+    fn interval(&mut self, id: SlotId) -> Duration {
+        let usual = self.timeouts.heartbeat_interval();
+        (self.interval_limit)(&self.slots.get(id).name).map_or(usual, |limit| limit.min(usual))
     }
 
     /// A heartbeat leaves the timer where it is; it is moved on here, when it fires.
@@ -159,7 +166,8 @@ impl Engine {
                 tenancy.counted_from = tenancy.counted_from.max(counted_from);
                 slot.state = State::Held(tenancy);
                 let last = sent_at.max(tenancy.counted_from);
-                self.heartbeats.schedule(id, last + self.timeouts.heartbeat_interval());
+                let interval = self.interval(id);
+                self.heartbeats.schedule(id, last + interval);
                 self.events.push_back(Event::Extended(id));
             }
             Renewal::Gone { successor: Some(owner) } if owner == slot.owner.placeholder() => {

@@ -29,6 +29,7 @@ mod tests;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use self::deadline::Deadline;
 use self::heartbeats::Heartbeats;
@@ -38,9 +39,13 @@ pub(crate) use self::slot::SlotId;
 use self::slot::{Slot, State};
 use crate::{GrantId, LeaseName, Moment, OwnerName, Pace, TimeoutSettings};
 
+/// See [`LeaseStore::heartbeat_interval`](crate::LeaseStore::heartbeat_interval).
+type IntervalLimit = dyn Fn(&LeaseName) -> Option<Duration> + Send;
+
 pub(crate) struct Engine {
     timeouts: TimeoutSettings,
     new_id: Box<dyn FnMut() -> GrantId + Send>,
+    interval_limit: Box<IntervalLimit>,
     slots: Slots,
     timers: BTreeSet<(Moment, SlotId)>,
     heartbeats: Heartbeats,
@@ -78,6 +83,7 @@ impl Engine {
         Self {
             timeouts,
             new_id: Box::new(new_id),
+            interval_limit: Box::new(|_| None),
             slots: Slots::default(),
             timers: BTreeSet::new(),
             heartbeats: Heartbeats::new(&timeouts, pace.batch.get()),
@@ -89,6 +95,14 @@ impl Engine {
             events: VecDeque::new(),
             stopped: false,
         }
+    }
+
+    /// Lets the store ask for more frequent heartbeats of single leases.
+    pub(crate) fn with_interval_limit(
+        self,
+        limit: impl Fn(&LeaseName) -> Option<Duration> + Send + 'static,
+    ) -> Self {
+        Self { interval_limit: Box::new(limit), ..self }
     }
 
     pub(crate) fn open(&mut self, name: LeaseName, owner: OwnerName) -> (SlotId, Arc<Deadline>) {

@@ -87,6 +87,11 @@ pub trait RecordStore: Send + Sync + 'static {
         true
     }
 
+    /// See [`LeaseStore::heartbeat_interval`](crate::backend::LeaseStore::heartbeat_interval).
+    fn heartbeat_interval(&self, _record: &Versioned<Self::Version>) -> Option<Duration> {
+        None
+    }
+
     /// See [`LeaseStore::audit`](crate::backend::LeaseStore::audit).
     async fn audit(&self) -> Result<()> {
         Ok(())

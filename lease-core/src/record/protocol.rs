@@ -170,8 +170,9 @@ impl<S: RecordStore> CompareAndSwap<S> {
                 return Ok(Rewrite::Gone(record.and_then(|record| Some(record.occupant?.owner))));
             };
             let after = change(&before);
-            if self.write(&grant.name, record.as_ref(), after.as_ref()).await?.is_some() {
-                let is_visible = after.is_some_and(|after| self.store.is_visible(&before, &after));
+            if let Some(written) = self.write(&grant.name, record.as_ref(), after.as_ref()).await? {
+                let is_visible =
+                    written.occupant.is_some_and(|it| self.store.is_visible(&before, &it));
                 return Ok(Rewrite::Written { is_visible });
             }
         }
@@ -286,6 +287,11 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
 
     async fn verify_location(&self) -> Result<()> {
         self.store.verify_location().await
+    }
+
+    fn heartbeat_interval(&self, name: &LeaseName) -> Option<Duration> {
+        let seen = self.observed.lock().last(name)?;
+        self.store.heartbeat_interval(&seen.record)
     }
 
     fn data_loss(&self, name: &LeaseName) -> Option<Moment> {

@@ -65,7 +65,9 @@ impl Driver {
         reclaim: bool,
         telemetry: Telemetry,
     ) -> Self {
-        let engine = Engine::new(timeouts, client.store.pace(), reclaim, GrantId::random);
+        let store = Arc::clone(&client.store);
+        let engine = Engine::new(timeouts, store.pace(), reclaim, GrantId::random)
+            .with_interval_limit(move |name| store.heartbeat_interval(name));
         let client = Arc::new(client);
         Self {
             hints: Hints::new(Arc::clone(&client), timeouts),

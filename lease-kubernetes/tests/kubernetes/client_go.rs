@@ -129,3 +129,31 @@ async fn evicted_scheduler_stops_leading_before_we_hold() {
     let _guard = soon("we take over", ours.lease.hold()).await.unwrap();
     assert!(rivals.has_logged("failed to renew lease"), "the scheduler still leads");
 }
+
+/// The objects are as client-go leaves them after a crash and after a release.
+#[tokio::test]
+async fn lease_that_another_program_has_written_gets_frequent_heartbeats() {
+    let kubernetes = OnKubernetes::shared().await;
+    let rare = [("heartbeat-timeout", "600s"), ("heartbeat-interval", "290s")];
+    let first = kubernetes.scene().node_with("first", &rare).await;
+    let second = kubernetes.scene().node_with("second", &rare).await;
+    for (name, identity) in [("crashed", "scheduler"), ("released", "")] {
+        assert!(first.get(name, "first").hold().await.unwrap().release().await.unwrap());
+        let time = "2020-01-01T00:00:00.123456Z";
+        let patch = format!(
+            r#"{{"spec":{{"holderIdentity":"{identity}","acquireTime":"{time}","renewTime":"{time}"}}}}"#
+        );
+        kubernetes.0.kubectl(&["patch", "lease", name, "--type=merge", "--patch", &patch]).await;
+        // The second never sees what the other program wrote.
+        for node in [&first, &second] {
+            let guard = soon("it is held", node.get(name, "ours").hold()).await.unwrap();
+            for _ in 0..2 {
+                soon("a heartbeat comes long before the interval", guard.renewed()).await;
+            }
+            guard.release().await.unwrap();
+        }
+    }
+    assert!(first.lease.hold().await.unwrap().release().await.unwrap());
+    let guard = second.lease.hold().await.unwrap();
+    assert!(timeout(Duration::from_secs(3), guard.renewed()).await.is_err(), "it is ours alone");
+}
