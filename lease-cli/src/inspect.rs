@@ -14,12 +14,15 @@ fn show(name: &LeaseName, holder: Option<&Holder>, json: bool) -> std::io::Resul
 }
 
 pub(crate) async fn status(store: &Store, name: &LeaseName, json: bool) -> Result<Exit, Failure> {
-    show(name, store.inspector.holder(name).await?.as_ref(), json)?;
+    show(name, store.holder(name).await?.as_ref(), json)?;
     Ok(Exit::SUCCESS)
 }
 
 pub(crate) async fn list(store: &Store, prefix: &str, json: bool) -> Result<Exit, Failure> {
     let holders = store.inspector.list(prefix).await?;
+    if holders.is_empty() {
+        store.verify_location().await?;
+    }
     if json {
         print_json(&holders.iter().map(|it| Status::new(&it.name, Some(it))).collect::<Vec<_>>())?;
     } else {
@@ -32,7 +35,15 @@ pub(crate) async fn watch(store: &Store, name: &LeaseName, json: bool) -> Result
     let mut changes = store.inspector.watch(name.as_str())?.enumerate();
     while let Some((index, change)) = changes.next().await {
         match change {
-            Ok(holder) => show(name, holder.as_ref(), json)?,
+            Ok(holder) => {
+                // The first holder may be about to make the file, so this ends nothing.
+                if index == 0
+                    && let Err(error) = store.verify_location().await
+                {
+                    say(format_args!("{error}; waiting for it"));
+                }
+                show(name, holder.as_ref(), json)?;
+            }
             // A store that was never reached is more likely a mistake than an outage.
             Err(error) if error.is_transient() && index > 0 => {
                 say(format_args!("{error}; trying again"))
@@ -49,7 +60,7 @@ pub(crate) async fn evict(
     token: Option<u64>,
     force: bool,
 ) -> Result<Exit, Failure> {
-    let Some(holder) = store.inspector.holder(name).await? else {
+    let Some(holder) = store.holder(name).await? else {
         print(sentence(name, None))?;
         return Ok(Exit::SUCCESS);
     };

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use leasehold::backend::{Backend, Block};
-use leasehold::{Config, HeartbeatTimeout, Inspector, LeaseHandle, LeaseName, LeaseProvider};
+use leasehold::{
+    Config, HeartbeatTimeout, Holder, Inspector, LeaseHandle, LeaseName, LeaseProvider,
+};
 
 use crate::args::StoreArgs;
 use crate::exit::Failure;
@@ -19,6 +21,7 @@ no store is named. Choose one:
 pub(crate) struct Store {
     provider: LeaseProvider,
     block: String,
+    is_local: bool,
     pub(crate) inspector: Inspector,
 }
 
@@ -39,16 +42,32 @@ impl Store {
             Some(ttl) => Some(ttl),
             None => ttl_variable()?,
         };
+        let is_local = args.local;
         let (mut config, block) = choose(args)?;
         if let Some(ttl) = ttl.filter(|_| config.has_block(&block)) {
             config = config.with(&block, "heartbeat-timeout", ttl.to_string());
         }
         let provider = leasehold::provider(config).register("memory", refuse_memory);
-        Ok(Self { inspector: provider.inspect(&block)?, provider, block })
+        Ok(Self { inspector: provider.inspect(&block)?, provider, block, is_local })
     }
 
     pub(crate) fn lease(&self, name: &LeaseName, owner: &str) -> leasehold::Result<LeaseHandle> {
         self.provider.get_lease(name, &self.block, owner)
+    }
+
+    /// Fails for a file or a namespace that does not exist, where every lease would look free. The
+    /// file of `--local` cannot have been mistyped.
+    pub(crate) async fn verify_location(&self) -> leasehold::Result<()> {
+        if self.is_local { Ok(()) } else { self.inspector.verify_location().await }
+    }
+
+    /// Who holds a lease. It is free only in a store that exists.
+    pub(crate) async fn holder(&self, name: &LeaseName) -> leasehold::Result<Option<Holder>> {
+        let holder = self.inspector.holder(name).await?;
+        if holder.is_none() {
+            self.verify_location().await?;
+        }
+        Ok(holder)
     }
 
     /// Removes what this process has left in the store, if that is quick.

@@ -55,7 +55,11 @@ fn when_lease_is_stopped() {
     assert_term_came_first(&rig);
     holder.signal(Signal::SIGCONT);
     holder.end().expect(76).saying("lost");
-    assert_eq!(rig.status()["token"], 2, "the successor is untouched");
+    assert_eq!(
+        rig.status()["token"].to_string(),
+        rig.lines("tokens")[1],
+        "the successor is untouched"
+    );
 }
 
 #[test]

@@ -8,6 +8,7 @@ use crate::rig::{Rig, until};
 #[test]
 fn status_shows_the_holder_and_not_its_arguments() {
     let rig = Rig::new();
+    let earlier = rig.use_up_a_token();
     assert_eq!(rig.finish(&mut rig.lease("status job")).expect(0).out, "job is free\n");
     let free = rig.status();
     assert_eq!(
@@ -19,7 +20,7 @@ fn status_shows_the_holder_and_not_its_arguments() {
     let held = rig.status();
     assert_eq!(
         [&held["held"], &held["token"], &held["note"], &held["ttl"]],
-        [&json!(true), &json!(1), &json!("sh"), &json!("1m 30s")]
+        [&json!(true), &json!(earlier + 1), &json!("sh"), &json!("1m 30s")]
     );
     assert!(held["owner"].as_str().unwrap().starts_with("blue@") && held["since"].is_string());
 }
@@ -27,6 +28,7 @@ fn status_shows_the_holder_and_not_its_arguments() {
 #[test]
 fn list_filters_by_prefix_and_escapes_what_could_steer_a_terminal() {
     let rig = Rig::new();
+    rig.use_up_a_token();
     assert_eq!(rig.finish(&mut rig.lease("list --json")).expect(0).out, "[]\n");
     let hostile = "job/\x1b[2J\nfake";
     let _other = rig.hold_in_process(hostile, "\x07");
@@ -38,6 +40,18 @@ fn list_filters_by_prefix_and_escapes_what_could_steer_a_terminal() {
     let listed: Value =
         serde_json::from_str(&rig.finish(&mut rig.lease("list job/ --json")).out).unwrap();
     assert_eq!((listed.as_array().unwrap().len(), &listed[0]["name"]), (1, &json!(hostile)));
+}
+
+#[test]
+fn mistyped_file_is_neither_free_nor_created() {
+    let rig = Rig::new();
+    for words in ["status job", "list", "evict job"] {
+        let ended = rig.finish(&mut rig.lease(words)).expect(78).saying("does not exist");
+        assert_eq!(ended.out, "");
+    }
+    rig.start(&mut rig.lease("watch job")).await_saying("does not exist");
+    assert!(!rig.path("leases.db").exists());
+    assert_eq!(rig.finish(&mut rig.lease("status job --local")).expect(0).out, "job is free\n");
 }
 
 #[test]
@@ -60,12 +74,14 @@ fn evict_with_a_token_frees_only_that_grant() {
     let rig = Rig::new();
     let holder = rig.holder("--ttl infinite");
     holder.signal(Signal::SIGKILL);
-    rig.finish(&mut rig.lease("evict job --token 7")).expect(75).saying("token 1");
+    let token = &rig.status()["token"];
+    let evict_it = format!("evict job --token {token}");
+    rig.finish(&mut rig.lease("evict job --token 7")).expect(75).saying(&format!("token {token}"));
     assert_eq!(rig.status()["held"], true);
-    let evict = rig.finish(&mut rig.lease("evict job --token 1")).expect(0).saying("--force");
+    let evict = rig.finish(&mut rig.lease(&evict_it)).expect(0).saying("--force");
     assert!(evict.out.starts_with("evicted "));
     assert_eq!(rig.status()["held"], true);
-    rig.finish(&mut rig.lease("evict job --token 1 --force")).expect(0);
+    rig.finish(&mut rig.lease(&format!("{evict_it} --force"))).expect(0);
     assert_eq!(rig.finish(&mut rig.lease("evict job")).expect(0).out, "job is free\n");
 }
 

@@ -151,6 +151,11 @@ impl Rig {
         (runtime.block_on(hold).unwrap(), runtime)
     }
 
+    /// Runs a job, and gives its token. In a SQLite file the next one is one higher.
+    pub(crate) fn use_up_a_token(&self) -> u64 {
+        self.finish(&mut self.job("", "echo $LEASE_TOKEN")).expect(0).out.trim().parse().unwrap()
+    }
+
     pub(crate) fn status(&self) -> serde_json::Value {
         serde_json::from_str(&self.finish(&mut self.lease("status job --json")).expect(0).out)
             .unwrap()

@@ -16,17 +16,19 @@ fn three_contenders_run_one_after_another() {
     for contender in [local(), local(), local()] {
         contender.end().expect(0);
     }
-    assert_eq!(rig.lines("tokens"), ["1", "2", "3"]);
+    let tokens: Vec<u64> = rig.lines("tokens").iter().map(|it| it.parse().unwrap()).collect();
+    assert_eq!(tokens, [0, 1, 2].map(|step| tokens[0] + step));
     assert!(rig.path(".local/state/leasehold/leases.db").exists());
 }
 
 #[test]
 fn command_gets_its_arguments_variables_and_streams() {
     let rig = Rig::new();
+    let token = rig.use_up_a_token() + 1;
     let script = r#"printf 'in\n' | "$LEASE" run 'a b/$(c)' --owner blue -- \
         sh -c 'cat; echo "$LEASE_NAME|$LEASE_TOKEN|$1|$2"; echo "$LEASE_HOLDER" >&2' sh -n '' | tr a-z A-Z"#;
     let ended = rig.finish(rig.program("sh").args(["-c", script])).expect(0);
-    assert_eq!(ended.out, "IN\nA B/$(C)|1|-N|\n");
+    assert_eq!(ended.out, format!("IN\nA B/$(C)|{token}|-N|\n"));
     assert!(ended.err.starts_with("blue@") && ended.err.lines().count() == 1, "{}", ended.err);
 }
 
