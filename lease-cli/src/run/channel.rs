@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use leasehold::Clock;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -58,8 +59,22 @@ pub(super) enum Report {
         code: u8,
         why: String,
     },
-    /// The command has ended with this wait status, and no descendant is left.
-    Ended(i32),
+    /// The command has ended, and no descendant is left.
+    Ended(End),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct End {
+    /// The wait status.
+    pub(super) status: i32,
+    /// When the watchdog saw it, in nanoseconds on the boot clock.
+    pub(super) seen_at: u64,
+}
+
+impl End {
+    pub(super) fn now(status: i32) -> Self {
+        Self { status, seen_at: Clock::boot().now().as_nanos() }
+    }
 }
 
 pub(super) struct Channel(UnixStream);

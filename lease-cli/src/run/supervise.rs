@@ -39,7 +39,9 @@ pub(super) async fn supervise(
     let (sender, mut reports) = mpsc::unbounded_channel();
     let (ours, theirs) = UnixStream::pair()?;
     let watchdog = start_watchdog(guard, theirs)?;
-    job(guard, command)?.send(&ours)?;
+    let job = job(guard, command)?;
+    job.send(&ours)?;
+    let mut deadline = job.deadline;
     let channel = Channel::open(BufReader::new(ours), move |report| drop(sender.send(report)))?;
     leave_pipeline();
 
@@ -48,8 +50,9 @@ pub(super) async fn supervise(
     let (mut is_asked_to_suspend, mut is_suspended) = (false, false);
     let exit = loop {
         let renewed = guard.renewed();
-        if let Ok(Some(deadline)) = guard.deadline() {
-            channel.send(&Order::Deadline(deadline.as_nanos()));
+        if let Ok(Some(moved)) = guard.deadline() {
+            deadline = moved.as_nanos();
+            channel.send(&Order::Deadline(deadline));
         }
         tokio::select! {
             biased;
@@ -77,8 +80,13 @@ pub(super) async fn supervise(
                     say("the command was stopped, because the lease was lost or about to be");
                     break Exit::Code(LOST);
                 }
-                Some(Report::Ended(status)) => {
-                    let status = ExitStatus::from_raw(status);
+                // The watchdog was held up too, and the command ran on without the lease.
+                Some(Report::Ended(end)) if end.seen_at >= deadline && !guard.check_lease() => {
+                    say("the lease was lost before the command was seen to end");
+                    break Exit::Code(LOST);
+                }
+                Some(Report::Ended(end)) => {
+                    let status = ExitStatus::from_raw(end.status);
                     if status.signal() == Some(Signal::SIGINT as i32) && (was_interrupted || signals.has_interrupt().await) {
                         was_asked_to_end = true;
                         break Exit::Interrupted;

@@ -15,7 +15,7 @@ use nix::libc;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getpgid, getpgrp, setsid};
 
-use super::channel::{Channel, Job, Order, Report};
+use super::channel::{Channel, End, Job, Order, Report};
 use super::{descendants, signals};
 
 /// Its name and its whole command line. A kill by pattern that is aimed at `lease` or at the job
@@ -95,7 +95,7 @@ impl Watchdog {
         let group = getpgrp();
         if Clock::boot().now() >= deadline {
             channel.send(&Report::CutShort);
-            channel.send(&Report::Ended(0));
+            channel.send(&Report::Ended(End::now(0)));
             return Ok(());
         }
         let command = match spawn(&job) {
@@ -110,7 +110,7 @@ impl Watchdog {
         setsid()?;
         super::supervise::leave_pipeline();
         std::thread::Builder::new().spawn(move || reap(command, &sender))?;
-        Watch { channel, command, group, status: None, deadline, grace: job.grace }.keep(&events);
+        Watch { channel, command, group, end: None, deadline, grace: job.grace }.keep(&events);
         Ok(())
     }
 }
@@ -154,7 +154,7 @@ struct Watch {
     /// The job's process group, which the terminal signals.
     group: Pid,
     /// Once the command has ended.
-    status: Option<libc::c_int>,
+    end: Option<End>,
     deadline: Moment,
     grace: Duration,
 }
@@ -199,15 +199,15 @@ impl Watch {
                         self.channel.send(&Report::Suspended(libc::WIFSTOPPED(status)));
                     }
                     Event::Status(status) => {
-                        self.status = Some(status);
+                        self.end = Some(End::now(status));
                         limit = limit.min(clock.now() + self.grace);
                     }
                     Event::LeaseHasGone => limit = limit.min(clock.now() + self.grace),
                     Event::NoDescendants => {
-                        return self
-                            .status
-                            .into_iter()
-                            .for_each(|status| self.channel.send(&Report::Ended(status)));
+                        if let Some(end) = self.end {
+                            self.channel.send(&Report::Ended(end));
+                        }
+                        return;
                     }
                 }
             }
@@ -216,17 +216,17 @@ impl Watch {
 
     fn end_all(&self, signal: Signal) {
         let mut processes = descendants::find(&[]);
-        if self.status.is_none() && !processes.contains(&self.command) {
+        if self.end.is_none() && !processes.contains(&self.command) {
             processes.push(self.command);
         }
         descendants::signal(processes, signal);
-        if self.status.is_none() {
+        if self.end.is_none() {
             self.channel.send(&Report::CutShort);
         }
     }
 
     fn pass_on(&self, number: i32, from_terminal: bool) {
-        let (Ok(signal), None) = (Signal::try_from(number), self.status) else { return };
+        let (Ok(signal), None) = (Signal::try_from(number), self.end) else { return };
         let _ = match getpgid(Some(self.command)) {
             // It has had this one from the terminal already.
             Ok(group) if from_terminal && group == self.group => Ok(()),

@@ -3,7 +3,7 @@
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::rig::{Rig, Running, STUBBORN, children_of, is_alive, state_of, until};
+use crate::rig::{Rig, Running, STUBBORN, UNTIL_END, children_of, is_alive, state_of, until};
 
 /// Starts a stubborn job and a rival, strikes, and checks that the rival found all of it dead.
 pub(crate) fn rival_finds_no_survivor(
@@ -156,4 +156,24 @@ fn children_that_lease_inherited_are_not_the_commands() {
     let pid = Pid::from_raw(rig.lines("pids")[0].parse().unwrap());
     assert!(is_alive(pid));
     kill(pid, Signal::SIGKILL).unwrap();
+}
+
+/// As in a virtual machine that is paused: on waking, the command may end before it is killed.
+#[test]
+fn command_that_ends_after_the_deadline_is_no_success() {
+    let rig = Rig::new();
+    let holder = rig.start(&mut rig.job("--ttl 3s", &format!("echo $PPID $$ > pids; {UNTIL_END}")));
+    let pids = rig.await_lines("pids", 1).remove(0);
+    let (watchdog, command) = pids.split_once(' ').unwrap();
+    let watchdog = Pid::from_raw(watchdog.parse().unwrap());
+    kill(watchdog, Signal::SIGSTOP).unwrap();
+    stop(&rig, &holder, Running::signal);
+    until("the lease has expired", || rig.status()["held"] == false);
+
+    rig.touch("end");
+    until("the command has ended", || !is_alive(command));
+    kill(watchdog, Signal::SIGCONT).unwrap();
+    until("the watchdog has ended", || !is_alive(watchdog));
+    holder.signal(Signal::SIGCONT);
+    holder.end().expect(76);
 }
