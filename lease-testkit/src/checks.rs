@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::pin::pin;
 
 use lease_core::Error;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{Link, Scene, eventually, soon};
 
@@ -45,6 +45,8 @@ pub async fn assert_data_loss_is_waited_out(scene: &Scene, lose_data: impl Async
 
     let mut wait = pin!(waiter.lease.hold());
     let rest = async {
+        // The waiter is asleep by then.
+        sleep(scene.t / 10).await;
         lose_data().await;
         let lost = Instant::now();
         let brief = onlooker.get("brief", "onlooker");

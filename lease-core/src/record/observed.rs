@@ -127,7 +127,7 @@ impl<V: Clone> ObservedRecords<V> {
     ) {
         if let Some(known) = self.occupied.get(name)
             && let Some(occupant) = &known.record.occupant
-            && known.since <= asked
+            && known.since < asked
             && found.is_none_or(|found| found.revision < known.record.revision)
         {
             self.lost.insert(name, now, occupant.timeout, now);
