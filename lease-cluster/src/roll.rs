@@ -111,6 +111,7 @@ impl Roll {
     async fn refusal(&self) -> Result<Option<Error>> {
         let (card, prefix) = (&self.venue.card, &self.venue.prefix);
         let mut first_look = None;
+        let mut has_warned = false;
         while !card.terms.is_empty() {
             let asked = Instant::now();
             match self.inspector.list(prefix).await {
@@ -133,7 +134,11 @@ impl Roll {
                         None => break,
                     }
                 }
-                Err(error) if error.is_transient() => tracing::warn!("{error}; trying again"),
+                Err(error) if error.is_transient() => {
+                    if !std::mem::replace(&mut has_warned, true) {
+                        tracing::warn!("{error}; trying again");
+                    }
+                }
                 Err(error) => return Err(error),
             }
             sleep(Duration::from_millis(500)).await;

@@ -82,11 +82,17 @@ impl Venue {
         let (sender, holders) = watch::channel(Arc::default());
         tokio::spawn(async move {
             let forward = async {
+                let mut is_failing = false;
                 while let Some(listing) = listings.next().await {
                     match listing {
-                        Ok(holders) => drop(sender.send(without_evicted(holders).into())),
+                        Ok(holders) => {
+                            is_failing = false;
+                            let _ = sender.send(without_evicted(holders).into());
+                        }
+                        Err(_) if is_failing => {}
                         Err(error) => {
-                            tracing::warn!("cannot list the leases under {prefix}: {error}")
+                            is_failing = true;
+                            tracing::warn!("cannot list the leases under {prefix}: {error}");
                         }
                     }
                 }

@@ -55,7 +55,7 @@ impl LeaseHandle {
 
     /// Waits for the lease, and for any earlier guard on this instance to be dropped.
     ///
-    /// It rides out transient errors with a log line, and returns the others. Put a
+    /// It rides out transient errors with one log line for each outage, and returns the others. Put a
     /// `tokio::time::timeout` around it to bound the wait.
     pub async fn hold(&self) -> Result<LeaseGuard> {
         loop {

@@ -49,7 +49,10 @@ async fn contend(instance: &Arc<Instance>, patience: Patience) -> Result<Option<
     loop {
         hints.as_mut().map(Subscription::catch_up);
         let attempt = instance.acquire(None).await;
-        hints.as_mut().filter(|_| attempt.is_ok()).map(Subscription::answered);
+        if attempt.is_ok() {
+            scope.telemetry.answered();
+            hints.as_mut().map(Subscription::answered);
+        }
         let delay = match attempt {
             Ok(Attempt::Held(tenure)) => return Ok(Some(tenure)),
             Ok(Attempt::Taken(holder)) => {
@@ -67,11 +70,11 @@ async fn contend(instance: &Arc<Instance>, patience: Patience) -> Result<Option<
                 until_next_look(scope, holder.as_deref())
             }
             Err(Error::NotYet { detail, ready_in }) if patience != Patience::None => {
-                tracing::warn!("{detail}; waiting");
+                scope.telemetry.waiting(detail, ready_in);
                 ready_in
             }
             Err(error) if error.is_transient() && patience == Patience::Endless => {
-                tracing::warn!("{error}; trying again");
+                scope.telemetry.retrying(error);
                 backoff.next()
             }
             Err(error) => return Err(error),

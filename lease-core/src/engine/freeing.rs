@@ -103,7 +103,10 @@ impl Engine {
                     self.timeouts.heartbeat_interval().min(self.timeouts.operation_timeout() / 2);
                 clean_up.step = Step::Resting;
                 clean_up.failures = clean_up.failures.saturating_add(1);
-                clean_up.last_error = Some(error.clone());
+                let earlier = clean_up.last_error.replace(error.clone());
+                if !error.is_transient() && earlier.as_ref().is_none_or(Error::is_transient) {
+                    self.events.push_back(Event::CannotFree(id));
+                }
                 self.fail_caller(id, error);
                 if self.slots.get(id).is_wanted() {
                     self.hurry_clean_up(id);

@@ -29,6 +29,13 @@ pub(crate) enum Reply {
     Renew(BeatId, Result<Vec<Renewal>>),
 }
 
+impl Reply {
+    /// Whether the store has answered a claim or a clean-up, so that the next in line can go.
+    pub(crate) fn makes_room(&self) -> bool {
+        matches!(self, Self::Claim(_, Ok(_)) | Self::CleanUp(_, Ok(_)))
+    }
+}
+
 impl Request {
     /// Makes the call. The engine itself never does.
     pub(crate) async fn send(&self, store: &dyn LeaseStore) -> Reply {
@@ -73,6 +80,8 @@ pub(crate) enum Event {
     Ended(SlotId, LossCause),
     /// Nothing of the slot's is in doubt any more. `freed` says that a release freed its grant.
     Settled { slot: SlotId, freed: bool },
+    /// The slot's clean-up has met its first error that is not transient. It is still tried again.
+    CannotFree(SlotId),
     /// The slot has no grant, no caller and nothing to clean up.
     Idle(SlotId),
     /// A heartbeat has waited this long for its answer, and is being sent again.

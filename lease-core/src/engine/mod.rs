@@ -178,6 +178,11 @@ impl Engine {
         Some(request)
     }
 
+    /// Whether claims or clean-ups are waiting for room at the store.
+    pub(crate) fn has_queue(&self) -> bool {
+        !self.claims.is_empty() || !self.clean_ups.is_empty()
+    }
+
     pub(crate) fn poll_event(&mut self) -> Option<Event> {
         if self.events.is_empty() {
             // One heartbeat can bring an event for every lease.

@@ -9,6 +9,7 @@ use humantime::format_duration;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use super::queue::QueueProgress;
 use super::seen_holders::SeenHolders;
 use crate::engine::{Reply, Request};
 use crate::{Clock, Error, FencingToken, Grant, Holder, LeaseName, LeaseStore, Result};
@@ -19,6 +20,7 @@ pub(crate) struct Client {
     timeout: Duration,
     token_offset: u64,
     lookups: Semaphore,
+    pub(super) queue: QueueProgress,
     pub(super) seen: Mutex<SeenHolders>,
 }
 
@@ -30,6 +32,7 @@ impl Client {
             store,
             timeout,
             token_offset,
+            queue: QueueProgress::default(),
             seen: Mutex::new(SeenHolders::new()),
         }
     }
@@ -48,7 +51,12 @@ impl Client {
         }
     }
 
-    pub(super) fn timed_out(&self) -> Error {
+    /// Applies the operation timeout to something that may have to queue.
+    pub(super) async fn in_time<T>(&self, call: impl Future<Output = T>) -> Result<T> {
+        self.queue.within(self.timeout, call).await.ok_or_else(|| self.timed_out())
+    }
+
+    fn timed_out(&self) -> Error {
         let (store, limit) = (self.store.describe(), format_duration(self.timeout));
         Error::Timeout(format!("{store} did not answer within {limit}").into())
     }
@@ -65,11 +73,12 @@ impl Client {
     }
 
     pub(crate) async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
-        let lookup = async {
-            let _room = self.lookups.acquire().await;
-            self.stored_holder(name).await
-        };
-        Ok(self.call(lookup).await?.map(|holder| self.shown(holder)))
+        let _room = self.in_time(self.lookups.acquire()).await?;
+        let holder = self.call(self.stored_holder(name)).await?;
+        if self.lookups.available_permits() == 0 {
+            self.queue.advanced();
+        }
+        Ok(holder.map(|holder| self.shown(holder)))
     }
 
     pub(crate) async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {

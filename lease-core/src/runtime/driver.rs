@@ -11,7 +11,7 @@ use tokio::sync::{Notify, oneshot};
 use super::telemetry::Telemetry;
 use super::{Client, Instance, Tenure};
 use crate::engine::{Engine, Event, Reply, Request, SlotId};
-use crate::{Error, GrantId, Hints, LossCause, Moment, TimeoutSettings};
+use crate::{Error, GrantId, Hints, LeaseName, LossCause, Moment, TimeoutSettings};
 
 pub(crate) struct Driver {
     pub(crate) client: Arc<Client>,
@@ -52,6 +52,7 @@ impl Busy {
 enum Deferred {
     Ended(Arc<Instance>, Arc<Tenure>, LossCause),
     Evicted(Arc<Instance>),
+    CannotFree(LeaseName, Error),
     Idle(Option<Busy>),
     Unanswered(Duration),
     Send(Request),
@@ -132,6 +133,7 @@ impl Driver {
                     instance.settings.name
                 );
             }
+            Deferred::CannotFree(name, error) => self.telemetry.cannot_free(&name, &error),
             Deferred::Idle(busy) => drop(busy),
             Deferred::Unanswered(waited) => self.client.store.unanswered(waited),
             Deferred::Send(request) => {
@@ -176,6 +178,10 @@ impl State {
                     freed &= releaser.send(freed).is_err();
                 }
             }
+            Event::CannotFree(slot) => {
+                let name = self.busy.get(&slot)?.instance.settings.name.clone();
+                return Some(Deferred::CannotFree(name, self.engine.clean_up_error(slot)?));
+            }
             Event::Idle(slot) => return Some(Deferred::Idle(self.busy.remove(&slot))),
             Event::Unanswered(waited) => return Some(Deferred::Unanswered(waited)),
         }
@@ -204,11 +210,20 @@ impl Call {
             (Request::Release(_, grant), Reply::CleanUp(_, Ok(true))) => {
                 driver.hints.freed_here(&grant.name);
             }
+            (Request::Release(_, grant), Reply::CleanUp(_, Err(error))) if error.is_transient() => {
+                let name = &grant.name;
+                driver.telemetry.retrying(format_args!("lease {name:?} is not yet freed: {error}"));
+            }
             (_, Reply::CleanUp(_, Err(error))) => tracing::debug!("a clean-up failed: {error}"),
             _ => {}
         }
         self.request = None;
-        driver.step(|state, now| state.engine.handle_reply(reply, now));
+        driver.step(|state, now| {
+            if reply.makes_room() && state.engine.has_queue() {
+                driver.client.queue.advanced();
+            }
+            state.engine.handle_reply(reply, now);
+        });
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use humantime::format_duration;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, Semaphore, oneshot};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout;
 
 use super::custom::Custom;
 use super::managed::Managed;
@@ -80,7 +80,7 @@ impl Instance {
         let result = tokio::select! {
             biased;
             () = self.scope.closing.cancelled() => Err(Error::ShutDown),
-            result = timeout_at(self.limit(), attempt) => result.unwrap_or_else(|_| Err(self.timed_out())),
+            result = self.in_time(attempt) => result.flatten(),
         };
         result.map_err(|error| {
             error.and(format_args!("lease {:?} was not acquired", self.settings.name))
@@ -90,7 +90,7 @@ impl Instance {
     /// Releases the grant; with `only`, just if it is that one.
     pub(crate) async fn release(self: &Arc<Self>, only: Option<&Tenure>) -> Result<bool> {
         let result = match &self.kind {
-            Kind::Managed(managed) => managed.release(only, self.limit()).await,
+            Kind::Managed(managed) => managed.release(only).await,
             Kind::Custom(custom) => {
                 custom.give_up(only);
                 let first_try = self.pay_in_background(&Handle::current());
@@ -122,9 +122,10 @@ impl Instance {
                     let _turn = instance.turn.lock().await;
                     custom.pay_release().await
                 };
-                let result = timeout_at(instance.limit(), pay)
-                    .await
-                    .unwrap_or_else(|_| Err(instance.timed_out()));
+                let result = instance.in_time(pay).await.flatten();
+                if let Some(error) = result.as_ref().err().filter(|error| !error.is_transient()) {
+                    instance.scope.telemetry.cannot_free(&instance.settings.name, error);
+                }
                 let is_over = !result.as_ref().is_err_and(Error::is_transient)
                     || instance.scope.closing.is_cancelled();
                 sender.take().map(|sender| sender.send(result));
@@ -140,7 +141,7 @@ impl Instance {
     /// Lets waiters elsewhere go first, if this instance has just released.
     pub(crate) async fn give_way(&self) {
         if let Kind::Managed(managed) = &self.kind {
-            let _ = timeout_at(self.limit(), managed.release_landed()).await;
+            let _ = self.in_time(managed.release_landed()).await;
         }
         self.scope.courtesy.observe(&self.settings).await;
     }
@@ -170,18 +171,16 @@ impl Instance {
         self.scope.telemetry.ended(&self.settings, cause);
     }
 
-    fn limit(&self) -> Instant {
-        Instant::now() + self.settings.timeouts.operation_timeout()
-    }
-
-    fn timed_out(&self) -> Error {
-        match &self.kind {
-            Kind::Managed(managed) => managed.driver.client.timed_out(),
-            Kind::Custom(_) => {
-                let limit = format_duration(self.settings.timeouts.operation_timeout());
-                Error::Timeout(format!("the store did not answer within {limit}").into())
-            }
+    /// Applies the operation timeout.
+    async fn in_time<T>(&self, call: impl Future<Output = T>) -> Result<T> {
+        if let Kind::Managed(managed) = &self.kind {
+            return managed.driver.client.in_time(call).await;
         }
+        let limit = self.settings.timeouts.operation_timeout();
+        timeout(limit, call).await.map_err(|_| {
+            let limit = format_duration(limit);
+            Error::Timeout(format!("the store did not answer within {limit}").into())
+        })
     }
 }
 

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
-use tokio::time::Instant;
 
 use super::driver::{Busy, Driver};
 use super::{Attempt, Instance, Tenure};
@@ -155,11 +154,11 @@ impl Managed {
         self.start_release(Some(only));
     }
 
-    pub(super) async fn release(&self, only: Option<&Tenure>, limit: Instant) -> Result<bool> {
+    pub(super) async fn release(&self, only: Option<&Tenure>) -> Result<bool> {
         let (Releasing::Pending, settled) = self.start_release(only) else { return Ok(false) };
-        match tokio::time::timeout_at(limit, settled).await {
+        match self.driver.client.in_time(settled).await {
             Ok(freed) => Ok(freed.unwrap_or(false)),
-            Err(_) => Err(self.clean_up_error().unwrap_or_else(|| self.driver.client.timed_out())),
+            Err(timeout) => Err(self.clean_up_error().unwrap_or(timeout)),
         }
     }
 

@@ -7,6 +7,8 @@ mod data_loss;
 mod driver;
 mod instance;
 mod managed;
+mod outage;
+mod queue;
 mod scope;
 mod seen_holders;
 mod telemetry;

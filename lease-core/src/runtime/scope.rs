@@ -33,7 +33,7 @@ pub(crate) struct Scope {
     /// When the shutdown began, and how long it lets work go on. Set before `closing` is cancelled.
     shutdown_grace: OnceLock<(Instant, Duration)>,
     pub(crate) courtesy: Courtesy,
-    pub(super) telemetry: Telemetry,
+    pub(crate) telemetry: Telemetry,
     pace: Pace,
     source: Source,
     last_owner: Mutex<Option<OwnerName>>,

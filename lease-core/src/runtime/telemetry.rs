@@ -1,20 +1,23 @@
 //! Metrics and log events. The only labels are the block and the cause of a loss.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use metrics::{counter, gauge, histogram};
 
-use crate::{Error, LeaseSettings, LossCause};
+use super::outage::Outages;
+use crate::{Error, LeaseName, LeaseSettings, LossCause};
 
 #[derive(Clone)]
 pub(crate) struct Telemetry {
     block: Arc<str>,
+    outages: Arc<Outages>,
 }
 
 impl Telemetry {
     pub(super) fn new(block: &str) -> Self {
-        Self { block: block.into() }
+        Self { block: block.into(), outages: Arc::default() }
     }
 
     pub(super) fn acquired(&self, LeaseSettings { name, owner, .. }: &LeaseSettings) {
@@ -42,11 +45,43 @@ impl Telemetry {
     pub(super) fn heartbeat(&self, took: Duration, error: Option<&Error>) {
         let block = self.block.clone();
         match error {
-            None => histogram!("lease_heartbeat_duration_seconds", "block" => block).record(took),
+            None => {
+                histogram!("lease_heartbeat_duration_seconds", "block" => block).record(took);
+                self.answered();
+            }
             Some(error) => {
                 counter!("lease_heartbeat_failures_total", "block" => block).increment(1);
-                tracing::warn!(block = ?self.block, "a heartbeat failed: {error}");
+                self.retrying(format_args!("a heartbeat failed: {error}"));
             }
+        }
+    }
+
+    /// Logs a release or a clean-up that failed, and that no later try can be expected to mend.
+    pub(super) fn cannot_free(&self, name: &LeaseName, error: &Error) {
+        tracing::warn!(block = ?self.block, "lease {name:?} could not be freed: {error}");
+    }
+
+    /// Logs a failure that will be tried again. Only the first of an outage is a warning.
+    pub(crate) fn retrying(&self, problem: impl Display) {
+        if self.outages.failed() {
+            tracing::warn!(block = ?self.block, "{problem}; trying again");
+        } else {
+            tracing::debug!(block = ?self.block, "{problem}; trying again");
+        }
+    }
+
+    /// Logs that the store grants nothing for `length`, once for each such wait.
+    pub(crate) fn waiting(&self, reason: impl Display, length: Duration) {
+        if self.outages.waits(length) {
+            tracing::warn!(block = ?self.block, "{reason}; waiting");
+        } else {
+            tracing::debug!(block = ?self.block, "{reason}; waiting");
+        }
+    }
+
+    pub(crate) fn answered(&self) {
+        if self.outages.answered() {
+            tracing::info!(block = ?self.block, "the store answers again");
         }
     }
 }

@@ -255,7 +255,10 @@ impl Process {
                 instance.is_busy = false;
             }
             Event::Evicted(_) => oracle.tally.evicted += 1,
-            Event::Extended(_) | Event::Settled { .. } | Event::Unanswered(_) => {}
+            Event::Extended(_)
+            | Event::CannotFree(_)
+            | Event::Settled { .. }
+            | Event::Unanswered(_) => {}
         }
         None
     }

@@ -3,7 +3,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod config;
+mod crowds;
 mod guards;
 mod metrics;
 mod provider;
 mod shutdown;
+mod store;

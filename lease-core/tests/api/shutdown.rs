@@ -1,12 +1,10 @@
 use std::future::pending;
 use std::time::Duration;
 
-use lease_core::backend::{Backend, Block, Claim, Claimed, Grant, LeaseStore, Renewal};
-use lease_core::{
-    Clock, Config, Error, GrantId, Holder, LeaseName, LeaseProvider, LossCause, MemoryStore,
-    Moment, Result, async_trait,
-};
+use lease_core::{Error, LossCause, MemoryStore};
 use tokio::time::{Instant, sleep};
+
+use crate::store::OddStore;
 
 #[tokio::test(start_paused = true)]
 async fn shutdown_heartbeats_until_the_guard_is_dropped() {
@@ -86,52 +84,9 @@ async fn work_that_ends_within_its_grace_gives_its_output() {
     assert_eq!(tokio::join!(work, shut_down).0.unwrap(), "saved");
 }
 
-/// A store whose `close` gets no answer.
-struct NeverCloses(MemoryStore);
-
-#[async_trait]
-impl LeaseStore for NeverCloses {
-    fn describe(&self) -> String {
-        self.0.describe()
-    }
-
-    async fn claim(&self, claim: &Claim) -> Result<Claimed> {
-        self.0.claim(claim).await
-    }
-
-    async fn renew(&self, grants: &[Grant], sent_at: Moment) -> Result<Vec<Renewal>> {
-        self.0.renew(grants, sent_at).await
-    }
-
-    async fn release(&self, grant: &Grant) -> Result<bool> {
-        self.0.release(grant).await
-    }
-
-    async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {
-        self.0.abandon(name, id).await
-    }
-
-    async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
-        self.0.lookup(name).await
-    }
-
-    async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
-        self.0.list(prefix).await
-    }
-
-    async fn close(&self) -> Result<()> {
-        pending().await
-    }
-
-    fn clock(&self) -> Clock {
-        self.0.clock()
-    }
-}
-
 #[tokio::test(start_paused = true)]
 async fn shutdown_ends_within_its_limit() {
-    let factory = |_: &Block| Ok(Backend::store(NeverCloses(MemoryStore::new())));
-    let provider = LeaseProvider::new(Config::from_url("jobs", "mute:")).register("mute", factory);
+    let provider = OddStore { never_closes: true, ..OddStore::default() }.provider();
     let guard = provider.get_lease("job", "jobs", "a").unwrap().hold().await.unwrap();
     let slow_stop = async {
         sleep(Duration::from_secs(3)).await;
