@@ -79,6 +79,7 @@ impl From<Error> for Failure {
             Error::Unauthenticated(_) => (CONFIG, "not authenticated: "),
             Error::NotPermitted(_) => (CONFIG, "not permitted: "),
             Error::Unsafe(_) => (CONFIG, "unsafe to use: "),
+            Error::Full(_) => (UNREACHABLE, "out of space: "),
             Error::NotYet { .. } => (UNREACHABLE, "not ready: "),
             _ if error.is_transient() => (UNREACHABLE, "unreachable: "),
             _ => (CONFIG, ""),

@@ -23,6 +23,10 @@ pub enum Error {
     /// No answer came in time. The request may have taken effect.
     #[error(transparent)]
     Timeout(Detail),
+    /// The store has no room for new records until its operator makes some. The request may have
+    /// taken effect.
+    #[error(transparent)]
+    Full(Detail),
     /// The store grants nothing for the time being, as after a restart. Nothing was written.
     #[error("{detail}")]
     NotYet {
@@ -65,7 +69,7 @@ impl Error {
 
     /// Whether the request may have taken effect, or still may.
     pub(crate) fn is_in_doubt(&self) -> bool {
-        matches!(self, Self::Unavailable(_) | Self::Timeout(_))
+        matches!(self, Self::Unavailable(_) | Self::Timeout(_) | Self::Full(_))
     }
 
     /// For backends: a failure to talk to `store`, with its root cause in the message. It is
@@ -105,7 +109,7 @@ impl Error {
 
     /// Adds what the failure means for the caller to the end of the message.
     pub(crate) fn and(mut self, consequence: impl fmt::Display) -> Self {
-        if let Self::Unavailable(detail) | Self::Timeout(detail) = &mut self {
+        if let Self::Unavailable(detail) | Self::Timeout(detail) | Self::Full(detail) = &mut self {
             detail.message = format!("{}; {consequence}", detail.message);
         }
         self

@@ -90,7 +90,7 @@ impl Default for Pace {
 ///
 /// Each method is one atomic step in the store. Deadlines, timeouts, retries, callbacks and
 /// clean-up are the engine's business, so any future here may be dropped at any point. A
-/// result of [`Error::Unavailable`] or [`Error::Timeout`] means that the request may have taken
+/// result of [`Error::Unavailable`], [`Error::Timeout`] or [`Error::Full`] means that the request may have taken
 /// effect, or still may. Any other error promises that it has not and will not.
 #[async_trait]
 pub trait LeaseStore: Send + Sync + 'static {

@@ -43,6 +43,9 @@ pub(crate) fn convert(store: &str, error: EtcdError) -> Error {
         (_, text) if text.contains("authentication is not enabled") => {
             (Error::Config, "takes no `user` and `password`")
         }
+        (_, text) if text.contains("database space exceeded") => {
+            (Error::Full, "is full; run `etcdctl compact REVISION`, `defrag` and `alarm disarm`")
+        }
         // That includes a token that has gone stale, which a new connection mends.
         _ => (Error::Unavailable, "is unavailable"),
     };

@@ -26,7 +26,7 @@ pub(crate) fn convert(store: &str, error: RedisError) -> Error {
         }
         (_, Some("WRONGTYPE")) => (Error::Damaged, "has something else under the keys of `prefix`"),
         (_, Some("OOM")) => {
-            (Error::Unavailable, "is full, and grants no lease until memory is freed")
+            (Error::Full, "is full, and grants no lease until memory is freed")
         }
         (_, Some("MISMATCH")) => (Error::Config, "has clients with another setting"),
         (_, Some("ERR"))

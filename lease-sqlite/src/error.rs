@@ -52,6 +52,7 @@ impl Failure {
             Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt | ErrorCode::Unknown)
             | None => (Error::Damaged, ""),
             Some(ErrorCode::DatabaseBusy) => (Error::Unavailable, " by another process"),
+            Some(ErrorCode::DiskFull) => (Error::Full, ""),
             Some(_) => (Error::Unavailable, ""),
         };
         kind(Detail::caused_by(format!("SQLite file {path:?}: {error}{advice}"), error))
