@@ -10,13 +10,14 @@
 //! # Ok::<(), lease_core::Error>(())
 //! ```
 //!
-//! Each lease is one key. All keys of a block hang on one etcd lease, here called its session, so
-//! one keep-alive renews them all. Building this crate needs `protoc`.
+//! Each lease is one key. The keys of a block share a few etcd leases, here called its session, so
+//! one keep-alive renews hundreds of them. Building this crate needs `protoc`.
 
 mod config;
 mod connection;
 mod data_loss;
 mod error;
+mod pool;
 mod probe;
 mod record;
 mod renew;

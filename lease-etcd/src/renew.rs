@@ -1,9 +1,9 @@
-//! A heartbeat: one keep-alive, then a quorum read of the keys.
+//! A heartbeat: a keep-alive for each etcd lease, then a quorum read of the keys.
 //!
-//! The keep-alive alone proves too little. It says nothing of a key that was deleted or replaced,
+//! A keep-alive alone proves too little. It says nothing of a key that was deleted or replaced,
 //! and a deposed leader confirms it without asking the others. It counts only if a quorum read
-//! afterwards finds the key on this session, in this session's Raft term. A key that is still on an
-//! earlier session is moved over.
+//! afterwards finds the key on that etcd lease, in this session's Raft term. A key that is still on
+//! an earlier session is moved over.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,6 +12,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use lease_core::backend::{Grant, Occupant, Renewal, UnknownFields};
 use lease_core::{Moment, Result};
 
+use crate::pool::Placement;
 use crate::record;
 use crate::session::{Session, revision};
 use crate::store::{EtcdStore, found};
@@ -25,20 +26,30 @@ const PIPELINE: usize = 8;
 /// How often a heartbeat starts over because the term or a key changed under it.
 const MAX_ROUNDS: usize = 3;
 
-/// A grant, and its key.
-type Entry<'a> = (&'a Grant, &'a str);
+/// A grant, its key, and the etcd lease that the key belongs on.
+#[derive(Clone, Copy)]
+struct Entry<'a> {
+    grant: &'a Grant,
+    key: &'a str,
+    placement: Placement,
+}
 
-struct Revisions {
+/// What a read without values shows of a key.
+struct Scanned {
+    lease: i64,
     created: i64,
     modified: i64,
 }
 
-impl Revisions {
-    /// Whether the key was last written by the grant's claim, or by one of this client's `moves`
-    /// with no deletion before it. Any other write, such as an eviction, calls for its value.
-    fn is_untouched(&self, grant: &Grant, moves: &HashSet<i64>) -> bool {
-        record::token(self.modified) == grant.token
-            || (moves.contains(&self.modified) && record::token(self.created) <= grant.token)
+impl Scanned {
+    /// Whether the key is in its place, and was last written by the grant's claim, or by one of this
+    /// client's `moves` with no deletion before it. Any other write, such as an eviction, calls for
+    /// its value.
+    fn is_untouched(&self, entry: &Entry, moves: &HashSet<i64>) -> bool {
+        let token = entry.grant.token;
+        let is_as_claimed = record::token(self.modified) == token;
+        let is_as_moved = moves.contains(&self.modified) && record::token(self.created) <= token;
+        self.lease == entry.placement.lease && (is_as_claimed || is_as_moved)
     }
 }
 
@@ -49,24 +60,51 @@ impl EtcdStore {
         sent_at: Moment,
     ) -> Result<Vec<Renewal>> {
         let keys: Vec<_> = grants.iter().map(|it| self.keys.lease(it.name.as_str())).collect();
-        let entries: Vec<_> = grants.iter().zip(keys.iter().map(String::as_str)).collect();
         for _ in 0..MAX_ROUNDS {
             let session = match self.timeouts.heartbeat_timeout().finite() {
                 Some(_) => Some(self.renewed_session(sent_at).await?),
                 None => None,
             };
+            let Some(entries) = self.entries(grants, &keys, session.as_ref(), sent_at).await?
+            else {
+                continue;
+            };
             let Some(mut losses) = self.confirm(&entries, session.as_ref()).await? else {
                 continue;
             };
-            let counted_from = session.map_or(sent_at, |session| session.counted_from);
-            let renewal =
-                |key: &String| losses.remove(&**key).unwrap_or(Renewal::Renewed { counted_from });
-            return Ok(keys.iter().map(renewal).collect());
+            let renewal = |entry: &Entry| match losses.remove(entry.key) {
+                Some(gone) => {
+                    self.pool.lock().remove_grant(entry.grant.id);
+                    gone
+                }
+                None => Renewal::Renewed { counted_from: entry.placement.counted_from },
+            };
+            return Ok(entries.iter().map(renewal).collect());
         }
         Err(self.unsettled())
     }
 
-    /// The keys that no longer hold their grants. All the others hang on `session`. `None` asks for
+    /// Gives each key its place in `session`, or with none no etcd lease. `None` asks for another round.
+    async fn entries<'a>(
+        &self,
+        grants: &'a [Grant],
+        keys: &'a [String],
+        session: Option<&Session>,
+        sent_at: Moment,
+    ) -> Result<Option<Vec<Entry<'a>>>> {
+        let mut entries = Vec::with_capacity(grants.len());
+        for (grant, key) in grants.iter().zip(keys) {
+            let placement = match session {
+                Some(session) => self.place(session, grant.id).await?,
+                None => Some(Placement { lease: 0, counted_from: sent_at }),
+            };
+            let Some(placement) = placement else { return Ok(None) };
+            entries.push(Entry { grant, key, placement });
+        }
+        Ok(Some(entries))
+    }
+
+    /// The keys that no longer hold their grants. All the others are in their places. `None` asks for
     /// another round.
     async fn confirm<'a>(
         &self,
@@ -76,9 +114,10 @@ impl EtcdStore {
         let mut doubtful = entries.to_vec();
         if let Some(session) = session.filter(|_| entries.len() > MAX_OPERATIONS) {
             let Some(found) = self.scan(entries, session).await? else { return Ok(None) };
-            let moves = self.moves.lock();
-            doubtful.retain(|(grant, key)| {
-                !found.get(key.as_bytes()).is_some_and(|key| key.is_untouched(grant, &moves))
+            let pool = self.pool.lock();
+            doubtful.retain(|entry| {
+                let scanned = found.get(entry.key.as_bytes());
+                !scanned.is_some_and(|scanned| scanned.is_untouched(entry, &pool.moves))
             });
         }
         let chunks: Vec<_> =
@@ -90,24 +129,26 @@ impl EtcdStore {
             .map(|it| it.into_iter().flatten().collect()))
     }
 
-    /// The revisions of each key on `session`, from one read without values.
+    /// Reads the range of the keys, without values.
     async fn scan(
         &self,
         entries: &[Entry<'_>],
         session: &Session,
-    ) -> Result<Option<HashMap<Vec<u8>, Revisions>>> {
-        let keys = || entries.iter().map(|(_, key)| *key);
+    ) -> Result<Option<HashMap<Vec<u8>, Scanned>>> {
+        let keys = || entries.iter().map(|entry| entry.key);
         let (first, last) = (keys().min().unwrap_or_default(), keys().max().unwrap_or_default());
         let range = GetOptions::new().with_range(format!("{last}\0")).with_keys_only();
         let mut response = self.get(first.to_owned(), range).await?;
-        let ours = response.take_kvs().into_iter().filter(|stored| stored.lease() == session.id);
-        let with_revisions = |stored: KeyValue| {
-            let revisions =
-                Revisions { created: stored.create_revision(), modified: stored.mod_revision() };
-            (stored.into_key_value().0, revisions)
+        let by_key = |stored: KeyValue| {
+            let scanned = Scanned {
+                lease: stored.lease(),
+                created: stored.create_revision(),
+                modified: stored.mod_revision(),
+            };
+            (stored.into_key_value().0, scanned)
         };
         let is_same_term = self.is_same_term(session, response.header());
-        Ok(is_same_term.then(|| ours.map(with_revisions).collect()))
+        Ok(is_same_term.then(|| response.take_kvs().into_iter().map(by_key).collect()))
     }
 
     /// [`confirm`](Self::confirm) by reading each value, for as many keys as fit one transaction.
@@ -116,15 +157,14 @@ impl EtcdStore {
         entries: &[Entry<'a>],
         session: Option<&Session>,
     ) -> Result<Option<Vec<(&'a str, Renewal)>>> {
-        let reads: Vec<_> = entries.iter().map(|(_, key)| TxnOp::get(*key, None)).collect();
+        let reads: Vec<_> = entries.iter().map(|entry| TxnOp::get(entry.key, None)).collect();
         let response = self.txn(Txn::new().and_then(reads)).await?;
         if session.is_some_and(|session| !self.is_same_term(session, response.header())) {
             return Ok(None);
         }
-        let lease = session.map_or(0, |session| session.id);
         let (mut losses, mut unchanged, mut moves) = (Vec::new(), Vec::new(), Vec::new());
         let mut found = found(&response);
-        for &(grant, key) in entries {
+        for &Entry { grant, key, placement: Placement { lease, .. } } in entries {
             let stored = found.next().flatten();
             let occupant = stored.as_ref().and_then(|it| Occupant::from_json(it.value()).ok());
             match stored.zip(occupant) {
@@ -152,7 +192,7 @@ impl EtcdStore {
         // never brings an expiry forward.
         let moved = self.txn_on_session(Txn::new().when(unchanged).and_then(moves)).await?;
         let Some(moved) = moved.filter(TxnResponse::succeeded) else { return Ok(None) };
-        self.moves.lock().insert(revision(moved.header())?);
+        self.pool.lock().moves.insert(revision(moved.header())?);
         Ok(Some(losses))
     }
 }

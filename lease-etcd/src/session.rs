@@ -1,4 +1,4 @@
-//! The etcd lease that all of a block's keys hang on, and the fence that stops late claims.
+//! The etcd leases that a block's keys hang on, and the fence that stops late claims.
 //!
 //! A claim that timed out may still arrive, and its key would then live for as long as the session.
 //! So every claim is conditional on the revision of the session's fence key. Writing that key fails
@@ -11,20 +11,25 @@
 use std::time::Duration;
 
 use etcd_client::{GetOptions, PutOptions, ResponseHeader, Txn, TxnOp};
-use lease_core::{Clock, Error, Moment, Result};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use lease_core::{Clock, Error, GrantId, Moment, Result};
 
 use crate::error::is_lease_gone;
+use crate::pool::{Placement, Pool};
 use crate::store::EtcdStore;
 
 /// With an infinite timeout no lease key hangs on the session, which then only carries the fence.
 const FENCE_ONLY_TTL: Duration = Duration::from_secs(60);
 
+/// How many keep-alives are at the server at once.
+const PIPELINE: usize = 32;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Session {
+    /// Its first etcd lease. The [`Pool`] has them all.
     pub(crate) id: i64,
-    /// No later than the sending of the last confirmed keep-alive. A key that joins the session
-    /// now expires one TTL after that, not one TTL after its claim.
-    pub(crate) counted_from: Moment,
+    /// When its etcd leases were last kept alive.
+    renewed_at: Moment,
     /// The Raft term that a quorum had confirmed before the session was asked for.
     term: u64,
     /// An answer has come from another term.
@@ -52,7 +57,7 @@ impl EtcdStore {
     /// A session that was kept alive no more than a heartbeat before `sent_at`.
     pub(crate) async fn fresh_session(&self, sent_at: Moment) -> Result<Session> {
         let oldest = sent_at - self.timeouts.heartbeat_interval().min(self.ttl() / 2);
-        let fresh = || self.session().filter(|it| !it.is_outdated && it.counted_from >= oldest);
+        let fresh = || self.session().filter(|it| !it.is_outdated && it.renewed_at >= oldest);
         if let Some(session) = fresh() {
             return Ok(session);
         }
@@ -68,9 +73,9 @@ impl EtcdStore {
     pub(crate) async fn renewed_session(&self, sent_at: Moment) -> Result<Session> {
         let old = self.session();
         if let Some(session) = old.filter(|session| !session.is_outdated)
-            && self.keep_alive(session.id, sent_at).await?
+            && self.keep_all_alive(session.id, sent_at).await?
         {
-            return Ok(Session { counted_from: sent_at, ..session });
+            return Ok(session);
         }
         let new = self.new_session(sent_at, old).await?;
         let mut current = self.session.lock();
@@ -78,7 +83,7 @@ impl EtcdStore {
             // Another call was faster. Ours has no key yet, and expires.
             Some(other) if old.is_none_or(|old| old.id != other.id) => Ok(other),
             _ => {
-                self.moves.lock().clear();
+                *self.pool.lock() = Pool::new(new.id, sent_at);
                 Ok(*current.insert(new))
             }
         }
@@ -91,7 +96,7 @@ impl EtcdStore {
         // `abandon` moves only the present session's fence, so the old one's claims must fail now.
         let old_fence = old.map(|old| TxnOp::delete(self.keys.fence(old.id), None));
         let fence = self.write_fence(id, old_fence).await?.ok_or_else(|| self.unsettled())?;
-        Ok(Session { id, counted_from: sent_at, term, is_outdated: false, fence })
+        Ok(Session { id, renewed_at: sent_at, term, is_outdated: false, fence })
     }
 
     /// Makes an etcd lease, and gives its id.
@@ -122,28 +127,87 @@ impl EtcdStore {
         *self.session.lock()
     }
 
-    /// Restarts the session's TTL, and says whether etcd still has it.
-    async fn keep_alive(&self, id: i64, sent_at: Moment) -> Result<bool> {
-        // Opening the stream sends one keep-alive and awaits its answer.
-        let stream = self
-            .connection
-            .call(|client| {
-                let mut leases = client.lease_client();
-                async move { unless_expired(leases.keep_alive(id).await) }
-            })
-            .await?;
-        match stream {
-            Some(_) => self.update_session(id, |it| it.counted_from = it.counted_from.max(sent_at)),
-            None => self.end_session(id),
+    /// The etcd lease for a grant's key, which is made if all are full. `None` if `session` has
+    /// been replaced.
+    pub(crate) async fn place(
+        &self,
+        session: &Session,
+        grant: GrantId,
+    ) -> Result<Option<Placement>> {
+        if let Some(placement) = self.place_if_room(session, grant) {
+            return Ok(Some(placement));
+        } else if !self.pool.lock().belongs_to(session.id) {
+            return Ok(None);
         }
-        Ok(stream.is_some())
+        let asked = Clock::boot().now();
+        let lease = self.grant_lease(self.ttl()).await?;
+        let mut pool = self.pool.lock();
+        if !pool.belongs_to(session.id) {
+            return Ok(None);
+        }
+        pool.add(lease, asked);
+        Ok(pool.place(grant))
+    }
+
+    /// [`place`](Self::place) for a claim. Of many at once, only one makes a new etcd lease.
+    pub(crate) async fn place_claim(
+        &self,
+        session: &Session,
+        grant: GrantId,
+    ) -> Result<Option<Placement>> {
+        if let Some(placement) = self.place_if_room(session, grant) {
+            return Ok(Some(placement));
+        }
+        let _one_at_a_time = self.refreshing.lock().await;
+        self.place(session, grant).await
+    }
+
+    fn place_if_room(&self, session: &Session, grant: GrantId) -> Option<Placement> {
+        let mut pool = self.pool.lock();
+        pool.belongs_to(session.id).then(|| pool.place(grant))?
+    }
+
+    /// Restarts the TTL of the session's etcd leases, and says whether it is still the session.
+    async fn keep_all_alive(&self, id: i64, sent_at: Moment) -> Result<bool> {
+        self.pool.lock().drop_empty();
+        let leases = self.pool.lock().leases();
+        let keep_alives = stream::iter(leases).map(|lease| self.keep_alive(lease, sent_at));
+        keep_alives.buffer_unordered(PIPELINE).try_collect::<()>().await?;
+        self.update_session(id, |it| it.renewed_at = it.renewed_at.max(sent_at));
+        Ok(self.session().is_some_and(|session| session.id == id))
+    }
+
+    async fn keep_alive(&self, lease: i64, sent_at: Moment) -> Result<()> {
+        // Opening the stream sends one keep-alive and awaits its answer.
+        let stream = self.connection.call(|client| {
+            let mut leases = client.lease_client();
+            async move { unless_expired(leases.keep_alive(lease).await) }
+        });
+        match stream.await? {
+            Some(_) => self.pool.lock().renewed(lease, sent_at),
+            None => self.lease_gone(lease),
+        }
+        Ok(())
+    }
+
+    /// Ends the session, and with it whatever keys it has.
+    pub(crate) async fn close_session(&self) -> Result<()> {
+        self.session.lock().take();
+        let leases = std::mem::take(&mut *self.pool.lock()).leases();
+        let revoke = |lease| {
+            self.connection.call(move |client| {
+                let mut leases = client.lease_client();
+                async move { unless_expired(leases.revoke(lease).await).map(drop) }
+            })
+        };
+        stream::iter(leases).map(revoke).buffer_unordered(PIPELINE).try_collect().await
     }
 
     /// Fails the claims that are on their way. So does the end of a session, which removes its fence.
     pub(crate) async fn move_fence(&self, session: i64) -> Result<()> {
         match self.write_fence(session, None).await? {
             Some(fence) => self.update_session(session, |known| known.fence = fence),
-            None => self.end_session(session),
+            None => self.lease_gone(session),
         }
         Ok(())
     }
@@ -161,12 +225,14 @@ impl EtcdStore {
         self.session.lock().as_mut().filter(|session| session.id == id).map(update);
     }
 
-    /// Call only when etcd has said that the session is gone.
-    pub(crate) fn end_session(&self, id: i64) {
+    /// Call only when etcd has said that this etcd lease is gone. With its first, the session ends.
+    pub(crate) fn lease_gone(&self, lease: i64) {
+        // Under this lock, so that nobody finds the session ended before the loss is noted.
         let mut session = self.session.lock();
-        let Some(ended) = session.take_if(|session| session.id == id) else { return };
+        session.take_if(|session| session.id == lease);
+        let Some(counted_from) = self.pool.lock().remove_lease(lease) else { return };
         // The last tenth allows for the server's clock.
-        if Clock::boot().now() < ended.counted_from + self.ttl() / 10 * 9 {
+        if Clock::boot().now() < counted_from + self.ttl() / 10 * 9 {
             self.data_loss.notice();
         }
     }

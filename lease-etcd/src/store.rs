@@ -1,4 +1,3 @@
-use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -14,6 +13,7 @@ use parking_lot::Mutex;
 
 use crate::connection::Connection;
 use crate::data_loss::DataLoss;
+use crate::pool::{Placement, Pool};
 use crate::record::{self, Keys};
 use crate::session::{Session, revision, unless_expired};
 
@@ -25,8 +25,8 @@ pub(crate) struct EtcdStore {
     pub(crate) keys: Keys,
     pub(crate) timeouts: TimeoutSettings,
     pub(crate) session: Mutex<Option<Session>>,
-    /// The revisions of the writes that moved keys to the present session.
-    pub(crate) moves: Mutex<HashSet<i64>>,
+    /// The present session's. It is locked after `session`.
+    pub(crate) pool: Mutex<Pool>,
     pub(crate) refreshing: tokio::sync::Mutex<()>,
     pub(crate) data_loss: DataLoss,
     has_sent_a_claim: AtomicBool,
@@ -47,7 +47,7 @@ impl EtcdStore {
             keys,
             timeouts,
             session: Mutex::default(),
-            moves: Mutex::default(),
+            pool: Mutex::default(),
             refreshing: tokio::sync::Mutex::default(),
             data_loss: DataLoss::default(),
             has_sent_a_claim: AtomicBool::default(),
@@ -81,16 +81,54 @@ impl EtcdStore {
     async fn delete(&self, name: &LeaseName, id: GrantId) -> Result<bool> {
         let key = self.keys.lease(name.as_str());
         let txn = Txn::new().when(record::is_grant(&key, id)).and_then([TxnOp::delete(key, None)]);
-        Ok(self.txn(txn).await?.succeeded())
+        let response = self.txn(txn).await?;
+        self.pool.lock().remove_grant(id);
+        Ok(response.succeeded())
+    }
+
+    async fn claim_key(&self, claim: &Claim) -> Result<Claimed> {
+        let mut replaces = claim.replaces;
+        for _ in 0..MAX_ROUNDS {
+            let session = self.fresh_session(claim.sent_at).await?;
+            let Some(placement) = self.place_claim(&session, claim.id).await? else { continue };
+            let Some(response) = self.put_claim(claim, replaces, &session, placement).await? else {
+                self.lease_gone(placement.lease);
+                continue;
+            };
+            if response.succeeded() {
+                return self.granted(claim, &session, placement, &response).await;
+            }
+            self.is_same_term(&session, response.header());
+            let mut found = found(&response);
+            let (stored, fence) = (found.next().flatten(), found.next().flatten());
+            match stored.map(|stored| record::decode(&claim.name, &stored)).transpose()? {
+                Some(holder) if Some(holder.grant) != replaces => {
+                    return Ok(Claimed::Taken(Box::new(holder)));
+                }
+                Some(_) => {}
+                None => replaces = None,
+            }
+            match fence {
+                Some(fence) => {
+                    self.update_session(session.id, |it| it.fence = fence.mod_revision())
+                }
+                None if self.session().is_some_and(|present| present.id == session.id) => {
+                    self.move_fence(session.id).await?;
+                }
+                None => {}
+            }
+        }
+        Err(self.unsettled())
     }
 
     /// Writes the claim if the key is absent, or else holds `replaces`. Otherwise it reads the key
-    /// and the fence. `None` if the session has expired.
+    /// and the fence. `None` if the etcd lease has expired.
     async fn put_claim(
         &self,
         claim: &Claim,
         replaces: Option<GrantId>,
         session: &Session,
+        placement: Placement,
     ) -> Result<Option<TxnResponse>> {
         let (key, fence) = (self.keys.lease(claim.name.as_str()), self.keys.fence(session.id));
         let mut conditions = match replaces {
@@ -98,7 +136,7 @@ impl EtcdStore {
             None => vec![Compare::create_revision(&*key, CompareOp::Equal, 0)],
         };
         conditions.push(Compare::mod_revision(&*fence, CompareOp::Equal, session.fence));
-        let options = claim.timeout.finite().map(|_| PutOptions::new().with_lease(session.id));
+        let options = claim.timeout.finite().map(|_| PutOptions::new().with_lease(placement.lease));
         let txn = Txn::new()
             .when(conditions)
             .and_then([TxnOp::put(&*key, Occupant::new(claim).to_json(), options)])
@@ -111,11 +149,12 @@ impl EtcdStore {
         &self,
         claim: &Claim,
         session: &Session,
+        placement: Placement,
         response: &TxnResponse,
     ) -> Result<Claimed> {
         let token = record::token(revision(response.header())?);
         if self.is_same_term(session, response.header()) {
-            return Ok(Claimed::Granted { token, counted_from: session.counted_from });
+            return Ok(Claimed::Granted { token, counted_from: placement.counted_from });
         }
         // The leader has changed, so the key must first move to a new session.
         let grant = Grant { name: claim.name.clone(), id: claim.id, token };
@@ -141,37 +180,16 @@ impl LeaseStore for EtcdStore {
     }
 
     async fn claim(&self, claim: &Claim) -> Result<Claimed> {
-        let mut replaces = claim.replaces;
-        for _ in 0..MAX_ROUNDS {
-            let session = self.fresh_session(claim.sent_at).await?;
-            let Some(response) = self.put_claim(claim, replaces, &session).await? else {
-                self.end_session(session.id);
-                continue;
-            };
-            if response.succeeded() {
-                return self.granted(claim, &session, &response).await;
-            }
-            self.is_same_term(&session, response.header());
-            let mut found = found(&response);
-            let (stored, fence) = (found.next().flatten(), found.next().flatten());
-            match stored.map(|stored| record::decode(&claim.name, &stored)).transpose()? {
-                Some(holder) if Some(holder.grant) != replaces => {
-                    return Ok(Claimed::Taken(Box::new(holder)));
-                }
-                Some(_) => {}
-                None => replaces = None,
-            }
-            match fence {
-                Some(fence) => {
-                    self.update_session(session.id, |it| it.fence = fence.mod_revision())
-                }
-                None if self.session().is_some_and(|present| present.id == session.id) => {
-                    self.move_fence(session.id).await?;
-                }
-                None => {}
-            }
+        let result = self.claim_key(claim).await;
+        // Otherwise a release or an abandon follows.
+        let may_have_key = match &result {
+            Ok(claimed) => matches!(claimed, Claimed::Granted { .. }),
+            Err(error) => error.is_transient(),
+        };
+        if !may_have_key {
+            self.pool.lock().remove_grant(claim.id);
         }
-        Err(self.unsettled())
+        result
     }
 
     async fn renew(&self, grants: &[Grant], sent_at: Moment) -> Result<Vec<Renewal>> {
@@ -226,12 +244,6 @@ impl LeaseStore for EtcdStore {
     }
 
     async fn close(&self) -> Result<()> {
-        let Some(session) = self.session.lock().take() else { return Ok(()) };
-        self.connection
-            .call(|client| {
-                let mut leases = client.lease_client();
-                async move { unless_expired(leases.revoke(session.id).await).map(drop) }
-            })
-            .await
+        self.close_session().await
     }
 }

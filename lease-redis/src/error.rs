@@ -25,9 +25,7 @@ pub(crate) fn convert(store: &str, error: RedisError) -> Error {
             (Error::NotPermitted, "does not allow all that a lease needs")
         }
         (_, Some("WRONGTYPE")) => (Error::Damaged, "has something else under the keys of `prefix`"),
-        (_, Some("OOM")) => {
-            (Error::Full, "is full, and grants no lease until memory is freed")
-        }
+        (_, Some("OOM")) => (Error::Full, "is full, and grants no lease until memory is freed"),
         (_, Some("MISMATCH")) => (Error::Config, "has clients with another setting"),
         (_, Some("ERR"))
             if ["unknown command", "cluster support", "DB index", "No such master"]

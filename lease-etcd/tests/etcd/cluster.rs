@@ -85,8 +85,8 @@ async fn lost_quorum_ends_the_grant_and_a_waiter_follows_its_return() {
 async fn leader_that_wakes_from_a_long_stall_frees_no_lease() {
     let (etcd, scene) = scene(Etcd::builder().members(3).start().await);
     let a = scene.node_with("a", &[("heartbeat-timeout", "15s")]).await;
-    // Enough of them that a heartbeat scans, and that moving them takes two transactions.
-    let leases: Vec<_> = (0..200).map(|index| a.get(&format!("job-{index}"), "a")).collect();
+    // Enough of them that a heartbeat scans, and that they need two etcd leases.
+    let leases: Vec<_> = (0..600).map(|index| a.get(&format!("job-{index}"), "a")).collect();
     for lease in &leases {
         assert!(lease.acquire().await.unwrap());
     }

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
-use lease_core::{Config, LeaseProvider, LossCause};
+use lease_core::{Config, Error, LeaseHandle, LeaseProvider, LossCause};
 use lease_etcd::EtcdFactory;
 use lease_testkit::servers::Etcd;
 use lease_testkit::{Losses, eventually, soon};
@@ -162,4 +163,54 @@ async fn eviction_shows_in_a_heartbeat_that_reads_no_values() {
     assert!(operator.inspector().evict(&holder).await.is_err());
     assert!(etcd.ctl(&["lease", "list"]).await.starts_with("found 1 leases"));
     assert_eq!(losses.first().await, LossCause::Removed);
+}
+
+/// The ids of the server's etcd leases, each with the number of lease keys on it.
+async fn etcd_leases(etcd: &Etcd) -> Vec<(String, usize)> {
+    let mut leases = Vec::new();
+    for id in etcd.ctl(&["lease", "list"]).await.lines().skip(1) {
+        let keys = etcd.ctl(&["lease", "timetolive", "--keys", id]).await;
+        leases.push((id.to_owned(), keys.matches("leasehold/leases/").count()));
+    }
+    leases.sort_by_key(|(_, keys)| *keys);
+    leases
+}
+
+#[tokio::test]
+async fn no_etcd_lease_has_more_than_512_keys() {
+    let (etcd, scene) = scene(Etcd::start().await);
+    let keys = [("heartbeat-timeout", "10s"), ("lease-operation-timeout", "30s")];
+    let a = scene.node_with("a", &keys).await;
+    let leases: Vec<_> = (0..1100).map(|index| a.get(&format!("n{index}"), "a")).collect();
+    for acquired in join_all(leases.iter().map(LeaseHandle::acquire)).await {
+        assert!(acquired.unwrap());
+    }
+    let held = || leases.iter().filter(|lease| lease.check_lease()).count();
+    scene.throughout(Duration::from_secs(11), "all are held", async || held() == 1100).await;
+    let on_server = etcd_leases(&etcd).await;
+    assert_eq!(Vec::from_iter(on_server.iter().map(|(_, keys)| *keys)), [76, 512, 512]);
+
+    etcd.ctl(&["lease", "revoke", &on_server[0].0]).await;
+    eventually("only its keys are lost", async || held() == 1024).await;
+    a.provider.shutdown().await.unwrap();
+    assert_eq!(etcd_leases(&etcd).await, []);
+}
+
+#[tokio::test]
+async fn full_etcd_says_what_to_do_and_still_renews_and_releases() {
+    let (etcd, scene) = scene(Etcd::builder().flag("--quota-backend-bytes=200000").start().await);
+    let a = scene.node("a").await;
+    a.acquire().await;
+    let address = etcd.addresses()[0].to_string();
+    let filler = "x".repeat(50_000);
+    let put = ["etcdctl", "--endpoints", &address, "put", "filler", &filler];
+    eventually("etcdctl is refused", async || etcd.host.run(&put).await.is_err()).await;
+    eventually("the alarm is on", async || etcd.ctl(&["alarm", "list"]).await.contains("NOSPACE"))
+        .await;
+
+    let error = a.get("another", "a").acquire().await.unwrap_err();
+    assert!(matches!(error, Error::Full(_)) && error.is_transient(), "{error:?}");
+    assert!(error.to_string().contains("alarm disarm"), "{error}");
+    scene.throughout(scene.t, "it is held", async || a.lease.check_lease()).await;
+    assert!(a.lease.release().await.unwrap());
 }
