@@ -64,6 +64,11 @@ impl Failure {
         Self::new(CONFIG, message)
     }
 
+    /// Adds to the end of the message.
+    pub(crate) fn and(self, more: impl std::fmt::Display) -> Self {
+        Self { message: self.message.map(|message| format!("{message}; {more}")), ..self }
+    }
+
     pub(crate) fn report(self) -> Exit {
         self.message.into_iter().for_each(say);
         Exit::Code(self.code)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use leasehold::{Holder, LeaseName};
+use leasehold::{EndpointHealth, Holder, LeaseName};
 
 use crate::exit::{Exit, Failure, TAKEN};
 use crate::output::{self, Status, print, print_json, printable, say, sentence};
@@ -33,8 +33,11 @@ pub(crate) async fn list(store: &Store, prefix: &str, json: bool) -> Result<Exit
 
 pub(crate) async fn watch(store: &Store, name: &LeaseName, json: bool) -> Result<Exit, Failure> {
     let mut changes = store.inspector.watch(name.as_str())?.enumerate();
+    let mut is_failing = false;
     while let Some((index, change)) = changes.next().await {
+        let was_failing = std::mem::replace(&mut is_failing, change.is_err());
         match change {
+            Err(error) if error.is_transient() && was_failing => {}
             Ok(holder) => {
                 // The first holder may be about to make the file, so this ends nothing.
                 if index == 0
@@ -96,10 +99,30 @@ pub(crate) async fn evict(
     Ok(Exit::SUCCESS)
 }
 
+fn show_endpoint(health: &EndpointHealth) -> std::io::Result<()> {
+    match &health.result {
+        Ok(()) => print(format_args!("up:   {}", health.endpoint)),
+        Err(error) => {
+            print(format_args!("down: {} ({})", health.endpoint, printable(error.to_string())))
+        }
+    }
+}
+
 pub(crate) async fn check(store: &Store) -> Result<Exit, Failure> {
-    let health = store.inspector.check_health().await;
+    let (health, endpoints) =
+        tokio::join!(store.inspector.check_health(), store.inspector.check_endpoints());
     store.close(Duration::from_secs(1)).await;
+    if endpoints.len() > 1 {
+        endpoints.iter().try_for_each(show_endpoint)?;
+    }
     health?;
+    let mut failures = endpoints.into_iter().filter_map(|endpoint| endpoint.result.err());
+    if let Some(first) = failures.next() {
+        let count = failures.count() + 1;
+        return Err(Failure::from(first).and(format_args!(
+            "{count} endpoint(s) do not serve, and leases work through the rest"
+        )));
+    }
     print(format_args!("ok: {} allows all that a lease needs", store.inspector))?;
     Ok(Exit::SUCCESS)
 }

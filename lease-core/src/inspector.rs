@@ -10,7 +10,8 @@ use crate::hints::{Subscription, Topic};
 use crate::runtime::{Client, Scope};
 use crate::waiting::{Backoff, until_next_look};
 use crate::{
-    Error, GrantId, Hints, Holder, LeaseHandle, LeaseName, OwnerName, Renewal, Result, Revocation,
+    EndpointHealth, Error, GrantId, Hints, Holder, LeaseHandle, LeaseName, OwnerName, Renewal,
+    Result, Revocation,
 };
 
 const LONGEST_REST: Duration = Duration::from_millis(250);
@@ -123,6 +124,12 @@ impl Inspector {
     /// a tool that only looks on that "free" would mean little.
     pub async fn verify_location(&self) -> Result<()> {
         self.client.call(self.client.store.verify_location()).await
+    }
+
+    /// Tries each of the block's endpoints. [`check_health`](Self::check_health) passes as long as
+    /// enough of them serve. The list is empty for a store that takes only one.
+    pub async fn check_endpoints(&self) -> Vec<EndpointHealth> {
+        self.client.store.check_endpoints(self.scope.timeouts.operation_timeout()).await
     }
 
     /// Does all that a lease needs, on a throwaway name: claim, look up, renew, list and release.

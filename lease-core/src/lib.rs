@@ -45,6 +45,7 @@
 
 mod clock;
 mod config;
+mod endpoint;
 mod engine;
 mod error;
 mod factory;
@@ -98,6 +99,7 @@ pub use async_trait::async_trait;
 use self::backend::*;
 pub use self::clock::{Clock, Moment};
 pub use self::config::Config;
+pub use self::endpoint::EndpointHealth;
 pub use self::error::{Detail, Error, Result};
 pub use self::grant::{FencingToken, GrantId};
 pub use self::guard::LeaseGuard;

@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use crate::{Dial, Error, Result};
+use crate::{Dial, EndpointHealth, Error, Result};
 
 /// How a backend with several endpoints writes and reads the key that [`OneStore`] needs.
 #[async_trait]
@@ -54,11 +54,17 @@ impl<D: Probe> OneStore<D> {
         &self.dial
     }
 
+    /// See [`LeaseStore::check_endpoints`](crate::backend::LeaseStore::check_endpoints).
+    pub async fn check_endpoints(&self, limit: Duration) -> Vec<EndpointHealth> {
+        let check =
+            |endpoint| EndpointHealth::of(self.dial.describe(endpoint), limit, self.dial(endpoint));
+        join_all((0..self.endpoints()).map(check)).await
+    }
+
     /// Tries every endpoint, and fails if one of them belongs to another store.
     pub async fn audit(&self) -> Result<()> {
-        let try_one = |endpoint| timeout(self.operation_timeout / 2, self.dial(endpoint));
-        for answer in join_all((0..self.endpoints()).map(try_one)).await {
-            if let Ok(Err(error @ Error::Unsafe(_))) = answer {
+        for health in self.check_endpoints(self.operation_timeout / 2).await {
+            if let Err(error @ Error::Unsafe(_)) = health.result {
                 return Err(error);
             }
         }

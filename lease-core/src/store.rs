@@ -6,8 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::{
-    Clock, Error, FencingToken, Grant, GrantId, HeartbeatTimeout, Hints, Holder, LeaseName, Moment,
-    Note, OwnerName, Result, Revocation,
+    Clock, EndpointHealth, Error, FencingToken, Grant, GrantId, HeartbeatTimeout, Hints, Holder,
+    LeaseName, Moment, Note, OwnerName, Result, Revocation,
 };
 
 /// A request for a lease.
@@ -146,6 +146,11 @@ pub trait LeaseStore: Send + Sync + 'static {
     /// not show, such as settings that are [unsafe](Error::Unsafe) or a missing right to watch.
     async fn audit(&self) -> Result<()> {
         Ok(())
+    }
+
+    /// Tries each endpoint of a store that takes several, and gives each `limit` to answer in.
+    async fn check_endpoints(&self, _limit: Duration) -> Vec<EndpointHealth> {
+        Vec::new()
     }
 
     /// Fails if the place that the block names, such as a file or a namespace, does not exist.

@@ -8,7 +8,9 @@ use etcd_client::{
 use lease_core::backend::{
     Claim, Claimed, Grant, Hints, LeaseStore, Occupant, Renewal, Revocation,
 };
-use lease_core::{Error, GrantId, Holder, LeaseName, Moment, Result, TimeoutSettings, async_trait};
+use lease_core::{
+    EndpointHealth, Error, GrantId, Holder, LeaseName, Moment, Result, TimeoutSettings, async_trait,
+};
 use parking_lot::Mutex;
 
 use crate::connection::Connection;
@@ -237,6 +239,10 @@ impl LeaseStore for EtcdStore {
 
     fn unanswered(&self, waited: Duration) {
         self.connection.0.unanswered(waited);
+    }
+
+    async fn check_endpoints(&self, limit: Duration) -> Vec<EndpointHealth> {
+        self.connection.0.dialer().check_endpoints(limit).await
     }
 
     async fn audit(&self) -> Result<()> {

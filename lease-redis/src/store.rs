@@ -10,18 +10,20 @@ use lease_core::backend::{
     Revocation,
 };
 use lease_core::{
-    Clock, Error, FencingToken, GrantId, Holder, LeaseName, Moment, OwnerName, Result, async_trait,
+    Clock, EndpointHealth, Error, FencingToken, GrantId, Holder, LeaseName, Moment, OwnerName,
+    Result, async_trait,
 };
 use parking_lot::Mutex;
 use redis::{FromRedisValue, Pipeline, Script};
 
-use crate::config::Settings;
+use crate::config::{Mode, Settings};
 use crate::connection::Deployment;
 use crate::expiry::ReadTime;
 use crate::primary::Primary;
 use crate::restart_wait::RestartWait;
 use crate::run::Reply;
 use crate::scripts;
+use crate::witnesses::Witnesses;
 
 pub(crate) struct RedisStore {
     pub(crate) connection: Failover<Deployment>,
@@ -273,6 +275,13 @@ impl LeaseStore for RedisStore {
 
     async fn sweep(&self, prefix: &str) -> Result<()> {
         self.delete_dead(prefix).await
+    }
+
+    async fn check_endpoints(&self, limit: Duration) -> Vec<EndpointHealth> {
+        if matches!(self.settings.mode, Mode::Standalone) {
+            return Vec::new();
+        }
+        Witnesses::new(&self.settings, self.settings.endpoints.clone()).check(limit).await
     }
 
     async fn audit(&self) -> Result<()> {

@@ -5,11 +5,13 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use lease_core::backend::{Address, Dial, Failover};
-use lease_core::{Error, Result, async_trait};
+use lease_core::{EndpointHealth, Error, Result, async_trait};
 use redis::aio::MultiplexedConnection;
 use redis::{RedisResult, pipe};
 
@@ -62,6 +64,16 @@ impl Witnesses {
     pub(crate) async fn of_cluster(settings: &Arc<Settings>, seed: &Address) -> Result<Self> {
         let nodes = ask(&Self::new(settings, vec![seed.clone()]).all[0]).await?.nodes;
         Ok(Self::new(settings, nodes.into_iter().map(|node| settings.reachable(node)).collect()))
+    }
+
+    /// Asks each witness, and says which answer.
+    pub(crate) async fn check(&self, limit: Duration) -> Vec<EndpointHealth> {
+        let mut checks = Vec::new();
+        for witness in &self.all {
+            let endpoint = format!("Redis at {}", witness.dialer().address);
+            checks.push(EndpointHealth::of(endpoint, limit, ask(witness)));
+        }
+        join_all(checks).await
     }
 
     /// The server that a majority names, as soon as one does.

@@ -9,7 +9,9 @@ use lease_core::backend::{
     Backend, Block, Changes, Claim, Claimed, Grant, Hints, LeaseFactory, LeaseStore, Occupant,
     Pace, RecordStore, Renewal, Revocation, Versioned,
 };
-use lease_core::{Clock, Error, GrantId, Holder, LeaseName, Moment, Result, async_trait};
+use lease_core::{
+    Clock, EndpointHealth, Error, GrantId, Holder, LeaseName, Moment, Result, async_trait,
+};
 use tokio::time::sleep;
 
 use crate::Link;
@@ -164,6 +166,10 @@ impl LeaseStore for Wrapped<dyn LeaseStore> {
         self.store.unanswered(waited);
     }
 
+    async fn check_endpoints(&self, limit: Duration) -> Vec<EndpointHealth> {
+        self.store.check_endpoints(limit).await
+    }
+
     async fn verify_location(&self) -> Result<()> {
         self.send(|store| async move { store.verify_location().await }).await
     }
@@ -235,6 +241,10 @@ impl<S: RecordStore> RecordStore for Wrapped<S> {
 
     fn is_visible(&self, before: &Occupant, after: &Occupant) -> bool {
         self.store.is_visible(before, after)
+    }
+
+    async fn check_endpoints(&self, limit: Duration) -> Vec<EndpointHealth> {
+        self.store.check_endpoints(limit).await
     }
 
     async fn verify_location(&self) -> Result<()> {

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use lease_core::backend::{Changes, Failover, Occupant, OneStore, RecordStore, Versioned};
-use lease_core::{Error, LeaseName, Result, async_trait};
+use lease_core::{EndpointHealth, Error, LeaseName, Result, async_trait};
 use parking_lot::Mutex;
 use zookeeper_async::{Acl, CreateMode, Permission, Stat, ZkError, ZkResult};
 
@@ -10,8 +10,8 @@ use crate::connection::{Ensemble, Session};
 use crate::error::{convert, refusal, unless};
 use crate::record::{self, Nodes, Version};
 
-/// How many reads a listing has on the wire at once.
-const PIPELINE: usize = 64;
+/// How many reads a listing has on the wire at once. A server takes 1,000 by default.
+const PIPELINE: usize = 512;
 
 pub(crate) struct ZooKeeperStore {
     pub(crate) connection: Failover<OneStore<Ensemble>>,
@@ -185,6 +185,10 @@ impl RecordStore for ZooKeeperStore {
             return Err(Error::Unsafe(format!("{}: {problem}", self.describe()).into()));
         }
         Ok(())
+    }
+
+    async fn check_endpoints(&self, limit: Duration) -> Vec<EndpointHealth> {
+        self.connection.dialer().check_endpoints(limit).await
     }
 
     async fn watch(&self, changes: Changes<Version>) -> Result<()> {

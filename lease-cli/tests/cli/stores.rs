@@ -1,5 +1,6 @@
 //! `lease run` and `lease check` on each server. These need what `scripts/test` installs.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use lease_testkit::servers::{Etcd, Kubernetes, Port, Redis, Tenant, Topology, ZooKeeper};
@@ -169,4 +170,40 @@ async fn kubernetes() {
 
     std::fs::write(tenant.token_file(), "wrong").unwrap();
     assert_verdict(&own, "not authenticated");
+}
+
+#[track_caller]
+fn assert_dead_endpoint_is_reported(url: &str, live: SocketAddr, dead: SocketAddr) {
+    let rig = rig(url);
+    let ended = rig.finish(&mut rig.lease("check")).expect(69).saying("work through the rest");
+    let has_line = |start: &str, address: SocketAddr| {
+        ended.out.lines().any(|line| line.starts_with(start) && line.contains(&address.to_string()))
+    };
+    assert!(has_line("up:", live) && has_line("down:", dead), "{}", ended.out);
+    assert!(!ended.out.contains("ok:"), "{}", ended.out);
+}
+
+#[tokio::test]
+async fn check_reports_each_endpoint() {
+    let port = Port::reserve();
+    let dead = port.address();
+    let etcd = Etcd::start().await;
+    let live = etcd.addresses()[0];
+    assert_dead_endpoint_is_reported(&format!("etcd://{live},{dead}"), live, dead);
+    let endpoints = format!("--endpoints={live},{dead}");
+    let oracle =
+        etcd.host.run(&["etcdctl", &endpoints, "--command-timeout=1s", "endpoint", "health"]).await;
+    assert!(oracle.is_err(), "etcdctl takes a dead endpoint for healthy");
+
+    let zookeeper = ZooKeeper::start(1).await;
+    let live = zookeeper.addresses()[0];
+    assert_dead_endpoint_is_reported(&format!("zookeeper://{dead},{live}"), live, dead);
+
+    let redis = Redis::builder(Topology::Sentinel).start().await;
+    let [.., first, second, third] = redis.addresses()[..] else { unreachable!() };
+    let url = format!("redis+sentinel://{first},{second},{third}/mymaster?restart-wait=off");
+    let all_up = rig(&url);
+    assert_eq!(all_up.finish(&mut all_up.lease("check")).expect(0).out.matches("up:").count(), 3);
+    redis.host.kill(4);
+    assert_dead_endpoint_is_reported(&url, first, third);
 }

@@ -13,7 +13,8 @@ pub use self::changes::Changes;
 pub use self::observed::{Observed, ObservedRecords};
 pub use self::protocol::CompareAndSwap;
 use crate::{
-    Clock, Error, FencingToken, GrantId, HeartbeatTimeout, LeaseName, Note, OwnerName, Pace, Result,
+    Clock, EndpointHealth, Error, FencingToken, GrantId, HeartbeatTimeout, LeaseName, Note,
+    OwnerName, Pace, Result,
 };
 
 /// Who has a lease, as its record says. A free lease has a record with no occupant, or no record.
@@ -95,6 +96,11 @@ pub trait RecordStore: Send + Sync + 'static {
     /// See [`LeaseStore::audit`](crate::backend::LeaseStore::audit).
     async fn audit(&self) -> Result<()> {
         Ok(())
+    }
+
+    /// See [`LeaseStore::check_endpoints`](crate::backend::LeaseStore::check_endpoints).
+    async fn check_endpoints(&self, _limit: Duration) -> Vec<EndpointHealth> {
+        Vec::new()
     }
 
     /// See [`LeaseStore::verify_location`](crate::backend::LeaseStore::verify_location). It is also

@@ -17,8 +17,8 @@ use parking_lot::Mutex;
 use super::observed::{Observed, ObservedRecords};
 use super::{Changes, Occupant, RecordStore, Versioned};
 use crate::{
-    Claim, Claimed, Clock, Error, FencingToken, Grant, GrantId, Hints, Holder, LeaseName,
-    LeaseStore, Moment, OwnerName, Pace, Renewal, Result, Revocation,
+    Claim, Claimed, Clock, EndpointHealth, Error, FencingToken, Grant, GrantId, Hints, Holder,
+    LeaseName, LeaseStore, Moment, OwnerName, Pace, Renewal, Result, Revocation,
 };
 
 /// How often one call reads and swaps again after a conflict.
@@ -283,6 +283,10 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
 
     async fn audit(&self) -> Result<()> {
         self.store.audit().await
+    }
+
+    async fn check_endpoints(&self, limit: Duration) -> Vec<EndpointHealth> {
+        self.store.check_endpoints(limit).await
     }
 
     async fn verify_location(&self) -> Result<()> {
