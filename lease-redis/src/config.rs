@@ -11,6 +11,9 @@ use crate::store::RedisStore;
 const DEFAULT_PORT: u16 = 6379;
 const SENTINEL_PORT: u16 = 26379;
 const DEFAULT_RESTART_WAIT: Duration = Duration::from_secs(120);
+/// What a URL or an endpoint may start with, and whether that means TLS.
+const PROTOCOLS: [(&str, bool); 4] =
+    [("redis", false), ("rediss", true), ("valkey", false), ("valkeys", true)];
 
 /// The `redis` lease class.
 #[derive(Clone, Copy, Debug, Default)]
@@ -67,7 +70,19 @@ impl LeaseFactory for RedisFactory {
     }
 
     fn schemes(&self) -> &[&str] {
-        &["rediss", "redis+sentinel", "rediss+sentinel", "redis+cluster", "rediss+cluster"]
+        &[
+            "rediss",
+            "redis+sentinel",
+            "rediss+sentinel",
+            "redis+cluster",
+            "rediss+cluster",
+            "valkey",
+            "valkeys",
+            "valkey+sentinel",
+            "valkeys+sentinel",
+            "valkey+cluster",
+            "valkeys+cluster",
+        ]
     }
 
     fn locate(&self, scheme: &str, location: &str) -> Result<Vec<(&'static str, String)>> {
@@ -82,7 +97,7 @@ impl LeaseFactory for RedisFactory {
                 "the path of a Redis URL ends with a database number, if any".into(),
             ));
         }
-        let tls = if protocol == "rediss" { "true" } else { "" };
+        let tls = if PROTOCOLS.contains(&(protocol, true)) { "true" } else { "" };
         let keys = [
             ("endpoints", hosts),
             ("mode", mode),
@@ -148,7 +163,7 @@ impl Settings {
             _ => return Err(block.error("`mode` must be standalone, sentinel or cluster")),
         };
         let port = if matches!(mode, Mode::Sentinel { .. }) { SENTINEL_PORT } else { DEFAULT_PORT };
-        let (endpoints, tls) = block.endpoints(port, &[("redis", false), ("rediss", true)])?;
+        let (endpoints, tls) = block.endpoints(port, &PROTOCOLS)?;
         if matches!(mode, Mode::Standalone) && endpoints.len() > 1 {
             return Err(block.error("several `endpoints` need Sentinel or Cluster; separate servers would each grant the lease"));
         }

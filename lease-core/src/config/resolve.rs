@@ -223,6 +223,7 @@ impl Layer<'_> {
         let shown = quoted(class);
         let registered = listed(classes.keys());
         let mut problem = format!("unknown {CLASS} {shown}; the registered ones are {registered}");
+        let class = if class.starts_with("valkey") { "redis" } else { class };
         let Some(family) = FEATURES.into_iter().find(|feature| class.starts_with(feature)) else {
             return self.block.error(problem);
         };

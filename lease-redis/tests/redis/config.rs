@@ -24,6 +24,7 @@ fn each_mistake_is_named() {
         ("redis://app@h", "`user` needs `password`"),
         ("redis://h?address-map=a", "HOST:PORT=HOST:PORT"),
         ("rediss:?endpoints=redis://h", "disagree"),
+        ("valkeys:?endpoints=valkey://h", "disagree"),
     ] {
         let error = lease(url).unwrap_err();
         assert!(
@@ -46,6 +47,8 @@ async fn each_url_form_reaches_its_topology_and_the_wrong_one_is_named() {
         format!("redis://{}/3", single[0]),
         format!("redis+sentinel://{sentinels}/mymaster/2"),
         format!("redis+cluster://{}", cluster[4]),
+        format!("valkey://{}/4", single[0]),
+        format!("valkey+sentinel://{sentinels}/mymaster/4"),
     ] {
         assert!(acquire(url).await.unwrap());
     }
