@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use crate::runtime::Client;
-use crate::{Error, LeaseName, TimeoutSettings};
+use crate::{Backoff, Error, LeaseName, TimeoutSettings};
 
 /// How long the store's watch may outlive the last waiter, so that a run of waits shares one.
 const LINGER: Duration = Duration::from_secs(5);
@@ -153,8 +153,8 @@ impl Hints {
     }
 
     async fn keep_watching(&self) {
-        let shortest = Duration::from_millis(20);
-        let mut delay = shortest;
+        let mut backoff =
+            Backoff::new(Duration::from_millis(40), self.0.timeouts.operation_timeout());
         loop {
             match self.0.client.store.watch(self).await {
                 Err(Error::Unsupported(_)) => return std::future::pending().await,
@@ -162,10 +162,9 @@ impl Hints {
                 Ok(()) => {}
             }
             if self.0.flowing.swap(false, Relaxed) {
-                delay = shortest;
+                backoff.reset();
             }
-            sleep(delay.mul_f64(1.0 + fastrand::f64())).await;
-            delay = (delay * 2).min(self.0.timeouts.operation_timeout());
+            sleep(backoff.next_delay()).await;
         }
     }
 

@@ -8,10 +8,10 @@ use tokio::time::Instant;
 
 use crate::hints::{Subscription, Topic};
 use crate::runtime::{Client, Scope};
-use crate::waiting::{Backoff, until_next_look};
+use crate::waiting::until_next_look;
 use crate::{
-    EndpointHealth, Error, GrantId, Hints, Holder, LeaseHandle, LeaseName, OwnerName, Renewal,
-    Result, Revocation,
+    Backoff, EndpointHealth, Error, GrantId, Hints, Holder, LeaseHandle, LeaseName, OwnerName,
+    Renewal, Result, Revocation,
 };
 
 const LONGEST_REST: Duration = Duration::from_millis(250);
@@ -74,7 +74,7 @@ impl Inspector {
     fn follow(&self, topic: Topic) -> BoxStream<'static, Result<Vec<Holder>>> {
         let follower = Follower {
             hints: self.hints.subscribe(topic.clone()),
-            backoff: Backoff::new(&self.scope),
+            backoff: self.scope.backoff(),
             inspector: self.clone(),
             topic,
             reported: None,
@@ -195,9 +195,10 @@ impl Follower {
                 let _ = tokio::time::timeout(delay, self.hints.changed()).await;
             }
             let looked_up = self.look().await;
-            let holders = looked_up.inspect_err(|_| self.delay = Some(self.backoff.next()))?;
+            let holders =
+                looked_up.inspect_err(|_| self.delay = Some(self.backoff.next_delay()))?;
             let scope = &self.inspector.scope;
-            self.backoff = Backoff::new(scope);
+            self.backoff.reset();
             let next_to_expire =
                 holders.iter().min_by_key(|it| it.expires_in.unwrap_or(Duration::MAX));
             self.delay = Some(until_next_look(scope, next_to_expire));

@@ -43,6 +43,7 @@
 //!
 //! See [`backend`].
 
+mod backoff;
 mod clock;
 mod config;
 mod endpoint;
@@ -80,6 +81,7 @@ mod waiting;
 ///
 /// A [`LeaseFactory`] connects any of them to a `lease-class`.
 pub mod backend {
+    pub use crate::backoff::Backoff;
     pub use crate::config::{Address, Block, FileCache, Secret, StrayCharacter, Tls};
     pub use crate::factory::{Backend, LeaseFactory, MakeLease};
     pub use crate::failover::{Dial, Failover};

@@ -44,7 +44,7 @@ async fn contend(instance: &Arc<Instance>, patience: Patience) -> Result<Option<
         instance.give_way().await;
     }
     let mut hints = scope.driver().map(|driver| driver.hints.subscribe(Topic::Name(name.clone())));
-    let mut backoff = Backoff::new(scope);
+    let mut backoff = scope.backoff();
     let mut first_sign = None;
     loop {
         hints.as_mut().map(Subscription::catch_up);
@@ -66,7 +66,7 @@ async fn contend(instance: &Arc<Instance>, patience: Patience) -> Result<Option<
                     Patience::OutlastTheDead if looks_dead => {}
                     _ => return Ok(None),
                 }
-                backoff = Backoff::new(scope);
+                backoff.reset();
                 until_next_look(scope, holder.as_deref())
             }
             Err(Error::NotYet { detail, ready_in }) if patience != Patience::None => {
@@ -75,7 +75,7 @@ async fn contend(instance: &Arc<Instance>, patience: Patience) -> Result<Option<
             }
             Err(error) if error.is_transient() && patience == Patience::Endless => {
                 scope.telemetry.retrying(error);
-                backoff.next()
+                backoff.next_delay()
             }
             Err(error) => return Err(error),
         };
@@ -90,23 +90,4 @@ async fn contend(instance: &Arc<Instance>, patience: Patience) -> Result<Option<
 pub(crate) fn until_next_look(scope: &Scope, holder: Option<&Holder>) -> Duration {
     let expiry = holder.and_then(|holder| holder.expires_in).unwrap_or(Duration::MAX);
     scope.poll_delay().min(expiry.max(Duration::from_millis(1)))
-}
-
-/// Jittered delays between failed tries, doubling up to the heartbeat interval.
-pub(crate) struct Backoff {
-    next: Duration,
-    longest: Duration,
-}
-
-impl Backoff {
-    pub(crate) fn new(scope: &Scope) -> Self {
-        let longest = scope.timeouts.heartbeat_interval().min(Duration::from_secs(5));
-        Self { next: longest / 8, longest }
-    }
-
-    pub(crate) fn next(&mut self) -> Duration {
-        let delay = self.next.mul_f64(0.5 + fastrand::f64() / 2.0);
-        self.next = (self.next * 2).min(self.longest);
-        delay
-    }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::slot::{CleanUp, State, Step, Target};
 use super::{Engine, Event, Releasing, Request, SlotId};
-use crate::{Error, GrantId, LossCause, Moment, Result};
+use crate::{Backoff, Error, GrantId, LossCause, Moment, Result};
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 
@@ -51,7 +51,9 @@ impl Engine {
         target: Target,
         not_before: Option<Moment>,
     ) {
-        let clean_up = CleanUp { target, step: Step::Resting, failures: 0, last_error: None };
+        let longest = self.timeouts.heartbeat_interval().min(self.timeouts.operation_timeout() / 2);
+        let backoff = Backoff::without_jitter(FIRST_RETRY, longest);
+        let clean_up = CleanUp { target, step: Step::Resting, backoff, last_error: None };
         self.slots.get(id).state = State::Freeing(Box::new(clean_up));
         self.set_timer(id, not_before);
         if not_before.is_none() {
@@ -91,18 +93,15 @@ impl Engine {
             Ok(found) => {
                 let was_released = matches!(clean_up.target, Target::Released(_));
                 // If the grant is gone after a try that went unanswered, that try is what freed it.
-                let freed = was_released && (found || clean_up.failures > 0);
+                let freed = was_released && (found || clean_up.last_error.is_some());
                 if was_released && !found {
                     self.remember_loss(id);
                 }
                 self.settle(id, freed);
             }
             Err(error) => {
-                let delay = FIRST_RETRY * (1 << clean_up.failures.min(16));
-                let longest =
-                    self.timeouts.heartbeat_interval().min(self.timeouts.operation_timeout() / 2);
+                let delay = clean_up.backoff.next_delay();
                 clean_up.step = Step::Resting;
-                clean_up.failures = clean_up.failures.saturating_add(1);
                 let earlier = clean_up.last_error.replace(error.clone());
                 if !error.is_transient() && earlier.as_ref().is_none_or(Error::is_transient) {
                     self.events.push_back(Event::CannotFree(id));
@@ -111,7 +110,7 @@ impl Engine {
                 if self.slots.get(id).is_wanted() {
                     self.hurry_clean_up(id);
                 } else if !self.stopped {
-                    self.set_timer(id, Some(now + delay.min(longest)));
+                    self.set_timer(id, Some(now + delay));
                 }
             }
         }

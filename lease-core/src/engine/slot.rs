@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::Deadline;
-use crate::{Error, FencingToken, Grant, GrantId, Holder, LeaseName, Moment, Note, OwnerName};
+use crate::{
+    Backoff, Error, FencingToken, Grant, GrantId, Holder, LeaseName, Moment, Note, OwnerName,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct SlotId(pub(super) u64);
@@ -73,7 +75,7 @@ pub(super) struct Wish {
 pub(super) struct CleanUp {
     pub(super) target: Target,
     pub(super) step: Step,
-    pub(super) failures: u32,
+    pub(super) backoff: Backoff,
     pub(super) last_error: Option<Error>,
 }
 

@@ -10,7 +10,6 @@ use tokio::time::timeout;
 use super::custom::Custom;
 use super::managed::Managed;
 use super::{Scope, Tenure};
-use crate::waiting::Backoff;
 use crate::{Error, FencingToken, Holder, LeaseSettings, LossCallback, LossCause, Result};
 
 pub(crate) struct Instance {
@@ -116,7 +115,8 @@ impl Instance {
         let instance = Arc::clone(self);
         runtime.spawn(async move {
             let Kind::Custom(custom) = &instance.kind else { return };
-            let (mut sender, mut backoff) = (Some(sender), Backoff::new(&instance.scope));
+            let mut sender = Some(sender);
+            let mut backoff = instance.scope.backoff();
             loop {
                 let pay = async {
                     let _turn = instance.turn.lock().await;
@@ -132,7 +132,7 @@ impl Instance {
                 if is_over {
                     return;
                 }
-                tokio::time::sleep(backoff.next()).await;
+                tokio::time::sleep(backoff.next_delay()).await;
             }
         });
         first_try

@@ -18,8 +18,8 @@ use super::managed::Managed;
 use super::telemetry::Telemetry;
 use super::{Client, Instance, Kind};
 use crate::{
-    Backend, Block, Error, LeaseFactory, LeaseName, LeaseSettings, MakeLease, OwnerName, Pace,
-    Result, TimeoutSettings,
+    Backend, Backoff, Block, Error, LeaseFactory, LeaseName, LeaseSettings, MakeLease, OwnerName,
+    Pace, Result, TimeoutSettings,
 };
 
 /// How often a waiter asks a hand-written lease, which gives no hints.
@@ -129,6 +129,12 @@ impl Scope {
         let has_hints = self.driver().is_some_and(|driver| driver.hints.are_flowing());
         let longest = if has_hints { self.timeouts.heartbeat_interval() } else { self.pace.poll };
         longest.mul_f64(0.5 + fastrand::f64() / 2.0)
+    }
+
+    /// Returns the delays between a waiter's failed tries.
+    pub(crate) fn backoff(&self) -> Backoff {
+        let longest = self.timeouts.heartbeat_interval().min(Duration::from_secs(5));
+        Backoff::new(longest / 8, longest)
     }
 
     pub(crate) fn unsupported(&self, what: &str) -> Error {
