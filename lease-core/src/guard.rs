@@ -8,7 +8,7 @@ use tokio::sync::SemaphorePermit;
 use tokio::time::timeout;
 
 use crate::runtime::{Instance, Kind, Tenure};
-use crate::{FencingToken, LeaseSettings, LossCause, Moment, Result};
+use crate::{Error, FencingToken, LeaseSettings, LossCause, Moment, Result};
 
 /// One grant of a lease. Dropping it releases that grant, and no later one, in the background.
 #[must_use = "dropping the guard releases the lease"]
@@ -46,10 +46,32 @@ impl LeaseGuard {
         self.instance.check() && self.tenure.cause().is_none()
     }
 
-    /// Why the grant has ended, if it has.
-    pub(crate) fn loss(&self) -> Option<LossCause> {
-        let cause = || self.tenure.cause().unwrap_or(LossCause::Expired);
-        (!self.check_lease()).then(cause)
+    /// Runs `work` for as long as this grant stands, and returns its output. The lease stays held.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Lost`] if the grant ended before `work` did. The work is dropped at its next
+    ///   `await`, or its output if it finished without one.
+    /// - [`Error::ShutDown`] if the provider shut down, and `work` was dropped after its grace.
+    pub async fn run<T>(&self, work: impl AsyncFnOnce(&Self) -> T) -> Result<T> {
+        self.require_lease()?;
+        let output = tokio::select! {
+            // After a pause, the loss is seen before the work gets another step.
+            biased;
+            cause = self.lost() => return Err(cause.into()),
+            () = self.instance.scope.shutdown_grace_over() => return Err(Error::ShutDown),
+            output = work(self) => output,
+        };
+        // The work's last step may have blocked past the deadline.
+        self.require_lease()?;
+        Ok(output)
+    }
+
+    fn require_lease(&self) -> Result<()> {
+        if self.check_lease() {
+            return Ok(());
+        }
+        Err(self.tenure.cause().unwrap_or(LossCause::Expired).into())
     }
 
     /// When the grant ends if no more heartbeats are confirmed, or `None` once it has ended. For

@@ -1,14 +1,16 @@
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::Stream;
+use tokio::time::Instant;
 
 use crate::runtime::{Attempt, Instance};
-use crate::waiting::{self, Patience};
+use crate::waiting::{self, WaitMode};
 use crate::{
-    Error, FencingToken, Holder, Inspector, Lease, LeaseGuard, LeaseSettings, LossCallback,
-    LossCause, Note, Result,
+    FencingToken, Holder, Inspector, Lease, LeaseGuard, LeaseSettings, LossCallback, LossCause,
+    Note, Result,
 };
 
 /// A cloneable handle on one lease instance: a name, in a block, for an owner.
@@ -55,28 +57,56 @@ impl LeaseHandle {
 
     /// Waits for the lease, and for any earlier guard on this instance to be dropped.
     ///
-    /// It rides out transient errors with one log line for each outage, and returns the others. Put a
-    /// `tokio::time::timeout` around it to bound the wait.
+    /// Once the store has answered this provider, the wait outlasts every outage.
+    ///
+    /// # Errors
+    ///
+    /// - A [transient](crate::Error::is_transient) error, if the store has never answered.
+    /// - Any error that needs a person, such as [`Error::Unauthenticated`](crate::Error::Unauthenticated).
+    /// - [`Error::ShutDown`](crate::Error::ShutDown).
     pub async fn hold(&self) -> Result<LeaseGuard> {
         loop {
-            if let Some(guard) = waiting::hold(&self.0, Patience::Endless).await? {
+            if let Some(guard) = waiting::hold(&self.0, WaitMode::Unlimited).await? {
                 return Ok(guard);
             }
         }
     }
 
-    /// Tries once. `None` means that another owner, or another guard on this instance, has it.
-    pub async fn try_hold(&self) -> Result<Option<LeaseGuard>> {
-        waiting::hold(&self.0, Patience::None).await
+    /// Waits for the lease for up to `limit`. It returns `None` if somebody else still has it then.
+    ///
+    /// The last try comes at the limit, and the store gets a second to answer it.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`hold`](Self::hold), but a transient error only if the last try fails. So an outage
+    /// is never taken for a holder, and a store that is just starting gets time.
+    pub async fn hold_timeout(&self, limit: Duration) -> Result<Option<LeaseGuard>> {
+        waiting::hold(&self.0, WaitMode::Limited { start: Instant::now(), limit }).await
     }
 
-    /// [`try_hold`](Self::try_hold) for a process that will not ask again, such as a cron job.
+    /// Tries once. It returns `None` if another owner, or another guard on this instance, has it.
     ///
-    /// On a store with no expiry of its own, only watching a record for its whole timeout proves
-    /// that its holder is dead. If the record [looks abandoned](Holder::looks_abandoned), this call
-    /// does that; otherwise it answers at once.
+    /// A process that tries only once in its life should use
+    /// [`hold_unless_taken`](Self::hold_unless_taken).
+    ///
+    /// # Errors
+    ///
+    /// Any error of the store, transient or not.
+    pub async fn try_hold(&self) -> Result<Option<LeaseGuard>> {
+        waiting::hold(&self.0, WaitMode::Never).await
+    }
+
+    /// Takes the lease unless a live process holds it. Use this in cron jobs.
+    ///
+    /// On Kubernetes, ZooKeeper and Redis, only watching a record for its whole TTL proves that its
+    /// holder is dead. So if the holder [seems to have crashed](Holder::looks_abandoned), this waits
+    /// up to one TTL and takes over. It also sits out [`Error::NotYet`](crate::Error::NotYet).
+    ///
+    /// # Errors
+    ///
+    /// Any other error of the store, transient or not.
     pub async fn hold_unless_taken(&self) -> Result<Option<LeaseGuard>> {
-        waiting::hold(&self.0, Patience::OutlastTheDead).await
+        waiting::hold(&self.0, WaitMode::WhileAbandoned).await
     }
 
     /// Waits for the lease, runs `work` under it, and releases.
@@ -86,24 +116,10 @@ impl LeaseHandle {
     ///
     /// # Errors
     ///
-    /// Those of [`hold`](Self::hold), and:
-    ///
-    /// - [`Error::Lost`] if the grant ended before `work` did. The work is dropped at its next
-    ///   `await`, or its output if it finished without one.
-    /// - [`Error::ShutDown`] if the provider shut down, and `work` was dropped after its grace.
+    /// Those of [`hold`](Self::hold) and of [`LeaseGuard::run`].
     pub async fn run<T>(&self, work: impl AsyncFnOnce(&LeaseGuard) -> T) -> Result<T> {
         let guard = self.hold().await?;
-        let output = tokio::select! {
-            // After a pause, the loss is seen before the work gets another step.
-            biased;
-            cause = guard.lost() => return Err(cause.into()),
-            () = self.0.scope.shutdown_grace_over() => return Err(Error::ShutDown),
-            output = work(&guard) => output,
-        };
-        // The work's last step may have blocked past the deadline.
-        if let Some(cause) = guard.loss() {
-            return Err(cause.into());
-        }
+        let output = guard.run(work).await?;
         if let Err(error) = guard.release().await {
             tracing::warn!("{error}");
         }

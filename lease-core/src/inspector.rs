@@ -33,12 +33,16 @@ impl Inspector {
 
     /// Who holds the lease.
     pub async fn holder(&self, name: impl AsRef<str>) -> Result<Option<Holder>> {
-        self.client.lookup(&LeaseName::new(name)?).await
+        let holder = self.client.lookup(&LeaseName::new(name)?).await;
+        self.scope.note_answer(&holder);
+        holder
     }
 
     /// The holders of all leases whose names start with `prefix`, sorted by name.
     pub async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
-        let mut holders = self.client.list(prefix).await?;
+        let holders = self.client.list(prefix).await;
+        self.scope.note_answer(&holders);
+        let mut holders = holders?;
         holders.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(holders)
     }
@@ -116,6 +120,12 @@ impl Inspector {
             || self.client.call(store.evict(&grant.placeholder())).await?;
         self.hints.freed_here(&holder.name);
         Ok(was_there)
+    }
+
+    /// Says whether the store has ever answered an acquire, a look-up or a listing of this block.
+    /// Until it has, a failure is more likely a mistyped address than an outage.
+    pub fn has_answered(&self) -> bool {
+        self.scope.has_answered()
     }
 
     /// Checks that the place which the block names exists, and creates nothing.
@@ -218,7 +228,7 @@ impl Follower {
         }
         self.hints.catch_up();
         match &self.topic {
-            Topic::Name(name) => Ok(Vec::from_iter(self.inspector.client.lookup(name).await?)),
+            Topic::Name(name) => Ok(Vec::from_iter(self.inspector.holder(name).await?)),
             Topic::Prefix(prefix) => {
                 let start = Instant::now();
                 let holders = self.inspector.list(prefix).await?;

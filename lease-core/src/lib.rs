@@ -58,6 +58,7 @@ mod hints;
 mod holder;
 mod inspector;
 mod lease;
+mod leases;
 mod memory;
 mod name_cache;
 mod names;
@@ -67,10 +68,12 @@ mod record;
 mod revocation;
 mod runtime;
 mod settings;
+mod shutdown_hooks;
 #[cfg(test)]
 mod simulation;
 mod store;
 mod stored;
+mod timing;
 mod waiting;
 
 /// For those who write a backend. There are three levels, from least work to most:
@@ -109,7 +112,9 @@ pub use self::handle::LeaseHandle;
 pub use self::holder::Holder;
 pub use self::inspector::Inspector;
 pub use self::lease::{Lease, LossCallback, LossCause};
+pub use self::leases::Leases;
 pub use self::memory::MemoryStore;
 pub use self::names::{LeaseName, Note, OwnerName};
 pub use self::provider::LeaseProvider;
 pub use self::settings::{HeartbeatTimeout, LeaseSettings, TimeoutSettings, parse_duration};
+pub use self::shutdown_hooks::ShutdownHook;

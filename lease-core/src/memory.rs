@@ -8,7 +8,7 @@ use tokio::sync::{broadcast, watch};
 
 use crate::{
     Backend, Block, Claim, Claimed, Clock, Config, Error, FencingToken, Grant, GrantId, Hints,
-    Holder, LeaseFactory, LeaseName, LeaseProvider, LeaseStore, Moment, Renewal, Result,
+    Holder, LeaseFactory, LeaseName, LeaseProvider, LeaseStore, Leases, Moment, Renewal, Result,
     Revocation,
 };
 
@@ -38,13 +38,13 @@ pub struct MemoryStore {
 #[derive(Debug)]
 struct Shared {
     clock: Clock,
-    leases: Mutex<Leases>,
+    leases: Mutex<State>,
     /// A name, and whether it is free now.
     changes: broadcast::Sender<(LeaseName, bool)>,
 }
 
 #[derive(Debug, Default)]
-struct Leases {
+struct State {
     entries: BTreeMap<LeaseName, Entry>,
     last_token: u64,
     abandoned: HashSet<GrantId>,
@@ -89,6 +89,11 @@ impl MemoryStore {
         LeaseProvider::new(Config::from_url(block, "memory:")).register("memory", self.clone())
     }
 
+    /// Returns leases in this store, as a process of its own would have them.
+    pub fn leases(&self) -> Leases {
+        self.provider("memory").leases("memory").expect("the block is valid")
+    }
+
     /// A handle on the same leases that hangs, fails and recovers on its own: one node's link.
     #[must_use]
     pub fn separate_link(&self) -> Self {
@@ -116,7 +121,7 @@ impl MemoryStore {
         self.condition.send_replace(Condition::Working);
     }
 
-    async fn reach(&self) -> Result<(MutexGuard<'_, Leases>, Moment)> {
+    async fn reach(&self) -> Result<(MutexGuard<'_, State>, Moment)> {
         let mut condition = self.condition.subscribe();
         let answer = condition.wait_for(|now| *now != Condition::Hanging).await.map(|now| *now);
         if !matches!(answer, Ok(Condition::Working)) {
@@ -125,7 +130,7 @@ impl MemoryStore {
         Ok((self.shared.leases.lock(), self.shared.clock.now()))
     }
 
-    fn remove(&self, leases: &mut Leases, name: &str, only: Option<GrantId>) -> bool {
+    fn remove(&self, leases: &mut State, name: &str, only: Option<GrantId>) -> bool {
         let is_meant = |entry: &&Entry| only.is_none_or(|id| id == entry.holder.grant);
         let Some(entry) = leases.entries.get(name).filter(is_meant) else { return false };
         // An error only says that nobody is watching.

@@ -5,36 +5,65 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
 
 use crate::config::Classes;
 use crate::runtime::Scope;
+use crate::shutdown_hooks::ShutdownHooks;
+use crate::timing::Timing;
 use crate::{
     Config, Error, Inspector, LeaseFactory, LeaseHandle, LeaseName, MemoryStore, OwnerName, Result,
+    ShutdownHook,
 };
 
-/// Makes leases from configuration blocks. Clones share everything.
+/// The part of a shutdown's time limit that its hooks must leave for the releases.
+const TIME_FOR_RELEASES: Duration = Duration::from_secs(5);
+
+/// Makes leases from the blocks of a configuration. Clones share everything.
 ///
 /// Leases from one block share one connection and one heartbeat task. Use a provider on one Tokio
 /// runtime, which has its time and I/O drivers enabled and is not kept from running.
+///
+/// # Examples
+///
+/// ```
+/// use lease_core::{Config, LeaseProvider};
+///
+/// #[tokio::main(flavor = "current_thread")]
+/// async fn main() -> lease_core::Result<()> {
+///     let provider = LeaseProvider::new(Config::from_toml("[jobs]\nlease-class = 'memory'")?);
+///     let lease = provider.get_lease("nightly-report", "jobs", "worker-1")?;
+///     assert!(lease.acquire().await?);
+///     provider.shutdown().await
+/// }
+/// ```
 #[derive(Clone)]
 pub struct LeaseProvider {
     config: Arc<Config>,
     classes: Arc<Classes>,
+    /// What [`Leases`](crate::Leases) has set in code, by block.
+    timings: Arc<HashMap<String, Timing>>,
+    hooks: Arc<ShutdownHooks>,
     state: Arc<Mutex<State>>,
 }
 
 #[derive(Default)]
 struct State {
-    /// By block, and by the timeout that replaces the block's own.
-    scopes: HashMap<(String, Option<Duration>), Arc<Scope>>,
+    /// By block, and by the timing that replaces the block's own.
+    scopes: HashMap<(String, Timing), Arc<Scope>>,
     is_shut_down: bool,
 }
 
 impl LeaseProvider {
-    /// A provider that knows the class `memory`, as a store of its own.
+    /// Makes a provider that knows only the class `memory`, as a store of its own.
     pub fn new(config: Config) -> Self {
-        let provider =
-            Self { config: Arc::new(config), classes: Arc::default(), state: Arc::default() };
+        let provider = Self {
+            config: Arc::new(config),
+            classes: Arc::default(),
+            timings: Arc::default(),
+            hooks: Arc::default(),
+            state: Arc::default(),
+        };
         provider.register("memory", MemoryStore::new())
     }
 
@@ -45,59 +74,92 @@ impl LeaseProvider {
         self
     }
 
-    /// The lease `name` in the store of `block`, for `owner`. The same three give the same instance.
+    /// Returns the lease `name` in the store of `block`, for `owner`. It does not contact the store.
     ///
-    /// It checks the names and the block, and does not contact the store.
+    /// The same three give the same instance. [`Leases::lease`](crate::Leases::lease) makes up the
+    /// owner name for you.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::InvalidInput`] if `name` or `owner` is not 1 to 512 bytes.
+    /// - [`Error::Config`] if the block is missing or wrong.
+    /// - [`Error::ShutDown`] after a shutdown.
     pub fn get_lease(
         &self,
         name: impl AsRef<str>,
         block: &str,
         owner: impl AsRef<str>,
     ) -> Result<LeaseHandle> {
-        let (name, owner) = (LeaseName::new(name)?, OwnerName::new(owner)?);
-        self.scope(block, None)?.instance(name, owner).map(LeaseHandle)
+        let name = LeaseName::new(name)?;
+        let owner = OwnerName::new(owner)?;
+        self.scope(block)?.instance(name, owner).map(LeaseHandle)
     }
 
-    /// [`get_lease`](Self::get_lease) for a lease that must not outlast a dead process. If the block's
-    /// `heartbeat-timeout` is infinite, this lease's is ten heartbeat intervals, and at least 120s.
+    /// Returns a lease that cannot outlast a dead process, as [`get_lease`](Self::get_lease) does.
+    ///
+    /// If the block's TTL is infinite, this lease's is ten heartbeat intervals, and at least 120s.
     pub fn get_expiring_lease(
         &self,
         name: impl AsRef<str>,
         block: &str,
         owner: impl AsRef<str>,
     ) -> Result<LeaseHandle> {
-        let (name, owner) = (LeaseName::new(name)?, OwnerName::new(owner)?);
-        let mut scope = self.scope(block, None)?;
-        if scope.timeouts.heartbeat_timeout().finite().is_none() {
-            let timeout = (scope.timeouts.heartbeat_interval() * 10).max(Duration::from_secs(120));
-            scope = self.scope(block, Some(timeout))?;
+        let timeouts = self.scope(block)?.timeouts;
+        if timeouts.heartbeat_timeout().finite().is_some() {
+            return self.get_lease(name, block, owner);
         }
-        scope.instance(name, owner).map(LeaseHandle)
+        let ttl = (timeouts.heartbeat_interval() * 10).max(Duration::from_secs(120));
+        let timing = Timing { ttl: Some(ttl), ..Timing::default() };
+        self.clone().with_timing(block, timing).get_lease(name, block, owner)
     }
 
-    /// Look-ups, eviction and the health check for the store of `block`. It fails with
-    /// [`Error::Unsupported`] for a class that implements [`Lease`](crate::Lease) directly.
-    pub fn inspect(&self, block: &str) -> Result<Inspector> {
-        Inspector::new(&self.scope(block, None)?)
-    }
-
-    /// Signals every guard to [wind down](crate::LeaseGuard::wind_down), and frees each lease once
-    /// its guard is dropped; one with no guard is freed at once. New acquires are refused.
-    /// Work under [`run`](LeaseHandle::run) is dropped after the block's `stop-grace`.
+    /// Returns look-ups, eviction and the health check for the store of `block`.
     ///
-    /// Heartbeats go on meanwhile, for up to the block's `stop-grace` plus its
-    /// `lease-operation-timeout`. What is left then is left to expire, and the result is an error.
+    /// # Errors
+    ///
+    /// - [`Error::Config`] if the block is missing or wrong.
+    /// - [`Error::Unsupported`] for a class that implements [`Lease`](crate::Lease) directly.
+    /// - [`Error::ShutDown`] after a shutdown.
+    pub fn inspect(&self, block: &str) -> Result<Inspector> {
+        Inspector::new(&self.scope(block)?)
+    }
+
+    /// Runs `hook` at the start of a shutdown, while every lease is still held and usable.
+    ///
+    /// Hooks run one after another, the newest first. Each must end by itself.
+    pub fn before_shutdown(&self, hook: impl Future<Output = ()> + Send + 'static) -> ShutdownHook {
+        self.hooks.add(Box::pin(hook))
+    }
+
+    /// Stops all work and frees all leases. Call it before the process ends.
+    ///
+    /// 1. A cluster stops its actors, shards and singletons, each within its own time limit.
+    /// 2. New acquires are refused, and every guard is told to [wind down](crate::LeaseGuard::wind_down).
+    ///    Work under [`run`](LeaseHandle::run) is dropped after `stop-grace`.
+    /// 3. Each lease is freed once its guard is dropped, or at once if it has none.
+    ///
+    /// Heartbeats go on meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] if a lease is still held `stop-grace` plus `lease-operation-timeout` after
+    /// step 2 began. It is left to expire.
     pub async fn shutdown(&self) -> Result<()> {
-        self.shut_down(None).await
+        self.hooks.run().await;
+        self.free_leases(None).await
     }
 
-    /// [`shutdown`](Self::shutdown) with another time limit. Work under [`run`](LeaseHandle::run)
-    /// is dropped in time for its lease to be released within it.
+    /// Does the same as [`shutdown`](Self::shutdown), and ends within `limit`.
+    ///
+    /// Work under [`run`](LeaseHandle::run) is dropped in time for its lease to be released.
     pub async fn shutdown_within(&self, limit: Duration) -> Result<()> {
-        self.shut_down(Some(limit)).await
+        let start = Instant::now();
+        // Whatever a hook leaves running is stopped by its guard's wind-down.
+        let _ = timeout(limit - TIME_FOR_RELEASES.min(limit / 2), self.hooks.run()).await;
+        self.free_leases(Some(limit.saturating_sub(start.elapsed()))).await
     }
 
-    async fn shut_down(&self, limit: Option<Duration>) -> Result<()> {
+    async fn free_leases(&self, limit: Option<Duration>) -> Result<()> {
         let scopes: Vec<_> = {
             let mut state = self.state.lock();
             state.is_shut_down = true;
@@ -110,19 +172,25 @@ impl LeaseProvider {
         join_all(shutdowns).await.into_iter().collect()
     }
 
-    fn scope(&self, name: &str, timeout: Option<Duration>) -> Result<Arc<Scope>> {
+    pub(crate) fn with_timing(mut self, block: &str, timing: Timing) -> Self {
+        let present = Arc::make_mut(&mut self.timings).entry(block.to_owned()).or_default();
+        *present = timing.over(*present);
+        self
+    }
+
+    /// Returns the open block, and opens it at its first use.
+    pub(crate) fn scope(&self, name: &str) -> Result<Arc<Scope>> {
         let mut state = self.state.lock();
         if state.is_shut_down {
             return Err(Error::ShutDown);
         }
-        let key = (name.to_owned(), timeout);
+        let timing = self.timings.get(name).copied().unwrap_or_default();
+        let key = (name.to_owned(), timing);
         if let Some(scope) = state.scopes.get(&key) {
             return Ok(Arc::clone(scope));
         }
         let (mut block, factory) = self.config.resolve(name, &self.classes)?;
-        if let Some(timeout) = timeout {
-            block.set("heartbeat-timeout", format!("{}ms", timeout.as_millis()));
-        }
+        timing.apply(&mut block);
         let scope = Arc::new(Scope::open(&block, factory)?);
         state.scopes.insert(key, Arc::clone(&scope));
         Ok(scope)

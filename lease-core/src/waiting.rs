@@ -1,34 +1,68 @@
 //! Waiting for a turn at a lease.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use tokio::time::sleep;
+use tokio::sync::SemaphorePermit;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::hints::{Subscription, Topic};
 use crate::runtime::{Attempt, Instance, Scope, Tenure};
-use crate::{Error, Holder, LeaseGuard, Result};
+use crate::{Error, GrantId, Holder, LeaseGuard, Result};
 
+/// However short a wait is, the store gets this long to answer a try.
+const LEAST_TIME_TO_ANSWER: Duration = Duration::from_secs(1);
+
+/// How long to wait for a lease that is not free.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Patience {
-    None,
-    /// Wait only while the holder looks dead.
-    OutlastTheDead,
-    Endless,
+pub(crate) enum WaitMode {
+    Never,
+    /// Only while the holder looks dead, or the store grants nothing yet.
+    WhileAbandoned,
+    Limited {
+        start: Instant,
+        limit: Duration,
+    },
+    Unlimited,
 }
 
-pub(crate) async fn hold(
-    instance: &Arc<Instance>,
-    patience: Patience,
-) -> Result<Option<LeaseGuard>> {
+impl WaitMode {
+    /// Returns the time left for waiting behind a live holder.
+    fn time_left(self) -> Duration {
+        match self {
+            Self::Never | Self::WhileAbandoned => Duration::ZERO,
+            Self::Limited { start, limit } => limit.saturating_sub(start.elapsed()),
+            Self::Unlimited => Duration::MAX,
+        }
+    }
+
+    /// Says whether to try again after `error`.
+    fn outlasts(self, error: &Error, scope: &Scope) -> bool {
+        let is_not_yet = matches!(error, Error::NotYet { .. });
+        match self {
+            Self::Never => false,
+            Self::WhileAbandoned => is_not_yet,
+            Self::Limited { .. } => error.is_transient() && !self.time_left().is_zero(),
+            // A store that has never answered is more likely a mistake than an outage.
+            Self::Unlimited => is_not_yet || (error.is_transient() && scope.has_answered()),
+        }
+    }
+
+    /// Cuts a delay short, so that a last try comes at the limit.
+    fn shorten(self, delay: Duration) -> Duration {
+        match self {
+            Self::Limited { .. } => delay.min(self.time_left()),
+            _ => delay,
+        }
+    }
+}
+
+/// Waits for the instance's guard permit, and then for the lease.
+pub(crate) async fn hold(instance: &Arc<Instance>, mode: WaitMode) -> Result<Option<LeaseGuard>> {
     let wait = async {
-        let permit = match patience {
-            Patience::Endless => instance.guard_permit.acquire().await.ok(),
-            Patience::None | Patience::OutlastTheDead => instance.guard_permit.try_acquire().ok(),
-        };
-        let Some(permit) = permit else { return Ok(None) };
+        let Some(permit) = guard_permit(instance, mode).await else { return Ok(None) };
         // No await stands between the grant and its guard, so a dropped wait holds nothing.
-        let tenure = contend(instance, patience).await?;
+        let tenure = contend(instance, mode).await?;
         Ok(tenure.map(|tenure| LeaseGuard::new(Arc::clone(instance), tenure, permit)))
     };
     tokio::select! {
@@ -38,55 +72,96 @@ pub(crate) async fn hold(
     }
 }
 
-async fn contend(instance: &Arc<Instance>, patience: Patience) -> Result<Option<Arc<Tenure>>> {
-    let (scope, name) = (&instance.scope, &instance.settings.name);
-    if patience == Patience::Endless {
-        instance.give_way().await;
+async fn guard_permit(instance: &Instance, mode: WaitMode) -> Option<SemaphorePermit<'_>> {
+    let permit = instance.guard_permit.try_acquire().ok();
+    if permit.is_some() || mode.time_left().is_zero() {
+        return permit;
     }
-    let mut hints = scope.driver().map(|driver| driver.hints.subscribe(Topic::Name(name.clone())));
+    timeout(mode.time_left(), instance.guard_permit.acquire()).await.ok()?.ok()
+}
+
+async fn contend(instance: &Arc<Instance>, mode: WaitMode) -> Result<Option<Arc<Tenure>>> {
+    let scope = &instance.scope;
+    if !mode.time_left().is_zero() {
+        let _ = timeout(mode.time_left(), instance.give_way()).await;
+    }
+    let topic = Topic::Name(instance.settings.name.clone());
+    let mut hints = scope.driver().map(|driver| driver.hints.subscribe(topic));
     let mut backoff = scope.backoff();
-    let mut first_sign = None;
+    let mut silence = Silence::default();
     loop {
-        hints.as_mut().map(Subscription::catch_up);
-        let attempt = instance.acquire(None).await;
-        if attempt.is_ok() {
-            scope.telemetry.answered();
-            hints.as_mut().map(Subscription::answered);
-        }
-        let delay = match attempt {
+        let delay = match try_once(instance, mode, hints.as_mut()).await {
             Ok(Attempt::Held(tenure)) => return Ok(Some(tenure)),
             Ok(Attempt::Taken(holder)) => {
-                // A holder whose wall clock is wrong looks dead too, until it writes again.
-                let silent = holder.as_ref().filter(|holder| holder.looks_abandoned);
-                let last_sign = silent.map(|holder| (holder.grant, holder.last_heartbeat));
                 let looks_dead =
-                    last_sign.is_some_and(|sign| *first_sign.get_or_insert(sign) == sign);
-                match patience {
-                    Patience::Endless => {}
-                    Patience::OutlastTheDead if looks_dead => {}
-                    _ => return Ok(None),
+                    mode == WaitMode::WhileAbandoned && silence.goes_on(holder.as_deref());
+                if mode.time_left().is_zero() && !looks_dead {
+                    return Ok(None);
                 }
                 backoff.reset();
                 until_next_look(scope, holder.as_deref())
             }
-            Err(Error::NotYet { detail, ready_in }) if patience != Patience::None => {
+            Err(error) if !mode.outlasts(&error, scope) => return Err(error),
+            Err(Error::NotYet { detail, ready_in }) => {
                 scope.telemetry.waiting(detail, ready_in);
                 ready_in
             }
-            Err(error) if error.is_transient() && patience == Patience::Endless => {
+            Err(error) => {
                 scope.telemetry.retrying(error);
                 backoff.next_delay()
             }
-            Err(error) => return Err(error),
         };
+        let delay = mode.shorten(delay);
         match &mut hints {
-            Some(hints) => drop(tokio::time::timeout(delay, hints.freed()).await),
+            Some(hints) => {
+                let _ = timeout(delay, hints.freed()).await;
+            }
             None => sleep(delay).await,
         }
     }
 }
 
-/// The poll behind the hints, cut short if the holder's time runs out sooner.
+/// Makes one acquire, whose answer covers every hint so far.
+async fn try_once(
+    instance: &Arc<Instance>,
+    mode: WaitMode,
+    mut hints: Option<&mut Subscription>,
+) -> Result<Attempt> {
+    if let Some(hints) = &mut hints {
+        hints.catch_up();
+    }
+    let attempt = match mode {
+        WaitMode::Limited { .. } => {
+            let limit = mode.time_left().max(LEAST_TIME_TO_ANSWER);
+            let silent =
+                |_| Error::Timeout("the store did not answer before the wait was over".into());
+            timeout(limit, instance.acquire(None)).await.map_err(silent)??
+        }
+        _ => instance.acquire(None).await?,
+    };
+    instance.scope.telemetry.answered();
+    if let Some(hints) = hints {
+        hints.answered();
+    }
+    Ok(attempt)
+}
+
+/// Tells a dead holder from one whose wall clock is wrong, which looks dead only until it writes.
+#[derive(Default)]
+struct Silence {
+    first_seen: Option<(GrantId, Option<SystemTime>)>,
+}
+
+impl Silence {
+    /// Says whether `holder` looks abandoned, and has not written since it first did.
+    fn goes_on(&mut self, holder: Option<&Holder>) -> bool {
+        let Some(holder) = holder.filter(|holder| holder.looks_abandoned) else { return false };
+        let last_write = (holder.grant, holder.last_heartbeat);
+        *self.first_seen.get_or_insert(last_write) == last_write
+    }
+}
+
+/// Returns the delay of the poll behind the hints, cut short if the holder's time runs out sooner.
 pub(crate) fn until_next_look(scope: &Scope, holder: Option<&Holder>) -> Duration {
     let expiry = holder.and_then(|holder| holder.expires_in).unwrap_or(Duration::MAX);
     scope.poll_delay().min(expiry.max(Duration::from_millis(1)))

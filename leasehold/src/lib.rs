@@ -24,31 +24,25 @@
 //!
 //! # Hold a lease
 //!
-//! ```no_run
-//! use leasehold::{Config, OwnerName};
+//! [`open`] takes a store's URL. [`LeaseHandle::run`] waits for its turn, drops the work if the lease
+//! is lost, and releases.
 //!
-//! # async fn write_report(_: leasehold::FencingToken) -> leasehold::Result<()> { Ok(()) }
-//! # async fn example() -> leasehold::Result<()> {
-//! let provider = leasehold::provider(Config::from_file("lease.toml")?);
-//! let lease = provider.get_lease("nightly-report", "docs-lease", OwnerName::unique())?;
-//!
-//! let guard = lease.hold().await?;
-//! tokio::select! {
-//!     biased;
-//!     cause = guard.lost() => return Err(cause.into()),
-//!     result = write_report(guard.token()?) => result?,
+//! ```
+//! #[tokio::main(flavor = "current_thread")]
+//! async fn main() -> leasehold::Result<()> {
+//!     // Or "etcd://etcd-1:2379?heartbeat-timeout=15s".
+//!     let leases = leasehold::open("memory:")?;
+//!     leases.lease("nightly-report")?.run(async |_guard| println!("only here")).await?;
+//!     leases.shutdown().await
 //! }
-//! guard.release().await?;
-//! provider.shutdown().await
-//! # }
 //! ```
 //!
-//! [`LeaseHandle::run`] does the same in one call, and [`LeaseHandle`] has the plain acquire, check
-//! and release as well.
+//! [`LeaseHandle`] has the other ways to wait, and Akka's plain acquire, check and release. For a
+//! configuration file, see [`provider`].
 //!
 //! # See who holds it
 //!
-//! [`LeaseProvider::inspect`] gives an [`Inspector`], which looks up, follows, lists and evicts.
+//! [`Leases::inspect`] gives an [`Inspector`], which looks up, follows, lists and evicts.
 //!
 //! # Test your own code
 //!
@@ -62,7 +56,12 @@
 pub use lease_actors as actors;
 #[cfg(feature = "cluster")]
 pub use lease_cluster as cluster;
-pub use lease_core::*;
+pub use lease_core::{
+    Clock, Config, Detail, EndpointHealth, Error, FencingToken, GrantId, HeartbeatTimeout, Holder,
+    Inspector, Lease, LeaseGuard, LeaseHandle, LeaseName, LeaseProvider, LeaseSettings, Leases,
+    LossCallback, LossCause, MemoryStore, Moment, Note, OwnerName, Result, ShutdownHook,
+    TimeoutSettings, async_trait, backend, parse_duration,
+};
 #[cfg(feature = "etcd")]
 pub use lease_etcd as etcd;
 #[cfg(feature = "kubernetes")]
@@ -78,7 +77,27 @@ pub use lease_sqlite as sqlite;
 #[cfg(feature = "zookeeper")]
 pub use lease_zookeeper as zookeeper;
 
-/// A provider with every enabled backend registered under its feature's name.
+/// Returns the leases of the store at `url`. It checks the URL, and does not contact the store.
+///
+/// The scheme names the store, and any setting is a query parameter:
+/// `etcd://etcd-1:2379,etcd-2:2379?heartbeat-timeout=15s`.
+///
+/// # Errors
+///
+/// [`Error::Config`] if the URL is wrong, or the Cargo feature of its store is off.
+pub fn open(url: impl AsRef<str>) -> Result<Leases> {
+    provider(Config::from_url("leases", url.as_ref())).leases("leases")
+}
+
+/// Makes a provider for `config`, with every enabled backend registered under its feature's name.
+///
+/// ```no_run
+/// fn main() -> leasehold::Result<()> {
+///     let provider = leasehold::provider(leasehold::Config::from_file("lease.toml")?);
+///     let leases = provider.leases("docs-lease")?;
+///     Ok(())
+/// }
+/// ```
 pub fn provider(config: Config) -> LeaseProvider {
     let provider = LeaseProvider::new(config);
     #[cfg(feature = "sqlite")]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use leasehold::{Error, LeaseGuard, LeaseHandle};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::Instant;
 
 use crate::args::RunArgs;
 use crate::exit::Failure;
@@ -20,36 +20,25 @@ pub(super) async fn acquire(lease: &LeaseHandle, args: &RunArgs) -> Result<Lease
             None => Err(taken(who_holds(lease).await)),
         };
     }
-    let limit = args.wait.map(|wait| Instant::now() + wait);
-    match try_within(lease, args.wait).await {
+    let start = Instant::now();
+    // A first try says who is being waited for.
+    let first_try = match args.wait {
+        Some(_) => lease.hold_timeout(Duration::ZERO).await,
+        None => lease.try_hold().await,
+    };
+    match first_try {
         Ok(Some(guard)) => return Ok(guard),
         Ok(None) if args.quiet => {}
         Ok(None) => say(format_args!("waiting: {}", who_holds(lease).await)),
         Err(Error::NotYet { .. }) => {}
-        Err(error) if error.is_transient() && limit.is_some() => {}
-        // A store that was never reached is more likely a mistake than an outage.
+        Err(error) if error.is_transient() && args.wait.is_some() => {}
         Err(error) => return Err(error.into()),
     }
-    let Some(limit) = limit else { return Ok(lease.hold().await?) };
-    if let Ok(guard) = timeout_at(limit, lease.hold()).await {
-        return Ok(guard?);
-    }
-    // A last try tells an outage from a holder. Otherwise `-E 0` would turn one into success.
-    match try_within(lease, Some(Duration::ZERO)).await? {
+    let Some(wait) = args.wait else { return Ok(lease.hold().await?) };
+    match lease.hold_timeout(wait.saturating_sub(start.elapsed())).await? {
         Some(guard) => Ok(guard),
         None => Err(taken(format!("the wait is over: {}", who_holds(lease).await))),
     }
-}
-
-/// One try. However short the wait, a store gets a second to answer.
-async fn try_within(
-    lease: &LeaseHandle,
-    wait: Option<Duration>,
-) -> leasehold::Result<Option<LeaseGuard>> {
-    let limit = wait.map_or(Duration::MAX, |wait| wait.max(Duration::from_secs(1)));
-    let silent =
-        |_| Err(Error::Timeout("the store did not answer before the wait was over".into()));
-    timeout(limit, lease.try_hold()).await.unwrap_or_else(silent)
 }
 
 async fn who_holds(lease: &LeaseHandle) -> String {

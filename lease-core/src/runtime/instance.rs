@@ -81,6 +81,7 @@ impl Instance {
             () = self.scope.closing.cancelled() => Err(Error::ShutDown),
             result = self.in_time(attempt) => result.flatten(),
         };
+        self.scope.note_answer(&result);
         result.map_err(|error| {
             error.and(format_args!("lease {:?} was not acquired", self.settings.name))
         })

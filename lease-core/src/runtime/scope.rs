@@ -1,6 +1,7 @@
 //! An opened configuration block: its backend, and its live instances.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -29,6 +30,7 @@ pub(crate) struct Scope {
     name: String,
     pub(crate) timeouts: TimeoutSettings,
     reclaim: bool,
+    has_answered: AtomicBool,
     pub(crate) closing: CancellationToken,
     /// When the shutdown began, and how long it lets work go on. Set before `closing` is cancelled.
     shutdown_grace: OnceLock<(Instant, Duration)>,
@@ -70,6 +72,7 @@ impl Scope {
             name: block.name().to_owned(),
             timeouts,
             reclaim,
+            has_answered: AtomicBool::new(false),
             closing: CancellationToken::new(),
             shutdown_grace: OnceLock::new(),
             courtesy: Courtesy::new(pace.handover),
@@ -129,6 +132,18 @@ impl Scope {
         let has_hints = self.driver().is_some_and(|driver| driver.hints.are_flowing());
         let longest = if has_hints { self.timeouts.heartbeat_interval() } else { self.pace.poll };
         longest.mul_f64(0.5 + fastrand::f64() / 2.0)
+    }
+
+    /// Notes whether the result of an acquire or a look-up is an answer from the store.
+    pub(crate) fn note_answer<T>(&self, result: &Result<T>) {
+        if matches!(result, Ok(_) | Err(Error::NotYet { .. } | Error::Full(_))) {
+            self.has_answered.store(true, Relaxed);
+        }
+    }
+
+    /// Says whether the store has ever answered.
+    pub(crate) fn has_answered(&self) -> bool {
+        self.has_answered.load(Relaxed)
     }
 
     /// Returns the delays between a waiter's failed tries.

@@ -5,6 +5,7 @@
 mod config;
 mod crowds;
 mod guards;
+mod leases;
 mod metrics;
 mod provider;
 mod shutdown;
