@@ -37,6 +37,8 @@ pub async fn assert_data_loss_is_waited_out(scene: &Scene, lose_data: impl Async
     let onlooker = scene.node("onlooker").await;
     holder.acquire().await;
     assert!(waiter.is_refused().await);
+    let late_waiter = scene.node("late").await;
+    assert!(late_waiter.is_refused().await);
     assert!(brief_holder.get("brief", "brief").acquire().await.unwrap());
     assert!(onlooker.inspector().holder("brief").await.unwrap().is_some());
     // Neither hears of the loss.
@@ -60,7 +62,16 @@ pub async fn assert_data_loss_is_waited_out(scene: &Scene, lose_data: impl Async
         result = &mut wait => panic!("a waiter went ahead of a forgotten holder: {result:?}"),
         () = rest => {}
     }
-    let refusal = waiter.get("job", "another").acquire().await.unwrap_err();
+    // What the first waiter has done since must not hide the loss from the second.
+    let refusal = soon("the store answers", async {
+        loop {
+            match late_waiter.lease.acquire().await {
+                Err(Error::Unavailable(_) | Error::Timeout(_)) => sleep(scene.t / 10).await,
+                result => return result.expect_err("a second waiter went ahead"),
+            }
+        }
+    })
+    .await;
     assert!(matches!(refusal, Error::NotYet { .. }), "{refusal}");
     assert!(refusal.to_string().contains("lost"), "{refusal}");
 }

@@ -27,6 +27,9 @@ const MAX_ROUNDS: usize = 16;
 /// How long after a record was seen free a claim goes straight to its swap.
 const FRESH: Duration = Duration::from_secs(10);
 
+/// The wait after a lost record, unless the engine knows of a holder to wait for.
+const MOMENTARY: Duration = Duration::from_millis(1);
+
 /// The [`LeaseStore`] of a [`RecordStore`].
 pub struct CompareAndSwap<S: RecordStore> {
     store: S,
@@ -138,6 +141,11 @@ impl<S: RecordStore> CompareAndSwap<S> {
                 if let Some(holder) = holder.filter(|holder| Some(holder.grant) != claim.replaces) {
                     return Ok(Claimed::Taken(Box::new(holder)));
                 }
+            }
+            // A write would cover the loss up for the other waiters.
+            if seen.is_none() && self.data_loss(name).is_some_and(|at| at >= claim.sent_at) {
+                let detail = format!("{} has lost the record of {name:?}", self.describe());
+                return Err(Error::NotYet { detail: detail.into(), ready_in: MOMENTARY });
             }
             let mut ours = Occupant::new(claim);
             ours.last_heartbeat = ours.since;
@@ -272,6 +280,7 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
         fastrand::shuffle(&mut dead);
         for (name, seen) in dead {
             self.store.delete(&name, &seen.record).await?;
+            self.observed.lock().forget(&name);
         }
         Ok(())
     }

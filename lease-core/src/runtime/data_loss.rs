@@ -16,7 +16,12 @@ impl Client {
         let name = &claim.name;
         if self.wait_left(name).is_none() {
             // The claim itself may be what brings a loss to light.
-            let claimed = self.store.claim(claim).await?;
+            let claimed = self.store.claim(claim).await.map_err(|error| {
+                match (&error, self.wait_left(name)) {
+                    (Error::NotYet { ready_in, .. }, Some(left)) if left > *ready_in => self.not_yet(name, left),
+                    _ => error,
+                }
+            })?;
             match &claimed {
                 &Claimed::Granted { token, .. } => {
                     self.seen_holders(name).check_token(
