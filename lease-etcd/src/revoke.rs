@@ -22,18 +22,15 @@ impl EtcdStore {
             placeholder.to_json(),
             Some(in_place),
         )]);
-        if !self.txn(replace).await?.succeeded() {
-            return Ok(false);
-        }
+        let was_replaced = self.txn(replace).await?.succeeded();
+        let Some(ttl) = placeholder.timeout.finite() else { return Ok(was_replaced) };
 
-        if let Some(ttl) = placeholder.timeout.finite() {
-            let own_lease = PutOptions::new().with_lease(self.grant_lease(ttl).await?);
-            let detach = Txn::new()
-                .when(record::is_grant(&key, placeholder.grant))
-                .and_then([TxnOp::put(&*key, placeholder.to_json(), Some(own_lease))]);
-            // It fails if the holder has confirmed already.
-            self.txn(detach).await?;
-        }
-        Ok(true)
+        // This also completes an earlier try that broke off after its first write. It fails if the
+        // holder has confirmed already.
+        let own_lease = PutOptions::new().with_lease(self.grant_lease(ttl).await?);
+        let detach = Txn::new()
+            .when(record::is_grant(&key, placeholder.grant))
+            .and_then([TxnOp::put(&*key, placeholder.to_json(), Some(own_lease))]);
+        Ok(self.txn(detach).await?.succeeded() || was_replaced)
     }
 }

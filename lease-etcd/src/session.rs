@@ -90,12 +90,14 @@ impl EtcdStore {
     }
 
     async fn new_session(&self, sent_at: Moment, old: Option<Session>) -> Result<Session> {
+        self.data_loss.check_history(&self.connection).await?;
         let read = self.get(self.keys.probe(), GetOptions::new().with_count_only()).await?;
         let term = read.header().map_or(0, ResponseHeader::raft_term);
         let id = self.grant_lease(self.ttl()).await?;
         // `abandon` moves only the present session's fence, so the old one's claims must fail now.
         let old_fence = old.map(|old| TxnOp::delete(self.keys.fence(old.id), None));
         let fence = self.write_fence(id, old_fence).await?.ok_or_else(|| self.unsettled())?;
+        self.data_loss.wrote_fence(self.keys.fence(id), fence);
         Ok(Session { id, renewed_at: sent_at, term, is_outdated: false, fence })
     }
 

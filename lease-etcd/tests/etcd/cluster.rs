@@ -146,3 +146,16 @@ async fn member_that_was_down_at_first_is_proven_after_a_compaction() {
     second.mend();
     a.acquire().await;
 }
+
+#[tokio::test]
+async fn separate_clusters_are_refused_after_a_compaction() {
+    let (etcd, scene) = scene(Etcd::start().await);
+    let other = Etcd::start().await;
+    // As an earlier, refused client leaves them.
+    etcd.ctl(&["put", "leasehold/probe", "x"]).await;
+    for _ in 0..20 {
+        other.ctl(&["put", "leasehold/probe", "x"]).await;
+    }
+    other.ctl(&["compact", "20"]).await;
+    assert_separate_stores_are_refused(&scene, etcd.addresses()[0], other.addresses()[0]).await;
+}

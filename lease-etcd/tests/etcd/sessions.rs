@@ -163,6 +163,13 @@ async fn eviction_shows_in_a_heartbeat_that_reads_no_values() {
     assert!(operator.inspector().evict(&holder).await.is_err());
     assert!(etcd.ctl(&["lease", "list"]).await.starts_with("found 1 leases"));
     assert_eq!(losses.first().await, LossCause::Removed);
+
+    operator.link.mend();
+    eventually("a second try completes it", async || {
+        operator.inspector().evict(&holder).await.is_ok_and(|it| it)
+    })
+    .await;
+    assert!(etcd.ctl(&["lease", "list"]).await.starts_with("found 2 leases"));
 }
 
 /// The ids of the server's etcd leases, each with the number of lease keys on it.
