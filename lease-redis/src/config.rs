@@ -28,6 +28,7 @@ pub(crate) struct Settings {
     /// From an address that a server announces to the one that reaches it from here.
     pub(crate) address_map: HashMap<Address, Address>,
     pub(crate) keys: Keys,
+    pub(crate) heartbeat_interval: Duration,
 }
 
 pub(crate) enum Mode {
@@ -45,8 +46,7 @@ pub(crate) struct Login {
 
 impl LeaseFactory for RedisFactory {
     fn open(&self, block: &Block) -> Result<Backend> {
-        let interval = block.timeouts()?.heartbeat_interval();
-        Ok(Backend::store(RedisStore::new(Settings::read(block)?, restart_wait(block)?, interval)))
+        Ok(Backend::store(RedisStore::new(Settings::read(block)?, restart_wait(block)?)))
     }
 
     fn keys(&self) -> &[&str] {
@@ -178,7 +178,8 @@ impl Settings {
             .ok_or_else(|| block.error("each item of `address-map` must be HOST:PORT=HOST:PORT"))?;
         let keys = Keys::new(block.text("prefix")?.as_deref().unwrap_or("leasehold"))
             .ok_or_else(|| block.error("`prefix` must not be empty, and cannot have braces"))?;
-        Ok(Self { endpoints, mode, tls, login, address_map, keys })
+        let heartbeat_interval = block.timeouts()?.heartbeat_interval();
+        Ok(Self { endpoints, mode, tls, login, address_map, keys, heartbeat_interval })
     }
 
     pub(crate) fn describe(&self) -> String {

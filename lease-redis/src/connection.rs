@@ -69,7 +69,7 @@ impl Dial for Deployment {
             Some(witnesses) => Authority::Quorum(witnesses),
             None => {
                 let name = NameCheck::new(epoch.run_id.clone(), dialled_at);
-                name.saw_replicas(info.replicas());
+                name.saw_replicas(&info);
                 Authority::Name(name)
             }
         };

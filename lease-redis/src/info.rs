@@ -54,6 +54,11 @@ impl Info {
         self.0.get("connected_slaves").unwrap_or(0)
     }
 
+    /// Whether it has a replica, or had one lately: the backlog is kept for an hour by default.
+    pub(crate) fn has_had_replica(&self) -> bool {
+        self.replicas() > 0 || self.is("repl_backlog_active", "1")
+    }
+
     /// Whether the server took its data over from another primary.
     pub(crate) fn was_promoted(&self) -> bool {
         self.text("master_replid2").is_some_and(|id| id.bytes().any(|digit| digit != b'0'))

@@ -72,7 +72,7 @@ impl Primary {
     /// Fails if `info` shows that this connection's epoch is over.
     pub(crate) fn check_epoch(&self, info: &Info) -> Result<()> {
         if let Authority::Name(name) = &self.authority {
-            name.saw_replicas(info.replicas());
+            name.saw_replicas(info);
         }
         if info.is_in(&self.epoch) { Ok(()) } else { Err(self.deposed()) }
     }

@@ -17,6 +17,8 @@ struct State {
     last_marked: Option<Moment>,
     /// The start of the last wait, as the marker has it. It changes with each loss of data.
     wait_from: Option<Vec<u8>>,
+    /// When the marker was last read.
+    read_at: Option<Moment>,
     lost_at: Option<Moment>,
     ends_at: Option<Moment>,
 }
@@ -37,12 +39,17 @@ impl RestartWait {
 
     /// Notes the marker's `wait_from_unix_ms`, or that there is no marker.
     pub(crate) fn saw_marker(&self, wait_from: Option<&[u8]>) {
+        let now = Clock::boot().now();
         let mut state = self.state.lock();
-        if state.wait_from.as_deref() != wait_from {
-            let earlier = std::mem::replace(&mut state.wait_from, wait_from.map(Vec::from));
-            if earlier.is_some() {
-                state.lost_at = Some(Clock::boot().now());
-            }
+        let read_before = state.read_at.replace(now);
+        if state.wait_from.as_deref() == wait_from {
+            return;
+        }
+        let earlier = std::mem::replace(&mut state.wait_from, wait_from.map(Vec::from));
+        // After a longer absence the server's own wait may rightly be over, and has covered the loss.
+        let is_recent = read_before.is_some_and(|before| now - before < self.length);
+        if earlier.is_some() && (is_recent || self.length.is_zero()) {
+            state.lost_at = Some(now);
         }
     }
 

@@ -29,7 +29,6 @@ pub(crate) struct RedisStore {
     pub(crate) connection: Failover<Deployment>,
     pub(crate) settings: Arc<Settings>,
     pub(crate) restart_wait: RestartWait,
-    heartbeat_interval: Duration,
     /// Each held grant's whole record, to write back if the server forgets it.
     held: Mutex<HashMap<GrantId, Box<Occupant>>>,
     pub(crate) observed: Mutex<ObservedRecords<Arc<[u8]>>>,
@@ -49,17 +48,12 @@ fn in_doubt(error: Error) -> Error {
 }
 
 impl RedisStore {
-    pub(crate) fn new(
-        settings: Settings,
-        restart_wait: Duration,
-        heartbeat_interval: Duration,
-    ) -> Self {
+    pub(crate) fn new(settings: Settings, restart_wait: Duration) -> Self {
         let settings = Arc::new(settings);
         Self {
             connection: Failover::new(Deployment(Arc::clone(&settings))),
             settings,
             restart_wait: RestartWait::new(restart_wait),
-            heartbeat_interval,
             held: Mutex::default(),
             observed: Mutex::default(),
             has_sent_a_script: false.into(),
@@ -69,7 +63,7 @@ impl RedisStore {
 
     /// [`Primary::check_name`] for all but heartbeats, which share one check in each interval.
     async fn check_name(&self, primary: &Primary) -> Result<Moment> {
-        primary.check_name(Clock::boot().now() - self.heartbeat_interval).await
+        primary.check_name(Clock::boot().now() - self.settings.heartbeat_interval).await
     }
 
     /// Runs a script that grants and renews nothing.

@@ -274,3 +274,18 @@ async fn demoted_primary_is_left_for_its_successor() {
     stage.redis.server.cli(2, &["sentinel", "failover", Redis::MASTER]).await;
     stage.assert_holder_keeps_it(guard).await;
 }
+
+#[tokio::test]
+async fn restart_whose_wait_is_long_over_blocks_nobody() {
+    let redis = OnRedis::alone(Redis::builder(Topology::Standalone)).await;
+    let scene = redis.scene();
+    let a = scene.node_with("a", &[("restart-wait", "3s")]).await;
+    let b = scene.node_with("b", &[("restart-wait", "3s")]).await;
+    let guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
+    assert!(b.is_refused().await);
+    guard.release().await.unwrap();
+
+    redis.server.restart().await;
+    soon("the wait ends", a.lease.hold()).await.unwrap().release().await.unwrap();
+    b.acquire().await;
+}

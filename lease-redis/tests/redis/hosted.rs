@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lease_core::{LeaseGuard, async_trait};
+use lease_core::{LeaseGuard, LossCause, async_trait};
 use lease_redis::RedisFactory;
-use lease_testkit::servers::{Redis, Topology};
+use lease_testkit::servers::{Port, Redis, Topology};
 use lease_testkit::{Access, Fixture, Link, Node, Scene, eventually, soon};
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -117,6 +117,28 @@ async fn replica_that_is_down_costs_no_lease() {
 }
 
 #[tokio::test]
+async fn lone_server_that_takes_no_new_connection_costs_no_lease() {
+    let redis = OnRedis::alone(Redis::builder(Topology::Standalone)).await;
+    let scene = redis.scene();
+    let a = scene.node("a").await;
+    let guard = a.lease.hold().await.unwrap();
+    let _other_client = TcpStream::connect(redis.server.addresses()[0]).await.unwrap();
+    redis.server.cli(0, &["config", "set", "maxclients", "1"]).await;
+    scene.throughout(scene.t * 3 / 2, "the lease is held", async || guard.check_lease()).await;
+    assert!(guard.release().await.unwrap());
+}
+
+#[tokio::test]
+async fn holder_that_cannot_reach_the_promoted_replica_stops() {
+    let service = Service::start().await;
+    let a = service.node("a").await;
+    let guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
+    let unreachable = Port::reserve();
+    *service.target.lock() = unreachable.address();
+    assert_eq!(soon("the grant ends", guard.lost()).await, LossCause::Expired);
+}
+
+#[tokio::test]
 async fn no_script_calls_info() {
     let redis = OnRedis::alone(Redis::builder(Topology::Standalone)).await;
     let mut monitor = TcpStream::connect(redis.server.addresses()[0]).await.unwrap();
@@ -134,7 +156,9 @@ async fn no_script_calls_info() {
     assert_eq!(in_scripts.iter().find(|command| command.starts_with("\"INFO\"")), None);
 }
 
-pub(crate) async fn assert_full_server_renews_and_releases(redis: OnRedis) {
+#[tokio::test]
+async fn full_server_renews_and_releases() {
+    let redis = OnRedis::alone(Redis::builder(Topology::Standalone)).await;
     let scene = redis.scene();
     let a = scene.node("a").await;
     let guard = a.lease.hold().await.unwrap();
@@ -145,12 +169,4 @@ pub(crate) async fn assert_full_server_renews_and_releases(redis: OnRedis) {
     assert!(refusal.is_transient() && refusal.to_string().contains("is full"), "{refusal}");
     assert!(guard.release().await.unwrap());
     assert_eq!(a.inspector().list("").await.unwrap(), []);
-}
-
-#[tokio::test]
-async fn full_server_renews_and_releases() {
-    assert_full_server_renews_and_releases(
-        OnRedis::alone(Redis::builder(Topology::Standalone)).await,
-    )
-    .await;
 }
