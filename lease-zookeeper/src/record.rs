@@ -130,10 +130,17 @@ pub(crate) fn encode(occupant: Option<&Occupant>, meant_for: Option<&Version>) -
 }
 
 /// A record that every reader takes for one that has overwritten an unknown holder, because it
-/// names no node. It has the longer timeout of the two occupants.
+/// names no node. That holder's timeout is unknown, so it has the longest of those at hand.
 pub(crate) fn encode_blind(before: Option<&Occupant>, after: Option<&Occupant>) -> Vec<u8> {
-    let longest = before.into_iter().chain(after).max_by_key(|it| it.timeout.finite_or_default());
-    encode(longest, Some(&Version { number: -1, czxid: -1, unknown: UnknownFields::default() }))
+    let known = before.into_iter().chain(after).map(|it| it.timeout);
+    let timeouts =
+        known.chain([HeartbeatTimeout::Infinite]).map(HeartbeatTimeout::finite_or_default);
+    let blocker =
+        before.or(after).map(|it| Occupant { timeout: timeouts.max().into(), ..it.clone() });
+    encode(
+        blocker.as_ref(),
+        Some(&Version { number: -1, czxid: -1, unknown: UnknownFields::default() }),
+    )
 }
 
 /// The revision is the zxid of the write, which grows across deletions and changes of leader.
