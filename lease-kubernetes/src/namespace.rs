@@ -4,6 +4,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
 use kube::api::PostParams;
+use kube::core::Status;
 use lease_core::backend::RecordStore;
 use lease_core::{Error, Result};
 
@@ -11,7 +12,9 @@ use crate::store::KubernetesStore;
 
 impl KubernetesStore {
     pub(crate) async fn verify_namespace(&self) -> Result<()> {
-        let verify = || self.connection.call(|api| async move { Ok(is_missing(&api).await) });
+        let convert = |error| self.track_record.convert(&self.describe(), "create", error);
+        let verify =
+            || self.connection.call(|api| async move { is_missing(&api).await.map_err(convert) });
         let check = async || match verify().await? {
             true => Err(Error::Config(format!("{} does not exist", self.describe()).into())),
             false => Ok(()),
@@ -22,16 +25,28 @@ impl KubernetesStore {
 
 /// Whoever may take leases may try a create without effect. Others may be allowed to read the
 /// namespace. With neither right there is no telling.
-async fn is_missing(leases: &Api<Lease>) -> bool {
+async fn is_missing(leases: &Api<Lease>) -> kube::Result<bool> {
     let mut trial = Lease::default();
     trial.metadata.name = Some("leasehold-check".to_owned());
     let dry_run = PostParams { dry_run: true, ..PostParams::default() };
-    match leases.create(&dry_run, &trial).await {
-        Err(kube::Error::Api(status)) if status.is_forbidden() => {
-            let namespaces = Api::<Namespace>::all(leases.clone().into_client());
-            matches!(namespaces.get_opt(leases.namespace().unwrap_or_default()).await, Ok(None))
-        }
-        Err(kube::Error::Api(status)) => status.is_not_found(),
-        _ => false,
+    let refusal = match leases.create(&dry_run, &trial).await {
+        Ok(_) => return Ok(false),
+        Err(error) => answer(error)?,
+    };
+    if !refusal.is_forbidden() {
+        return Ok(refusal.is_not_found());
+    }
+    let namespaces = Api::<Namespace>::all(leases.clone().into_client());
+    match namespaces.get(leases.namespace().unwrap_or_default()).await {
+        Ok(_) => Ok(false),
+        Err(error) => Ok(answer(error)?.is_not_found()),
+    }
+}
+
+/// Returns the status of a refusal. A server that is busy or out of reach has given no answer.
+fn answer(error: kube::Error) -> kube::Result<Box<Status>> {
+    match error {
+        kube::Error::Api(status) if status.code < 500 && status.code != 429 => Ok(status),
+        other => Err(other),
     }
 }

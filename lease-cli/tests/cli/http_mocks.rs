@@ -72,7 +72,7 @@ impl BusyServer {
             let (status, body) = match (is_for_leases, log.len()) {
                 (false, _) => ("404 Not Found".to_owned(), ""),
                 (true, 1) => (format!("429 Busy\r\nRetry-After: {retry_after_seconds}"), "busy"),
-                (true, _) => ("200 OK".to_owned(), r#"{"metadata": {}, "items": []}"#),
+                (true, _) => ("200 OK".to_owned(), ONE_LEASE),
             };
             let _ = write!(client, "HTTP/1.1 {status}\r\nConnection: close\r\n\r\n{body}");
         });
@@ -84,3 +84,6 @@ impl BusyServer {
         self.requests.lock().unwrap().clone()
     }
 }
+
+const ONE_LEASE: &str = r#"{"metadata": {}, "items": [
+    {"metadata": {"name": "job", "resourceVersion": "1"}, "spec": {"holderIdentity": "a"}}]}"#;

@@ -331,14 +331,12 @@ fn rig_for(server: &BusyServer) -> Rig {
 #[test]
 fn refused_request_is_sent_again_when_the_server_says() {
     let leases = "/apis/coordination.k8s.io/v1/namespaces/default/leases";
-    let kubectl = format!("kubectl --kubeconfig config get --raw {leases}");
-    // After an empty listing, `lease` asks whether the namespace exists.
-    for (script, count) in [(&*kubectl, 2), (LEASE_LIST, 3)] {
+    for script in [&format!("kubectl --kubeconfig config get --raw {leases}"), LEASE_LIST] {
         let server = BusyServer::start(2);
         let rig = rig_for(&server);
         rig.finish(rig.program("sh").args(["-c", script])).expect(0);
         let requests = server.requests();
-        assert_eq!(requests.len(), count, "{script}");
+        assert_eq!(requests.len(), 2, "{script}");
         assert!(requests[1] - requests[0] >= Duration::from_secs(2), "{script}");
     }
 }
