@@ -91,7 +91,7 @@ pub(crate) async fn evict(
     ))?;
     if !force {
         let otherwise = match holder.timeout.finite() {
-            Some(_) => format!("or else after its TTL of {}", holder.timeout),
+            Some(_) => format!("or else a waiter takes it after {}", holder.timeout),
             None => "and never expires; if the holder is dead, use --force".to_owned(),
         };
         say(format_args!("{name} is free once that holder has stopped, {otherwise}"));

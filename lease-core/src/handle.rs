@@ -79,7 +79,8 @@ impl LeaseHandle {
     /// # Errors
     ///
     /// Those of [`hold`](Self::hold), but a transient error only if the last try fails. So an outage
-    /// is never taken for a holder, and a store that is just starting gets time.
+    /// is never taken for a holder, and a store that is just starting gets time. Nor is a holder that
+    /// [seems to have crashed](Holder::looks_abandoned): that is [`Error::NotYet`](crate::Error::NotYet).
     pub async fn hold_timeout(&self, limit: Duration) -> Result<Option<LeaseGuard>> {
         waiting::hold(&self.0, WaitMode::Limited { start: Instant::now(), limit }).await
     }

@@ -93,10 +93,12 @@ async fn contend(instance: &Arc<Instance>, mode: WaitMode) -> Result<Option<Arc<
         let delay = match try_once(instance, mode, hints.as_mut()).await {
             Ok(Attempt::Held(tenure)) => return Ok(Some(tenure)),
             Ok(Attempt::Taken(holder)) => {
-                let looks_dead =
-                    mode == WaitMode::WhileAbandoned && silence.goes_on(holder.as_deref());
-                if mode.time_left().is_zero() && !looks_dead {
-                    return Ok(None);
+                let silent = holder.as_deref().filter(|holder| silence.goes_on(holder));
+                match (mode, silent) {
+                    _ if !mode.time_left().is_zero() => {}
+                    (WaitMode::WhileAbandoned, Some(_)) => {}
+                    (WaitMode::Limited { .. }, Some(holder)) => return Err(not_yet_dead(holder)),
+                    _ => return Ok(None),
                 }
                 backoff.reset();
                 until_next_look(scope, holder.as_deref())
@@ -154,11 +156,21 @@ struct Silence {
 
 impl Silence {
     /// Says whether `holder` looks abandoned, and has not written since it first did.
-    fn goes_on(&mut self, holder: Option<&Holder>) -> bool {
-        let Some(holder) = holder.filter(|holder| holder.looks_abandoned) else { return false };
+    fn goes_on(&mut self, holder: &Holder) -> bool {
         let last_write = (holder.grant, holder.last_heartbeat);
-        *self.first_seen.get_or_insert(last_write) == last_write
+        holder.looks_abandoned && *self.first_seen.get_or_insert(last_write) == last_write
     }
+}
+
+/// "Taken" would be a false answer here, and a process that always waits so briefly would get it
+/// for ever.
+fn not_yet_dead(holder: &Holder) -> Error {
+    let Holder { name, owner, timeout, .. } = holder;
+    let detail = format!(
+        "the holder {owner:?} of lease {name:?} seems to have crashed, but only watching it for \
+         {timeout} can prove that; wait longer, or use `hold_unless_taken`"
+    );
+    Error::NotYet { detail: detail.into(), ready_in: holder.expires_in.unwrap_or_default() }
 }
 
 /// Returns the delay of the poll behind the hints, cut short if the holder's time runs out sooner.

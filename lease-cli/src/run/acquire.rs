@@ -35,10 +35,21 @@ pub(super) async fn acquire(lease: &LeaseHandle, args: &RunArgs) -> Result<Lease
         Err(error) => return Err(error.into()),
     }
     let Some(wait) = args.wait else { return Ok(lease.hold().await?) };
-    match lease.hold_timeout(wait.saturating_sub(start.elapsed())).await? {
+    let guard = match lease.hold_timeout(wait.saturating_sub(start.elapsed())).await {
+        // Otherwise a job with a short wait would never run again.
+        Err(Error::NotYet { .. }) if looks_abandoned(lease).await => {
+            lease.hold_unless_taken().await?
+        }
+        result => result?,
+    };
+    match guard {
         Some(guard) => Ok(guard),
         None => Err(taken(format!("the wait is over: {}", who_holds(lease).await))),
     }
+}
+
+async fn looks_abandoned(lease: &LeaseHandle) -> bool {
+    matches!(lease.holder().await, Ok(Some(holder)) if holder.looks_abandoned)
 }
 
 async fn who_holds(lease: &LeaseHandle) -> String {

@@ -46,6 +46,16 @@ async fn eviction_on_redis() {
     eviction_stops_the_holder_before_the_rival_starts(&rig(&url));
 }
 
+/// Each new process must watch the record for its whole TTL, which is more than the wait.
+#[tokio::test]
+async fn short_wait_outlasts_a_dead_holder() {
+    let redis = Redis::builder(Topology::Standalone).start().await;
+    let rig = rig(&format!("redis://{}?restart-wait=off", redis.addresses()[0]));
+    rig.holder("--ttl 4s").signal(Signal::SIGKILL);
+    until("the holder looks dead", || rig.status()["looks_abandoned"] == true);
+    assert_eq!(rig.finish(&mut rig.job("-w 1s -E 0", "echo ran")).expect(0).out, "ran\n");
+}
+
 #[tokio::test]
 async fn eviction_on_kubernetes() {
     let tenant = Tenant::new(Kubernetes::shared().await, ROLE).await;

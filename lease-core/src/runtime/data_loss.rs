@@ -18,7 +18,9 @@ impl Client {
             // The claim itself may be what brings a loss to light.
             let claimed = self.store.claim(claim).await.map_err(|error| {
                 match (&error, self.wait_left(name)) {
-                    (Error::NotYet { ready_in, .. }, Some(left)) if left > *ready_in => self.not_yet(name, left),
+                    (Error::NotYet { ready_in, .. }, Some(left)) if left > *ready_in => {
+                        self.not_yet(name, left)
+                    }
                     _ => error,
                 }
             })?;
