@@ -98,7 +98,7 @@ impl Inspector {
     /// lease is free once that holder has released it or dropped its guard, or else after its
     /// timeout. Until then look-ups show a holder that [is evicted](Holder::is_evicted).
     pub async fn evict(&self, holder: &Holder) -> Result<bool> {
-        refuse_newer_format(holder)?;
+        refuse_unreadable(holder)?;
         if holder.is_evicted() {
             // Writing the placeholder again would only put its expiry off.
             let present = self.client.lookup(&holder.name).await?;
@@ -113,7 +113,7 @@ impl Inspector {
     /// Use it only for a holder that is known to be dead. A live one runs beside its successor
     /// until its next heartbeat.
     pub async fn force_evict(&self, holder: &Holder) -> Result<bool> {
-        refuse_newer_format(holder)?;
+        refuse_unreadable(holder)?;
         let store = &self.client.store;
         let grant = self.client.stored(holder);
         let was_there = self.client.call(store.evict(&grant)).await?
@@ -164,12 +164,15 @@ impl Inspector {
     }
 }
 
-fn refuse_newer_format(holder: &Holder) -> Result<()> {
-    if !holder.has_newer_format() {
-        return Ok(());
+fn refuse_unreadable(holder: &Holder) -> Result<()> {
+    let name = &holder.name;
+    if holder.has_newer_format() {
+        let problem = format!("lease {name:?} is held by a newer release; evict it with that");
+        return Err(Error::Unsupported(problem.into()));
+    } else if holder.is_damaged() {
+        return Err(Error::damaged(name, "the store", "it has no grant to evict"));
     }
-    let problem = format!("lease {:?} is held by a newer release; evict it with that", holder.name);
-    Err(Error::Unsupported(problem.into()))
+    Ok(())
 }
 
 /// Names the store, with no secret.

@@ -114,7 +114,8 @@ pub trait LeaseStore: Send + Sync + 'static {
     /// The live holder of a lease.
     async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>>;
 
-    /// The live holders of all leases whose names start with `prefix`, in any order.
+    /// The live holders of all leases whose names start with `prefix`, in any order. A damaged
+    /// record fails no listing: show it as [`Holder::of_damaged_record`].
     async fn list(&self, prefix: &str) -> Result<Vec<Holder>>;
 
     /// Replaces a grant by its placeholder, and says whether the grant was still there. The

@@ -12,6 +12,9 @@ use crate::{
 /// The id that stands for the grant in a record of a newer format.
 const NEWER_FORMAT: u128 = u128::MAX;
 
+/// The id that stands for the grant in a record that cannot be understood.
+const DAMAGED: u128 = u128::MAX - 1;
+
 /// A wall-clock time as records store it: milliseconds since 1970.
 pub fn to_unix_millis(time: SystemTime) -> i64 {
     let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
@@ -81,6 +84,17 @@ impl UnknownFields {
 }
 
 impl Holder {
+    /// Returns what a listing shows for a record that cannot be understood.
+    pub fn of_damaged_record(name: &LeaseName) -> Self {
+        Occupant::of_damaged_record().into_holder(name, FencingToken::new(0))
+    }
+
+    /// Says whether this stands, in a listing, for a record that cannot be understood. A look-up of
+    /// that lease gives [`Error::Damaged`](crate::Error::Damaged), with the reason.
+    pub fn is_damaged(&self) -> bool {
+        self.grant.bits() == DAMAGED
+    }
+
     /// Whether this stands for a record in a format that only a newer release can read. It counts
     /// as held for as long as it is there, and of its fields only the name is the record's own.
     pub fn has_newer_format(&self) -> bool {
@@ -108,15 +122,25 @@ impl Occupant {
     /// The occupant that stands for a record of this format, if that is newer than
     /// [`FORMAT`](Self::FORMAT). It never expires, since its timeout cannot be read.
     pub fn of_newer_format(format: u64) -> Option<Self> {
-        (format > Self::FORMAT.into()).then(|| Self {
-            grant: NEWER_FORMAT.into(),
-            owner: format!("(a newer release, format {format})").parse().expect("it is short"),
+        let owner = || format!("(a newer release, format {format})");
+        (format > Self::FORMAT.into()).then(|| Self::unreadable(NEWER_FORMAT, &owner()))
+    }
+
+    /// Returns what a listing shows for a record that cannot be understood.
+    pub fn of_damaged_record() -> Self {
+        Self::unreadable(DAMAGED, "(a damaged record)")
+    }
+
+    fn unreadable(id: u128, owner: &str) -> Self {
+        Self {
+            grant: id.into(),
+            owner: owner.parse().expect("it is short"),
             note: None,
             timeout: HeartbeatTimeout::Infinite,
             token: Some(FencingToken::new(0)),
             since: None,
             last_heartbeat: None,
-        })
+        }
     }
 
     /// Whether this [stands for a record of a newer format](Self::of_newer_format).

@@ -224,9 +224,11 @@ impl LeaseStore for EtcdStore {
 
     async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
         let response = self.get(self.keys.lease(prefix), GetOptions::new().with_prefix()).await?;
-        let decode =
-            |stored: &KeyValue| Some(record::decode(&self.keys.name(stored.key())?, stored));
-        response.kvs().iter().filter_map(decode).collect()
+        let decode = |stored: &KeyValue| {
+            let name = self.keys.name(stored.key())?;
+            Some(record::decode(&name, stored).unwrap_or_else(|_| Holder::of_damaged_record(&name)))
+        };
+        Ok(response.kvs().iter().filter_map(decode).collect())
     }
 
     async fn watch(&self, hints: &Hints) -> Result<()> {

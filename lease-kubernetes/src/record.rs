@@ -33,15 +33,25 @@ pub(crate) fn name(object: &Lease) -> Option<LeaseName> {
     (object_name(&name) == *actual).then_some(name)
 }
 
-pub(crate) fn decode(name: &LeaseName, mut object: Lease) -> Result<Record> {
+pub(crate) fn decode(name: &LeaseName, object: Lease) -> Result<Record> {
+    let occupant = occupant(&object).map_err(|problem| {
+        Error::damaged(name, format_args!("the Lease {}", object.name_any()), problem)
+    })?;
+    versioned(object, occupant)
+}
+
+/// Decodes an object for a listing, which no damage fails.
+pub(crate) fn decode_listed(object: Lease) -> Result<Record> {
+    let occupant = occupant(&object).unwrap_or_else(|_| Some(Occupant::of_damaged_record()));
+    versioned(object, occupant)
+}
+
+fn versioned(mut object: Lease, occupant: Option<Occupant>) -> Result<Record> {
     let revision = object.resource_version().and_then(|version| version.parse().ok());
     let revision = revision.ok_or_else(|| {
         Error::Unsafe(
             "the API server's resource versions are not numbers, so they give no tokens".into(),
         )
-    })?;
-    let occupant = occupant(&object).map_err(|problem| {
-        Error::damaged(name, format_args!("the Lease {}", object.name_any()), problem)
     })?;
     // They are large, and the server keeps them when they are left out. If they name nobody else, one
     // empty entry clears them, after which the server spares itself the tracking on every write.

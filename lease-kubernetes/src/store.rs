@@ -141,7 +141,7 @@ impl RecordStore for KubernetesStore {
                 if let Some(name) =
                     record::name(&object).filter(|name| name.as_str().starts_with(prefix))
                 {
-                    records.push((name.clone(), record::decode(&name, object)?));
+                    records.push((name, record::decode_listed(object)?));
                 }
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());

@@ -78,7 +78,9 @@ impl RedisStore {
             for [name, record] in fields.as_chunks().0 {
                 if let Some(name) = str::from_utf8(name).ok().and_then(|it| LeaseName::new(it).ok())
                 {
-                    let holder = self.observe(&name, record, time)?;
+                    let holder = self
+                        .observe(&name, record, time)
+                        .unwrap_or_else(|_| Some(Holder::of_damaged_record(&name)));
                     records.insert(
                         name,
                         holder.map_or_else(|| Scanned::Dead(record.clone()), Scanned::Held),

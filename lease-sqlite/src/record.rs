@@ -67,7 +67,12 @@ fn rows(sql: &Connection, host: &Host, prefix: &str) -> Result<Vec<Holder>, Fail
         "SELECT * FROM leasehold_leases WHERE name >= ?1 AND name < CAST(?2 AS TEXT)",
     )?;
     let rows = select.query(params![prefix, [prefix.as_bytes(), &[0xff]].concat()])?;
-    rows.and_then(|row| read(row, host)).collect()
+    let damaged = |row: &Row| {
+        let name = row.get::<_, String>("name").ok()?.parse().ok()?;
+        Some(Holder::of_damaged_record(&name))
+    };
+    let holders = rows.mapped(|row| Ok(decode(row, host).ok().or_else(|| damaged(row))));
+    Ok(holders.filter_map(Result::transpose).collect::<Result<_, _>>()?)
 }
 
 pub(crate) fn owner(sql: &Connection, name: &LeaseName) -> Option<OwnerName> {

@@ -226,3 +226,8 @@ async fn look_ups_create_and_change_nothing() {
     assert!(matches!(inspector.verify_location().await, Err(Error::Config(_))));
     assert_eq!(std::fs::read(sqlite.path()).unwrap(), before);
 }
+
+#[tokio::test]
+async fn damaged_record_fails_no_listing() {
+    lease_testkit::assert_damage_spares_listings(&scene().1).await;
+}

@@ -103,3 +103,19 @@ pub async fn assert_separate_stores_are_refused(scene: &Scene, one: SocketAddr, 
     })
     .await;
 }
+
+/// Asserts that a listing shows a damaged record as such, and the other leases as usual.
+pub async fn assert_damage_spares_listings(scene: &Scene) {
+    let a = scene.lasting_node("a").await;
+    assert!(a.get("another", "a").acquire().await.unwrap());
+    a.acquire().await;
+    a.link.cut();
+    scene.fixture.damage_record("job").await;
+
+    let b = scene.node("b").await;
+    let inspector = b.inspector();
+    inspector.sweep("").await.unwrap();
+    let listed = inspector.list("").await.unwrap();
+    let damaged: Vec<_> = listed.iter().map(|it| (it.name.as_str(), it.is_damaged())).collect();
+    assert_eq!(damaged, [("another", false), ("job", true)]);
+}

@@ -67,7 +67,8 @@ mod wait;
 mod wrap;
 
 pub use self::checks::{
-    assert_data_loss_is_waited_out, assert_newer_format_is_held, assert_separate_stores_are_refused,
+    assert_damage_spares_listings, assert_data_loss_is_waited_out, assert_newer_format_is_held,
+    assert_separate_stores_are_refused,
 };
 pub use self::fixture::{Access, Capability, Fixture};
 pub use self::http::http;

@@ -75,7 +75,8 @@ pub trait RecordStore: Send + Sync + 'static {
         occupant: Option<&Occupant>,
     ) -> Result<Option<Versioned<Self::Version>>>;
 
-    /// All records whose lease names start with `prefix`.
+    /// All records whose lease names start with `prefix`. A damaged one fails no listing: give it
+    /// [`Occupant::of_damaged_record`].
     async fn list(&self, prefix: &str) -> Result<Vec<(LeaseName, Versioned<Self::Version>)>>;
 
     /// Deletes the record if it is still `expected`. It is asked only for names that are never used

@@ -84,7 +84,9 @@ impl Client {
     pub(crate) async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
         let asked = self.clock.now();
         let holders = self.call(self.store.list(prefix)).await?;
-        holders.iter().for_each(|holder| self.saw_holder(holder, asked));
+        for holder in holders.iter().filter(|holder| !holder.is_damaged()) {
+            self.saw_holder(holder, asked);
+        }
         Ok(holders.into_iter().map(|holder| self.shown(holder)).collect())
     }
 

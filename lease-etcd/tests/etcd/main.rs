@@ -89,3 +89,12 @@ async fn wipe_is_noticed_though_the_new_store_has_a_higher_revision() {
     }
     assert!(matches!(waiter.lease.acquire().await, Err(Error::NotYet { .. })));
 }
+
+#[tokio::test]
+async fn damaged_record_fails_no_listing() {
+    lease_testkit::assert_damage_spares_listings(&Scene::new(Arc::new(OnEtcd(
+        Etcd::shared().await,
+        unique_name(),
+    ))))
+    .await;
+}

@@ -149,3 +149,8 @@ async fn look_up_in_a_missing_namespace_is_an_error() {
         assert!(error.to_string().contains("does not exist"), "{error}");
     }
 }
+
+#[tokio::test]
+async fn damaged_record_fails_no_listing() {
+    lease_testkit::assert_damage_spares_listings(&OnKubernetes::shared().await.scene()).await;
+}

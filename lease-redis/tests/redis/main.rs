@@ -98,3 +98,11 @@ async fn flush_is_waited_out_even_with_no_restart_wait() {
     let flush = async || drop(redis.server.cli(0, &["flushall"]).await);
     assert_data_loss_is_waited_out(&redis.scene(), flush).await;
 }
+
+#[tokio::test]
+async fn damaged_record_fails_no_listing() {
+    lease_testkit::assert_damage_spares_listings(
+        &OnRedis::shared(Topology::Standalone).await.scene(),
+    )
+    .await;
+}
