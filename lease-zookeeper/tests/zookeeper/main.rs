@@ -1,0 +1,79 @@
+//! The conformance suite against a real ZooKeeper, and what is particular to ZooKeeper.
+
+#![allow(clippy::unwrap_used)]
+
+mod ensembles;
+mod records;
+mod security;
+mod sessions;
+
+use std::sync::Arc;
+
+use lease_core::async_trait;
+use lease_testkit::servers::{ZooKeeper, unique_name};
+use lease_testkit::{Access, Fixture, Link, Scene, conformance};
+use lease_zookeeper::ZooKeeperFactory;
+
+#[derive(Clone)]
+struct OnZooKeeper {
+    server: Arc<ZooKeeper>,
+    root: String,
+}
+
+impl OnZooKeeper {
+    async fn shared() -> Self {
+        Self { server: ZooKeeper::shared().await, root: format!("/{}/nested", unique_name()) }
+    }
+
+    async fn alone(members: usize) -> Self {
+        Self { server: Arc::new(ZooKeeper::start(members).await), root: "/leasehold".to_owned() }
+    }
+
+    fn scene(&self) -> Scene {
+        Scene::new(Arc::new(self.clone()))
+    }
+
+    fn path(&self, name: &str) -> String {
+        format!("{}/leases/{name}", self.root)
+    }
+
+    async fn gauge(&self, name: &str) -> u64 {
+        let report = self.server.ask(0, "mntr").await;
+        report.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
+    }
+}
+
+#[async_trait]
+impl Fixture for OnZooKeeper {
+    async fn access(&self, link: &Link) -> Access {
+        let mut endpoints = Vec::new();
+        for address in self.server.addresses() {
+            endpoints.push(link.proxy(address).await.to_string());
+        }
+        Access::new(ZooKeeperFactory)
+            .with("endpoints", endpoints.join(","))
+            .with("root", &self.root)
+    }
+
+    async fn restart(&self) {
+        self.server.restart().await;
+    }
+
+    async fn wipe(&self) {
+        self.server.wipe().await;
+    }
+
+    async fn delete_record(&self, name: &str) {
+        self.server.cli(&["delete", &self.path(name)]).await.unwrap();
+    }
+
+    async fn damage_record(&self, name: &str) {
+        self.server.cli(&["set", &self.path(name), "{\"format\":1"]).await.unwrap();
+    }
+}
+
+conformance!(suite, OnZooKeeper::shared().await, alone: OnZooKeeper::alone(1).await);
+
+const LOGIN: [(&str, &str); 2] = [("user", "app"), ("password", "s3:cret")];
+const RARE_POLLS: [(&str, &str); 2] =
+    [("heartbeat-timeout", "600s"), ("heartbeat-interval", "290s")];
