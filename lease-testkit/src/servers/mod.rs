@@ -41,7 +41,7 @@ pub use self::port::Port;
 pub use self::postgres::Postgres;
 pub use self::redis::{Redis, RedisBuilder, Topology};
 pub use self::scratch::Scratch;
-pub use self::zookeeper::ZooKeeper;
+pub use self::zookeeper::{ZooKeeper, ZooKeeperBuilder};
 
 /// A lowercase word that no other test has, for a prefix or a namespace on a shared server.
 pub fn unique_name() -> String {

@@ -16,9 +16,16 @@ pub struct ZooKeeper {
     members: usize,
 }
 
-fn java(class: &str, arguments: &[&str]) -> Vec<String> {
-    let jars = std::env::var("LEASE_TEST_ZOOKEEPER")
-        .unwrap_or_else(|_| "/usr/share/java/zookeeper.jar".to_owned());
+/// Debian's jar names most of what it needs, but not all the parts of Netty that TLS takes.
+const DEBIAN_JARS: [&str; 4] =
+    ["zookeeper", "netty-codec", "netty-resolver", "netty-transport-native-unix-common"];
+
+/// The index of the port that serves TLS, among a member's ports.
+const TLS_PORT: usize = 3;
+
+fn java(arguments: &[&str]) -> Vec<String> {
+    let debian = |_| DEBIAN_JARS.map(|name| format!("/usr/share/java/{name}.jar")).join(":");
+    let jars = std::env::var("LEASE_TEST_ZOOKEEPER").unwrap_or_else(debian);
     let lean = [
         "java",
         "-Xmx256m",
@@ -27,9 +34,94 @@ fn java(class: &str, arguments: &[&str]) -> Vec<String> {
         "-XX:-UsePerfData",
         "-cp",
         &jars,
-        class,
     ];
     lean.iter().chain(arguments).map(|word| word.to_string()).collect()
+}
+
+/// The shape of a [`ZooKeeper`] to start.
+#[derive(Debug)]
+pub struct ZooKeeperBuilder {
+    members: usize,
+    disk: Disk,
+    lines: Vec<String>,
+    files: Vec<(&'static str, String)>,
+    java_options: Vec<&'static str>,
+    serves_tls: bool,
+}
+
+impl ZooKeeperBuilder {
+    /// One more line for each member's configuration.
+    #[must_use]
+    pub fn line(mut self, line: &str) -> Self {
+        self.lines.push(line.to_owned());
+        self
+    }
+
+    /// Also serves TLS, with the file `certificate`, and demands a client certificate there.
+    #[cfg(feature = "tls")]
+    #[must_use]
+    pub fn mutual_tls(mut self, certificates: &super::Certificates, certificate: &str) -> Self {
+        let identity = certificates.read("server.key") + &certificates.read(certificate);
+        self.files.push(("identity.pem", identity));
+        self.files.push(("ca.pem", certificates.read("ca.pem")));
+        self.serves_tls = true;
+        self.line("serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory")
+            .line("ssl.keyStore.location=identity.pem")
+            .line("ssl.trustStore.location=ca.pem")
+            // Seen from a container, a client's address is not the one in its certificate.
+            .line("ssl.hostnameVerification=false")
+    }
+
+    /// Knows one user by SASL's DIGEST-MD5.
+    #[must_use]
+    pub fn sasl_user(mut self, user: &str, password: &str) -> Self {
+        let module = "org.apache.zookeeper.server.auth.DigestLoginModule";
+        let login = format!("Server {{ {module} required user_{user}={password:?}; }};");
+        self.files.push(("jaas.conf", login));
+        self.java_options.push("-Djava.security.auth.login.config=jaas.conf");
+        self.line("authProvider.1=org.apache.zookeeper.server.auth.SASLAuthenticationProvider")
+    }
+
+    /// Starts the ensemble, and waits until it serves.
+    pub async fn start(self) -> ZooKeeper {
+        let host = Host::new(self.members, TLS_PORT + 1).await;
+        for (name, content) in &self.files {
+            host.write(name, content);
+        }
+        for index in 0..self.members {
+            host.write(&format!("m{index}/myid"), index.to_string());
+            let config = host.write(&format!("m{index}.cfg"), self.config(&host, index));
+            let main = ["org.apache.zookeeper.server.quorum.QuorumPeerMain", &config];
+            host.start(java(&[&self.java_options[..], &main].concat()));
+        }
+        let ensemble = ZooKeeper { host, members: self.members };
+        ensemble.revive().await;
+        ensemble
+    }
+
+    fn config(&self, host: &Host, member: usize) -> String {
+        let ip = host.listen_address(member).ip();
+        let mut lines = vec![
+            "tickTime=2000\ninitLimit=10\nsyncLimit=2\nmaxClientCnxns=0".to_owned(),
+            "preAllocSize=1024\nadmin.enableServer=false\n4lw.commands.whitelist=*".to_owned(),
+            format!("dataDir={}", host.path(&format!("m{member}"))),
+            format!("clientPortAddress={ip}"),
+            format!("clientPort={}", host.address(member).port()),
+            format!("forceSync={}", if self.disk == Disk::Synced { "yes" } else { "no" }),
+        ];
+        if self.serves_tls {
+            lines.push(format!("secureClientPortAddress={ip}"));
+            lines.push(format!("secureClientPort={}", host.ports(member)[TLS_PORT].port()));
+        }
+        if self.members > 1 {
+            for peer in 0..self.members {
+                let ports = host.ports(peer);
+                lines.push(format!("server.{peer}={}:{}", ports[1], ports[2].port()));
+            }
+        }
+        lines.extend_from_slice(&self.lines);
+        lines.join("\n")
+    }
 }
 
 impl ZooKeeper {
@@ -40,29 +132,19 @@ impl ZooKeeper {
 
     /// [`start`](Self::start), with a choice of whether they wait for their disk.
     pub async fn start_on(disk: Disk, members: usize) -> Self {
-        let sync = if disk == Disk::Synced { "yes" } else { "no" };
-        let host = Host::new(members, 3).await;
-        let peer = |index| {
-            format!("server.{index}={}:{}\n", host.ports(index)[1], host.ports(index)[2].port())
-        };
-        let peers: String = (0..members).filter(|_| members > 1).map(peer).collect();
-        for index in 0..members {
-            let (ip, port, data) = (
-                host.listen_address(index).ip(),
-                host.address(index).port(),
-                host.path(&format!("m{index}")),
-            );
-            let config = format!(
-                "tickTime=2000\ninitLimit=10\nsyncLimit=2\ndataDir={data}\nclientPortAddress={ip}\nclientPort={port}\n\
-                 maxClientCnxns=0\nforceSync={sync}\npreAllocSize=1024\nadmin.enableServer=false\n4lw.commands.whitelist=*\n{peers}"
-            );
-            host.write(&format!("m{index}/myid"), index.to_string());
-            let config = host.write(&format!("m{index}.cfg"), config);
-            host.start(java("org.apache.zookeeper.server.quorum.QuorumPeerMain", &[&config]));
+        ZooKeeperBuilder { members, disk, ..Self::builder() }.start().await
+    }
+
+    /// For one member with other settings.
+    pub fn builder() -> ZooKeeperBuilder {
+        ZooKeeperBuilder {
+            members: 1,
+            disk: Disk::Unsynced,
+            lines: Vec::new(),
+            files: Vec::new(),
+            java_options: Vec::new(),
+            serves_tls: false,
         }
-        let ensemble = Self { host, members };
-        ensemble.revive().await;
-        ensemble
     }
 
     /// One server for all the tests of this process. Each must use a root of its own.
@@ -76,15 +158,16 @@ impl ZooKeeper {
         (0..self.members).map(|index| self.host.address(index)).collect()
     }
 
+    /// Where each member serves TLS, if it was started with that.
+    pub fn tls_addresses(&self) -> Vec<SocketAddr> {
+        (0..self.members).map(|index| self.host.ports(index)[TLS_PORT]).collect()
+    }
+
     /// Runs one command of ZooKeeper's own client, and gives its output.
     pub async fn cli(&self, arguments: &[&str]) -> Result<String, String> {
         let server = self.host.address(0).to_string();
-        self.host
-            .run(&java(
-                "org.apache.zookeeper.ZooKeeperMain",
-                &[&["-server", &server], arguments].concat(),
-            ))
-            .await
+        let client = ["org.apache.zookeeper.ZooKeeperMain", "-server", &server];
+        self.host.run(&java(&[&client, arguments].concat())).await
     }
 
     /// One member's answer to a four-letter word, such as `mntr`. It is empty if there is none.
