@@ -74,6 +74,8 @@ mod simulation;
 mod store;
 mod stored;
 mod timing;
+#[cfg(feature = "tls")]
+pub mod tls;
 mod waiting;
 
 /// For those who write a backend. There are three levels, from least work to most:

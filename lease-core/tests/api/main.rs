@@ -10,3 +10,5 @@ mod metrics;
 mod provider;
 mod shutdown;
 mod store;
+#[cfg(feature = "tls")]
+mod tls;

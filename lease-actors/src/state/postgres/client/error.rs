@@ -3,8 +3,7 @@
 use std::error::Error as _;
 use std::fmt::Display;
 
-use lease_core::{Detail, Error};
-use rustls::{CertificateError, OtherError};
+use lease_core::{Detail, Error, tls};
 use tokio_postgres::error::SqlState;
 
 /// Makes the error for a mistake in the connection string, the variables or their files.
@@ -53,10 +52,7 @@ pub(super) fn describe(error: &tokio_postgres::Error) -> String {
         return refusal.message().to_owned();
     }
     match tls_error(error) {
-        Some(rustls::Error::InvalidCertificate(CertificateError::Other(OtherError(rejection)))) => {
-            rejection.to_string()
-        }
-        Some(other) => format!("TLS failed: {other}"),
+        Some(error) => tls::rejection(error).unwrap_or_else(|| format!("TLS failed: {error}")),
         None if offers_no_tls(error) => "it does not offer TLS, which `sslmode` demands".to_owned(),
         None => root_cause(error),
     }

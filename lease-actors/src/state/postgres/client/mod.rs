@@ -11,7 +11,6 @@ mod pool;
 mod service_file;
 mod settings;
 mod tls;
-mod verifier;
 
 pub(super) use self::error::{convert, is_rolled_back};
 pub(super) use self::pool::{Parameter, Pool};

@@ -2,23 +2,19 @@
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
+use lease_core::tls::{self, Identity, Rules, Trust};
 use lease_core::{Error, Result};
 use parking_lot::Mutex;
-use rustls::crypto::CryptoProvider;
+use rustls::pki_types::CertificateRevocationListDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, SupportedProtocolVersion};
 use tokio_postgres::config::SslNegotiation;
 use tokio_postgres_rustls::MakeRustlsConnect;
 use webpki::{CertRevocationList, OwnedCertRevocationList};
 
-use super::error::invalid;
 use super::parameters::{Parameters, bad_value, in_home};
-use super::verifier::{Trust, Verifier};
 
 /// The values of `sslmode`, from the weakest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -98,31 +94,18 @@ impl Tls {
     }
 
     fn read_config(&self) -> Result<ClientConfig> {
-        #[allow(deprecated, reason = "ring is what the transport already links")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let verifier = Verifier {
-            trust: self.read_trust()?,
-            algorithms: provider.signature_verification_algorithms,
-        };
-        let identity = self.read_identity(&provider)?;
-        let builder = ClientConfig::builder_with_provider(provider)
-            .with_protocol_versions(&self.versions)
-            .map_err(invalid)?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier));
-        let mut config = match identity {
-            Some(identity) => builder.with_client_cert_resolver(Arc::new(identity)),
-            None => builder.with_no_client_auth(),
-        };
+        let mut config =
+            tls::client_config(self.read_trust()?, self.read_identity()?, &self.versions)?;
         config.enable_sni = self.sends_server_name;
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         Ok(config)
     }
 
-    fn read_trust(&self) -> Result<Option<Trust>> {
+    fn read_trust(&self) -> Result<Trust> {
+        const SETTING: &str = "`sslrootcert`";
         // These modes would also go on in the clear, so to refuse a certificate would gain nothing.
         if self.mode < Mode::Require {
-            return Ok(None);
+            return Ok(Trust::new(SETTING, Vec::new()).with_rules(Rules::AnyCertificate));
         }
         let file = match &self.roots {
             Roots::System => None,
@@ -131,14 +114,15 @@ impl Tls {
         };
         let roots = match &file {
             Some(file) => read_pem("sslrootcert", file)?,
-            None => rustls_native_certs::load_native_certs().certs,
+            None => tls::system_roots(),
         };
-        Ok(Some(Trust {
-            roots,
-            revocations: self.read_revocations()?,
+        let rules = match (file, self.mode) {
             // Anyone can get a certificate from the system's authorities, for a name of their own.
-            checks_name: self.mode == Mode::VerifyFull || file.is_none(),
-        }))
+            (None, _) => Rules::Standard,
+            (Some(_), Mode::VerifyFull) => Rules::CommonName,
+            (Some(_), _) => Rules::AnyName,
+        };
+        Ok(Trust::new(SETTING, roots).with_rules(rules).with_revocations(self.read_revocations()?))
     }
 
     fn read_revocations(&self) -> Result<Vec<CertRevocationList<'static>>> {
@@ -165,20 +149,16 @@ impl Tls {
     }
 
     /// Reads the client's certificate and key. As with psql, a missing certificate is no error.
-    fn read_identity(&self, provider: &CryptoProvider) -> Result<Option<SingleCertAndKey>> {
+    fn read_identity(&self) -> Result<Option<Identity>> {
         let Some(file) = self.certificate_file.as_ref().filter(|file| file.exists()) else {
             return Ok(None);
         };
-        let chain: Vec<CertificateDer> = read_pem("sslcert", file)?;
         let key_file = self.key_file.as_ref().ok_or_else(|| bad_value("sslkey", "must be set"))?;
-        let bytes = std::fs::read(key_file).map_err(|error| bad_file("sslkey", key_file, error))?;
-        let key = PrivateKeyDer::from_pem_slice(&bytes).or_else(|_| PrivateKeyDer::try_from(bytes));
-        let key = key.ok().and_then(|key| provider.key_provider.load_private_key(key).ok());
-        let unusable = "it must be an RSA, ECDSA or Ed25519 key with no passphrase; \
-                        `openssl pkey` removes one";
-        let key = key.ok_or_else(|| bad_file("sslkey", key_file, unusable))?;
-        // rustls's usual way parses the certificate, and refuses one of version 1.
-        Ok(Some(CertifiedKey::new(chain, key).into()))
+        let chain = read("sslcert", file)?;
+        let key = read("sslkey", key_file)?;
+        let chain_setting = format!("PostgreSQL's `sslcert` ({file:?})");
+        let key_setting = format!("PostgreSQL's `sslkey` ({key_file:?})");
+        Identity::new(&chain_setting, &chain, &key_setting, &key).map(Some)
     }
 }
 
@@ -215,13 +195,17 @@ fn versions(parameters: &Parameters) -> Result<Vec<&'static SupportedProtocolVer
 
 /// Reads all the items of one kind in a file, which must have at least one.
 fn read_pem<T: PemObject>(keyword: &str, file: &Path) -> Result<Vec<T>> {
-    let bytes = std::fs::read(file).map_err(|error| bad_file(keyword, file, error))?;
+    let bytes = read(keyword, file)?;
     // The parser's own error can quote a line, which may be part of a key.
     let items = T::pem_slice_iter(&bytes).collect::<Result<Vec<_>, _>>().unwrap_or_default();
     if items.is_empty() {
         return Err(bad_file(keyword, file, "it is not PEM of that kind"));
     }
     Ok(items)
+}
+
+fn read(keyword: &str, file: &Path) -> Result<Vec<u8>> {
+    std::fs::read(file).map_err(|error| bad_file(keyword, file, error))
 }
 
 fn bad_file(keyword: &str, file: &Path, problem: impl Display) -> Error {
