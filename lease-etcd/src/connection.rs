@@ -3,10 +3,11 @@
 
 use std::time::Duration;
 
-use etcd_client::{Certificate, Client, ConnectOptions, GetOptions, Identity, TlsOptions};
+use etcd_client::{Client, ConnectOptions, GetOptions};
 use lease_core::backend::{Address, Dial, Failover, OneStore, Secret, Tls};
 use lease_core::{Result, async_trait};
 
+use crate::channel;
 use crate::error::convert;
 
 pub(crate) struct Connection(pub(crate) Failover<OneStore<Dialer>>);
@@ -76,8 +77,9 @@ impl Cluster {
     /// The client connects lazily, so a quorum read shows whether this member can serve at all.
     async fn connect(&self, endpoint: &Address) -> Result<Client> {
         let options = self.options()?;
+        let channel = channel::open(endpoint, self.tls.as_ref(), self.timeout)?;
         let connect = async {
-            let mut client = Client::connect([endpoint.to_string()], Some(options)).await?;
+            let mut client = Client::from_channel(channel, Some(options)).await?;
             client.get(&*self.probe, Some(GetOptions::new().with_count_only())).await?;
             Ok(client)
         };
@@ -87,25 +89,11 @@ impl Cluster {
     /// Secrets are read now, so that rotated files take effect.
     fn options(&self) -> Result<ConnectOptions> {
         let mut options = ConnectOptions::new()
-            .with_connect_timeout(self.timeout)
             // Without it, a member that has lost its quorum leaves a watch open and silent.
             .with_require_leader(true)
-            // etcd closes a connection that pings more often than every 5 s, or while idle.
-            .with_keep_alive(Duration::from_secs(10), Duration::from_secs(10))
-            .with_keep_alive_while_idle(false)
             .with_auto_token_refresh(true);
         if let Some((user, password)) = &self.credentials {
             options = options.with_user(user, password.reveal()?);
-        }
-        if let Some(settings) = &self.tls {
-            let mut tls = match settings.authority()? {
-                Some(pem) => TlsOptions::new().ca_certificate(Certificate::from_pem(pem)),
-                None => TlsOptions::new().with_native_roots(),
-            };
-            if let Some((certificate, key)) = settings.identity()? {
-                tls = tls.identity(Identity::from_pem(certificate, key));
-            }
-            options = options.with_tls(tls);
         }
         Ok(options)
     }

@@ -13,6 +13,7 @@
 //! Each lease is one key. The keys of a block share a few etcd leases, here called its session, so
 //! one keep-alive renews hundreds of them. Building this crate needs `protoc`.
 
+mod channel;
 mod config;
 mod connection;
 mod data_loss;
