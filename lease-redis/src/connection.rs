@@ -5,21 +5,16 @@
 
 use std::sync::Arc;
 
-use lease_core::backend::{Address, Dial};
+use lease_core::backend::Dial;
 use lease_core::{Clock, Error, Result, async_trait};
 use parking_lot::Mutex;
-use redis::aio::MultiplexedConnection;
-use redis::io::tcp::TcpSettings;
-use redis::{
-    AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, IntoConnectionInfo,
-    RedisConnectionInfo, TlsCertificates,
-};
 
-use crate::config::{Login, Mode, Settings};
+use crate::config::{Mode, Settings};
 use crate::error::convert;
 use crate::info::Info;
 use crate::name_check::NameCheck;
 use crate::primary::{Authority, Primary};
+use crate::socket::connect;
 use crate::witnesses::Witnesses;
 
 pub(crate) struct Deployment(pub(crate) Arc<Settings>);
@@ -46,7 +41,7 @@ impl Dial for Deployment {
             Some(witnesses) => witnesses.elect().await?,
             None => first.clone(),
         };
-        let (client, mut connection) = connect(settings, &address, &settings.login).await?;
+        let mut connection = connect(settings, &address, &settings.login).await?;
 
         let store = format!("Redis at {address}");
         let text = redis::cmd("INFO").query_async::<String>(&mut connection).await;
@@ -75,58 +70,6 @@ impl Dial for Deployment {
         };
         let settings = Arc::clone(settings);
         let last_info = Mutex::new((dialled_at, info));
-        Ok(Primary { settings, client, connection, address, epoch, authority, last_info })
+        Ok(Primary { settings, connection, address, epoch, authority, last_info })
     }
-}
-
-pub(crate) async fn connect(
-    settings: &Settings,
-    address: &Address,
-    login: &Login,
-) -> Result<(Client, MultiplexedConnection)> {
-    let failed = |error| convert(&format!("Redis at {address}"), error);
-    let Address { host, port } = address.clone();
-    let mut redis =
-        RedisConnectionInfo::default().set_db(login.database.into()).set_skip_set_lib_name();
-    if let Some(user) = &login.user {
-        redis = redis.set_username(user);
-    }
-    if let Some(password) = &login.password {
-        redis = redis.set_password(password.reveal()?);
-    }
-    let target = match settings.tls {
-        Some(_) => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
-        None => ConnectionAddr::Tcp(host, port),
-    };
-    let info = target.into_connection_info().map_err(failed)?;
-    let info =
-        info.set_redis_settings(redis).set_tcp_settings(TcpSettings::default().set_nodelay(true));
-    let client = match &settings.tls {
-        None => Client::open(info),
-        Some(tls) => {
-            // Unless exactly one provider is linked, rustls panics. The application's choice stands.
-            #[allow(
-                deprecated,
-                reason = "ring is what the etcd and Kubernetes clients already link"
-            )]
-            let _ = rustls::crypto::ring::default_provider().install_default();
-            let identity = |(cert, key): (String, String)| ClientTlsConfig {
-                client_cert: cert.into(),
-                client_key: key.into(),
-            };
-            let root_cert = tls.authority()?.map(String::into_bytes);
-            Client::build_with_tls(
-                info,
-                TlsCertificates { client_tls: tls.identity()?.map(identity), root_cert },
-            )
-        }
-    };
-    let client = client
-        .map_err(|error| Error::Config(format!("the `tls` keys cannot be used: {error}").into()))?;
-    // Time limits are the engine's. The library's own are a second or less.
-    let config =
-        AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-    let connection =
-        client.get_multiplexed_async_connection_with_config(&config).await.map_err(failed)?;
-    Ok((client, connection))
 }

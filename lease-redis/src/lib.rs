@@ -25,6 +25,7 @@ mod record;
 mod restart_wait;
 mod run;
 mod scripts;
+mod socket;
 mod store;
 mod watch;
 mod witnesses;

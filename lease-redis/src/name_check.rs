@@ -15,9 +15,9 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use crate::config::Settings;
-use crate::connection::connect;
 use crate::error::convert;
 use crate::info::Info;
+use crate::socket::connect;
 
 /// The least time between two checks, so that a flood of claims cannot use up the local ports.
 const SPACING: Duration = Duration::from_millis(10);
@@ -112,7 +112,7 @@ impl NameCheck {
 
 /// Asks whichever server the name leads to now.
 async fn ask_anew(settings: &Settings) -> Result<Info> {
-    let (_, mut connection) = connect(settings, &settings.endpoints[0], &settings.login).await?;
+    let mut connection = connect(settings, &settings.endpoints[0], &settings.login).await?;
     let text = redis::cmd("INFO").query_async::<String>(&mut connection).await;
     Ok(Info::new(&text.map_err(|error| convert(&settings.describe(), error))?))
 }

@@ -6,13 +6,13 @@ use std::time::Duration;
 use lease_core::backend::Address;
 use lease_core::{Clock, Error, Moment, Result};
 use parking_lot::Mutex;
-use redis::aio::MultiplexedConnection;
-use redis::{Client, FromRedisValue, Pipeline};
+use redis::{FromRedisValue, Pipeline};
 
 use crate::config::Settings;
 use crate::error::convert;
 use crate::info::{Epoch, Info};
 use crate::name_check::NameCheck;
+use crate::socket::Connection;
 use crate::witnesses::Witnesses;
 
 /// For how long a look at the server's settings serves later claims.
@@ -20,8 +20,7 @@ const RECHECK: Duration = Duration::from_secs(10);
 
 pub(crate) struct Primary {
     pub(crate) settings: Arc<Settings>,
-    pub(crate) client: Client,
-    pub(crate) connection: MultiplexedConnection,
+    pub(crate) connection: Connection,
     pub(crate) address: Address,
     /// A connection serves one epoch. In the next its calls fail, and so it is replaced.
     pub(crate) epoch: Epoch,

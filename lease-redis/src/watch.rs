@@ -7,15 +7,15 @@ use redis::aio::PubSub;
 
 use crate::error::convert;
 use crate::primary::Primary;
+use crate::socket::connect_subscriber;
 use crate::store::RedisStore;
 
 impl RedisStore {
     async fn subscribe(&self, primary: &Primary) -> Result<PubSub> {
-        let subscribe = async {
-            let mut subscriber = primary.client.get_async_pubsub().await?;
-            subscriber.subscribe(&self.settings.keys.channel).await.map(|()| subscriber)
-        };
-        subscribe.await.map_err(|error| convert(&self.describe(), error))
+        let mut subscriber = connect_subscriber(&self.settings, &primary.address).await?;
+        let subscribed = subscriber.subscribe(&self.settings.keys.channel).await;
+        subscribed.map_err(|error| convert(&self.describe(), error))?;
+        Ok(subscriber)
     }
 
     pub(crate) async fn try_subscribe(&self) -> Result<()> {

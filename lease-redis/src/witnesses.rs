@@ -12,12 +12,11 @@ use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use lease_core::backend::{Address, Dial, Failover};
 use lease_core::{EndpointHealth, Error, Result, async_trait};
-use redis::aio::MultiplexedConnection;
 use redis::{RedisResult, pipe};
 
 use crate::config::{Mode, Settings};
-use crate::connection::connect;
 use crate::error::convert;
+use crate::socket::{Connection, connect};
 
 pub(crate) struct Witnesses {
     settings: Arc<Settings>,
@@ -43,14 +42,14 @@ struct Opinion {
 
 #[async_trait]
 impl Dial for Witness {
-    type Client = MultiplexedConnection;
+    type Client = Connection;
 
-    async fn dial(&self, _: usize) -> Result<MultiplexedConnection> {
+    async fn dial(&self, _: usize) -> Result<Connection> {
         let login = match &self.settings.mode {
             Mode::Sentinel { login, .. } => login,
             _ => &self.settings.login,
         };
-        Ok(connect(&self.settings, &self.address, login).await?.1)
+        connect(&self.settings, &self.address, login).await
     }
 }
 
@@ -115,7 +114,7 @@ impl Witnesses {
 async fn ask(witness: &Failover<Witness>) -> Result<Opinion> {
     let Witness { settings, address } = witness.dialer();
     let opinion = witness.call(|connection| async move {
-        let mut connection = MultiplexedConnection::clone(&connection);
+        let mut connection = Connection::clone(&connection);
         let opinion = match &settings.mode {
             Mode::Sentinel { master, .. } => ask_sentinel(&mut connection, master).await,
             _ => ask_node(&mut connection, &settings.keys.leases, address).await,
@@ -125,10 +124,7 @@ async fn ask(witness: &Failover<Witness>) -> Result<Opinion> {
     opinion.await
 }
 
-async fn ask_sentinel(
-    connection: &mut MultiplexedConnection,
-    master: &str,
-) -> RedisResult<Opinion> {
+async fn ask_sentinel(connection: &mut Connection, master: &str) -> RedisResult<Opinion> {
     let mut questions = pipe();
     questions.cmd("SENTINEL").arg("MYID");
     questions.cmd("SENTINEL").arg("MASTER").arg(master);
@@ -145,11 +141,7 @@ async fn ask_sentinel(
     })
 }
 
-async fn ask_node(
-    connection: &mut MultiplexedConnection,
-    key: &str,
-    own: &Address,
-) -> RedisResult<Opinion> {
+async fn ask_node(connection: &mut Connection, key: &str, own: &Address) -> RedisResult<Opinion> {
     let mut questions = pipe();
     questions.cmd("CLUSTER").arg("KEYSLOT").arg(key).cmd("CLUSTER").arg("NODES");
     let (slot, nodes): (u16, String) = questions.query_async(connection).await?;
