@@ -74,11 +74,6 @@ pub(crate) fn setup(error: kube::Error) -> Error {
             Error::Config(format!("cannot read the token file {path:?}: {error}").into())
         }
         kube::Error::Auth(_) => Error::Unauthenticated(NO_TOKEN.into()),
-        // The library's text has the proxy's URL, and with it a password.
-        kube::Error::ProxyProtocolDisabled { .. }
-        | kube::Error::ProxyProtocolUnsupported { .. } => {
-            Error::Config("the proxy in HTTPS_PROXY or the kubeconfig is not an HTTP proxy".into())
-        }
         other => Error::Config(format!("the kubeconfig cannot be used: {other}").into()),
     }
 }

@@ -11,7 +11,7 @@ use http::Uri;
 use kube::Config;
 use kube::config::{AuthInfo, Cluster, ExecAuthCluster, Kubeconfig, KubeconfigError};
 use lease_core::backend::FileCache;
-use lease_core::{Error, Result};
+use lease_core::{Error, Result, tls};
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::proxy;
@@ -241,11 +241,10 @@ fn server_url(cluster: &Cluster) -> Result<Uri> {
 }
 
 fn certificates(bundle: &[u8]) -> Result<Vec<Vec<u8>>> {
-    let blocks = pem::parse_many(bundle).map_err(|_| unusable("its authority is not PEM"))?;
-    let certificates = blocks.into_iter().filter(|block| block.tag() == "CERTIFICATE");
-    Ok(certificates.map(pem::Pem::into_contents).collect())
+    let certificates = tls::certificates("the kubeconfig's `certificate-authority`", bundle)?;
+    Ok(certificates.iter().map(|certificate| certificate.to_vec()).collect())
 }
 
-fn unusable(why: impl std::fmt::Display) -> Error {
+pub(crate) fn unusable(why: impl std::fmt::Display) -> Error {
     Error::Config(format!("the kubeconfig cannot be used: {why}").into())
 }

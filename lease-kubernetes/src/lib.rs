@@ -16,6 +16,7 @@
 mod config;
 mod connection;
 mod error;
+mod https;
 mod kubeconfig;
 mod names;
 mod namespace;

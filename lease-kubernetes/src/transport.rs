@@ -110,15 +110,10 @@ async fn client_for(
     Ok(client)
 }
 
-async fn build_client(mut config: Config) -> Result<Client> {
-    // The library would repeat a write for up to 15 times, unknown to the engine.
-    config.default_retry = false;
-    // With two providers linked and none chosen, rustls panics. The application's choice stands.
-    #[allow(deprecated, reason = "ring is what the etcd and Kubernetes clients already link")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+async fn build_client(config: Config) -> Result<Client> {
     // It may read the system's certificates.
-    let client = tokio::task::spawn_blocking(|| Client::try_from(config)).await;
-    client.map_err(|error| Error::transport("Kubernetes", error))?.map_err(crate::error::setup)
+    let client = tokio::task::spawn_blocking(move || crate::https::client(&config)).await;
+    client.map_err(|error| Error::transport("Kubernetes", error))?
 }
 
 /// Wraps an error of ours for its way through kube. [`crate::error`] takes it out again.

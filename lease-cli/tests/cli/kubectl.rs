@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lease_testkit::Link;
-use lease_testkit::servers::{Kubernetes, Tenant};
+use lease_testkit::servers::{Certificates, Kubernetes, Tenant};
 
 use crate::http_mocks::{BusyServer, ConnectProxy};
 use crate::rig::{Ended, Rig, UNTIL_END, until};
@@ -236,6 +236,29 @@ async fn client_certificate_comes_from_files_or_from_a_plugin() {
     });
     account.write("credential", &credential.to_string());
     account.use_plugin("cat credential", "");
+    account.assert_both("", true);
+
+    let use_files = |certificate, key| {
+        let [certificate, key] = [certificate, key].map(|name| cluster.host.path(name));
+        account.use_login(&format!("client-certificate: '{certificate}', client-key: '{key}'"));
+    };
+    use_files("client-v1.pem", "client.key");
+    account.assert_both("", true);
+    use_files("client.pem", "server.key");
+    assert!(account.assert_both("", false).err.contains("is not the key of"));
+}
+
+#[tokio::test]
+async fn untrusted_server_is_explained_unless_checks_are_skipped() {
+    let account = Account::new().await;
+    let authority =
+        format!("certificate-authority: '{}'", account.tenant.cluster.host.path("ca.pem"));
+    let use_trust = |keys| account.write("config", &account.kubeconfig().replace(&authority, keys));
+    account.write("other.pem", &Certificates::new().read("ca.pem"));
+    use_trust("certificate-authority: other.pem");
+    let refusal = account.assert_both("", false).err;
+    assert!(refusal.contains("set the kubeconfig's `certificate-authority`"), "{refusal}");
+    use_trust("insecure-skip-tls-verify: true");
     account.assert_both("", true);
 }
 
