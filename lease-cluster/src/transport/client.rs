@@ -9,7 +9,7 @@ use hyper::header::AUTHORIZATION;
 use hyper::{Method, Request, StatusCode, Uri};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use lease_core::backend::Address;
-use rustls::pki_types::ServerName;
+use lease_core::tls;
 use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -75,7 +75,9 @@ impl Transport {
             CallError::NoHost(format!("cannot reach {address}: {why}"))
         };
         let greet = async {
-            let mut sender = self.open(&address).await.map_err(|error| unreachable(&error))?;
+            let mut sender = self.open(&address).await.map_err(|error| {
+                unreachable(&tls::rejection(&*error).unwrap_or_else(|| error.to_string()))
+            })?;
             let (mut greeting, pass) = (
                 request(&Uri::from_static(wire::ORIGIN), Bytes::new()),
                 self.server.security.pass(&host.id),
@@ -97,9 +99,9 @@ impl Transport {
         let socket = TcpStream::connect((address.host.as_str(), address.port)).await?;
         socket.set_nodelay(true)?;
         let socket = match &self.server.security.tls {
-            Some((_, tls)) => Either::Left(
-                tls.connect(ServerName::try_from(address.host.clone())?, socket).await?,
-            ),
+            Some((_, connector)) => {
+                Either::Left(connector.connect(tls::server_name(&address.host)?, socket).await?)
+            }
             None => Either::Right(socket),
         };
         let mut http = Builder::new(TokioExecutor::new());

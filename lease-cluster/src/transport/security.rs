@@ -8,11 +8,7 @@ use std::sync::Arc;
 use hmac::{Hmac, KeyInit, Mac};
 use hyper::header::HeaderValue;
 use lease_core::backend::Tls;
-use lease_core::{Error, OwnerName, Result};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::WebPkiClientVerifier;
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use lease_core::{Error, OwnerName, Result, tls};
 use sha2::{Digest, Sha256};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
@@ -37,9 +33,7 @@ impl Security {
         }
         let key = Hmac::new_from_slice(secret.unwrap_or_default().as_bytes())
             .expect("any length will do");
-        let unusable =
-            |error| Error::Config(format!("the `tls-` keys cannot be used: {error}").into());
-        Ok(Self { key, tls: settings.tls.as_ref().map(mutual_tls).transpose().map_err(unusable)? })
+        Ok(Self { key, tls: settings.tls.as_ref().map(mutual_tls).transpose()? })
     }
 
     pub(super) fn pass(&self, node: &OwnerName) -> Pass {
@@ -52,30 +46,16 @@ impl Security {
     }
 }
 
-fn mutual_tls(tls: &Tls) -> Result<(TlsAcceptor, TlsConnector), Box<dyn std::error::Error>> {
-    let (authority, (chain, key)) =
-        tls.authority()?.zip(tls.identity()?).ok_or("all three must be set")?;
-    let certificates = |pem: &str| CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
-    let (authority, chain): (Result<Vec<_>, _>, Result<Vec<_>, _>) =
-        (certificates(&authority), certificates(&chain));
-    let mut roots = RootCertStore::empty();
-    authority?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
-    // The parser's own message can quote a line.
-    let key =
-        PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| "`tls-key` is not a key")?;
-    let (roots, chain) = (Arc::new(roots), chain?);
-
-    #[allow(deprecated, reason = "ring is what the stores' clients already link")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let clients =
-        WebPkiClientVerifier::builder_with_provider(Arc::clone(&roots), Arc::clone(&provider));
-    let server = ServerConfig::builder_with_provider(Arc::clone(&provider))
-        .with_safe_default_protocol_versions()?
-        .with_client_cert_verifier(clients.build()?)
-        .with_single_cert(chain.clone(), key.clone_key())?;
-    let client = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_client_auth_cert(chain, key)?;
+fn mutual_tls(keys: &Tls) -> Result<(TlsAcceptor, TlsConnector)> {
+    // With the system's authorities, anyone could get a certificate that may call.
+    let (Some(_), Some(identity)) = (keys.authority()?, keys.read_identity()?) else {
+        return Err(Error::Config(
+            "of `tls-ca`, `tls-cert` and `tls-key`, all three must be set".into(),
+        ));
+    };
+    identity.require_version_3("a cluster node")?;
+    let trust = keys.read_trust()?;
+    let server = tls::server_config(trust.clone(), identity.clone())?;
+    let client = tls::client_config(trust, Some(identity), rustls::DEFAULT_VERSIONS)?;
     Ok((Arc::new(server).into(), Arc::new(client).into()))
 }

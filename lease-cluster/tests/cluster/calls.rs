@@ -127,6 +127,33 @@ async fn unsafe_listeners_are_refused() {
     assert!(usual.address.unwrap().starts_with("127.0.0.1:"));
 }
 
+fn tls_from(files: &Certificates, authority: &str, certificate: &str) -> Option<Tls> {
+    let pem = |name| files.read(name).into();
+    Some(Tls::new(Some(pem(authority)), Some((pem(certificate), pem("server.key")))))
+}
+
+#[tokio::test]
+async fn tls_works_with_one_self_signed_certificate_for_all_nodes() {
+    let store = MemoryStore::new();
+    let tls = tls_from(&Certificates::new(), "self-signed-ca.pem", "self-signed-ca.pem");
+    let host = Node::start(&store, |it| it.tls = tls.clone()).await;
+    let friend = Node::start(&store, |it| it.tls = tls).await;
+    assert_eq!(friend.call(&host, "a", 1).await.unwrap(), "a");
+}
+
+#[tokio::test]
+async fn tls_explains_a_certificate_that_cannot_be_used() {
+    let store = MemoryStore::new();
+    let files = Certificates::new();
+    let version_1 = listen(&store, |it| it.tls = tls_from(&files, "ca.pem", "server-v1.pem")).await;
+    assert!(version_1.unwrap_err().to_string().contains("version 1"));
+
+    let host = Node::start(&store, |it| it.tls = tls_from(&files, "ca.pem", "expired.pem")).await;
+    let caller = Node::start(&store, |it| it.tls = tls(&files)).await;
+    let error = caller.call(&host, "a", 1).await.unwrap_err();
+    assert!(error.to_string().contains("has expired"), "{error}");
+}
+
 #[tokio::test]
 async fn tls_admits_only_the_same_authority() {
     let (store, ours, theirs) = (MemoryStore::new(), Certificates::new(), Certificates::new());
