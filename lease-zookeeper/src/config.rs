@@ -2,6 +2,7 @@ use lease_core::Result;
 use lease_core::backend::{Backend, Block, CompareAndSwap, LeaseFactory};
 
 use crate::connection::Ensemble;
+use crate::login::Login;
 use crate::record::Nodes;
 use crate::store::ZooKeeperStore;
 
@@ -14,29 +15,50 @@ pub struct ZooKeeperFactory;
 impl LeaseFactory for ZooKeeperFactory {
     fn open(&self, block: &Block) -> Result<Backend> {
         let timeouts = block.timeouts()?;
-        let (endpoints, _) = block.endpoints(DEFAULT_PORT, &[])?;
-        let credentials = block.credentials()?;
-        if credentials.as_ref().is_some_and(|(user, _)| user.contains(':')) {
-            return Err(block.error("`user` cannot have a colon on ZooKeeper"));
-        }
+        let (endpoints, tls) = block.endpoints(DEFAULT_PORT, &[])?;
+        let login = Login::read(block)?;
         let root = block.text("root")?.unwrap_or_else(|| "/leasehold".to_owned());
         let nodes = Nodes::new(&root, timeouts.heartbeat_timeout()).ok_or_else(|| {
             block.error("`root` must be a path such as /shop/leases, in printable ASCII")
         })?;
-        let store = ZooKeeperStore::new(
-            Ensemble { endpoints, credentials, folder: nodes.folder.clone() },
-            nodes,
-            timeouts.operation_timeout(),
-        );
+        let ensemble = Ensemble { endpoints, tls, login, folder: nodes.folder.clone() };
+        if ensemble.is_secure() && !cfg!(feature = "tls") {
+            return Err(block.error(
+                "`sasl` and the `tls` keys need the Cargo feature `zookeeper-tls` \
+                 (`tls` in the crate lease-zookeeper)",
+            ));
+        }
+        let store = ZooKeeperStore::new(ensemble, nodes, timeouts.operation_timeout());
         Ok(Backend::store(CompareAndSwap::new(store)))
     }
 
     fn keys(&self) -> &[&str] {
-        &["endpoints", "root", "user", "password"]
+        &["endpoints", "root", "user", "password", "sasl", "tls", "tls-ca", "tls-cert", "tls-key"]
     }
 
     fn locate(&self, _: &str, location: &str) -> Result<Vec<(&'static str, String)>> {
         let (hosts, root) = location.split_at(location.find('/').unwrap_or(location.len()));
         Ok(vec![("endpoints", hosts.to_owned()), ("root", root.trim_end_matches('/').to_owned())])
+    }
+}
+
+#[cfg(all(test, not(feature = "tls")))]
+mod tests {
+    use lease_core::{Config, LeaseProvider};
+
+    use super::*;
+
+    #[test]
+    fn tls_and_sasl_name_the_feature_that_they_need() {
+        for url in [
+            "zookeeper://localhost?tls=true",
+            "zookeeper://localhost?tls-ca=x",
+            "zookeeper://app:secret@localhost?sasl=digest-md5",
+        ] {
+            let provider = LeaseProvider::new(Config::from_url("jobs", url));
+            let provider = provider.register("zookeeper", ZooKeeperFactory);
+            let error = provider.get_lease("job", "jobs", "a").unwrap_err();
+            assert!(error.to_string().contains("`zookeeper-tls`"), "{url}: {error}");
+        }
     }
 }

@@ -1,9 +1,11 @@
 //! Making nodes, and the folders above them.
 
-use zookeeper_async::{Acl, CreateMode, Stat, ZkError, ZkResult};
+use zookeeper_async::{Acl, Stat, ZkError, ZkResult};
 
-use crate::connection::{Ensemble, Session};
+use crate::client::CreateMode;
+use crate::connection::Ensemble;
 use crate::error::unless;
+use crate::session::Session;
 
 impl Ensemble {
     /// Makes a node, unless it is there already.
@@ -14,13 +16,13 @@ impl Ensemble {
         data: &[u8],
         mode: CreateMode,
     ) -> ZkResult<Option<Stat>> {
-        let create = || session.client().create2(path, data.to_vec(), self.acl(false), mode);
+        let create = || session.client().create(path, data, self.acl(false), mode);
         let mut created = create().await;
         if matches!(created, Err(ZkError::NoNode)) {
             self.create_folders(session, path).await?;
             created = create().await;
         }
-        unless(ZkError::NodeExists, created.map(|(_, stat)| stat))
+        unless(ZkError::NodeExists, created)
     }
 
     async fn create_folders(&self, session: &Session, path: &str) -> ZkResult<()> {
@@ -29,8 +31,7 @@ impl Ensemble {
             let folder = &path[..end];
             // Creating needs a right on the parent, even where the node is already there.
             if client.exists(folder, false).await?.is_none() {
-                let created =
-                    client.create(folder, Vec::new(), self.acl(true), CreateMode::Persistent);
+                let created = client.create(folder, &[], self.acl(true), CreateMode::Persistent);
                 unless(ZkError::NodeExists, created.await)?;
             }
         }
@@ -39,7 +40,7 @@ impl Ensemble {
 
     /// With a user, only that user may touch a lease. Anyone may list a folder and read its ACL.
     fn acl(&self, is_folder: bool) -> Vec<Acl> {
-        match self.credentials {
+        match self.login {
             None => Acl::open_unsafe().clone(),
             Some(_) if is_folder => [&Acl::creator_all()[..], Acl::read_unsafe()].concat(),
             Some(_) => Acl::creator_all().clone(),

@@ -1,7 +1,9 @@
 //! ZooKeeper's failures, as lease errors.
 
 use lease_core::{Detail, Error};
-use zookeeper_async::{Acl, ZkError, ZkResult};
+use zookeeper_async::{Acl, Permission, ZkError, ZkResult};
+
+use crate::login::{Login, Scheme};
 
 /// Makes `answer`, which the caller expects, no failure.
 pub(crate) fn unless<T>(answer: ZkError, result: ZkResult<T>) -> ZkResult<Option<T>> {
@@ -10,9 +12,16 @@ pub(crate) fn unless<T>(answer: ZkError, result: ZkResult<T>) -> ZkResult<Option
 
 pub(crate) fn convert(store: &str, error: ZkError) -> Error {
     let (kind, what): (fn(Detail) -> Error, _) = match error {
-        ZkError::AuthFailed => (Error::Unauthenticated, "does not accept digest authentication"),
+        ZkError::AuthFailed => (
+            Error::Unauthenticated,
+            "refused the login; check `user` and `password`, and set `sasl` if it demands SASL",
+        ),
         ZkError::NoAuth => (Error::NotPermitted, "refused the request"),
-        ZkError::BadArguments | ZkError::InvalidACL | ZkError::NoChildrenForEphemerals => {
+        // The ACL of a new node names its creator, and the server knows of none.
+        ZkError::InvalidACL => {
+            (Error::Config, "ignored the login; with `sasl`, it must be set up for SASL")
+        }
+        ZkError::BadArguments | ZkError::NoChildrenForEphemerals => {
             (Error::Config, "cannot keep leases under `root`")
         }
         ZkError::ConnectionLoss => (Error::Unavailable, "closed the connection"),
@@ -23,23 +32,30 @@ pub(crate) fn convert(store: &str, error: ZkError) -> Error {
 
 /// Explains a refusal from the ACL of the nearest folder.
 ///
-/// The server accepts any password, and takes a wrong one for another person. So it is a wrong
-/// password if the folder names this user and would allow it everything.
-pub(crate) fn refusal(store: &str, path: &str, user: Option<&str>, folder: &[Acl]) -> Error {
-    let names_user = |acl: &Acl| {
-        acl.scheme == "digest"
-            && acl.id.split(':').next() == user
-            && acl.perms.can(zookeeper_async::Permission::ALL)
+/// With the scheme `digest`, the server accepts any password, and takes a wrong one for another
+/// person. So it is a wrong password if the folder names this user and would allow it everything.
+pub(crate) fn refusal(store: &str, path: &str, login: Option<&Login>, folder: &[Acl]) -> Error {
+    let Some(Login { user, scheme, .. }) = login else {
+        let message = format!("{store} needs `user` and `password` for {path}");
+        return Error::Unauthenticated(message.into());
     };
-    match user {
-        None => {
-            Error::Unauthenticated(format!("{store} needs `user` and `password` for {path}").into())
+    let is_owner_by = |scheme: Scheme| {
+        folder.iter().any(|acl| {
+            acl.scheme == scheme.name()
+                && acl.id.split(':').next() == Some(user)
+                && acl.perms.can(Permission::ALL)
+        })
+    };
+    let how = match scheme {
+        Scheme::Digest if is_owner_by(Scheme::Digest) => "by another password",
+        Scheme::Digest if is_owner_by(Scheme::Sasl) => "by SASL; set `sasl`",
+        Scheme::Sasl if is_owner_by(Scheme::Digest) => {
+            "without SASL; unset `sasl`, or change the ACLs"
         }
-        Some(user) if folder.iter().any(names_user) => Error::Unauthenticated(
-            format!("{store} knows the user {user:?} by another password").into(),
-        ),
-        Some(user) => {
-            Error::NotPermitted(format!("{store} does not let the user {user:?} use {path}").into())
+        _ => {
+            let message = format!("{store} does not let the user {user:?} use {path}");
+            return Error::NotPermitted(message.into());
         }
-    }
+    };
+    Error::Unauthenticated(format!("{store} knows the user {user:?} {how}").into())
 }

@@ -12,13 +12,18 @@
 //!
 //! Each lease is a persistent node, changed by compare-and-swap. Nothing depends on the client's
 //! session, whose timeout the server may shorten without saying so.
+//!
+//! TLS and SASL need the Cargo feature `tls`.
 
+mod client;
 mod config;
 mod connection;
 mod create;
 mod error;
+mod login;
 mod probe;
 mod record;
+mod session;
 mod store;
 mod watch;
 

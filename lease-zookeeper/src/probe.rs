@@ -4,10 +4,12 @@
 
 use lease_core::backend::Probe;
 use lease_core::{GrantId, Result, async_trait};
-use zookeeper_async::{CreateMode, ZkError};
+use zookeeper_async::ZkError;
 
-use crate::connection::{Ensemble, Session};
+use crate::client::CreateMode;
+use crate::connection::Ensemble;
 use crate::error::{convert, unless};
+use crate::session::Session;
 
 pub(crate) struct ProbeNode {
     path: String,

@@ -4,11 +4,14 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use lease_core::backend::{Changes, Failover, Occupant, OneStore, RecordStore, Versioned};
 use lease_core::{EndpointHealth, Error, LeaseName, Result, async_trait};
 use parking_lot::Mutex;
-use zookeeper_async::{Acl, CreateMode, Permission, Stat, ZkError, ZkResult};
+use zookeeper_async::{Acl, Permission, Stat, ZkError, ZkResult};
 
-use crate::connection::{Ensemble, Session};
+use crate::client::CreateMode;
+use crate::connection::Ensemble;
 use crate::error::{convert, refusal, unless};
+use crate::login::Login;
 use crate::record::{self, Nodes, Version};
+use crate::session::Session;
 
 /// How many reads a listing has on the wire at once. A server takes 1,000 by default.
 const PIPELINE: usize = 512;
@@ -30,8 +33,8 @@ impl ZooKeeperStore {
         self.connection.dialer().inner()
     }
 
-    fn user(&self) -> Option<&str> {
-        self.ensemble().credentials.as_ref().map(|(user, _)| user.as_str())
+    fn login(&self) -> Option<&Login> {
+        self.ensemble().login.as_ref()
     }
 
     async fn ask<T>(
@@ -43,12 +46,7 @@ impl ZooKeeperStore {
         match session.ask(request).await {
             Err(ZkError::NoAuth) => {
                 let folder = session.ask(session.client().get_acl(&self.nodes.folder)).await;
-                Err(refusal(
-                    &self.describe(),
-                    path,
-                    self.user(),
-                    &folder.map(|it| it.0).unwrap_or_default(),
-                ))
+                Err(refusal(&self.describe(), path, self.login(), &folder.unwrap_or_default()))
             }
             result => result.map_err(|error| convert(&self.describe(), error)),
         }
@@ -63,7 +61,7 @@ async fn set(
     number: i32,
     czxid: i64,
 ) -> ZkResult<Option<Stat>> {
-    match session.client().set_data(path, data.to_vec(), Some(number)).await {
+    match session.client().set_data(path, data, number).await {
         Err(ZkError::BadVersion | ZkError::NoNode) => Ok(None),
         // On another node it is no success. Readers can tell: see `Nodes::decode`.
         result => result.map(|stat| (stat.czxid == czxid).then_some(stat)),
@@ -157,7 +155,7 @@ impl RecordStore for ZooKeeperStore {
         let path = &self.nodes.path(name);
         let deleted = self.connection.call(|session| async move {
             let delete = async {
-                match session.client().delete(path, Some(expected.version.number)).await {
+                match session.client().delete(path, expected.version.number).await {
                     Err(ZkError::BadVersion | ZkError::NoNode) => Ok(()),
                     result => result,
                 }
@@ -178,7 +176,7 @@ impl RecordStore for ZooKeeperStore {
             acl.scheme == "world"
                 && (acl.perms.can(Permission::DELETE) || acl.perms.can(Permission::ADMIN))
         };
-        if self.user().is_some() && acl.await?.0.iter().any(is_open) {
+        if self.login().is_some() && acl.await?.iter().any(is_open) {
             let problem = format!(
                 "anyone may delete the leases in {folder}; give that node an ACL for `user`"
             );

@@ -13,14 +13,14 @@ impl ZooKeeperStore {
     pub(crate) async fn forward(&self, changes: Changes<Version>) -> Result<()> {
         let changes = &changes;
         let follow = self.connection.follow(|session| async move {
-            let mut paths = session.listen();
+            let mut paths = session.events.listen();
             *self.changes.lock() = Some(changes.clone());
             let _until_the_end = Watching(self);
             // Every waiter now reads its lease, which sets the watches on this connection.
             changes.started();
             let fired = stream::poll_fn(|context| paths.poll_recv(context));
             let rereads = fired.for_each_concurrent(64, |path| self.reread(path, changes)).boxed();
-            session.broken.run_until_cancelled(rereads).await;
+            session.events.broken.run_until_cancelled(rereads).await;
             Err(Error::Unavailable("the connection has closed".into()))
         });
         follow.await

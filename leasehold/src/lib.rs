@@ -8,6 +8,7 @@
 //! | `etcd` | an etcd cluster; building it needs `protoc` |
 //! | `kubernetes` | Lease objects; the program must enable a version feature of `k8s-openapi` |
 //! | `zookeeper` | a ZooKeeper ensemble |
+//! | `zookeeper-tls` | the same, also with TLS or SASL |
 //! | `redis` | Redis: standalone, with Sentinel, or in a Cluster |
 //!
 //! The class `memory` is always there, for tests.

@@ -4,13 +4,17 @@
 
 mod ensembles;
 mod records;
+#[cfg(feature = "tls")]
+mod sasl;
 mod security;
 mod sessions;
+#[cfg(feature = "tls")]
+mod tls;
 
 use std::sync::Arc;
 
 use lease_core::async_trait;
-use lease_testkit::servers::{ZooKeeper, unique_name};
+use lease_testkit::servers::{Certificates, ZooKeeper, unique_name};
 use lease_testkit::{Access, Fixture, Link, Scene, conformance};
 use lease_zookeeper::ZooKeeperFactory;
 
@@ -18,15 +22,22 @@ use lease_zookeeper::ZooKeeperFactory;
 struct OnZooKeeper {
     server: Arc<ZooKeeper>,
     root: String,
+    /// With these, nodes connect to the server's TLS port.
+    certificates: Option<Arc<Certificates>>,
 }
 
 impl OnZooKeeper {
+    fn new(server: Arc<ZooKeeper>) -> Self {
+        Self { server, root: format!("/{}/nested", unique_name()), certificates: None }
+    }
+
     async fn shared() -> Self {
-        Self { server: ZooKeeper::shared().await, root: format!("/{}/nested", unique_name()) }
+        Self::new(ZooKeeper::shared().await)
     }
 
     async fn alone(members: usize) -> Self {
-        Self { server: Arc::new(ZooKeeper::start(members).await), root: "/leasehold".to_owned() }
+        let server = Arc::new(ZooKeeper::start(members).await);
+        Self { root: "/leasehold".to_owned(), ..Self::new(server) }
     }
 
     fn scene(&self) -> Scene {
@@ -46,13 +57,22 @@ impl OnZooKeeper {
 #[async_trait]
 impl Fixture for OnZooKeeper {
     async fn access(&self, link: &Link) -> Access {
+        let addresses = match self.certificates {
+            Some(_) => self.server.tls_addresses(),
+            None => self.server.addresses(),
+        };
         let mut endpoints = Vec::new();
-        for address in self.server.addresses() {
+        for address in addresses {
             endpoints.push(link.proxy(address).await.to_string());
         }
-        Access::new(ZooKeeperFactory)
+        let access = Access::new(ZooKeeperFactory)
             .with("endpoints", endpoints.join(","))
-            .with("root", &self.root)
+            .with("root", &self.root);
+        let Some(files) = &self.certificates else { return access };
+        access
+            .with("tls-ca", files.read("ca.pem"))
+            .with("tls-cert", files.read("client.pem"))
+            .with("tls-key", files.read("client.key"))
     }
 
     async fn restart(&self) {

@@ -42,7 +42,10 @@ async fn leases_watches_and_credentials_outlive_a_restart_and_a_session() {
 
 #[tokio::test]
 async fn given_up_clients_leave_no_session_and_no_retry_loop() {
-    let zookeeper = OnZooKeeper::alone(1).await;
+    assert_given_up_clients_leave_nothing(&OnZooKeeper::alone(1).await).await;
+}
+
+pub(crate) async fn assert_given_up_clients_leave_nothing(zookeeper: &OnZooKeeper) {
     let a = zookeeper.scene().node("a").await;
     a.acquire().await;
     a.lease.release().await.unwrap();
