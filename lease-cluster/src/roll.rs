@@ -115,7 +115,8 @@ impl Roll {
         while !card.terms.is_empty() {
             let asked = Instant::now();
             match self.inspector.list(prefix).await {
-                Ok(holders) => {
+                Ok(mut holders) => {
+                    holders.retain(|holder| !holder.is_damaged());
                     let watched =
                         asked.duration_since(*first_look.get_or_insert_with(Instant::now));
                     let is_alive = |holder: &Holder| {

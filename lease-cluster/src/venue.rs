@@ -16,9 +16,10 @@ const LONGEST_NAME: usize = 64;
 /// The holders of a venue's leases, as last listed. It is empty until the first listing.
 pub type Holders = watch::Receiver<Arc<[Holder]>>;
 
-/// Leaves out the evicted holders. They are stopping, so they are no members and get no calls.
+/// Leaves out damaged records, and evicted holders, which are stopping. Neither is a member or
+/// gets calls.
 pub(crate) fn without_evicted(mut holders: Vec<Holder>) -> Vec<Holder> {
-    holders.retain(|holder| !holder.is_evicted());
+    holders.retain(|holder| !holder.is_evicted() && !holder.is_damaged());
     holders
 }
 

@@ -37,6 +37,39 @@ impl ZooKeeperStore {
         self.ensemble().login.as_ref()
     }
 
+    /// Reads a lease's node, and sets a watch on it if somebody waits.
+    ///
+    /// A follower may lag. But a new session is a write, and a session's reads follow its writes.
+    async fn read(&self, name: &LeaseName) -> Result<Option<(Vec<u8>, Stat)>> {
+        let path = &self.nodes.path(name);
+        let watch = self.changes.lock().as_ref().is_some_and(|changes| changes.is_wanted(name));
+        let read = self.connection.call(|session| async move {
+            let client = session.client();
+            let read = async {
+                loop {
+                    let node = unless(ZkError::NoNode, client.get_data(path, watch).await)?;
+                    // Only `exists` sets a watch on a node that is not there.
+                    if node.is_some() || !watch || client.exists(path, true).await?.is_none() {
+                        return Ok(node);
+                    }
+                }
+            };
+            self.ask(&session, path, read).await
+        });
+        read.await
+    }
+
+    /// Reads a lease's record for a listing, which no damage fails.
+    async fn read_listed(
+        &self,
+        name: LeaseName,
+    ) -> Result<Option<(LeaseName, Versioned<Version>)>> {
+        let Some((data, stat)) = self.read(&name).await? else { return Ok(None) };
+        let damaged = |_| record::versioned(Some(Occupant::of_damaged_record()), &data, &stat);
+        let record = self.nodes.decode(&name, &data, &stat).unwrap_or_else(damaged);
+        Ok(Some((name, record)))
+    }
+
     async fn ask<T>(
         &self,
         session: &Session,
@@ -76,24 +109,9 @@ impl RecordStore for ZooKeeperStore {
         self.ensemble().name()
     }
 
-    /// A follower may lag. But a new session is a write, and a session's reads follow its writes.
     async fn get(&self, name: &LeaseName) -> Result<Option<Versioned<Version>>> {
-        let path = &self.nodes.path(name);
-        let watch = self.changes.lock().as_ref().is_some_and(|changes| changes.is_wanted(name));
-        let read = self.connection.call(|session| async move {
-            let client = session.client();
-            let read = async {
-                loop {
-                    let node = unless(ZkError::NoNode, client.get_data(path, watch).await)?;
-                    // Only `exists` sets a watch on a node that is not there.
-                    if node.is_some() || !watch || client.exists(path, true).await?.is_none() {
-                        return Ok(node);
-                    }
-                }
-            };
-            self.ask(&session, path, read).await
-        });
-        read.await?.map(|(data, stat)| self.nodes.decode(name, &data, &stat)).transpose()
+        let node = self.read(name).await?;
+        node.map(|(data, stat)| self.nodes.decode(name, &data, &stat)).transpose()
     }
 
     async fn swap(
@@ -131,7 +149,8 @@ impl RecordStore for ZooKeeperStore {
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<(LeaseName, Versioned<Version>)>> {
-        let (folder, watch) = (&self.nodes.folder, self.changes.lock().is_some());
+        let folder = &self.nodes.folder;
+        let watch = self.changes.lock().is_some();
         let children = self.connection.call(|session| async move {
             let list = async {
                 unless(ZkError::NoNode, session.client().get_children(folder, watch).await)
@@ -142,8 +161,7 @@ impl RecordStore for ZooKeeperStore {
         let names =
             children.iter().filter_map(|child| self.nodes.name(&format!("{folder}/{child}")));
         let names: Vec<_> = names.filter(|name| name.as_str().starts_with(prefix)).collect();
-        let reads = stream::iter(names)
-            .map(|name| async move { Ok(self.get(&name).await?.map(|it| (name, it))) });
+        let reads = stream::iter(names).map(|name| self.read_listed(name));
         let records: Result<Vec<_>> = reads.buffered(PIPELINE).try_collect().await;
         Ok(records?.into_iter().flatten().collect())
     }

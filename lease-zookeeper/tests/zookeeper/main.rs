@@ -97,3 +97,8 @@ conformance!(suite, OnZooKeeper::shared().await, alone: OnZooKeeper::alone(1).aw
 const LOGIN: [(&str, &str); 2] = [("user", "app"), ("password", "s3:cret")];
 const RARE_POLLS: [(&str, &str); 2] =
     [("heartbeat-timeout", "600s"), ("heartbeat-interval", "290s")];
+
+#[tokio::test]
+async fn damaged_record_fails_no_listing() {
+    lease_testkit::assert_damage_spares_listings(&OnZooKeeper::shared().await.scene()).await;
+}
