@@ -43,80 +43,32 @@
 //!
 //! See [`backend`].
 
-mod backoff;
-mod clock;
+// Each of these imports only from those before it: types, config, backend, engine, runtime, api, testing.
+mod api;
+pub mod backend;
 mod config;
-mod endpoint;
 mod engine;
-mod error;
-mod factory;
-mod failover;
-mod grant;
-mod guard;
-mod handle;
-mod hints;
-mod holder;
-mod inspector;
-mod lease;
-mod leases;
-mod memory;
-mod name_cache;
-mod names;
-mod one_store;
-mod provider;
-mod record;
-mod revocation;
 mod runtime;
-mod settings;
-mod shutdown_hooks;
-#[cfg(test)]
-mod simulation;
-mod store;
-mod stored;
-mod timing;
-#[cfg(feature = "tls")]
-pub mod tls;
-mod waiting;
-
-/// For those who write a backend. There are three levels, from least work to most:
-///
-/// 1. a [`RecordStore`], if the store can compare and swap;
-/// 2. a [`LeaseStore`], if it has expiry or batching of its own;
-/// 3. a [`Lease`], with no help from the engine.
-///
-/// A [`LeaseFactory`] connects any of them to a `lease-class`.
-pub mod backend {
-    pub use crate::backoff::Backoff;
-    pub use crate::config::{Address, Block, FileCache, Secret, StrayCharacter, Tls};
-    pub use crate::factory::{Backend, LeaseFactory, MakeLease};
-    pub use crate::failover::{Dial, Failover};
-    pub use crate::grant::Grant;
-    pub use crate::hints::Hints;
-    pub use crate::one_store::{OneStore, Probe};
-    pub use crate::record::{
-        Changes, CompareAndSwap, Observed, ObservedRecords, Occupant, RecordStore, Versioned,
-    };
-    pub use crate::revocation::Revocation;
-    pub use crate::store::{Claim, Claimed, LeaseStore, Pace, Renewal};
-    pub use crate::stored::{UnknownFields, from_unix_millis, to_unix_millis};
-}
+mod testing;
+mod types;
 
 pub use async_trait::async_trait;
 
-use self::backend::*;
-pub use self::clock::{Clock, Moment};
+pub use self::api::guard::LeaseGuard;
+pub use self::api::handle::LeaseHandle;
+pub use self::api::inspector::Inspector;
+pub use self::api::leases::Leases;
+pub use self::api::provider::LeaseProvider;
+pub use self::api::shutdown_hooks::ShutdownHook;
+pub use self::backend::lease::{Lease, LossCallback};
 pub use self::config::Config;
-pub use self::endpoint::EndpointHealth;
-pub use self::error::{Detail, Error, Result};
-pub use self::grant::{FencingToken, GrantId};
-pub use self::guard::LeaseGuard;
-pub use self::handle::LeaseHandle;
-pub use self::holder::Holder;
-pub use self::inspector::Inspector;
-pub use self::lease::{Lease, LossCallback, LossCause};
-pub use self::leases::Leases;
-pub use self::memory::MemoryStore;
-pub use self::names::{LeaseName, Note, OwnerName};
-pub use self::provider::LeaseProvider;
-pub use self::settings::{HeartbeatTimeout, LeaseSettings, TimeoutSettings, parse_duration};
-pub use self::shutdown_hooks::ShutdownHook;
+#[cfg(feature = "tls")]
+pub use self::config::tls;
+pub use self::testing::memory::MemoryStore;
+pub use self::types::clock::{Clock, Moment};
+pub use self::types::endpoint::EndpointHealth;
+pub use self::types::error::{Detail, Error, LossCause, Result};
+pub use self::types::grant::{FencingToken, GrantId};
+pub use self::types::holder::Holder;
+pub use self::types::names::{LeaseName, Note, OwnerName};
+pub use self::types::settings::{HeartbeatTimeout, LeaseSettings, TimeoutSettings, parse_duration};

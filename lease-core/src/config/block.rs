@@ -10,7 +10,8 @@ use super::limits::{Exceeded, MAX_TEXT_BYTES, quoted};
 use super::source::{Secret, Source};
 use super::stray::StrayCharacter;
 use super::value::Value;
-use crate::{Error, Result, TimeoutSettings, parse_duration};
+use crate::types::error::{Error, Result};
+use crate::types::settings::{TimeoutSettings, parse_duration};
 
 /// The settings that a [`LeaseFactory`](crate::backend::LeaseFactory) opens.
 ///

@@ -1,14 +1,17 @@
 //! Configuration: named blocks of keys, from a file, a URL, serde or code.
 
-mod block;
+pub(crate) mod block;
 mod file;
-mod file_cache;
+pub(crate) mod file_cache;
 mod format;
 mod limits;
-mod network;
-mod resolve;
-mod source;
-mod stray;
+pub(crate) mod network;
+pub(crate) mod resolve;
+pub(crate) mod source;
+pub(crate) mod stray;
+pub(crate) mod timing;
+#[cfg(feature = "tls")]
+pub mod tls;
 mod url;
 mod value;
 
@@ -18,16 +21,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, de};
 
-pub use self::block::Block;
-pub use self::file_cache::FileCache;
+use self::file_cache::FileCache;
 use self::format::Format;
 use self::limits::{quoted, quoted_key};
-pub use self::network::{Address, Tls};
-pub(crate) use self::resolve::Classes;
-pub use self::source::Secret;
-pub use self::stray::StrayCharacter;
 use self::value::Value;
-use crate::{Error, Result};
+use crate::types::error::{Error, Result};
 
 /// The keys of one block, as they were written.
 type Table = BTreeMap<String, Value>;

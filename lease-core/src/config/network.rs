@@ -3,8 +3,9 @@
 use std::fmt;
 use std::net::Ipv6Addr;
 
-use super::{Block, Secret};
-use crate::{Error, Result};
+use super::block::Block;
+use super::source::Secret;
+use crate::types::error::{Error, Result};
 
 /// A host and a port.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

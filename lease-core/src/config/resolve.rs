@@ -3,15 +3,25 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::block::Block;
+use super::file_cache::FileCache;
 use super::limits::{backquoted, quoted, quoted_key};
 use super::source::{Source, split_suffix};
 use super::url::Url;
 use super::value::Value;
-use super::{Block, Config, FileCache, Table};
-use crate::{Error, LeaseFactory, Result};
+use super::{Config, Table};
+use crate::types::error::{Error, Result};
 
-/// The registered factories, by `lease-class`.
-pub(crate) type Classes = BTreeMap<String, Arc<dyn LeaseFactory>>;
+/// What a `lease-class` adds to the configuration. Each method is that of
+/// [`LeaseFactory`](crate::backend::LeaseFactory).
+pub(crate) trait Class {
+    fn keys(&self) -> &[&str];
+    fn schemes(&self) -> &[&str];
+    fn locate(&self, scheme: &str, location: &str) -> Result<Vec<(&'static str, String)>>;
+}
+
+/// The registered classes, by name.
+pub(crate) type Classes<C> = BTreeMap<String, Arc<C>>;
 
 const FALLBACK: &str = "coordination.lease";
 const CLASS: &str = "lease-class";
@@ -42,11 +52,11 @@ struct Layer<'a> {
 
 impl Config {
     /// The block at `name`. Its own keys beat its URL's, and both beat the fallback's.
-    pub(crate) fn resolve<'a>(
+    pub(crate) fn resolve<'a, C: Class + ?Sized>(
         &self,
         name: &str,
-        classes: &'a Classes,
-    ) -> Result<(Block, &'a dyn LeaseFactory)> {
+        classes: &'a Classes<C>,
+    ) -> Result<(Block, &'a C)> {
         let own = self.layer(name, classes)?.ok_or_else(|| self.no_such_block(name))?;
         self.refuse_strays(&own.block)?;
         let fallback = self.layer(FALLBACK, classes)?;
@@ -93,10 +103,15 @@ impl Config {
                 return Err(block.error(format_args!("unknown key {key}")));
             }
         }
-        Layer { block, table, files: &self.files, class: None, url: None }.finish(None, keys)
+        Layer { block, table, files: &self.files, class: None, url: None }
+            .finish(None::<&dyn Class>, keys)
     }
 
-    fn layer(&self, name: &str, classes: &Classes) -> Result<Option<Layer<'_>>> {
+    fn layer(
+        &self,
+        name: &str,
+        classes: &Classes<impl Class + ?Sized>,
+    ) -> Result<Option<Layer<'_>>> {
         let Some(table) = self.tables.get(name) else { return Ok(None) };
         let block =
             Block { name: name.to_owned(), values: BTreeMap::new(), folder: self.folder.clone() };
@@ -170,8 +185,8 @@ impl Config {
 }
 
 impl Layer<'_> {
-    /// The table's values over its URL's. With no factory, the URL's location is left out.
-    fn finish(mut self, factory: Option<&dyn LeaseFactory>, known: &[&str]) -> Result<Block> {
+    /// Returns the table's values over its URL's. With no class, the URL's location is left out.
+    fn finish<C: Class + ?Sized>(mut self, factory: Option<&C>, known: &[&str]) -> Result<Block> {
         let mut values = BTreeMap::new();
         if let Some(Url { scheme, location, mut keys }) = self.url.take() {
             if let Some(factory) = factory {
@@ -216,7 +231,7 @@ impl Layer<'_> {
         Ok(values)
     }
 
-    fn unknown_class(&self, class: &str, classes: &Classes) -> Error {
+    fn unknown_class(&self, class: &str, classes: &Classes<impl Class + ?Sized>) -> Error {
         if class.ends_with("+unix") || class == "unix" {
             return self.block.error("Unix sockets are not supported; give the server's HOST:PORT");
         }

@@ -8,7 +8,7 @@ use super::file::read_text;
 use super::file_cache::FileCache;
 use super::limits::{Exceeded, MAX_BYTES, quoted};
 use super::value::Value;
-use crate::{Error, Result};
+use crate::types::error::{Error, Result};
 
 /// Splits `password-file` into `password` and `-file`. A plain key has an empty suffix.
 pub(super) fn split_suffix(written: &str) -> (&str, &str) {

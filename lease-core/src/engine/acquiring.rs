@@ -1,8 +1,14 @@
-//! From a caller's wish to a grant in its hands.
+//! From the start of an acquire to a grant that its caller has collected.
 
-use super::slot::{Caller, State, Target, Tenancy, Wish};
-use super::{Engine, Event, Outcome, Request, SlotId};
-use crate::{Claim, Claimed, Error, FencingToken, Holder, Moment, Note, Result};
+use super::Engine;
+use super::messages::{Event, Outcome, Request};
+use super::slot::{ActiveGrant, Caller, PendingAcquire, SlotId, State, Target};
+use crate::backend::claim::{Claim, Claimed};
+use crate::types::clock::Moment;
+use crate::types::error::{Error, Result};
+use crate::types::grant::FencingToken;
+use crate::types::holder::Holder;
+use crate::types::names::Note;
 
 impl Engine {
     /// Starts an acquire. Call [`poll_acquire`](Self::poll_acquire) in the same step, which answers
@@ -10,9 +16,9 @@ impl Engine {
     /// [`cancel_acquire`](Self::cancel_acquire) must end it before another starts on this slot.
     pub(crate) fn start_acquire(&mut self, id: SlotId, note: Option<Note>, now: Moment) {
         self.end_if_expired(id, now);
-        let wish = Wish { note, replaces: None, has_failed: false };
-        self.slots.get(id).caller = Some(Box::new(Caller::Waiting(wish)));
-        self.hurry_clean_up(id);
+        let pending = PendingAcquire { note, replaces: None, has_failed: false };
+        self.slots.get(id).caller = Some(Caller::Waiting(pending));
+        self.queue_clean_up(id);
         self.advance(id);
     }
 
@@ -20,20 +26,20 @@ impl Engine {
     /// ever held for a caller who has gone.
     pub(crate) fn poll_acquire(&mut self, id: SlotId, now: Moment) -> Option<Outcome> {
         let timeout = self.timeouts.heartbeat_timeout();
-        if let State::Offered(tenancy) = self.slots.get(id).state {
-            if now < timeout.deadline(tenancy.counted_from) {
-                self.start_holding(id, tenancy);
+        if let State::Offered(active) = self.slots.get(id).state {
+            if now < timeout.deadline(active.counted_from) {
+                self.start_holding(id, active);
             } else {
-                self.decline_late(id, tenancy);
+                self.decline_late(id, active);
             }
         }
         let slot = self.slots.get(id);
-        let outcome = match (*slot.caller.take()?, &slot.state) {
+        let outcome = match (slot.caller.take()?, &slot.state) {
             (Caller::Refused(holder), _) => Outcome::Taken(holder),
             (Caller::Failed(error), _) => Outcome::Failed(error),
-            (Caller::Waiting(_), State::Held(tenancy)) => Outcome::Held(slot.grant(tenancy)),
+            (Caller::Waiting(_), State::Held(active)) => Outcome::Held(slot.grant(active)),
             (waiting, _) => {
-                slot.caller = Some(Box::new(waiting));
+                slot.caller = Some(waiting);
                 return None;
             }
         };
@@ -47,7 +53,7 @@ impl Engine {
         slot.caller = None;
         match slot.state {
             State::Claiming { ref mut for_caller, .. } => *for_caller = false,
-            State::Offered(tenancy) => self.start_clean_up(id, Target::Leftover(tenancy), None),
+            State::Offered(active) => self.start_clean_up(id, Target::Leftover(active), None),
             _ => self.advance(id),
         }
     }
@@ -56,8 +62,7 @@ impl Engine {
         loop {
             let id = self.claims.pop_front()?;
             let Some(slot) = self.slots.by_id.get_mut(&id) else { continue };
-            let (State::Idle, Some(Caller::Waiting(wish))) =
-                (&slot.state, slot.caller.as_deref_mut())
+            let (State::Idle, Some(Caller::Waiting(pending))) = (&slot.state, slot.caller.as_mut())
             else {
                 continue;
             };
@@ -65,9 +70,9 @@ impl Engine {
                 name: slot.name.clone(),
                 id: (self.new_id)(),
                 owner: slot.owner.clone(),
-                note: wish.note.clone(),
+                note: pending.note.clone(),
                 timeout: self.timeouts.heartbeat_timeout(),
-                replaces: wish.replaces.take(),
+                replaces: pending.replaces.take(),
                 sent_at: now,
             };
             slot.state = State::Claiming { id: claim.id, sent_at: now, for_caller: true };
@@ -81,8 +86,8 @@ impl Engine {
         match result {
             Ok(Claimed::Granted { token, counted_from }) => {
                 let counted_from = counted_from.min(sent_at);
-                let tenancy = Tenancy { id: grant, token, counted_from, is_evicted: false };
-                self.offer(id, tenancy, now);
+                let active = ActiveGrant { id: grant, token, counted_from, is_evicted: false };
+                self.offer(id, active, now);
             }
             Ok(Claimed::Taken(holder)) => {
                 if for_caller {
@@ -111,28 +116,28 @@ impl Engine {
         if for_caller {
             self.fail_caller(id, error);
         }
-        let tenancy = Tenancy { id: grant, token, counted_from: sent_at, is_evicted: false };
-        self.start_clean_up(id, Target::Leftover(tenancy), None);
+        let active = ActiveGrant { id: grant, token, counted_from: sent_at, is_evicted: false };
+        self.start_clean_up(id, Target::Leftover(active), None);
     }
 
-    fn offer(&mut self, id: SlotId, tenancy: Tenancy, now: Moment) {
-        let deadline = self.timeouts.heartbeat_timeout().deadline(tenancy.counted_from);
+    fn offer(&mut self, id: SlotId, active: ActiveGrant, now: Moment) {
+        let deadline = self.timeouts.heartbeat_timeout().deadline(active.counted_from);
         let slot = self.slots.get(id);
         if now >= deadline {
-            self.decline_late(id, tenancy);
+            self.decline_late(id, active);
         } else if slot.is_wanted() {
-            slot.state = State::Offered(tenancy);
+            slot.state = State::Offered(active);
             self.set_timer(id, Some(deadline));
             self.events.push_back(Event::Settled { slot: id, freed: false });
             self.events.push_back(Event::Answered(id));
         } else {
-            self.start_clean_up(id, Target::Leftover(tenancy), None);
+            self.start_clean_up(id, Target::Leftover(active), None);
         }
     }
 
-    pub(super) fn decline_late(&mut self, id: SlotId, tenancy: Tenancy) {
+    pub(super) fn decline_late(&mut self, id: SlotId, active: ActiveGrant) {
         self.fail_caller(id, Error::Timeout("the grant arrived after its own deadline".into()));
-        self.start_clean_up(id, Target::Leftover(tenancy), None);
+        self.start_clean_up(id, Target::Leftover(active), None);
     }
 
     /// Passes a refusal on, unless `reclaim` says that the holder is this owner's earlier process:
@@ -142,8 +147,8 @@ impl Engine {
         let may_replace = holder.owner == slot.owner
             && !slot.has_held
             && self.reclaim.allows(&slot.name, &slot.owner);
-        match slot.caller.as_deref_mut() {
-            Some(Caller::Waiting(wish)) if may_replace => wish.replaces = Some(holder.grant),
+        match slot.caller.as_mut() {
+            Some(Caller::Waiting(pending)) if may_replace => pending.replaces = Some(holder.grant),
             Some(caller) => {
                 *caller = Caller::Refused(holder);
                 self.events.push_back(Event::Answered(id));
@@ -154,10 +159,10 @@ impl Engine {
 
     /// Ends a waiting acquire with `error`, unless it is the first transient one.
     pub(super) fn fail_caller(&mut self, id: SlotId, error: Error) {
-        let Some(caller) = self.slots.get(id).caller.as_deref_mut() else { return };
+        let Some(caller) = self.slots.get(id).caller.as_mut() else { return };
         match caller {
-            Caller::Waiting(wish) if error.is_in_doubt() && !wish.has_failed => {
-                wish.has_failed = true
+            Caller::Waiting(pending) if error.is_in_doubt() && !pending.has_failed => {
+                pending.has_failed = true
             }
             Caller::Waiting(_) => {
                 *caller = Caller::Failed(error);

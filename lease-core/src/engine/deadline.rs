@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use crate::Moment;
+use crate::types::clock::Moment;
 
 const NOT_HELD: u64 = 0;
 

@@ -2,9 +2,13 @@
 
 use std::time::Duration;
 
-use super::slot::{CleanUp, State, Step, Target};
-use super::{Engine, Event, Releasing, Request, SlotId};
-use crate::{Backoff, Error, GrantId, LossCause, Moment, Result};
+use super::Engine;
+use super::messages::{Event, Releasing, Request};
+use super::slot::{CleanUp, SlotId, State, Step, Target};
+use crate::types::backoff::Backoff;
+use crate::types::clock::Moment;
+use crate::types::error::{Error, LossCause, Result};
+use crate::types::grant::GrantId;
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 
@@ -15,20 +19,20 @@ impl Engine {
         let is_meant = |grant| only.is_none_or(|only| only == grant);
         let slot = self.slots.get(id);
         let releasing = match &slot.state {
-            &State::Held(tenancy) if is_meant(tenancy.id) => {
-                self.end_grant(id, tenancy, LossCause::Released);
+            &State::Held(active) if is_meant(active.id) => {
+                self.end_grant(id, active, LossCause::Released);
                 Releasing::Pending
             }
             State::Claiming { .. } if only.is_none() && slot.caller.is_none() => Releasing::Pending,
             State::Freeing(clean_up) => match clean_up.target {
-                Target::Leftover(tenancy) if is_meant(tenancy.id) => Releasing::Leftover,
+                Target::Leftover(active) if is_meant(active.id) => Releasing::Leftover,
                 Target::Released(_) | Target::InDoubt(_) if only.is_none() => Releasing::Pending,
                 _ => Releasing::Nothing,
             },
             _ => Releasing::Nothing,
         };
         if releasing != Releasing::Nothing {
-            self.hurry_clean_up(id);
+            self.queue_clean_up(id);
         }
         releasing
     }
@@ -53,18 +57,18 @@ impl Engine {
     ) {
         let longest = self.timeouts.heartbeat_interval().min(self.timeouts.operation_timeout() / 2);
         let backoff = Backoff::without_jitter(FIRST_RETRY, longest);
-        let clean_up = CleanUp { target, step: Step::Resting, backoff, last_error: None };
-        self.slots.get(id).state = State::Freeing(Box::new(clean_up));
+        let clean_up = CleanUp { target, step: Step::Delayed, backoff, last_error: None };
+        self.slots.get(id).state = State::Freeing(clean_up);
         self.set_timer(id, not_before);
         if not_before.is_none() {
-            self.hurry_clean_up(id);
+            self.queue_clean_up(id);
         }
     }
 
-    /// Ends the rest of a clean-up, if the slot has one.
-    pub(super) fn hurry_clean_up(&mut self, id: SlotId) {
+    /// Queues the slot's clean-up now, if it has one that is delayed.
+    pub(super) fn queue_clean_up(&mut self, id: SlotId) {
         if let State::Freeing(clean_up) = &mut self.slots.get(id).state
-            && clean_up.step == Step::Resting
+            && clean_up.step == Step::Delayed
         {
             clean_up.step = Step::Queued;
             self.set_timer(id, None);
@@ -80,8 +84,8 @@ impl Engine {
         };
         clean_up.step = Step::Sent;
         Some(match clean_up.target {
-            Target::Released(tenancy) | Target::Leftover(tenancy) => {
-                Request::Release(id, slot.grant(&tenancy))
+            Target::Released(active) | Target::Leftover(active) => {
+                Request::Release(id, slot.grant(&active))
             }
             Target::InDoubt(grant) => Request::Abandon(id, slot.name.clone(), grant),
         })
@@ -101,14 +105,14 @@ impl Engine {
             }
             Err(error) => {
                 let delay = clean_up.backoff.next_delay();
-                clean_up.step = Step::Resting;
+                clean_up.step = Step::Delayed;
                 let earlier = clean_up.last_error.replace(error.clone());
                 if !error.is_transient() && earlier.as_ref().is_none_or(Error::is_transient) {
                     self.events.push_back(Event::CannotFree(id));
                 }
                 self.fail_caller(id, error);
                 if self.slots.get(id).is_wanted() {
-                    self.hurry_clean_up(id);
+                    self.queue_clean_up(id);
                 } else if !self.stopped {
                     self.set_timer(id, Some(now + delay));
                 }

@@ -4,17 +4,19 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::SlotId;
-use crate::{Grant, Moment, TimeoutSettings};
+use super::slot::SlotId;
+use crate::types::clock::Moment;
+use crate::types::grant::Grant;
+use crate::types::settings::TimeoutSettings;
 
 /// Heartbeats have this allowance to themselves, so no flood of claims can hold one back.
 const MAX_AWAITED: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct BeatId(u64);
+pub(crate) struct HeartbeatId(u64);
 
 /// One renewal request.
-pub(super) struct Beat {
+pub(super) struct Heartbeat {
     pub(super) sent_at: Moment,
     pub(super) slots: Vec<SlotId>,
     pub(super) grants: Arc<[Grant]>,
@@ -24,14 +26,14 @@ pub(super) struct Beat {
 pub(super) struct Heartbeats {
     batch: usize,
     /// How long a beat is awaited before its grants are sent again.
-    patience: Duration,
+    resend_after: Duration,
     queue: BTreeSet<(Moment, SlotId)>,
     due: HashMap<SlotId, Moment>,
     /// Oldest first.
-    awaited: BTreeMap<BeatId, Beat>,
-    /// Beats that ran out of patience. They are not cancelled: on a slow link theirs may be the
+    awaited: BTreeMap<HeartbeatId, Heartbeat>,
+    /// Beats that have gone unanswered for too long. They are not cancelled: on a slow link theirs may be the
     /// only answer that comes in time.
-    overdue: BTreeMap<BeatId, Beat>,
+    overdue: BTreeMap<HeartbeatId, Heartbeat>,
     next_id: u64,
 }
 
@@ -39,7 +41,7 @@ impl Heartbeats {
     pub(super) fn new(timeouts: &TimeoutSettings, batch: usize) -> Self {
         Self {
             batch,
-            patience: (timeouts.heartbeat_window() / 3)
+            resend_after: (timeouts.heartbeat_window() / 3)
                 .max(Duration::from_millis(1))
                 .min(timeouts.operation_timeout()),
             queue: BTreeSet::new(),
@@ -52,10 +54,10 @@ impl Heartbeats {
 
     /// How long to wait after a beat that failed outright.
     pub(super) fn retry_delay(&self) -> Duration {
-        self.patience / 4
+        self.resend_after / 4
     }
 
-    /// Grants that are renewed one by one keep their rhythm. So in a crowd each starts at another point
+    /// Grants that are renewed one by one keep their phase. So in a crowd each starts at another point
     /// of the interval, or a burst of acquires would come back as a burst of heartbeats for ever.
     pub(super) fn first_delay(&self, slot: SlotId, interval: Duration) -> Duration {
         if self.batch > 1 || self.due.len() < MAX_AWAITED {
@@ -91,35 +93,35 @@ impl Heartbeats {
         Some(slots)
     }
 
-    pub(super) fn sent(&mut self, beat: Beat) -> BeatId {
+    pub(super) fn sent(&mut self, beat: Heartbeat) -> HeartbeatId {
         self.next_id += 1;
-        let id = BeatId(self.next_id);
+        let id = HeartbeatId(self.next_id);
         self.awaited.insert(id, beat);
         id
     }
 
     /// The beat that a reply belongs to, and whether it was still awaited.
-    pub(super) fn answered(&mut self, id: BeatId) -> Option<(Beat, bool)> {
+    pub(super) fn answered(&mut self, id: HeartbeatId) -> Option<(Heartbeat, bool)> {
         let awaited = self.awaited.remove(&id).map(|beat| (beat, true));
         awaited.or_else(|| self.overdue.remove(&id).map(|beat| (beat, false)))
     }
 
-    /// A beat that has just run out of patience. The caller schedules its grants again.
-    pub(super) fn next_overdue(&mut self, now: Moment) -> Option<&Beat> {
-        self.patience_ends().filter(|end| *end <= now)?;
+    /// A beat that has just become overdue. The caller schedules its grants again.
+    pub(super) fn next_overdue(&mut self, now: Moment) -> Option<&Heartbeat> {
+        self.resend_at().filter(|end| *end <= now)?;
         let (id, beat) = self.awaited.pop_first()?;
         Some(self.overdue.entry(id).or_insert(beat))
     }
 
     pub(super) fn next_wake(&self) -> Option<Moment> {
-        self.next_due().into_iter().chain(self.patience_ends()).min()
+        self.next_due().into_iter().chain(self.resend_at()).min()
     }
 
     fn next_due(&self) -> Option<Moment> {
         self.queue.first().map(|(due, _)| *due).filter(|_| self.awaited.len() < MAX_AWAITED)
     }
 
-    fn patience_ends(&self) -> Option<Moment> {
-        self.awaited.first_key_value().map(|(_, beat)| beat.sent_at + self.patience)
+    fn resend_at(&self) -> Option<Moment> {
+        self.awaited.first_key_value().map(|(_, beat)| beat.sent_at + self.resend_after)
     }
 }

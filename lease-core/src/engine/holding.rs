@@ -3,30 +3,34 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::heartbeats::{Beat, BeatId};
-use super::slot::{State, Target, Tenancy};
-use super::{Engine, Event, Request, SlotId, Slots};
-use crate::{Grant, LossCause, Moment, Renewal, Result};
+use super::heartbeats::{Heartbeat, HeartbeatId};
+use super::messages::{Event, Request};
+use super::slot::{ActiveGrant, SlotId, State, Target};
+use super::{Engine, Slots};
+use crate::backend::claim::Renewal;
+use crate::types::clock::Moment;
+use crate::types::error::{LossCause, Result};
+use crate::types::grant::Grant;
 
 impl Slots {
-    /// The tenancy that a heartbeat was sent for, if the slot still holds and renews it.
-    fn still_holding(&self, id: SlotId, grant: &Grant) -> Option<Tenancy> {
+    /// The grant that a heartbeat was sent for, if the slot still holds and renews it.
+    fn still_holding(&self, id: SlotId, grant: &Grant) -> Option<ActiveGrant> {
         match self.by_id.get(&id)?.state {
-            State::Held(tenancy) if tenancy.id == grant.id && !tenancy.is_evicted => Some(tenancy),
+            State::Held(active) if active.id == grant.id && !active.is_evicted => Some(active),
             _ => None,
         }
     }
 }
 
 impl Engine {
-    pub(super) fn start_holding(&mut self, id: SlotId, tenancy: Tenancy) {
+    pub(super) fn start_holding(&mut self, id: SlotId, active: ActiveGrant) {
         let slot = self.slots.get(id);
-        slot.state = State::Held(tenancy);
+        slot.state = State::Held(active);
         slot.has_held = true;
-        slot.deadline.start(self.timeouts.heartbeat_timeout().deadline(tenancy.counted_from));
+        slot.deadline.start(self.timeouts.heartbeat_timeout().deadline(active.counted_from));
         let interval = self.interval(id);
         let first = self.heartbeats.first_delay(id, interval);
-        self.heartbeats.schedule(id, tenancy.counted_from + first);
+        self.heartbeats.schedule(id, active.counted_from + first);
     }
 
     fn interval(&mut self, id: SlotId) -> Duration {
@@ -44,36 +48,36 @@ impl Engine {
 
     pub(crate) fn end_if_expired(&mut self, id: SlotId, now: Moment) {
         let slot = self.slots.get(id);
-        if let State::Held(tenancy) = slot.state
+        if let State::Held(active) = slot.state
             && slot.deadline.get(|| now).is_none()
         {
-            self.end_grant(id, tenancy, LossCause::Expired);
+            self.end_grant(id, active, LossCause::Expired);
         }
     }
 
-    pub(super) fn end_grant(&mut self, id: SlotId, tenancy: Tenancy, cause: LossCause) {
+    pub(super) fn end_grant(&mut self, id: SlotId, active: ActiveGrant, cause: LossCause) {
         self.slots.get(id).deadline.clear();
         self.heartbeats.cancel(id);
-        let reported = if tenancy.is_evicted { LossCause::Removed } else { cause };
+        let reported = if active.is_evicted { LossCause::Removed } else { cause };
         self.events.push_back(Event::Ended(id, reported));
         if cause == LossCause::Released {
-            return self.start_clean_up(id, Target::Released(tenancy), None);
+            return self.start_clean_up(id, Target::Released(active), None);
         }
         self.remember_loss(id);
         // The record may outlast the grant: heartbeats may be landing unanswered, on etcd other
-        // leases keep it alive, and an evicted grant has its placeholder. But the last tenth of T
+        // leases keep it alive, and an evicted grant has its placeholder. But the last tenth of the TTL
         // is the work's time to stop, so the record stays until then, unless the user shows by a
         // release or an acquire that it has moved on.
-        let not_before = self.timeouts.heartbeat_timeout().expiry(tenancy.counted_from);
+        let not_before = self.timeouts.heartbeat_timeout().expiry(active.counted_from);
         let not_before = Some(not_before).filter(|_| cause == LossCause::Expired);
-        self.start_clean_up(id, Target::Leftover(tenancy), not_before);
+        self.start_clean_up(id, Target::Leftover(active), not_before);
     }
 
     /// Gives an evicted grant its grace. The placeholder keeps others out for longer than the
     /// deadline that the grant had, so any deadline up to that one is safe.
-    fn wind_down_evicted(&mut self, id: SlotId, tenancy: Tenancy, now: Moment) {
+    fn wind_down_evicted(&mut self, id: SlotId, active: ActiveGrant, now: Moment) {
         let slot = self.slots.get(id);
-        slot.state = State::Held(Tenancy { is_evicted: true, ..tenancy });
+        slot.state = State::Held(ActiveGrant { is_evicted: true, ..active });
         slot.deadline.shorten(now + self.timeouts.stop_grace());
         self.heartbeats.cancel(id);
         self.remember_loss(id);
@@ -83,10 +87,10 @@ impl Engine {
 
     /// Ends an [evicted](Event::Evicted) grant without its grace.
     pub(crate) fn skip_grace(&mut self, id: SlotId) {
-        if let State::Held(tenancy) = self.slots.get(id).state
-            && tenancy.is_evicted
+        if let State::Held(active) = self.slots.get(id).state
+            && active.is_evicted
         {
-            self.end_grant(id, tenancy, LossCause::Expired);
+            self.end_grant(id, active, LossCause::Expired);
         }
     }
 
@@ -105,12 +109,13 @@ impl Engine {
             .map(|id| {
                 let slot = self.slots.get(*id);
                 match &slot.state {
-                    State::Held(tenancy) => slot.grant(tenancy),
+                    State::Held(active) => slot.grant(active),
                     _ => unreachable!("the end of a grant cancels its heartbeat"),
                 }
             })
             .collect();
-        let beat = self.heartbeats.sent(Beat { sent_at: now, slots, grants: Arc::clone(&grants) });
+        let beat =
+            self.heartbeats.sent(Heartbeat { sent_at: now, slots, grants: Arc::clone(&grants) });
         Some(Request::Renew(beat, grants, now))
     }
 
@@ -126,13 +131,18 @@ impl Engine {
         }
     }
 
-    pub(super) fn handle_renewed(&mut self, id: BeatId, result: Result<Vec<Renewal>>, now: Moment) {
+    pub(super) fn handle_renewed(
+        &mut self,
+        id: HeartbeatId,
+        result: Result<Vec<Renewal>>,
+        now: Moment,
+    ) {
         let Some((beat, was_awaited)) = self.heartbeats.answered(id) else { return };
         match result {
             Ok(renewals) if renewals.len() == beat.grants.len() => {
                 for ((id, grant), renewal) in beat.slots.iter().zip(&*beat.grants).zip(renewals) {
-                    if let Some(tenancy) = self.slots.still_holding(*id, grant) {
-                        self.apply_renewal(*id, tenancy, renewal, beat.sent_at, now);
+                    if let Some(active) = self.slots.still_holding(*id, grant) {
+                        self.apply_renewal(*id, active, renewal, beat.sent_at, now);
                     }
                 }
             }
@@ -150,7 +160,7 @@ impl Engine {
     fn apply_renewal(
         &mut self,
         id: SlotId,
-        mut tenancy: Tenancy,
+        mut active: ActiveGrant,
         renewal: Renewal,
         sent_at: Moment,
         now: Moment,
@@ -161,31 +171,31 @@ impl Engine {
                 let counted_from = counted_from.min(sent_at);
                 let deadline = self.timeouts.heartbeat_timeout().deadline(counted_from);
                 if !slot.deadline.extend(deadline, now) {
-                    return self.end_grant(id, tenancy, LossCause::Expired);
+                    return self.end_grant(id, active, LossCause::Expired);
                 }
-                tenancy.counted_from = tenancy.counted_from.max(counted_from);
-                slot.state = State::Held(tenancy);
-                let last = sent_at.max(tenancy.counted_from);
+                active.counted_from = active.counted_from.max(counted_from);
+                slot.state = State::Held(active);
+                let last = sent_at.max(active.counted_from);
                 let interval = self.interval(id);
                 self.heartbeats.schedule(id, last + interval);
                 self.events.push_back(Event::Extended(id));
             }
             Renewal::Gone { successor: Some(owner) } if owner == slot.owner.placeholder() => {
-                self.wind_down_evicted(id, tenancy, now);
+                self.wind_down_evicted(id, active, now);
             }
             Renewal::Gone { successor } => {
-                let is_twin = successor.as_ref() == Some(&slot.owner);
-                let cause = if is_twin { LossCause::Superseded } else { LossCause::Removed };
-                self.end_grant(id, tenancy, cause);
+                let has_same_owner = successor.as_ref() == Some(&slot.owner);
+                let cause = if has_same_owner { LossCause::Superseded } else { LossCause::Removed };
+                self.end_grant(id, active, cause);
             }
         }
     }
 }
 
 /// The slots of a beat that still hold the same grant, and that no later beat has renewed.
-fn unrenewed(slots: &Slots, beat: &Beat) -> Vec<SlotId> {
+fn unrenewed(slots: &Slots, beat: &Heartbeat) -> Vec<SlotId> {
     let needs_one = |id: SlotId, grant| {
-        slots.still_holding(id, grant).is_some_and(|tenancy| tenancy.counted_from <= beat.sent_at)
+        slots.still_holding(id, grant).is_some_and(|active| active.counted_from <= beat.sent_at)
     };
     let sent = beat.slots.iter().zip(&*beat.grants);
     sent.filter(|(id, grant)| needs_one(**id, grant)).map(|(id, _)| *id).collect()

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::SlotId;
-use super::heartbeats::BeatId;
-use crate::{
-    Claim, Claimed, Error, FencingToken, Grant, GrantId, Holder, LeaseName, LeaseStore, LossCause,
-    Moment, Renewal, Result,
-};
+use super::heartbeats::HeartbeatId;
+use super::slot::SlotId;
+use crate::backend::claim::{Claim, Claimed, Renewal};
+use crate::types::clock::Moment;
+use crate::types::error::{Error, LossCause, Result};
+use crate::types::grant::{FencingToken, Grant, GrantId};
+use crate::types::holder::Holder;
+use crate::types::names::LeaseName;
 
 /// A call to make on the store. Each must come back as exactly one [`Reply`].
 #[derive(Clone, Debug)]
@@ -16,7 +18,7 @@ pub(crate) enum Request {
     Claim(SlotId, Claim),
     Release(SlotId, Grant),
     Abandon(SlotId, LeaseName, GrantId),
-    Renew(BeatId, Arc<[Grant]>, Moment),
+    Renew(HeartbeatId, Arc<[Grant]>, Moment),
 }
 
 #[derive(Debug)]
@@ -26,7 +28,7 @@ pub(crate) enum Reply {
     Unusable(SlotId, FencingToken, Error),
     /// To a release or an abandon: whether it freed a grant.
     CleanUp(SlotId, Result<bool>),
-    Renew(BeatId, Result<Vec<Renewal>>),
+    Renew(HeartbeatId, Result<Vec<Renewal>>),
 }
 
 impl Reply {
@@ -37,20 +39,6 @@ impl Reply {
 }
 
 impl Request {
-    /// Makes the call. The engine itself never does.
-    pub(crate) async fn send(&self, store: &dyn LeaseStore) -> Reply {
-        match self {
-            Self::Claim(slot, claim) => Reply::Claim(*slot, store.claim(claim).await),
-            Self::Release(slot, grant) => Reply::CleanUp(*slot, release(store, grant).await),
-            Self::Abandon(slot, name, id) => {
-                Reply::CleanUp(*slot, store.abandon(name, *id).await.map(|()| false))
-            }
-            Self::Renew(beat, grants, sent_at) => {
-                Reply::Renew(*beat, store.renew(grants, *sent_at).await)
-            }
-        }
-    }
-
     /// The reply that stands in for the store's when none came.
     pub(crate) fn failed(&self, error: Error) -> Reply {
         match self {
@@ -59,12 +47,6 @@ impl Request {
             Self::Renew(beat, ..) => Reply::Renew(*beat, Err(error)),
         }
     }
-}
-
-/// Frees a grant, or else its placeholder: it may have been evicted since its last heartbeat. Once
-/// the first call has found it gone, no eviction can come any more.
-async fn release(store: &dyn LeaseStore, grant: &Grant) -> Result<bool> {
-    Ok(store.release(grant).await? || store.release(&grant.placeholder()).await?)
 }
 
 /// Something that the engine's users must hear of.

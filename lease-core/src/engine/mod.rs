@@ -11,19 +11,19 @@
 //!    +------------------- Freeing <---------+-------------------+
 //! ```
 //!
-//! Why two owners' checks are never true at once: the store lets nobody in until T after
-//! `counted_from`, which is no later than the request was made. The holder's deadline is 0.9 T after
+//! Why two owners' checks are never true at once: the store lets nobody in until one TTL after
+//! `counted_from`, which is no later than the request was made. The holder's deadline is 0.9 TTL after
 //! that same instant, and only a reply that comes before the deadline moves it. Whatever frees the
 //! record earlier is sent only after the deadline has been cleared, and names the grant by its id.
 
 mod acquiring;
-mod deadline;
+pub(crate) mod deadline;
 mod freeing;
 mod heartbeats;
 mod holding;
-mod messages;
+pub(crate) mod messages;
 mod reclaim;
-mod slot;
+pub(crate) mod slot;
 #[cfg(test)]
 mod tests;
 
@@ -31,15 +31,19 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use self::deadline::Deadline;
+use self::deadline::Deadline;
 use self::heartbeats::Heartbeats;
-pub(crate) use self::messages::{Event, Outcome, Releasing, Reply, Request};
+use self::messages::{Event, Reply, Request};
 use self::reclaim::Reclaim;
-pub(crate) use self::slot::SlotId;
+use self::slot::SlotId;
 use self::slot::{Slot, State};
-use crate::{GrantId, LeaseName, Moment, OwnerName, Pace, TimeoutSettings};
+use crate::backend::store::Pace;
+use crate::types::clock::Moment;
+use crate::types::grant::GrantId;
+use crate::types::names::{LeaseName, OwnerName};
+use crate::types::settings::TimeoutSettings;
 
-/// See [`LeaseStore::heartbeat_interval`](crate::LeaseStore::heartbeat_interval).
+/// See [`LeaseStore::heartbeat_interval`](crate::backend::LeaseStore::heartbeat_interval).
 type IntervalLimit = dyn Fn(&LeaseName) -> Option<Duration> + Send;
 
 pub(crate) struct Engine {
@@ -62,8 +66,7 @@ pub(crate) struct Engine {
 
 #[derive(Default)]
 struct Slots {
-    /// Boxed, since a table has up to twice as many places as entries.
-    by_id: HashMap<SlotId, Box<Slot>>,
+    by_id: HashMap<SlotId, Slot>,
     opened: u64,
 }
 
@@ -118,7 +121,7 @@ impl Engine {
             timer: None,
             has_held: false,
         };
-        self.slots.by_id.insert(id, Box::new(slot));
+        self.slots.by_id.insert(id, slot);
         (id, deadline)
     }
 
@@ -158,8 +161,8 @@ impl Engine {
             self.set_timer(id, None);
             match self.slots.get(id).state {
                 State::Held(_) => self.watch_deadline(id, now),
-                State::Offered(tenancy) => self.decline_late(id, tenancy),
-                State::Freeing(_) => self.hurry_clean_up(id),
+                State::Offered(active) => self.decline_late(id, active),
+                State::Freeing(_) => self.queue_clean_up(id),
                 State::Idle | State::Claiming { .. } => {}
             }
         }
@@ -184,10 +187,6 @@ impl Engine {
     }
 
     pub(crate) fn poll_event(&mut self) -> Option<Event> {
-        if self.events.is_empty() {
-            // One heartbeat can bring an event for every lease.
-            self.events.shrink_to(64);
-        }
         self.events.pop_front()
     }
 

@@ -2,8 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::names::fingerprint;
-use crate::{LeaseName, OwnerName};
+use crate::types::names::{LeaseName, OwnerName, fingerprint};
 
 /// The most lost leases that are remembered one by one.
 const MAX_LOST: usize = 4096;

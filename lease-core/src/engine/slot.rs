@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use super::Deadline;
-use crate::{
-    Backoff, Error, FencingToken, Grant, GrantId, Holder, LeaseName, Moment, Note, OwnerName,
-};
+use super::deadline::Deadline;
+use crate::types::backoff::Backoff;
+use crate::types::clock::Moment;
+use crate::types::error::Error;
+use crate::types::grant::{FencingToken, Grant, GrantId};
+use crate::types::holder::Holder;
+use crate::types::names::{LeaseName, Note, OwnerName};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct SlotId(pub(super) u64);
@@ -16,19 +19,19 @@ pub(super) struct Slot {
     pub(super) deadline: Arc<Deadline>,
     pub(super) state: State,
     /// The acquire under way. Calls on one instance take turns, so there is at most one.
-    pub(super) caller: Option<Box<Caller>>,
+    pub(super) caller: Option<Caller>,
     /// When the state next needs a look: a grant's deadline, or a clean-up's next try.
     pub(super) timer: Option<Moment>,
     pub(super) has_held: bool,
 }
 
 impl Slot {
-    pub(super) fn grant(&self, lease: &Tenancy) -> Grant {
-        Grant { name: self.name.clone(), id: lease.id, token: lease.token }
+    pub(super) fn grant(&self, active: &ActiveGrant) -> Grant {
+        Grant { name: self.name.clone(), id: active.id, token: active.token }
     }
 
     pub(super) fn is_wanted(&self) -> bool {
-        matches!(self.caller.as_deref(), Some(Caller::Waiting(_)))
+        matches!(self.caller, Some(Caller::Waiting(_)))
     }
 }
 
@@ -43,14 +46,14 @@ pub(super) enum State {
         for_caller: bool,
     },
     /// Granted, but the caller has not collected it: not renewed, and the check is still false.
-    Offered(Tenancy),
-    Held(Tenancy),
-    Freeing(Box<CleanUp>),
+    Offered(ActiveGrant),
+    Held(ActiveGrant),
+    Freeing(CleanUp),
 }
 
 /// A grant that the store confirmed.
 #[derive(Clone, Copy)]
-pub(super) struct Tenancy {
+pub(super) struct ActiveGrant {
     pub(super) id: GrantId,
     pub(super) token: FencingToken,
     pub(super) counted_from: Moment,
@@ -59,12 +62,12 @@ pub(super) struct Tenancy {
 }
 
 pub(super) enum Caller {
-    Waiting(Wish),
+    Waiting(PendingAcquire),
     Refused(Box<Holder>),
     Failed(Error),
 }
 
-pub(super) struct Wish {
+pub(super) struct PendingAcquire {
     pub(super) note: Option<Note>,
     /// The grant of this owner's earlier process, as the last claim found it.
     pub(super) replaces: Option<GrantId>,
@@ -82,9 +85,9 @@ pub(super) struct CleanUp {
 #[derive(Clone, Copy)]
 pub(super) enum Target {
     /// A grant that its holder gave up.
-    Released(Tenancy),
+    Released(ActiveGrant),
     /// A grant that was lost, or that nobody collected.
-    Leftover(Tenancy),
+    Leftover(ActiveGrant),
     /// A claim whose answer never came.
     InDoubt(GrantId),
 }
@@ -92,7 +95,7 @@ pub(super) enum Target {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Step {
     /// Until the slot's timer.
-    Resting,
+    Delayed,
     Queued,
     Sent,
 }

@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
+use super::messages::Outcome;
 use super::*;
-use crate::{Claim, Claimed, Error, FencingToken, LossCause, Renewal};
+use crate::backend::claim::{Claim, Claimed, Renewal};
+use crate::types::error::{Error, LossCause};
+use crate::types::grant::FencingToken;
 
 fn at(seconds: u64) -> Moment {
     Moment::from_nanos(0) + Duration::from_secs(seconds)
 }
 
-/// With the default timing: T is 120 s, and a heartbeat comes every 12 s.
+/// With the default timing: the TTL is 120 s, and a heartbeat comes every 12 s.
 fn engine(batch: usize) -> Engine {
     Engine::new(
         TimeoutSettings::new(None, None, None, None).unwrap(),

@@ -6,13 +6,18 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use humantime::format_duration;
-use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use super::data_loss::DataLossCheck;
 use super::queue::QueueProgress;
-use super::seen_holders::SeenHolders;
-use crate::engine::{Reply, Request};
-use crate::{Clock, Error, FencingToken, Grant, Holder, LeaseName, LeaseStore, Result};
+use super::send::send;
+use crate::backend::store::LeaseStore;
+use crate::engine::messages::{Reply, Request};
+use crate::types::clock::Clock;
+use crate::types::error::{Error, Result};
+use crate::types::grant::FencingToken;
+use crate::types::holder::Holder;
+use crate::types::names::LeaseName;
 
 pub(crate) struct Client {
     pub(crate) store: Arc<dyn LeaseStore>,
@@ -21,19 +26,19 @@ pub(crate) struct Client {
     token_offset: u64,
     lookups: Semaphore,
     pub(super) queue: QueueProgress,
-    pub(super) seen: Mutex<SeenHolders>,
+    data_loss: DataLossCheck,
 }
 
 impl Client {
-    pub(crate) fn new(store: Arc<dyn LeaseStore>, timeout: Duration, token_offset: u64) -> Self {
+    pub(super) fn new(store: Arc<dyn LeaseStore>, timeout: Duration, token_offset: u64) -> Self {
         Self {
             lookups: Semaphore::new(store.pace().requests.get().min(Semaphore::MAX_PERMITS)),
             clock: store.clock(),
+            data_loss: DataLossCheck::new(Arc::clone(&store)),
             store,
             timeout,
             token_offset,
             queue: QueueProgress::default(),
-            seen: Mutex::new(SeenHolders::new()),
         }
     }
 
@@ -57,24 +62,25 @@ impl Client {
     }
 
     fn timed_out(&self) -> Error {
-        let (store, limit) = (self.store.describe(), format_duration(self.timeout));
+        let store = self.store.describe();
+        let limit = format_duration(self.timeout);
         Error::Timeout(format!("{store} did not answer within {limit}").into())
     }
 
     pub(super) async fn perform(&self, request: &Request) -> Reply {
         let reply = match request {
-            Request::Claim(slot, claim) => self.call(self.claim(*slot, claim)).await,
-            _ => self.call(request.send(&*self.store).map(Ok)).await,
+            Request::Claim(slot, claim) => self.call(self.data_loss.claim(*slot, claim)).await,
+            _ => self.call(send(request, &*self.store).map(Ok)).await,
         };
         if let Request::Release(_, grant) = request {
-            self.seen.lock().ended(grant);
+            self.data_loss.ended(grant);
         }
         reply.unwrap_or_else(|error| request.failed(error))
     }
 
     pub(crate) async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
-        let _room = self.in_time(self.lookups.acquire()).await?;
-        let holder = self.call(self.stored_holder(name)).await?;
+        let _permit = self.in_time(self.lookups.acquire()).await?;
+        let holder = self.call(self.data_loss.lookup(name)).await?;
         if self.lookups.available_permits() == 0 {
             self.queue.advanced();
         }
@@ -82,11 +88,7 @@ impl Client {
     }
 
     pub(crate) async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
-        let asked = self.clock.now();
-        let holders = self.call(self.store.list(prefix)).await?;
-        for holder in holders.iter().filter(|holder| !holder.is_damaged()) {
-            self.saw_holder(holder, asked);
-        }
+        let holders = self.call(self.data_loss.list(prefix)).await?;
         Ok(holders.into_iter().map(|holder| self.shown(holder)).collect())
     }
 
@@ -94,14 +96,14 @@ impl Client {
         FencingToken::new(token.get().saturating_add(self.token_offset))
     }
 
-    /// A holder as users see it.
-    pub(crate) fn shown(&self, holder: Holder) -> Holder {
+    /// Returns a holder as users see it, with `token-offset` added.
+    pub(super) fn shown(&self, holder: Holder) -> Holder {
         Holder { token: self.offset(holder.token), ..holder }
     }
 
-    /// The grant of a [shown](Self::shown) holder, as the store knows it.
-    pub(crate) fn stored(&self, holder: &Holder) -> Grant {
+    /// Returns a [shown](Self::shown) holder as the store knows it.
+    pub(crate) fn stored(&self, holder: &Holder) -> Holder {
         let token = FencingToken::new(holder.token.get().saturating_sub(self.token_offset));
-        Grant { name: holder.name.clone(), id: holder.grant, token }
+        Holder { token, ..holder.clone() }
     }
 }

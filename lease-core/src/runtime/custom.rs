@@ -6,126 +6,144 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use super::{Attempt, Instance, Kind, Tenure};
-use crate::{Lease, LossCallback, LossCause, Result};
+use super::contender::{Attempt, Contender};
+use super::context::BlockContext;
+use super::guard_state::GuardState;
+use crate::backend::lease::{Lease, LossCallback};
+use crate::types::error::{LossCause, Result};
 
-pub(crate) struct Custom {
+pub(super) struct Custom {
     pub(super) lease: Arc<dyn Lease>,
-    current: Mutex<Option<Current>>,
+    context: Arc<BlockContext>,
+    current: Mutex<Option<CurrentGrant>>,
     /// The grant has been given up, and the lease has not been told. Whoever next has the
     /// instance's turn tells it, so a release cannot slip in behind a later acquire.
-    owes_release: AtomicBool,
+    release_pending: AtomicBool,
 }
 
-struct Current {
-    tenure: Arc<Tenure>,
+struct CurrentGrant {
+    state: Arc<GuardState>,
     /// Keeps a held instance alive without a handle.
-    instance: Arc<Instance>,
+    instance: Arc<dyn Contender>,
     runtime: Handle,
 }
 
 impl Custom {
-    pub(super) fn new(lease: Arc<dyn Lease>) -> Self {
-        Self { lease, current: Mutex::default(), owes_release: AtomicBool::new(false) }
+    pub(super) fn new(lease: Arc<dyn Lease>, context: &Arc<BlockContext>) -> Arc<Self> {
+        Arc::new(Self {
+            lease,
+            context: Arc::clone(context),
+            current: Mutex::default(),
+            release_pending: AtomicBool::new(false),
+        })
     }
 
     pub(super) fn check(&self) -> bool {
-        !self.owes_release.load(SeqCst) && self.lease.check_lease()
+        !self.release_pending.load(SeqCst) && self.lease.check_lease()
     }
 
-    /// One acquire. The caller has the instance's turn, and applies the time limit.
+    /// Makes one acquire. The caller has the instance's turn, and applies the time limit.
     pub(super) async fn acquire(
-        &self,
-        instance: &Arc<Instance>,
+        self: &Arc<Self>,
+        instance: &Arc<dyn Contender>,
         mut callback: Option<LossCallback>,
     ) -> Result<Attempt> {
         loop {
-            self.pay_release().await?;
+            self.send_release().await?;
             if !self.lease.check_lease() {
                 self.end(None, LossCause::Expired);
             }
-            let held = self.current.lock().as_ref().map(|current| Arc::clone(&current.tenure));
-            let tenure = held.unwrap_or_default();
-            let (weak, lost) = (Arc::downgrade(instance), Arc::clone(&tenure));
-            let on_loss = Box::new(move |cause| {
-                if let Some(Kind::Custom(custom)) = weak.upgrade().as_ref().map(|it| &it.kind) {
-                    custom.end(Some(&lost), cause);
-                }
-            });
-            if !self.lease.acquire_with_callback(on_loss).await? {
+            let held = self.current.lock().as_ref().map(|current| Arc::clone(&current.state));
+            let state = held.unwrap_or_default();
+            if !self.lease.acquire_with_callback(self.on_loss(&state)).await? {
                 return Ok(Attempt::Taken(None));
             }
+            // Another token means that the grant we knew is over.
             if let Ok(token) = self.lease.token()
-                && *tenure.token.get_or_init(|| token) != token
+                && *state.token.get_or_init(|| token) != token
             {
-                self.end(Some(&tenure), LossCause::Expired);
+                self.end(Some(&state), LossCause::Expired);
             }
-            if self.begin(instance, &tenure, &mut callback) {
-                return Ok(Attempt::Held(tenure));
+            if self.begin(instance, &state, &mut callback) {
+                return Ok(Attempt::Held(state));
             }
             // It ended meanwhile. Yielding keeps the time limit in force if that goes on.
             tokio::task::yield_now().await;
         }
     }
 
+    fn on_loss(self: &Arc<Self>, state: &Arc<GuardState>) -> LossCallback {
+        let custom = Arc::downgrade(self);
+        let state = Arc::clone(state);
+        Box::new(move |cause| {
+            if let Some(custom) = custom.upgrade() {
+                custom.end(Some(&state), cause);
+            }
+        })
+    }
+
+    /// Makes `state` the current grant's, unless it has ended.
     fn begin(
         &self,
-        instance: &Arc<Instance>,
-        tenure: &Arc<Tenure>,
+        instance: &Arc<dyn Contender>,
+        state: &Arc<GuardState>,
         callback: &mut Option<LossCallback>,
     ) -> bool {
         let mut current = self.current.lock();
-        if tenure.cause().is_some() {
+        if state.cause().is_some() {
             return false;
         }
-        tenure.swap_callback(callback);
+        state.swap_callback(callback);
         if current.is_none() {
-            let (tenure, runtime) = (Arc::clone(tenure), Handle::current());
-            *current = Some(Current { tenure, instance: Arc::clone(instance), runtime });
+            *current = Some(CurrentGrant {
+                state: Arc::clone(state),
+                instance: Arc::clone(instance),
+                runtime: Handle::current(),
+            });
             drop(current);
-            instance.acquired();
+            self.context.telemetry.acquired(instance.settings());
         }
         true
     }
 
-    /// Ends `only`, or else the current tenure. Gives the runtime if the current one ended.
-    fn end(&self, only: Option<&Tenure>, cause: LossCause) -> Option<Handle> {
+    /// Ends `only`, or else the current grant. It returns the runtime if the current one ended.
+    fn end(&self, only: Option<&GuardState>, cause: LossCause) -> Option<Handle> {
         let mut current = self.current.lock();
         if let Some(only) = only {
             only.end(cause);
         }
-        let ended =
-            current.take_if(|it| only.is_none_or(|only| std::ptr::eq(only, &*it.tenure)))?;
-        ended.tenure.end(cause);
+        let ended = current.take_if(|it| only.is_none_or(|only| std::ptr::eq(only, &*it.state)))?;
+        ended.state.end(cause);
         if cause == LossCause::Released {
-            self.owes_release.store(true, SeqCst);
+            self.release_pending.store(true, SeqCst);
+            self.context.handover.released(ended.instance.settings());
         }
         drop(current);
-        ended.tenure.announce(&ended.runtime);
-        ended.instance.ended(cause);
+        ended.state.announce(&ended.runtime);
+        self.context.telemetry.ended(ended.instance.settings(), cause);
         Some(ended.runtime)
     }
 
-    /// Ends the grant here and now, and gives a runtime on which the release can be paid.
-    pub(super) fn give_up(&self, only: Option<&Tenure>) -> Option<Handle> {
+    /// Ends the grant here and now, and returns a runtime on which the release can be sent.
+    pub(super) fn give_up(&self, only: Option<&GuardState>) -> Option<Handle> {
         if !self.lease.check_lease() {
             self.end(only, LossCause::Expired);
         }
         if only.is_none() {
-            self.owes_release.store(true, SeqCst);
+            self.release_pending.store(true, SeqCst);
         }
         self.end(only, LossCause::Released)
     }
 
-    /// Tells the lease of a release that is owed. The caller has the instance's turn.
-    pub(super) async fn pay_release(&self) -> Result<bool> {
-        if !self.owes_release.load(SeqCst) {
+    /// Tells the lease of a pending release. The caller has the instance's turn.
+    pub(super) async fn send_release(&self) -> Result<bool> {
+        if !self.release_pending.load(SeqCst) {
             return Ok(false);
         }
-        // An acquire that was under way may have begun a tenure since.
+        // An acquire that was under way may have begun a grant since.
         self.end(None, LossCause::Released);
         let freed = self.lease.release().await?;
-        self.owes_release.store(false, SeqCst);
+        self.release_pending.store(false, SeqCst);
         Ok(freed)
     }
 }

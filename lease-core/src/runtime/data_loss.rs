@@ -1,16 +1,35 @@
 //! Claims that respect the holders whom the store has forgotten.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use humantime::format_duration;
-use parking_lot::MutexGuard;
+use parking_lot::{Mutex, MutexGuard};
 
-use super::Client;
 use super::seen_holders::{Seen, SeenHolders};
-use crate::engine::{Reply, SlotId};
-use crate::{Claim, Claimed, Error, Grant, HeartbeatTimeout, Holder, LeaseName, Moment, Result};
+use crate::backend::claim::{Claim, Claimed};
+use crate::backend::store::LeaseStore;
+use crate::engine::messages::Reply;
+use crate::engine::slot::SlotId;
+use crate::types::clock::{Clock, Moment};
+use crate::types::error::{Error, Result};
+use crate::types::grant::Grant;
+use crate::types::holder::Holder;
+use crate::types::names::LeaseName;
+use crate::types::settings::HeartbeatTimeout;
 
-impl Client {
+/// Passes claims and reads to a store, and remembers the holders that they show.
+pub(super) struct DataLossCheck {
+    store: Arc<dyn LeaseStore>,
+    clock: Clock,
+    seen: Mutex<SeenHolders>,
+}
+
+impl DataLossCheck {
+    pub(super) fn new(store: Arc<dyn LeaseStore>) -> Self {
+        Self { clock: store.clock(), store, seen: Mutex::new(SeenHolders::new()) }
+    }
+
     /// Makes a claim, unless a forgotten holder of the lease may still be running.
     pub(super) async fn claim(&self, slot: SlotId, claim: &Claim) -> Result<Reply> {
         let name = &claim.name;
@@ -46,7 +65,7 @@ impl Client {
             }
         }
         // A look-up ends the wait if the holder's record has survived.
-        match self.stored_holder(name).await? {
+        match self.lookup(name).await? {
             Some(holder) if claim.replaces.is_none() => {
                 Ok(Reply::Claim(slot, Ok(Claimed::Taken(Box::new(holder)))))
             }
@@ -54,15 +73,28 @@ impl Client {
         }
     }
 
-    /// Looks a holder up, with its token as the store has it.
-    pub(super) async fn stored_holder(&self, name: &LeaseName) -> Result<Option<Holder>> {
+    /// Looks a holder up.
+    pub(super) async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
         let asked = self.clock.now();
         Ok(self.store.lookup(name).await?.inspect(|holder| self.saw_holder(holder, asked)))
     }
 
-    pub(super) fn saw_holder(&self, holder: &Holder, asked: Moment) {
-        let grant = Grant { name: holder.name.clone(), id: holder.grant, token: holder.token };
-        self.saw_grant(grant, holder.timeout, asked);
+    pub(super) async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
+        let asked = self.clock.now();
+        let holders = self.store.list(prefix).await?;
+        for holder in holders.iter().filter(|holder| !holder.is_damaged()) {
+            self.saw_holder(holder, asked);
+        }
+        Ok(holders)
+    }
+
+    /// Forgets a grant of this client's own, which is over.
+    pub(super) fn ended(&self, grant: &Grant) {
+        self.seen.lock().ended(grant);
+    }
+
+    fn saw_holder(&self, holder: &Holder, asked: Moment) {
+        self.saw_grant(holder.to_grant(), holder.timeout, asked);
     }
 
     fn saw_grant(&self, grant: Grant, ttl: HeartbeatTimeout, asked: Moment) {

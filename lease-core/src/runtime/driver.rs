@@ -8,75 +8,97 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot};
 
-use super::telemetry::Telemetry;
-use super::{Client, Instance, Tenure};
-use crate::engine::{Engine, Event, Reply, Request, SlotId};
-use crate::{Error, GrantId, Hints, LeaseName, LossCause, Moment, TimeoutSettings};
+use super::client::Client;
+use super::contender::Contender;
+use super::context::BlockContext;
+use super::guard_state::GuardState;
+use super::watcher::Watcher;
+use crate::engine::Engine;
+use crate::engine::messages::{Event, Reply, Request};
+use crate::engine::slot::SlotId;
+use crate::types::clock::Moment;
+use crate::types::error::{Error, LossCause};
+use crate::types::grant::GrantId;
+use crate::types::names::LeaseName;
 
 pub(crate) struct Driver {
-    pub(crate) client: Arc<Client>,
-    pub(crate) hints: Hints,
-    telemetry: Telemetry,
+    pub(crate) client: Client,
+    pub(crate) watcher: Arc<Watcher>,
+    pub(crate) context: Arc<BlockContext>,
     state: Mutex<State>,
     /// Tells the timer task that it would sleep too long.
-    earlier: Notify,
+    wake_earlier: Notify,
 }
 
 pub(super) struct State {
     pub(super) engine: Engine,
-    pub(super) busy: HashMap<SlotId, Busy>,
+    pub(super) active: HashMap<SlotId, ActiveInstance>,
     /// When the timer task wakes next, if it is running.
-    alarm: Option<Moment>,
+    next_wake: Option<Moment>,
     /// For steps that start outside any runtime, such as a guard dropped on a plain thread.
     runtime: Option<Handle>,
 }
 
-/// An instance that the engine has work for. This keeps it alive without a handle.
-pub(super) struct Busy {
-    pub(super) instance: Arc<Instance>,
-    pub(super) tenure: Option<Arc<Tenure>>,
+/// An instance that the engine has work for, and those who wait for that work.
+pub(super) struct ActiveInstance {
+    instance: Arc<dyn Contender>,
+    pub(super) guard_state: Option<Arc<GuardState>>,
     pub(super) acquirer: Option<Arc<Notify>>,
-    #[expect(clippy::box_collection, reason = "every held lease has this field, and few use it")]
-    pub(super) releasers: Option<Box<Vec<oneshot::Sender<bool>>>>,
+    releasers: Vec<oneshot::Sender<bool>>,
 }
 
-impl Busy {
+impl ActiveInstance {
+    pub(super) fn new(instance: &Arc<dyn Contender>) -> Self {
+        Self {
+            instance: Arc::clone(instance),
+            guard_state: None,
+            acquirer: None,
+            releasers: Vec::new(),
+        }
+    }
+
+    /// Tells `releaser`, once nothing is in doubt any more, whether a release freed the grant.
     pub(super) fn await_settled(&mut self, releaser: oneshot::Sender<bool>) {
-        let releasers = self.releasers.get_or_insert_default();
-        releasers.retain(|releaser| !releaser.is_closed());
-        releasers.push(releaser);
+        self.releasers.retain(|releaser| !releaser.is_closed());
+        self.releasers.push(releaser);
+    }
+
+    fn settled(&mut self, mut freed: bool) {
+        for releaser in self.releasers.drain(..) {
+            // Only the first one who still listens has freed it.
+            if releaser.send(freed).is_ok() {
+                freed = false;
+            }
+        }
     }
 }
 
 /// Work that may run users' code, and so waits until the lock is free.
 enum Deferred {
-    Ended(Arc<Instance>, Arc<Tenure>, LossCause),
-    Evicted(Arc<Instance>),
+    Ended(Arc<dyn Contender>, Arc<GuardState>, LossCause),
+    Evicted(LeaseName),
     CannotFree(LeaseName, Error),
-    Idle(Option<Busy>),
+    Drop(ActiveInstance),
     Unanswered(Duration),
     Send(Request),
     StartTimer,
 }
 
 impl Driver {
-    pub(super) fn new(
-        client: Client,
-        timeouts: TimeoutSettings,
-        reclaim: bool,
-        telemetry: Telemetry,
-    ) -> Self {
+    pub(super) fn new(client: Client, context: Arc<BlockContext>) -> Self {
         let store = Arc::clone(&client.store);
-        let engine = Engine::new(timeouts, store.pace(), reclaim, GrantId::random)
+        let watcher =
+            Arc::new(Watcher::new(Arc::clone(&store), context.timeouts.operation_timeout()));
+        let engine = Engine::new(context.timeouts, store.pace(), context.reclaim, GrantId::random)
             .with_interval_limit(move |name| store.heartbeat_interval(name));
-        let client = Arc::new(client);
-        Self {
-            hints: Hints::new(Arc::clone(&client), timeouts),
-            client,
-            telemetry,
-            state: Mutex::new(State { engine, busy: HashMap::new(), alarm: None, runtime: None }),
-            earlier: Notify::new(),
-        }
+        let state = State { engine, active: HashMap::new(), next_wake: None, runtime: None };
+        Self { client, watcher, context, state: Mutex::new(state), wake_earlier: Notify::new() }
+    }
+
+    /// Ends the heartbeats and the watch. Grants that are left end at their deadlines.
+    pub(super) fn stop(&self) {
+        self.peek(|state| state.engine.stop());
+        self.watcher.stop();
     }
 
     /// Looks at the state, or changes it in a way that gives the engine nothing to do.
@@ -95,16 +117,16 @@ impl Driver {
         // Before any request, so that no heartbeat is sent for a grant that is already over.
         state.engine.handle_time(now);
         while let Some(event) = state.engine.poll_event() {
-            deferred.extend(state.apply(event));
+            deferred.extend(state.apply(event, &self.context));
         }
         while let Some(request) = state.engine.poll_request(now) {
             deferred.push(Deferred::Send(request));
         }
         if let Some(wake) = state.engine.next_wake()
-            && state.alarm.is_none_or(|alarm| wake < alarm)
+            && state.next_wake.is_none_or(|next_wake| wake < next_wake)
         {
-            match state.alarm.replace(wake) {
-                Some(_) => self.earlier.notify_one(),
+            match state.next_wake.replace(wake) {
+                Some(_) => self.wake_earlier.notify_one(),
                 None => deferred.push(Deferred::StartTimer),
             }
         }
@@ -116,25 +138,23 @@ impl Driver {
         drop(state);
         // Work only ever starts in an acquire, which runs on a runtime.
         if let Some(runtime) = runtime {
-            deferred.into_iter().for_each(|work| self.carry_out(work, &runtime));
+            for work in deferred {
+                self.carry_out(work, &runtime);
+            }
         }
         output
     }
 
     fn carry_out(self: &Arc<Self>, work: Deferred, runtime: &Handle) {
+        let telemetry = &self.context.telemetry;
         match work {
-            Deferred::Ended(instance, tenure, cause) => {
-                tenure.announce(runtime);
-                instance.ended(cause);
+            Deferred::Ended(instance, guard_state, cause) => {
+                guard_state.announce(runtime);
+                telemetry.ended(instance.settings(), cause);
             }
-            Deferred::Evicted(instance) => {
-                tracing::warn!(
-                    "lease {:?} was evicted; its work must stop",
-                    instance.settings.name
-                );
-            }
-            Deferred::CannotFree(name, error) => self.telemetry.cannot_free(&name, &error),
-            Deferred::Idle(busy) => drop(busy),
+            Deferred::Evicted(name) => telemetry.evicted(&name),
+            Deferred::CannotFree(name, error) => telemetry.cannot_free(&name, &error),
+            Deferred::Drop(instance) => drop(instance),
             Deferred::Unanswered(waited) => self.client.store.unanswered(waited),
             Deferred::Send(request) => {
                 runtime.spawn(Call { driver: Arc::clone(self), request: Some(request) }.run());
@@ -147,45 +167,49 @@ impl Driver {
 }
 
 impl State {
-    fn apply(&mut self, event: Event) -> Option<Deferred> {
+    /// Passes an event on, and returns what must wait until the lock is free.
+    fn apply(&mut self, event: Event, context: &BlockContext) -> Option<Deferred> {
         match event {
-            Event::Answered(slot) => self.busy.get(&slot)?.acquirer.as_ref()?.notify_one(),
-            Event::Extended(slot) => self.busy.get(&slot)?.tenure.as_ref()?.announce_deadline(),
+            Event::Answered(slot) => {
+                self.active.get(&slot)?.acquirer.as_ref()?.notify_one();
+                None
+            }
+            Event::Extended(slot) => {
+                self.active.get(&slot)?.guard_state.as_ref()?.notify_deadline_moved();
+                None
+            }
             Event::Evicted(slot) => {
-                let busy = self.busy.get(&slot)?;
-                if !busy.instance.has_guard() {
+                let active = self.active.get(&slot)?;
+                if !active.instance.has_guard() {
                     // Only a guard can signal a grace. Others must hear of the end at once.
                     self.engine.skip_grace(slot);
                     return None;
                 }
-                busy.tenure.as_ref()?.announce_deadline();
-                return Some(Deferred::Evicted(Arc::clone(&busy.instance)));
+                active.guard_state.as_ref()?.notify_deadline_moved();
+                Some(Deferred::Evicted(active.instance.settings().name.clone()))
             }
             Event::Ended(slot, cause) => {
-                let busy = self.busy.get_mut(&slot)?;
-                let tenure = busy.tenure.take()?;
+                let active = self.active.get_mut(&slot)?;
+                let guard_state = active.guard_state.take()?;
                 // Under the lock: an old guard must read as ended before a new deadline is set.
-                tenure.end(cause);
-                return Some(Deferred::Ended(Arc::clone(&busy.instance), tenure, cause));
+                guard_state.end(cause);
+                Some(Deferred::Ended(Arc::clone(&active.instance), guard_state, cause))
             }
-            Event::Settled { slot, mut freed } => {
-                let busy = self.busy.get_mut(&slot)?;
+            Event::Settled { slot, freed } => {
+                let active = self.active.get_mut(&slot)?;
                 if freed {
-                    busy.instance.scope.courtesy.released(&busy.instance.settings);
+                    context.handover.released(active.instance.settings());
                 }
-                for releaser in busy.releasers.take().into_iter().flat_map(|releasers| *releasers) {
-                    // Only the first one who still listens has freed it.
-                    freed &= releaser.send(freed).is_err();
-                }
+                active.settled(freed);
+                None
             }
             Event::CannotFree(slot) => {
-                let name = self.busy.get(&slot)?.instance.settings.name.clone();
-                return Some(Deferred::CannotFree(name, self.engine.clean_up_error(slot)?));
+                let name = self.active.get(&slot)?.instance.settings().name.clone();
+                Some(Deferred::CannotFree(name, self.engine.clean_up_error(slot)?))
             }
-            Event::Idle(slot) => return Some(Deferred::Idle(self.busy.remove(&slot))),
-            Event::Unanswered(waited) => return Some(Deferred::Unanswered(waited)),
+            Event::Idle(slot) => self.active.remove(&slot).map(Deferred::Drop),
+            Event::Unanswered(waited) => Some(Deferred::Unanswered(waited)),
         }
-        None
     }
 }
 
@@ -201,18 +225,17 @@ impl Call {
         let Some(request) = &self.request else { return };
         let driver = &self.driver;
         let reply = driver.client.perform(request).await;
+        let telemetry = &driver.context.telemetry;
         match (request, &reply) {
             (Request::Renew(.., sent_at), Reply::Renew(_, result)) => {
-                driver
-                    .telemetry
-                    .heartbeat(driver.client.clock.now() - *sent_at, result.as_ref().err());
+                telemetry.heartbeat(driver.client.clock.now() - *sent_at, result.as_ref().err());
             }
             (Request::Release(_, grant), Reply::CleanUp(_, Ok(true))) => {
-                driver.hints.freed_here(&grant.name);
+                driver.watcher.hints.freed_here(&grant.name);
             }
             (Request::Release(_, grant), Reply::CleanUp(_, Err(error))) if error.is_transient() => {
                 let name = &grant.name;
-                driver.telemetry.retrying(format_args!("lease {name:?} is not yet freed: {error}"));
+                telemetry.retrying(format_args!("lease {name:?} is not yet freed: {error}"));
             }
             (_, Reply::CleanUp(_, Err(error))) => tracing::debug!("a clean-up failed: {error}"),
             _ => {}
@@ -249,13 +272,13 @@ impl Timer {
         let driver = &self.driver;
         loop {
             driver.step(|_, _| ());
-            let alarm = driver.peek(|state| {
-                state.alarm = state.engine.next_wake();
-                state.alarm
+            let next_wake = driver.peek(|state| {
+                state.next_wake = state.engine.next_wake();
+                state.next_wake
             });
-            let Some(alarm) = alarm else { break };
-            let nap = driver.client.clock.nap_towards(alarm);
-            let _ = tokio::time::timeout(nap, driver.earlier.notified()).await;
+            let Some(next_wake) = next_wake else { break };
+            let delay = driver.client.clock.sleep_towards(next_wake);
+            let _ = tokio::time::timeout(delay, driver.wake_earlier.notified()).await;
         }
         self.is_running = false;
     }
@@ -264,7 +287,7 @@ impl Timer {
 impl Drop for Timer {
     fn drop(&mut self) {
         if self.is_running {
-            self.driver.peek(|state| state.alarm = None);
+            self.driver.peek(|state| state.next_wake = None);
         }
     }
 }

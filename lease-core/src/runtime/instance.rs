@@ -1,53 +1,74 @@
-//! One name and owner in one block, of either kind.
+//! One name and owner in one block, whether the engine drives it or a hand-written lease.
 
 use std::sync::Arc;
 
 use humantime::format_duration;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, Semaphore, oneshot};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
+use super::contender::{Attempt, Contender};
+use super::context::BlockContext;
 use super::custom::Custom;
+use super::guard_state::GuardState;
 use super::managed::Managed;
-use super::{Scope, Tenure};
-use crate::{Error, FencingToken, Holder, LeaseSettings, LossCallback, LossCause, Result};
+use super::registry::Registration;
+use crate::backend::lease::LossCallback;
+use crate::types::error::{Error, Result};
+use crate::types::grant::FencingToken;
+use crate::types::settings::LeaseSettings;
 
 pub(crate) struct Instance {
     pub(crate) settings: LeaseSettings,
-    pub(crate) scope: Arc<Scope>,
-    pub(crate) kind: Kind,
+    pub(crate) context: Arc<BlockContext>,
+    kind: Kind,
     /// One permit, which a guard, or a caller waiting to become one, has.
     pub(crate) guard_permit: Semaphore,
     /// Acquires take turns.
     turn: Mutex<()>,
+    _registration: Registration<Self>,
 }
 
-pub(crate) enum Kind {
+pub(super) enum Kind {
     Managed(Managed),
-    Custom(Custom),
+    Custom(Arc<Custom>),
 }
 
-pub(crate) enum Attempt {
-    Held(Arc<Tenure>),
-    /// By this holder, if the lease class can tell.
-    Taken(Option<Box<Holder>>),
+impl Contender for Instance {
+    fn settings(&self) -> &LeaseSettings {
+        &self.settings
+    }
+
+    fn has_guard(&self) -> bool {
+        self.guard_permit.available_permits() == 0
+    }
 }
 
 impl Instance {
-    pub(super) fn new(settings: LeaseSettings, scope: Arc<Scope>, kind: Kind) -> Self {
-        Self { settings, scope, kind, guard_permit: Semaphore::new(1), turn: Mutex::new(()) }
+    pub(super) fn new(
+        settings: LeaseSettings,
+        context: Arc<BlockContext>,
+        kind: Kind,
+        registration: Registration<Self>,
+    ) -> Self {
+        let guard_permit = Semaphore::new(1);
+        Self {
+            settings,
+            context,
+            kind,
+            guard_permit,
+            turn: Mutex::new(()),
+            _registration: registration,
+        }
     }
 
+    /// Says whether the lease is held at this instant.
     #[inline]
     pub(crate) fn check(&self) -> bool {
         match &self.kind {
             Kind::Managed(managed) => managed.deadline().is_some(),
             Kind::Custom(custom) => custom.check(),
         }
-    }
-
-    pub(super) fn has_guard(&self) -> bool {
-        self.guard_permit.available_permits() == 0
     }
 
     pub(crate) fn token(&self) -> Result<FencingToken> {
@@ -57,43 +78,50 @@ impl Instance {
         }
     }
 
-    /// The engine's side of this instance. `what` says what a hand-written lease cannot do.
-    pub(crate) fn managed(&self, what: &str) -> Result<&Managed> {
+    /// Returns the engine's side of this instance. A hand-written lease has none.
+    pub(crate) fn managed(&self) -> Option<&Managed> {
         match &self.kind {
-            Kind::Managed(managed) => Ok(managed),
-            Kind::Custom(_) => Err(self.scope.unsupported(what)),
+            Kind::Managed(managed) => Some(managed),
+            Kind::Custom(_) => None,
         }
     }
 
+    /// Returns the same, or an error that says `what` a hand-written lease cannot do.
+    pub(crate) fn require_managed(&self, what: &str) -> Result<&Managed> {
+        self.managed().ok_or_else(|| self.context.unsupported(what))
+    }
+
+    /// Tries once to take the lease.
     pub(crate) async fn acquire(
         self: &Arc<Self>,
         callback: Option<LossCallback>,
     ) -> Result<Attempt> {
+        let contender: Arc<dyn Contender> = self.clone();
         let attempt = async {
             let _turn = self.turn.lock().await;
             match &self.kind {
-                Kind::Managed(managed) => managed.acquire(self, callback).await,
-                Kind::Custom(custom) => custom.acquire(self, callback).await,
+                Kind::Managed(managed) => managed.acquire(&contender, callback).await,
+                Kind::Custom(custom) => custom.acquire(&contender, callback).await,
             }
         };
         let result = tokio::select! {
             biased;
-            () = self.scope.closing.cancelled() => Err(Error::ShutDown),
+            () = self.context.closing.cancelled() => Err(Error::ShutDown),
             result = self.in_time(attempt) => result.flatten(),
         };
-        self.scope.note_answer(&result);
-        result.map_err(|error| {
-            error.and(format_args!("lease {:?} was not acquired", self.settings.name))
-        })
+        self.context.note_answer(&result);
+        let name = &self.settings.name;
+        result.map_err(|error| error.and(format_args!("lease {name:?} was not acquired")))
     }
 
     /// Releases the grant; with `only`, just if it is that one.
-    pub(crate) async fn release(self: &Arc<Self>, only: Option<&Tenure>) -> Result<bool> {
+    pub(crate) async fn release(self: &Arc<Self>, only: Option<&GuardState>) -> Result<bool> {
         let result = match &self.kind {
             Kind::Managed(managed) => managed.release(only).await,
             Kind::Custom(custom) => {
                 custom.give_up(only);
-                let first_try = self.pay_in_background(&Handle::current());
+                let (report, first_try) = oneshot::channel();
+                Handle::current().spawn(Arc::clone(self).keep_releasing(Some(report)));
                 first_try.await.unwrap_or(Err(Error::ShutDown))
             }
         };
@@ -101,80 +129,69 @@ impl Instance {
         result.map_err(|error| error.and(format_args!("lease {name:?} may or may not be free yet")))
     }
 
-    pub(crate) fn release_in_background(self: &Arc<Self>, only: &Tenure) {
+    pub(crate) fn release_in_background(self: &Arc<Self>, only: &GuardState) {
         match &self.kind {
             Kind::Managed(managed) => managed.release_in_background(only),
             Kind::Custom(custom) => {
-                custom.give_up(Some(only)).map(|runtime| self.pay_in_background(&runtime));
+                if let Some(runtime) = custom.give_up(Some(only)) {
+                    runtime.spawn(Arc::clone(self).keep_releasing(None));
+                }
             }
         }
     }
 
     /// Tells a hand-written lease of a release until it has heard, whatever becomes of the caller.
-    fn pay_in_background(self: &Arc<Self>, runtime: &Handle) -> oneshot::Receiver<Result<bool>> {
-        let (sender, first_try) = oneshot::channel();
-        let instance = Arc::clone(self);
-        runtime.spawn(async move {
-            let Kind::Custom(custom) = &instance.kind else { return };
-            let mut sender = Some(sender);
-            let mut backoff = instance.scope.backoff();
-            loop {
-                let pay = async {
-                    let _turn = instance.turn.lock().await;
-                    custom.pay_release().await
-                };
-                let result = instance.in_time(pay).await.flatten();
-                if let Some(error) = result.as_ref().err().filter(|error| !error.is_transient()) {
-                    instance.scope.telemetry.cannot_free(&instance.settings.name, error);
-                }
-                let is_over = !result.as_ref().is_err_and(Error::is_transient)
-                    || instance.scope.closing.is_cancelled();
-                sender.take().map(|sender| sender.send(result));
-                if is_over {
-                    return;
-                }
-                tokio::time::sleep(backoff.next_delay()).await;
+    async fn keep_releasing(self: Arc<Self>, mut first_try: Option<oneshot::Sender<Result<bool>>>) {
+        let Kind::Custom(custom) = &self.kind else { return };
+        let mut backoff = self.context.backoff();
+        loop {
+            let release = async {
+                let _turn = self.turn.lock().await;
+                custom.send_release().await
+            };
+            let result = self.in_time(release).await.flatten();
+            let may_pass = result.as_ref().is_err_and(Error::is_transient);
+            if let Err(error) = &result
+                && !may_pass
+            {
+                self.context.telemetry.cannot_free(&self.settings.name, error);
             }
-        });
-        first_try
+            if let Some(report) = first_try.take() {
+                let _ = report.send(result);
+            }
+            if !may_pass || self.context.closing.is_cancelled() {
+                return;
+            }
+            sleep(backoff.next_delay()).await;
+        }
     }
 
     /// Lets waiters elsewhere go first, if this instance has just released.
-    pub(crate) async fn give_way(&self) {
-        if let Kind::Managed(managed) = &self.kind {
+    pub(super) async fn wait_for_handover(&self) {
+        if let Some(managed) = self.managed() {
             let _ = self.in_time(managed.release_landed()).await;
         }
-        self.scope.courtesy.observe(&self.settings).await;
+        self.context.handover.wait(&self.settings).await;
     }
 
-    /// For a shutdown: waits until the guard is gone, then until the store has nothing of ours.
-    pub(super) async fn vacate(self: &Arc<Self>) -> Result<()> {
+    /// Waits until the guard is gone, releases, and waits until the store has nothing of ours.
+    pub(super) async fn release_and_settle(self: &Arc<Self>) -> Result<()> {
         let _no_guard = self.guard_permit.acquire().await;
         match &self.kind {
             Kind::Managed(managed) => {
                 let _no_acquire = self.turn.lock().await;
-                managed.vacate().await;
-                Ok(())
+                managed.release_and_settle().await;
             }
-            Kind::Custom(_) => self.release(None).await.map(drop),
+            Kind::Custom(_) => {
+                self.release(None).await?;
+            }
         }
-    }
-
-    pub(super) fn acquired(&self) {
-        self.scope.telemetry.acquired(&self.settings);
-    }
-
-    pub(super) fn ended(&self, cause: LossCause) {
-        // The engine's releases are noted when they land.
-        if cause == LossCause::Released && matches!(self.kind, Kind::Custom(_)) {
-            self.scope.courtesy.released(&self.settings);
-        }
-        self.scope.telemetry.ended(&self.settings, cause);
+        Ok(())
     }
 
     /// Applies the operation timeout.
     async fn in_time<T>(&self, call: impl Future<Output = T>) -> Result<T> {
-        if let Kind::Managed(managed) = &self.kind {
+        if let Some(managed) = self.managed() {
             return managed.driver.client.in_time(call).await;
         }
         let limit = self.settings.timeouts.operation_timeout();
@@ -182,11 +199,5 @@ impl Instance {
             let limit = format_duration(limit);
             Error::Timeout(format!("the store did not answer within {limit}").into())
         })
-    }
-}
-
-impl Drop for Instance {
-    fn drop(&mut self) {
-        self.scope.forget(&self.settings);
     }
 }

@@ -5,12 +5,19 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use super::driver::{Busy, Driver};
-use super::{Attempt, Instance, Tenure};
-use crate::engine::{Deadline, Outcome, Releasing, SlotId};
-use crate::{
-    Clock, Error, FencingToken, GrantId, Holder, LeaseSettings, LossCallback, Moment, Note, Result,
-};
+use super::contender::{Attempt, Contender};
+use super::driver::{ActiveInstance, Driver, State};
+use super::guard_state::GuardState;
+use crate::backend::lease::LossCallback;
+use crate::engine::deadline::Deadline;
+use crate::engine::messages::{Outcome, Releasing};
+use crate::engine::slot::SlotId;
+use crate::types::clock::{Clock, Moment};
+use crate::types::error::{Error, Result};
+use crate::types::grant::{FencingToken, GrantId};
+use crate::types::holder::Holder;
+use crate::types::names::Note;
+use crate::types::settings::LeaseSettings;
 
 pub(crate) struct Managed {
     pub(crate) driver: Arc<Driver>,
@@ -22,16 +29,21 @@ pub(crate) struct Managed {
     reported_clash: Mutex<Option<GrantId>>,
 }
 
+enum Collected {
+    NewGrant(Arc<GuardState>),
+    /// The holder has acquired again.
+    SameGrant(Arc<GuardState>),
+    Taken(Box<Holder>),
+    Failed(Error),
+}
+
 impl Managed {
-    pub(super) fn new(
-        driver: &Arc<Driver>,
-        LeaseSettings { name, owner, .. }: &LeaseSettings,
-    ) -> Self {
-        let (slot, deadline) = driver.peek(|state| state.engine.open(name.clone(), owner.clone()));
-        let (driver, clock) = (Arc::clone(driver), driver.client.clock);
+    pub(super) fn new(driver: &Arc<Driver>, settings: &LeaseSettings) -> Self {
+        let (slot, deadline) =
+            driver.peek(|state| state.engine.open(settings.name.clone(), settings.owner.clone()));
         Self {
-            driver,
-            clock,
+            driver: Arc::clone(driver),
+            clock: driver.client.clock,
             note: Mutex::default(),
             slot,
             deadline,
@@ -51,69 +63,77 @@ impl Managed {
     }
 
     pub(super) fn token(&self) -> Result<FencingToken> {
-        let tenure = self.driver.peek(|state| {
+        let guard_state = self.driver.peek(|state| {
             self.deadline()?;
-            state.busy.get(&self.slot)?.tenure.clone()
+            state.active.get(&self.slot)?.guard_state.clone()
         });
-        tenure.ok_or(Error::NotHeld)?.token()
+        guard_state.ok_or(Error::NotHeld)?.token()
     }
 
-    /// One acquire. The caller has the instance's turn to acquire, and applies the time limit.
+    /// Makes one acquire. The caller has the instance's turn, and applies the time limit.
     pub(super) async fn acquire(
         &self,
-        instance: &Arc<Instance>,
+        instance: &Arc<dyn Contender>,
         mut callback: Option<LossCallback>,
     ) -> Result<Attempt> {
         let answered = Arc::new(Notify::new());
-        let mut is_started = false;
-        let mut caller = Caller { lease: self, is_waiting: true };
-        loop {
-            let mut is_new = false;
-            let outcome = self.driver.step(|state, now| {
-                let busy = state.busy.entry(self.slot).or_insert_with(|| Busy {
-                    instance: Arc::clone(instance),
-                    tenure: None,
-                    acquirer: None,
-                    releasers: None,
-                });
-                if !std::mem::replace(&mut is_started, true) {
-                    busy.acquirer = Some(Arc::clone(&answered));
-                    state.engine.start_acquire(self.slot, self.note.lock().clone(), now);
-                }
-                let outcome = state.engine.poll_acquire(self.slot, now)?;
-                busy.acquirer = None;
-                Some(match outcome {
-                    Outcome::Held(grant) => {
-                        let tenure = busy.tenure.get_or_insert_with(|| {
-                            is_new = true;
-                            Arc::new(Tenure::granted(
-                                grant.id,
-                                self.driver.client.offset(grant.token),
-                            ))
-                        });
-                        tenure.swap_callback(&mut callback);
-                        Ok(Attempt::Held(Arc::clone(tenure)))
-                    }
-                    Outcome::Taken(holder) => {
-                        Ok(Attempt::Taken(Some(Box::new(self.driver.client.shown(*holder)))))
-                    }
-                    Outcome::Failed(error) => Err(error),
-                })
-            });
-            if let Some(outcome) = outcome {
-                caller.is_waiting = false;
-                if is_new {
-                    instance.acquired();
-                }
-                if let Ok(Attempt::Taken(Some(holder))) = &outcome
-                    && holder.owner == instance.settings.owner
-                {
-                    self.report_clash(holder)?;
-                }
-                return outcome;
+        let mut pending = CancelOnDrop { lease: self, is_waiting: true };
+        let mut collected = self.driver.step(|state, now| {
+            let active =
+                state.active.entry(self.slot).or_insert_with(|| ActiveInstance::new(instance));
+            active.acquirer = Some(Arc::clone(&answered));
+            state.engine.start_acquire(self.slot, self.note.lock().clone(), now);
+            self.collect(state, now, &mut callback)
+        });
+        let collected = loop {
+            match collected {
+                Some(collected) => break collected,
+                None => answered.notified().await,
             }
-            answered.notified().await;
+            collected = self.driver.step(|state, now| self.collect(state, now, &mut callback));
+        };
+        pending.is_waiting = false;
+
+        match collected {
+            Collected::NewGrant(guard_state) => {
+                self.driver.context.telemetry.acquired(instance.settings());
+                Ok(Attempt::Held(guard_state))
+            }
+            Collected::SameGrant(guard_state) => Ok(Attempt::Held(guard_state)),
+            Collected::Taken(holder) => {
+                if holder.owner == instance.settings().owner {
+                    self.report_clash(&holder)?;
+                }
+                Ok(Attempt::Taken(Some(Box::new(self.driver.client.shown(*holder)))))
+            }
+            Collected::Failed(error) => Err(error),
         }
+    }
+
+    /// Takes the acquire's outcome from the engine, if it has one. A grant gets its guard state and
+    /// its callback in the same step, so that no loss can come between.
+    fn collect(
+        &self,
+        state: &mut State,
+        now: Moment,
+        callback: &mut Option<LossCallback>,
+    ) -> Option<Collected> {
+        let active = state.active.get_mut(&self.slot)?;
+        let outcome = state.engine.poll_acquire(self.slot, now)?;
+        active.acquirer = None;
+        let grant = match outcome {
+            Outcome::Held(grant) => grant,
+            Outcome::Taken(holder) => return Some(Collected::Taken(holder)),
+            Outcome::Failed(error) => return Some(Collected::Failed(error)),
+        };
+        if let Some(guard_state) = &active.guard_state {
+            guard_state.swap_callback(callback);
+            return Some(Collected::SameGrant(Arc::clone(guard_state)));
+        }
+        let token = self.driver.client.offset(grant.token);
+        let guard_state = active.guard_state.insert(Arc::new(GuardState::granted(grant.id, token)));
+        guard_state.swap_callback(callback);
+        Some(Collected::NewGrant(Arc::clone(guard_state)))
     }
 
     /// Says that another process holds under this instance's owner name. If that grant never
@@ -136,25 +156,25 @@ impl Managed {
     }
 
     /// Ends the grant here and now; with `only`, just if it is that one. The engine does the rest.
-    fn start_release(&self, only: Option<&Tenure>) -> (Releasing, oneshot::Receiver<bool>) {
+    fn start_release(&self, only: Option<&GuardState>) -> (Releasing, oneshot::Receiver<bool>) {
         let (sender, settled) = oneshot::channel();
         let releasing = self.driver.step(|state, now| {
             let releasing = state.engine.release(self.slot, only.and_then(|only| only.grant), now);
             if releasing != Releasing::Nothing
-                && let Some(busy) = state.busy.get_mut(&self.slot)
+                && let Some(active) = state.active.get_mut(&self.slot)
             {
-                busy.await_settled(sender);
+                active.await_settled(sender);
             }
             releasing
         });
         (releasing, settled)
     }
 
-    pub(super) fn release_in_background(&self, only: &Tenure) {
+    pub(super) fn release_in_background(&self, only: &GuardState) {
         self.start_release(Some(only));
     }
 
-    pub(super) async fn release(&self, only: Option<&Tenure>) -> Result<bool> {
+    pub(super) async fn release(&self, only: Option<&GuardState>) -> Result<bool> {
         let (Releasing::Pending, settled) = self.start_release(only) else { return Ok(false) };
         match self.driver.client.in_time(settled).await {
             Ok(freed) => Ok(freed.unwrap_or(false)),
@@ -165,15 +185,15 @@ impl Managed {
     /// Waits for a release that is under way, if there is one.
     pub(super) async fn release_landed(&self) {
         let (sender, settled) = oneshot::channel();
-        self.driver.peek(|state| match state.busy.get_mut(&self.slot) {
-            Some(busy) if state.engine.is_releasing(self.slot) => busy.await_settled(sender),
+        self.driver.peek(|state| match state.active.get_mut(&self.slot) {
+            Some(active) if state.engine.is_releasing(self.slot) => active.await_settled(sender),
             _ => drop(sender),
         });
         let _ = settled.await;
     }
 
     /// Releases, and waits until the store has nothing of this instance's.
-    pub(super) async fn vacate(&self) {
+    pub(super) async fn release_and_settle(&self) {
         // An error says that there was nothing to wait for.
         let _ = self.start_release(None).1.await;
     }
@@ -190,12 +210,12 @@ impl Drop for Managed {
 }
 
 /// Tells the engine when an acquire is dropped before it has collected its outcome.
-struct Caller<'a> {
+struct CancelOnDrop<'a> {
     lease: &'a Managed,
     is_waiting: bool,
 }
 
-impl Drop for Caller<'_> {
+impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
         if self.is_waiting {
             self.lease.driver.step(|state, _| state.engine.cancel_acquire(self.lease.slot));

@@ -1,20 +1,21 @@
-//! What lies between the public handles and the engine: tasks, wake-ups and callbacks.
+//! Runs the engine on Tokio: tasks, time limits, waiting, callbacks and metrics.
 
-mod client;
-mod courtesy;
+pub(crate) mod client;
+pub(crate) mod contender;
+pub(crate) mod context;
 mod custom;
 mod data_loss;
-mod driver;
-mod instance;
+pub(crate) mod driver;
+pub(crate) mod guard_state;
+mod handover;
+pub(crate) mod instance;
 mod managed;
+pub(crate) mod open_store;
 mod outage;
 mod queue;
-mod scope;
+mod registry;
 mod seen_holders;
+pub(crate) mod send;
 mod telemetry;
-mod tenure;
-
-pub(crate) use self::client::Client;
-pub(crate) use self::instance::{Attempt, Instance, Kind};
-pub(crate) use self::scope::Scope;
-pub(crate) use self::tenure::Tenure;
+pub(crate) mod waiting;
+mod watcher;

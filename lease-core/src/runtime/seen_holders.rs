@@ -5,8 +5,11 @@
 
 use std::time::Duration;
 
-use crate::name_cache::NameCache;
-use crate::{FencingToken, Grant, HeartbeatTimeout, LeaseName, Moment};
+use crate::types::clock::Moment;
+use crate::types::grant::{FencingToken, Grant};
+use crate::types::name_cache::NameCache;
+use crate::types::names::LeaseName;
+use crate::types::settings::HeartbeatTimeout;
 
 pub(super) struct SeenHolders(NameCache<Seen>);
 

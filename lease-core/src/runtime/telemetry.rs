@@ -7,17 +7,18 @@ use std::time::Duration;
 use metrics::{counter, gauge, histogram};
 
 use super::outage::Outages;
-use crate::{Error, LeaseName, LeaseSettings, LossCause};
+use crate::types::error::{Error, LossCause};
+use crate::types::names::LeaseName;
+use crate::types::settings::LeaseSettings;
 
-#[derive(Clone)]
-pub(crate) struct Telemetry {
+pub(super) struct Telemetry {
     block: Arc<str>,
-    outages: Arc<Outages>,
+    outages: Outages,
 }
 
 impl Telemetry {
     pub(super) fn new(block: &str) -> Self {
-        Self { block: block.into(), outages: Arc::default() }
+        Self { block: block.into(), outages: Outages::default() }
     }
 
     pub(super) fn acquired(&self, LeaseSettings { name, owner, .. }: &LeaseSettings) {
@@ -56,13 +57,17 @@ impl Telemetry {
         }
     }
 
+    pub(super) fn evicted(&self, name: &LeaseName) {
+        tracing::warn!(block = ?self.block, "lease {name:?} was evicted; its work must stop");
+    }
+
     /// Logs a release or a clean-up that failed, and that no later try can be expected to mend.
     pub(super) fn cannot_free(&self, name: &LeaseName, error: &Error) {
         tracing::warn!(block = ?self.block, "lease {name:?} could not be freed: {error}");
     }
 
     /// Logs a failure that will be tried again. Only the first of an outage is a warning.
-    pub(crate) fn retrying(&self, problem: impl Display) {
+    pub(super) fn retrying(&self, problem: impl Display) {
         if self.outages.failed() {
             tracing::warn!(block = ?self.block, "{problem}; trying again");
         } else {
@@ -71,7 +76,7 @@ impl Telemetry {
     }
 
     /// Logs that the store grants nothing for `length`, once for each such wait.
-    pub(crate) fn waiting(&self, reason: impl Display, length: Duration) {
+    pub(super) fn waiting(&self, reason: impl Display, length: Duration) {
         if self.outages.waits(length) {
             tracing::warn!(block = ?self.block, "{reason}; waiting");
         } else {
@@ -79,7 +84,7 @@ impl Telemetry {
         }
     }
 
-    pub(crate) fn answered(&self) {
+    pub(super) fn answered(&self) {
         if self.outages.answered() {
             tracing::info!(block = ?self.block, "the store answers again");
         }

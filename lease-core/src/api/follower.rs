@@ -1,0 +1,111 @@
+//! Streams of holders.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::stream::{self, BoxStream};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::backend::hints::{Subscription, Topic};
+use crate::runtime::driver::Driver;
+use crate::runtime::waiting::until_next_look;
+use crate::types::backoff::Backoff;
+use crate::types::error::Result;
+use crate::types::grant::GrantId;
+use crate::types::holder::Holder;
+
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+/// Asks the store for the holders of a topic, sorted by name.
+pub(super) async fn look_up(driver: &Driver, topic: &Topic) -> Result<Vec<Holder>> {
+    let result = match topic {
+        Topic::Name(name) => driver.client.lookup(name).await.map(Vec::from_iter),
+        Topic::Prefix(prefix) => driver.client.list(prefix).await,
+    };
+    driver.context.note_answer(&result);
+    let mut holders = result?;
+    holders.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    Ok(holders)
+}
+
+/// Returns the holders of a topic, and again after each change, until a shutdown.
+pub(super) fn follow(
+    driver: &Arc<Driver>,
+    topic: Topic,
+) -> BoxStream<'static, Result<Vec<Holder>>> {
+    let follower = Follower {
+        hints: driver.watcher.hints.subscribe(topic.clone()),
+        backoff: driver.context.backoff(),
+        driver: Arc::clone(driver),
+        topic,
+        reported: None,
+        delay: None,
+        paused_until: Instant::now(),
+    };
+    Box::pin(stream::unfold(follower, |mut follower| async {
+        let closing = follower.driver.context.closing.clone();
+        let item = closing.run_until_cancelled(follower.next_change()).await?;
+        Some((item, follower))
+    }))
+}
+
+struct Follower {
+    driver: Arc<Driver>,
+    topic: Topic,
+    hints: Subscription,
+    backoff: Backoff,
+    /// The grants in the last item, once there has been one, and whether each looked abandoned.
+    reported: Option<Vec<(GrantId, bool)>>,
+    /// The wait before the next look. There is none before the first.
+    delay: Option<Duration>,
+    /// No hint causes a listing before this, so a burst of them cannot keep the store busy.
+    paused_until: Instant,
+}
+
+impl Follower {
+    async fn next_change(&mut self) -> Result<Vec<Holder>> {
+        loop {
+            if let Some(delay) = self.delay {
+                self.driver.watcher.start();
+                let _ = timeout(delay, self.hints.changed()).await;
+            }
+            let holders = match self.look().await {
+                Ok(holders) => holders,
+                Err(error) => {
+                    self.delay = Some(self.backoff.next_delay());
+                    return Err(error);
+                }
+            };
+            self.backoff.reset();
+            let next_to_expire =
+                holders.iter().min_by_key(|it| it.expires_in.unwrap_or(Duration::MAX));
+            self.delay =
+                Some(until_next_look(&self.driver.context, Some(&self.driver), next_to_expire));
+
+            let is_list = self.is_list();
+            let grants =
+                holders.iter().map(|it| (it.grant, is_list && it.looks_abandoned)).collect();
+            if self.reported.as_ref() != Some(&grants) {
+                self.reported = Some(grants);
+                return Ok(holders);
+            }
+        }
+    }
+
+    async fn look(&mut self) -> Result<Vec<Holder>> {
+        if self.paused_until > Instant::now() {
+            sleep_until(self.paused_until).await;
+        }
+        self.hints.catch_up();
+        let start = Instant::now();
+        let holders = look_up(&self.driver, &self.topic).await?;
+        if self.is_list() {
+            self.paused_until = Instant::now() + (start.elapsed() * 2).min(LONGEST_PAUSE);
+        }
+        Ok(holders)
+    }
+
+    fn is_list(&self) -> bool {
+        matches!(self.topic, Topic::Prefix(_))
+    }
+}

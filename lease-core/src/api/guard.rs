@@ -1,0 +1,167 @@
+//! One grant of a lease, released when it is dropped.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use crate::runtime::guard_state::GuardState;
+use crate::runtime::instance::Instance;
+use crate::runtime::waiting::{WaitMode, hold};
+use crate::types::clock::Moment;
+use crate::types::error::{Error, LossCause, Result};
+use crate::types::grant::FencingToken;
+use crate::types::settings::LeaseSettings;
+
+/// One grant of a lease. Dropping it releases that grant, and no later one, in the background.
+#[must_use = "dropping the guard releases the lease"]
+pub struct LeaseGuard {
+    instance: Arc<Instance>,
+    state: Arc<GuardState>,
+}
+
+impl LeaseGuard {
+    /// Waits for the lease as `mode` says.
+    pub(super) async fn wait_for(instance: &Arc<Instance>, mode: WaitMode) -> Result<Option<Self>> {
+        let Some((state, permit)) = hold(instance, mode).await? else { return Ok(None) };
+        // The guard gives it back when it is dropped.
+        permit.forget();
+        Ok(Some(Self { instance: Arc::clone(instance), state }))
+    }
+
+    /// The name, owner and timing of the lease.
+    pub fn settings(&self) -> &LeaseSettings {
+        &self.instance.settings
+    }
+
+    /// This grant's fencing token, which stays the same after the grant has ended. It fails only
+    /// for a lease class without tokens.
+    pub fn token(&self) -> Result<FencingToken> {
+        self.state.token()
+    }
+
+    /// Whether this grant stands at this instant. It never blocks, locks or allocates.
+    #[inline]
+    pub fn check_lease(&self) -> bool {
+        // In this order: if the first sees a later grant, the second sees that this one has ended.
+        self.instance.check() && self.state.cause().is_none()
+    }
+
+    /// Runs `work` for as long as this grant stands, and returns its output. The lease stays held.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Lost`] if the grant ended before `work` did. The work is dropped at its next
+    ///   `await`, or its output if it finished without one.
+    /// - [`Error::ShutDown`] if the provider shut down, and `work` was dropped after its grace.
+    pub async fn run<T>(&self, work: impl AsyncFnOnce(&Self) -> T) -> Result<T> {
+        self.require_lease()?;
+        let output = tokio::select! {
+            // After a pause, the loss is seen before the work gets another step.
+            biased;
+            cause = self.lost() => return Err(cause.into()),
+            () = self.instance.context.shutdown_grace_over() => return Err(Error::ShutDown),
+            output = work(self) => output,
+        };
+        // The work's last step may have blocked past the deadline.
+        self.require_lease()?;
+        Ok(output)
+    }
+
+    fn require_lease(&self) -> Result<()> {
+        if self.check_lease() {
+            return Ok(());
+        }
+        Err(self.state.cause().unwrap_or(LossCause::Expired).into())
+    }
+
+    /// When the grant ends if no more heartbeats are confirmed, or `None` once it has ended. For
+    /// every store outside this process, the moment is on [`Clock::boot`](crate::Clock::boot).
+    pub fn deadline(&self) -> Result<Option<Moment>> {
+        let deadline = self.instance.require_managed("tell its deadline")?.deadline();
+        Ok(deadline.filter(|_| self.state.cause().is_none()))
+    }
+
+    /// The time until the [deadline](Self::deadline): zero once the grant has ended, and
+    /// `Duration::MAX` with an infinite timeout.
+    pub fn remaining(&self) -> Result<Duration> {
+        let clock = self.instance.require_managed("tell the time that remains")?.clock;
+        Ok(match self.deadline()? {
+            None => Duration::ZERO,
+            Some(Moment::NEVER) => Duration::MAX,
+            Some(deadline) => deadline - clock.now(),
+        })
+    }
+
+    /// Resolves at the first answered heartbeat after this call, which may have moved the deadline:
+    /// on, or forward if the lease was evicted.
+    pub fn renewed(&self) -> impl Future<Output = ()> + Send + '_ {
+        self.state.deadline_moved()
+    }
+
+    /// Resolves when the grant ends, for any reason. Work under the lease must stop at once.
+    pub async fn lost(&self) -> LossCause {
+        let mut ended = pin!(self.state.ended());
+        poll_fn(|context| {
+            // The deadline is looked at on every poll. In a `select!` that wakes from a pause, the
+            // loss is then ready at once, without the heartbeat task having run.
+            if let Some(managed) = self.instance.managed()
+                && managed.deadline().is_none()
+            {
+                managed.catch_up();
+            }
+            ended.as_mut().poll(context)
+        })
+        .await
+    }
+
+    /// Resolves when work should start to stop: `stop-grace` before the deadline, when the lease is
+    /// evicted, when the provider shuts down, or when the grant ends.
+    ///
+    /// A heartbeat may still get through afterwards, so only [`lost`](Self::lost) is final.
+    pub async fn wind_down(&self) {
+        let grace = self.settings().timeouts.stop_grace();
+        let close_to_deadline = async {
+            loop {
+                let moved = self.renewed();
+                // A lease class that cannot tell its deadline gives no early signal.
+                let left = self.remaining().unwrap_or(Duration::MAX).saturating_sub(grace);
+                if left.is_zero() {
+                    return;
+                }
+                let _ = timeout(left, moved).await;
+            }
+        };
+        tokio::select! {
+            () = close_to_deadline => {}
+            () = self.instance.context.closing.cancelled() => {}
+            _ = self.state.ended() => {}
+        }
+    }
+
+    /// Releases this grant. The result is that of [`Lease::release`](crate::Lease::release).
+    pub async fn release(self) -> Result<bool> {
+        self.instance.release(Some(&self.state)).await
+    }
+}
+
+impl Drop for LeaseGuard {
+    fn drop(&mut self) {
+        if self.state.cause() != Some(LossCause::Released) {
+            self.instance.release_in_background(&self.state);
+        }
+        self.instance.guard_permit.add_permits(1);
+    }
+}
+
+impl fmt::Debug for LeaseGuard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LeaseGuard")
+            .field("name", &self.settings().name)
+            .field("token", &self.token().ok())
+            .finish()
+    }
+}

@@ -1,0 +1,140 @@
+//! The short way in: one store, and a contender for each call.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::handle::LeaseHandle;
+use super::inspector::Inspector;
+use super::provider::LeaseProvider;
+use crate::config::timing::Timing;
+use crate::types::error::Result;
+use crate::types::names::OwnerName;
+
+/// Makes leases in one store. It is cheap to clone, and clones share their connection.
+///
+/// Get one from `leasehold::open(url)`, or from [`LeaseProvider::leases`].
+///
+/// # Examples
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use lease_core::MemoryStore;
+///
+/// #[tokio::main(flavor = "current_thread")]
+/// async fn main() -> lease_core::Result<()> {
+///     let leases = MemoryStore::new().leases().with_ttl(Duration::from_secs(15));
+///     let answer = leases.lease("nightly-report")?.run(async |_guard| 6 * 7).await?;
+///     assert_eq!(answer, 42);
+///     leases.shutdown().await
+/// }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Leases {
+    provider: LeaseProvider,
+    block: Arc<str>,
+    owner_label: Option<Arc<str>>,
+}
+
+impl LeaseProvider {
+    /// Returns the leases of one configuration block. It does not contact the store.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Config`](crate::Error::Config) if the block is missing or wrong.
+    pub fn leases(&self, block: &str) -> Result<Leases> {
+        self.open(block)?;
+        Ok(Leases { provider: self.clone(), block: block.into(), owner_label: None })
+    }
+}
+
+impl Leases {
+    /// Makes a contender for the lease `name`. It does not contact the store.
+    ///
+    /// Each call has an owner name of its own, so two tasks exclude each other as two processes do.
+    /// Only the handle that acquired a lease can release it.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::InvalidInput`](crate::Error::InvalidInput) if `name` is not 1 to 512 bytes, or the
+    ///   owner label is too long.
+    /// - [`Error::Config`](crate::Error::Config) if timings that were set in code do not fit together.
+    /// - [`Error::ShutDown`](crate::Error::ShutDown) after [`shutdown`](Self::shutdown).
+    pub fn lease(&self, name: impl AsRef<str>) -> Result<LeaseHandle> {
+        let unique = OwnerName::unique();
+        match &self.owner_label {
+            Some(label) => self.provider.get_lease(name, &self.block, format!("{label}@{unique}")),
+            None => self.provider.get_lease(name, &self.block, unique),
+        }
+    }
+
+    /// Returns the store's look-ups, eviction and health check.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`LeaseProvider::inspect`].
+    pub fn inspect(&self) -> Result<Inspector> {
+        self.provider.inspect(&self.block)
+    }
+
+    /// Puts `label` before each owner name, for those who look a holder up. The names stay unique.
+    #[must_use]
+    pub fn with_owner_label(self, label: &str) -> Self {
+        Self { owner_label: Some(label.into()), ..self }
+    }
+
+    /// Sets the TTL, `heartbeat-timeout`: how long a lease outlives its last heartbeat.
+    ///
+    /// Like the three below, it beats the configuration. Each distinct timing has a connection of
+    /// its own, so set it once and clone the result.
+    #[must_use]
+    pub fn with_ttl(self, ttl: Duration) -> Self {
+        self.with_timing(Timing { ttl: Some(ttl), ..Timing::default() })
+    }
+
+    /// Sets `heartbeat-interval`: the time between heartbeats.
+    #[must_use]
+    pub fn with_heartbeat_interval(self, interval: Duration) -> Self {
+        self.with_timing(Timing { heartbeat_interval: Some(interval), ..Timing::default() })
+    }
+
+    /// Sets `stop-grace`: the time that work gets to stop cleanly.
+    #[must_use]
+    pub fn with_stop_grace(self, grace: Duration) -> Self {
+        self.with_timing(Timing { stop_grace: Some(grace), ..Timing::default() })
+    }
+
+    /// Sets `lease-operation-timeout`: how long the store has to answer one call.
+    #[must_use]
+    pub fn with_operation_timeout(self, timeout: Duration) -> Self {
+        self.with_timing(Timing { operation_timeout: Some(timeout), ..Timing::default() })
+    }
+
+    fn with_timing(self, timing: Timing) -> Self {
+        Self { provider: self.provider.with_timing(&self.block, timing), ..self }
+    }
+
+    /// Returns the provider behind these leases. In [`block`](Self::block) it has their timing.
+    pub fn provider(&self) -> &LeaseProvider {
+        &self.provider
+    }
+
+    /// Returns the name of the configuration block.
+    pub fn block(&self) -> &str {
+        &self.block
+    }
+
+    /// Stops all work and frees all leases of the whole provider. Call it before the process ends.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`LeaseProvider::shutdown`], which also gives the order.
+    pub async fn shutdown(&self) -> Result<()> {
+        self.provider.shutdown().await
+    }
+
+    /// Does the same as [`shutdown`](Self::shutdown), and ends within `limit`.
+    pub async fn shutdown_within(&self, limit: Duration) -> Result<()> {
+        self.provider.shutdown_within(limit).await
+    }
+}

@@ -1,0 +1,9 @@
+//! What applications call.
+
+mod follower;
+pub(crate) mod guard;
+pub(crate) mod handle;
+pub(crate) mod inspector;
+pub(crate) mod leases;
+pub(crate) mod provider;
+pub(crate) mod shutdown_hooks;

@@ -1,0 +1,68 @@
+//! How a record store reports what its watch has seen.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::observed::ObservedRecords;
+use super::versioned::Versioned;
+use crate::backend::hints::Hints;
+use crate::types::clock::Clock;
+use crate::types::names::LeaseName;
+
+/// Where a [`RecordStore`](crate::backend::RecordStore) reports the records that its watch has seen.
+///
+/// Each counts as a look at that record. So a waiter knows when the holder last wrote without
+/// asking, and can claim a freed record without reading it first.
+pub struct Changes<V> {
+    pub(super) hints: Hints,
+    pub(super) observed: Arc<Mutex<ObservedRecords<V>>>,
+    pub(super) clock: Clock,
+}
+
+impl<V: Clone> Changes<V> {
+    /// The watch stands. Whoever waits now looks once, to cover what came before.
+    pub fn started(&self) {
+        self.hints.anything_changed();
+    }
+
+    /// A record has been made, and the store does not say which. Whoever follows a prefix looks.
+    pub fn appeared(&self) {
+        self.hints.wake_prefixes();
+    }
+
+    /// Whether anybody waits on this lease, or follows it. Changes to others need not be reported.
+    pub fn is_wanted(&self, name: &LeaseName) -> bool {
+        self.hints.is_wanted(name)
+    }
+
+    /// The record has this version now. `None` says that it is gone, or cannot be read.
+    pub fn saw(&self, name: &LeaseName, record: Option<Versioned<V>>) {
+        let mut observed = self.observed.lock();
+        let known = observed.last(name).map(|seen| seen.record.revision);
+        let is_free = record.as_ref().is_none_or(|record| record.occupant.is_none());
+        match record {
+            // A request of our own may have seen a later version already.
+            Some(record) if known >= Some(record.revision) => {}
+            Some(record) => {
+                observed.saw(name, record, self.clock.now());
+            }
+            // The waiters read it themselves, and so find out whether it was lost.
+            None => {}
+        }
+        // A heartbeat is no news.
+        let is_taken = !is_free && observed.announce(name);
+        drop(observed);
+        if is_free {
+            self.hints.freed(name.as_str());
+        } else if is_taken {
+            self.hints.taken(name.as_str());
+        }
+    }
+}
+
+impl<V> Clone for Changes<V> {
+    fn clone(&self) -> Self {
+        Self { hints: self.hints.clone(), observed: Arc::clone(&self.observed), clock: self.clock }
+    }
+}

@@ -1,0 +1,22 @@
+//! What the two kinds of instance have in common.
+
+use std::sync::Arc;
+
+use super::guard_state::GuardState;
+use crate::types::holder::Holder;
+use crate::types::settings::LeaseSettings;
+
+/// An instance, as seen by what does its work. That keeps it alive while it has no handle.
+pub(super) trait Contender: Send + Sync {
+    fn settings(&self) -> &LeaseSettings;
+
+    /// Says whether there is a guard, or a caller who is waiting for one.
+    fn has_guard(&self) -> bool;
+}
+
+/// The answer to one acquire.
+pub(crate) enum Attempt {
+    Held(Arc<GuardState>),
+    /// By this holder, if the lease class can tell.
+    Taken(Option<Box<Holder>>),
+}

@@ -1,0 +1,92 @@
+//! What all the instances of one configuration block share.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::handover::HandoverPause;
+use super::telemetry::Telemetry;
+use crate::backend::store::Pace;
+use crate::config::block::Block;
+use crate::types::backoff::Backoff;
+use crate::types::error::{Error, Result};
+use crate::types::settings::TimeoutSettings;
+
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+
+pub(crate) struct BlockContext {
+    pub(super) name: String,
+    pub(crate) timeouts: TimeoutSettings,
+    pub(super) reclaim: bool,
+    /// How often a waiter asks when the store gives no hints.
+    pub(super) poll: Duration,
+    /// Cancelled when a shutdown begins.
+    pub(crate) closing: CancellationToken,
+    /// When that was, and how long work may go on. It is set before `closing` is cancelled.
+    shutdown_grace: OnceLock<(Instant, Duration)>,
+    has_answered: AtomicBool,
+    pub(super) handover: HandoverPause,
+    pub(super) telemetry: Telemetry,
+}
+
+impl BlockContext {
+    pub(super) fn new(block: &Block, pace: Pace) -> Result<Self> {
+        let timeouts = block.timeouts()?;
+        Ok(Self {
+            name: block.name().to_owned(),
+            timeouts,
+            reclaim: block.parse("reclaim")?.unwrap_or(false),
+            poll: pace.poll.min(timeouts.heartbeat_interval()),
+            closing: CancellationToken::new(),
+            shutdown_grace: OnceLock::new(),
+            has_answered: AtomicBool::new(false),
+            handover: HandoverPause::new(pace.handover),
+            telemetry: Telemetry::new(block.name()),
+        })
+    }
+
+    /// Notes whether the result of an acquire or a look-up is an answer from the store.
+    pub(crate) fn note_answer<T>(&self, result: &Result<T>) {
+        if matches!(result, Ok(_) | Err(Error::NotYet { .. } | Error::Full(_))) {
+            self.has_answered.store(true, Relaxed);
+        }
+    }
+
+    /// Says whether the store has ever answered.
+    pub(crate) fn has_answered(&self) -> bool {
+        self.has_answered.load(Relaxed)
+    }
+
+    /// Returns the delays between a waiter's failed tries.
+    pub(crate) fn backoff(&self) -> Backoff {
+        let longest = self.timeouts.heartbeat_interval().min(LONGEST_BACKOFF);
+        Backoff::new(longest / 8, longest)
+    }
+
+    /// Reports something that a hand-written lease cannot do.
+    pub(crate) fn unsupported(&self, what: &str) -> Error {
+        Error::Unsupported(format!("the lease class of block {:?} cannot {what}", self.name).into())
+    }
+
+    /// Refuses new acquires, and tells all work to wind down.
+    ///
+    /// Of `limit`, one operation timeout is kept for the releases, or as little as half of a limit
+    /// that is too short for `stop-grace`. The rest is the work's.
+    pub(super) fn begin_shutdown(&self, limit: Duration) {
+        let least = self.timeouts.stop_grace().min(limit / 2);
+        let grace = limit.saturating_sub(self.timeouts.operation_timeout()).max(least);
+        self.shutdown_grace.get_or_init(|| (Instant::now(), grace));
+        self.closing.cancel();
+    }
+
+    /// Resolves when a shutdown has given running work all the time that it can.
+    pub(crate) async fn shutdown_grace_over(&self) {
+        self.closing.cancelled().await;
+        if let Some((start, grace)) = self.shutdown_grace.get() {
+            sleep(grace.saturating_sub(start.elapsed())).await;
+        }
+    }
+}

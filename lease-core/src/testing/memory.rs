@@ -1,0 +1,267 @@
+//! The lease class `memory`.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::{broadcast, watch};
+
+use crate::api::leases::Leases;
+use crate::api::provider::LeaseProvider;
+use crate::backend::claim::{Claim, Claimed, Renewal};
+use crate::backend::factory::{Backend, LeaseFactory};
+use crate::backend::hints::Hints;
+use crate::backend::revocation::Revocation;
+use crate::backend::store::LeaseStore;
+use crate::config::Config;
+use crate::config::block::Block;
+use crate::types::clock::{Clock, Moment};
+use crate::types::error::{Error, Result};
+use crate::types::grant::{FencingToken, Grant, GrantId};
+use crate::types::holder::Holder;
+use crate::types::names::LeaseName;
+
+/// A store inside this process, for testing code that uses leases.
+///
+/// Clones share their leases, so several providers can contend. It follows `tokio::time::pause`.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> lease_core::Result<()> {
+/// use lease_core::{LossCause, MemoryStore};
+///
+/// let store = MemoryStore::new();
+/// let guard = store.provider("jobs").get_lease("report", "jobs", "a")?.hold().await?;
+/// assert!(!store.provider("jobs").get_lease("report", "jobs", "b")?.acquire().await?);
+///
+/// store.hang();
+/// assert_eq!(guard.lost().await, LossCause::Expired); // 108 s later, on the paused clock
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct MemoryStore {
+    shared: Arc<Shared>,
+    condition: watch::Sender<Condition>,
+}
+
+#[derive(Debug)]
+struct Shared {
+    clock: Clock,
+    leases: Mutex<State>,
+    /// A name, and whether it is free now.
+    changes: broadcast::Sender<(LeaseName, bool)>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    entries: BTreeMap<LeaseName, Entry>,
+    last_token: u64,
+    abandoned: HashSet<GrantId>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    holder: Holder,
+    heartbeat: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Condition {
+    Working,
+    Hanging,
+    Failing,
+}
+
+impl Entry {
+    fn live(&self, now: Moment) -> Option<Holder> {
+        let expiry = self.holder.timeout.expiry(self.heartbeat);
+        let expires_in = self.holder.timeout.finite().map(|_| expiry - now);
+        (now < expiry).then(|| Holder { expires_in, ..self.holder.clone() })
+    }
+}
+
+impl MemoryStore {
+    /// An empty store.
+    pub fn new() -> Self {
+        Self::on(Clock::tokio())
+    }
+
+    pub(crate) fn on(clock: Clock) -> Self {
+        let changes = broadcast::Sender::new(256);
+        let shared = Shared { clock, leases: Mutex::default(), changes };
+        Self { shared: Arc::new(shared), condition: watch::Sender::new(Condition::Working) }
+    }
+
+    /// A provider whose one block uses this store with the default timing. For other settings,
+    /// [register](LeaseProvider::register) a clone under the class that the configuration names.
+    pub fn provider(&self, block: &str) -> LeaseProvider {
+        LeaseProvider::new(Config::from_url(block, "memory:")).register("memory", self.clone())
+    }
+
+    /// Returns leases in this store, as a process of its own would have them.
+    pub fn leases(&self) -> Leases {
+        self.provider("memory").leases("memory").expect("the block is valid")
+    }
+
+    /// A handle on the same leases that hangs, fails and recovers on its own: one node's link.
+    #[must_use]
+    pub fn separate_link(&self) -> Self {
+        Self { shared: Arc::clone(&self.shared), condition: watch::Sender::new(Condition::Working) }
+    }
+
+    /// Deletes a lease's record, and says whether there was one. Its holder is told at its next
+    /// heartbeat.
+    pub fn lose(&self, name: &str) -> bool {
+        self.remove(&mut self.shared.leases.lock(), name, None)
+    }
+
+    /// Requests get no answer until [`recover`](Self::recover).
+    pub fn hang(&self) {
+        self.condition.send_replace(Condition::Hanging);
+    }
+
+    /// Requests fail with a transient error until [`recover`](Self::recover).
+    pub fn fail(&self) {
+        self.condition.send_replace(Condition::Failing);
+    }
+
+    /// Requests are answered again.
+    pub fn recover(&self) {
+        self.condition.send_replace(Condition::Working);
+    }
+
+    async fn reach(&self) -> Result<(MutexGuard<'_, State>, Moment)> {
+        let mut condition = self.condition.subscribe();
+        let answer = condition.wait_for(|now| *now != Condition::Hanging).await.map(|now| *now);
+        if !matches!(answer, Ok(Condition::Working)) {
+            return Err(Error::Unavailable("the in-memory store has been told to fail".into()));
+        }
+        Ok((self.shared.leases.lock(), self.shared.clock.now()))
+    }
+
+    fn remove(&self, leases: &mut State, name: &str, only: Option<GrantId>) -> bool {
+        let is_meant = |entry: &&Entry| only.is_none_or(|id| id == entry.holder.grant);
+        let Some(entry) = leases.entries.get(name).filter(is_meant) else { return false };
+        // An error only says that nobody is watching.
+        let _ = self.shared.changes.send((entry.holder.name.clone(), true));
+        leases.entries.remove(name).is_some()
+    }
+}
+
+impl LeaseProvider {
+    /// Makes a provider that knows only the class `memory`, as a store of its own.
+    pub fn new(config: Config) -> Self {
+        Self::without_classes(config).register("memory", MemoryStore::new())
+    }
+}
+
+impl Default for MemoryStore {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl LeaseFactory for MemoryStore {
+    fn open(&self, _: &Block) -> Result<Backend> {
+        Ok(Backend::store(self.clone()))
+    }
+}
+
+#[async_trait]
+impl LeaseStore for MemoryStore {
+    fn describe(&self) -> String {
+        "the in-memory store".to_owned()
+    }
+
+    async fn claim(&self, claim: &Claim) -> Result<Claimed> {
+        let (mut leases, now) = self.reach().await?;
+        if leases.abandoned.remove(&claim.id) {
+            return Err(Error::Unavailable("the claim came after it was abandoned".into()));
+        }
+        let holder = leases.entries.get(&claim.name).and_then(|entry| entry.live(now));
+        if let Some(holder) = holder.filter(|holder| Some(holder.grant) != claim.replaces) {
+            return Ok(Claimed::Taken(Box::new(holder)));
+        }
+        leases.last_token += 1;
+        let token = FencingToken::new(leases.last_token);
+        let grant = Grant { name: claim.name.clone(), id: claim.id, token };
+        let since = Some(SystemTime::now());
+        let holder = Holder::new(grant, claim.owner.clone(), claim.timeout);
+        let holder = Holder { note: claim.note.clone(), since, last_heartbeat: since, ..holder };
+        leases.entries.insert(claim.name.clone(), Entry { holder, heartbeat: now });
+        let _ = self.shared.changes.send((claim.name.clone(), false));
+        Ok(Claimed::Granted { token, counted_from: claim.sent_at })
+    }
+
+    async fn renew(&self, grants: &[Grant], sent_at: Moment) -> Result<Vec<Renewal>> {
+        let (mut leases, now) = self.reach().await?;
+        let renew = |grant: &Grant| match leases.entries.get_mut(&grant.name) {
+            Some(entry) if entry.holder.grant == grant.id => {
+                entry.heartbeat = now;
+                entry.holder.last_heartbeat = Some(SystemTime::now());
+                Renewal::Renewed { counted_from: sent_at }
+            }
+            other => Renewal::Gone { successor: other.map(|entry| entry.holder.owner.clone()) },
+        };
+        Ok(grants.iter().map(renew).collect())
+    }
+
+    async fn release(&self, grant: &Grant) -> Result<bool> {
+        let (mut leases, _) = self.reach().await?;
+        Ok(self.remove(&mut leases, grant.name.as_str(), Some(grant.id)))
+    }
+
+    async fn revoke(&self, Revocation { grant, placeholder }: &Revocation) -> Result<bool> {
+        let (mut leases, _) = self.reach().await?;
+        let entry = leases.entries.get_mut(&grant.name);
+        let Some(entry) = entry.filter(|entry| entry.holder.grant == grant.id) else {
+            return Ok(false);
+        };
+        entry.holder = placeholder.clone().into_holder(&grant.name, grant.token);
+        let _ = self.shared.changes.send((grant.name.clone(), false));
+        Ok(true)
+    }
+
+    async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {
+        let (mut leases, _) = self.reach().await?;
+        if !self.remove(&mut leases, name.as_str(), Some(id)) {
+            leases.abandoned.insert(id);
+        }
+        Ok(())
+    }
+
+    async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
+        let (leases, now) = self.reach().await?;
+        Ok(leases.entries.get(name).and_then(|entry| entry.live(now)))
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
+        let (leases, now) = self.reach().await?;
+        let matching = leases.entries.iter().filter(|(name, _)| name.as_str().starts_with(prefix));
+        Ok(matching.filter_map(|(_, entry)| entry.live(now)).collect())
+    }
+
+    async fn sweep(&self, prefix: &str) -> Result<()> {
+        let (mut leases, now) = self.reach().await?;
+        leases
+            .entries
+            .retain(|name, it| !name.as_str().starts_with(prefix) || it.live(now).is_some());
+        Ok(())
+    }
+
+    async fn watch(&self, hints: &Hints) -> Result<()> {
+        let mut changes = self.shared.changes.subscribe();
+        hints.anything_changed();
+        // A receiver that fell behind ends here, and the engine subscribes again.
+        while let Ok((name, is_free)) = changes.recv().await {
+            if is_free { hints.freed(name.as_str()) } else { hints.taken(name.as_str()) }
+        }
+        Ok(())
+    }
+
+    fn clock(&self) -> Clock {
+        self.shared.clock
+    }
+}

@@ -1,0 +1,64 @@
+//! The real engine, the real compare-and-swap protocol and the real in-memory store, among faults
+//! on a virtual clock. A seed decides everything, so a failure replays exactly.
+//!
+//! `LEASE_SEEDS=FROM..TO` chooses the seeds. A single number replays that one, and prints each step.
+
+mod client;
+mod faults;
+mod oracle;
+mod plan;
+mod process;
+mod server;
+mod world;
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use self::oracle::Counts;
+use self::world::World;
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("LEASE_SEEDS") else { return 0..2000 };
+    let number = |text: &str| text.parse::<u64>().expect("LEASE_SEEDS is N or FROM..TO");
+    match text.split_once("..") {
+        Some((from, to)) => number(from)..number(to),
+        None => number(&text)..number(&text) + 1,
+    }
+}
+
+#[test]
+fn promises_hold_under_every_seed() {
+    let seeds = seeds();
+    let is_replay = seeds.end - seeds.start == 1;
+    let next = AtomicU64::new(seeds.start);
+    let work = || {
+        let mut counts = Counts::default();
+        while let Some(seed) = Some(next.fetch_add(1, Relaxed)).filter(|it| seeds.contains(it)) {
+            let run = std::panic::catch_unwind(|| World::new(seed, is_replay).run());
+            counts += run.map_err(|_| seed).inspect_err(|_| next.store(seeds.end, Relaxed))?;
+        }
+        Ok::<_, u64>(counts)
+    };
+    let mut total = Counts::default();
+    std::thread::scope(|scope| {
+        let cores = std::thread::available_parallelism().unwrap().get();
+        for worker in (0..cores).map(|_| scope.spawn(work)).collect::<Vec<_>>() {
+            total += worker.join().unwrap().unwrap_or_else(|it| panic!("replay: LEASE_SEEDS={it}"));
+        }
+    });
+    println!("seeds {seeds:?}: {total:?}");
+    if seeds.end - seeds.start >= 1000 {
+        let Counts { expired, removed, evicted, superseded, abandoned, .. } = total;
+        let paths = [expired, removed, evicted, superseded, abandoned];
+        assert!(!paths.contains(&0), "a path was never taken");
+    }
+}
+
+#[test]
+fn seed_replays_exactly() {
+    let run = |seed| World::new(seed, false).run();
+    for seed in 0..20 {
+        assert_eq!(run(seed), run(seed));
+    }
+    assert_ne!(run(0).digest, run(1).digest);
+}

@@ -1,0 +1,151 @@
+//! The promises, checked by someone who sees everything. Each message starts with the one broken.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::AddAssign;
+
+use super::process::{Pid, Process};
+use super::server::Server;
+use super::world::Host;
+use crate::backend::claim::Claim;
+use crate::engine::messages::Request;
+use crate::types::clock::Moment;
+use crate::types::error::LossCause;
+use crate::types::grant::{FencingToken, Grant, GrantId};
+use crate::types::holder::Holder;
+use crate::types::names::LeaseName;
+
+/// What happened in a run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Counts {
+    pub(super) steps: u64,
+    pub(super) grants: u64,
+    pub(super) expired: u64,
+    pub(super) removed: u64,
+    pub(super) evicted: u64,
+    pub(super) superseded: u64,
+    pub(super) abandoned: u64,
+    /// Of the time of every step, and of every token.
+    pub(super) digest: u64,
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.steps += other.steps;
+        self.grants += other.grants;
+        self.expired += other.expired;
+        self.removed += other.removed;
+        self.evicted += other.evicted;
+        self.superseded += other.superseded;
+        self.abandoned += other.abandoned;
+        self.digest ^= other.digest;
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Oracle {
+    pub(super) counts: Counts,
+    /// Every grant that an application has had, oldest first.
+    pub(super) grants: Vec<Grant>,
+    /// Grants that a forced eviction or `reclaim` was aimed at. Their holders are told afterwards.
+    pub(super) excused: HashSet<GrantId>,
+    allows_reclaim: bool,
+    /// Who sent the claim of each grant, and of the grant behind each placeholder.
+    claimants: HashMap<GrantId, (Pid, Claim)>,
+    highest: HashMap<LeaseName, FencingToken>,
+    /// Grants whose check has been false.
+    lapsed: HashSet<GrantId>,
+}
+
+impl Oracle {
+    pub(super) fn new(allows_reclaim: bool) -> Self {
+        Self { allows_reclaim, ..Self::default() }
+    }
+
+    pub(super) fn requested(&mut self, process: &Process, request: &Request) {
+        match request {
+            Request::Claim(_, claim) => {
+                for id in [claim.id, claim.id.placeholder()] {
+                    self.claimants.insert(id, (process.pid, claim.clone()));
+                }
+                let Some(replaced) = claim.replaces.filter(|_| self.allows_reclaim) else { return };
+                assert_eq!(self.claimants[&replaced].1.owner, claim.owner, "restart: a stranger's");
+
+                let lost_one = |it: &Grant| {
+                    it.name == claim.name
+                        && self.claimants[&it.id].0 == process.pid
+                        && self.lapsed.contains(&it.id)
+                };
+                assert!(
+                    !self.grants.iter().any(lost_one),
+                    "restart: a process that has lost the lease fights back"
+                );
+                self.excused.insert(replaced);
+            }
+            Request::Abandon(..) => self.counts.abandoned += 1,
+            Request::Release(..) | Request::Renew(..) => {}
+        }
+    }
+
+    /// What a look-up showed of this grant.
+    pub(super) fn holder(&self, grant: Grant) -> Holder {
+        let (_, claim) = &self.claimants[&grant.id];
+        Holder::new(grant, claim.owner.clone(), claim.timeout)
+    }
+
+    pub(super) fn granted(&mut self, grant: &Grant) {
+        let highest = self.highest.entry(grant.name.clone()).or_insert(FencingToken::new(0));
+        let is_excused = self.excused.contains(&grant.id);
+        assert!(grant.token > *highest || is_excused, "token order: {grant:?} after {highest}");
+        *highest = grant.token.max(*highest);
+        self.grants.push(grant.clone());
+        self.counts.grants += 1;
+        self.digest(grant.token.get());
+    }
+
+    pub(super) fn ended(&mut self, grant: &Grant, cause: LossCause) {
+        match cause {
+            LossCause::Released => return,
+            LossCause::Expired => self.counts.expired += 1,
+            LossCause::Removed => self.counts.removed += 1,
+            LossCause::Superseded => self.counts.superseded += 1,
+        }
+        self.lapsed.insert(grant.id);
+    }
+
+    /// After every step. The simulated clock must show the server's time.
+    pub(super) fn check(&mut self, hosts: &[Host], server: &Server, now: Moment) {
+        self.counts.steps += 1;
+        self.digest(now.as_nanos());
+        for (lease, name) in hosts[0].process.leases.iter().map(|it| &it.name).enumerate() {
+            let claimant = server.occupant(name).map(|id| self.claimants[&id].0);
+            let (mut holders, mut untold) = (0, 0);
+            for Host { process, paused_until, .. } in hosts {
+                let instance = &process.leases[lease];
+                let is_held = instance.check(process.clock.local(now));
+                assert!(
+                    instance.is_busy || claimant != Some(process.pid),
+                    "no orphans: process {} has left a record of {name} behind",
+                    process.pid
+                );
+                let Some(grant) = &instance.grant else {
+                    assert!(!is_held, "check: true without a grant of {name}");
+                    continue;
+                };
+                if !is_held {
+                    self.lapsed.insert(grant.id);
+                }
+                assert!(!is_held || !self.lapsed.contains(&grant.id), "check: true again");
+                if !self.excused.contains(&grant.id) {
+                    holders += u8::from(is_held);
+                    untold += u8::from(!is_held && *paused_until < now);
+                }
+            }
+            assert!(holders <= 1, "exclusion: {name} has {holders} holders");
+            assert!(holders == 0 || untold == 0, "callbacks: {name} has moved on, unannounced");
+        }
+    }
+
+    fn digest(&mut self, value: u64) {
+        self.counts.digest = self.counts.digest.wrapping_mul(0x100_0000_01b3) ^ value;
+    }
+}

@@ -1,0 +1,81 @@
+//! What a seed chooses for a whole run. Each fault is left out of some runs, so that it cannot hide
+//! what the others would show.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::faults::Fault;
+use crate::backend::store::Pace;
+use crate::types::names::LeaseName;
+use crate::types::settings::{HeartbeatTimeout, TimeoutSettings};
+
+/// The usual TTL, and the measure of every other span.
+pub(super) const TTL: Duration = Duration::from_secs(10);
+
+/// How long faults go on.
+pub(super) const FAULTY_PERIOD: Duration = TTL.saturating_mul(12);
+
+#[derive(Debug)]
+pub(super) struct Plan {
+    pub(super) names: Vec<LeaseName>,
+    pub(super) hosts: usize,
+    /// The in-memory store, which expires leases itself, in place of compare-and-swap.
+    pub(super) is_native: bool,
+    pub(super) is_infinite: bool,
+    /// Some hosts use the same owner name.
+    pub(super) shares_owner_name: bool,
+    /// Every process has `reclaim = true`.
+    pub(super) reclaims: bool,
+    /// The records' readers cannot see every heartbeat, as with client-go.
+    pub(super) hides_heartbeats: bool,
+    pub(super) pace: Pace,
+    pub(super) faults: Vec<Fault>,
+    /// The mean time between two calls of the applications.
+    pub(super) think_time: Duration,
+    /// The share of those calls that end a grant.
+    pub(super) release_share: f64,
+    /// The shares of messages that are lost, repeated and held up, and of reads that lag.
+    pub(super) loss: f64,
+    pub(super) repeats: f64,
+    pub(super) delays: f64,
+    pub(super) lag: f64,
+}
+
+pub(super) fn pick<T: Clone>(rng: &mut Rng, options: &[T]) -> T {
+    options[rng.usize(..options.len())].clone()
+}
+
+impl Plan {
+    pub(super) fn new(rng: &mut Rng) -> Self {
+        let count = |rng: &mut Rng| NonZeroUsize::new(pick(rng, &[1, 2, 64])).unwrap();
+        let share = |rng: &mut Rng| pick(rng, &[0.0, 0.0, 0.03, 0.2]);
+        Self {
+            names: (0..rng.u8(1..=3)).map(|it| format!("lease-{it}").parse().unwrap()).collect(),
+            hosts: rng.usize(2..=4),
+            is_native: rng.u8(..3) == 0,
+            is_infinite: rng.u8(..8) == 0,
+            shares_owner_name: rng.u8(..4) == 0,
+            reclaims: rng.u8(..3) == 0,
+            hides_heartbeats: rng.u8(..4) == 0,
+            pace: Pace { batch: count(rng), requests: count(rng), ..Pace::default() },
+            faults: Fault::ALL.into_iter().filter(|_| rng.bool()).collect(),
+            think_time: TTL / pick(rng, &[5, 15, 40]),
+            release_share: pick(rng, &[0.02, 0.1, 0.5]),
+            loss: share(rng),
+            repeats: share(rng),
+            delays: share(rng),
+            lag: share(rng),
+        }
+    }
+
+    /// Each process has its own, since the holder's timeout is the one that must count.
+    pub(super) fn timeouts(&self, rng: &mut Rng) -> TimeoutSettings {
+        let finite = pick(rng, &[TTL / 2, TTL, TTL, TTL * 3 / 2]);
+        let timeout = HeartbeatTimeout::from(Some(finite).filter(|_| !self.is_infinite));
+        let interval = finite / pick(rng, &[10, 5, 3]);
+        let operation = pick(rng, &[TTL / 10, TTL / 2, TTL * 2]);
+        TimeoutSettings::new(Some(timeout), Some(interval), Some(operation), None).unwrap()
+    }
+}

@@ -1,0 +1,273 @@
+//! One simulated process: an engine, its store client, and the part that the Tokio driver plays.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use fastrand::Rng;
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+
+use super::client::SimulatedClient;
+use super::oracle::Oracle;
+use super::plan::{Plan, pick};
+use crate::backend::hints::Hints;
+use crate::backend::record::protocol::CompareAndSwap;
+use crate::backend::revocation::Revocation;
+use crate::backend::store::LeaseStore;
+use crate::engine::Engine;
+use crate::engine::deadline::Deadline;
+use crate::engine::messages::{Event, Outcome, Reply, Request};
+use crate::engine::slot::SlotId;
+use crate::runtime::send::send;
+use crate::types::clock::{Clock, Moment};
+use crate::types::error::{Error, LossCause};
+use crate::types::grant::{Grant, GrantId};
+use crate::types::holder::Holder;
+use crate::types::names::{LeaseName, OwnerName};
+use crate::types::settings::TimeoutSettings;
+
+/// Never used twice in a run, so a restarted process has a new one.
+pub(super) type Pid = u64;
+
+pub(super) struct Process {
+    pub(super) pid: Pid,
+    pub(super) owner: OwnerName,
+    pub(super) client: SimulatedClient,
+    pub(super) leases: Vec<Instance>,
+    pub(super) clock: Drift,
+    timeouts: TimeoutSettings,
+    engine: Engine,
+    store: Arc<dyn LeaseStore>,
+    calls: Vec<Call>,
+}
+
+/// One lease, as the application sees it.
+pub(super) struct Instance {
+    pub(super) name: LeaseName,
+    /// From the acquire's outcome until the application is told of the end.
+    pub(super) grant: Option<Grant>,
+    /// Whether the engine has anything left to do for it.
+    pub(super) is_busy: bool,
+    /// When the acquire under way times out.
+    acquire_ends: Option<Moment>,
+    is_releasing: bool,
+    slot: SlotId,
+    deadline: Arc<Deadline>,
+}
+
+struct Call {
+    /// An operator's eviction has none, since the engine takes no part in it.
+    request: Option<Request>,
+    reply: LocalBoxFuture<'static, Option<Reply>>,
+    ends: Moment,
+}
+
+/// A clock with a zero of its own, that ticks up to 5% faster than true time.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Drift {
+    zero: u64,
+    per_mille: u64,
+}
+
+impl Drift {
+    pub(super) fn new(rng: &mut Rng) -> Self {
+        Self { zero: rng.u64(1..1 << 50), per_mille: pick(rng, &[1000, 1000, 1020, 1050, 1050]) }
+    }
+
+    pub(super) fn local(self, time: Moment) -> Moment {
+        Moment::from_nanos(self.zero + time.as_nanos() * self.per_mille / 1000)
+    }
+
+    fn true_time(self, local: Moment) -> Moment {
+        let ticks = local.as_nanos().saturating_sub(self.zero);
+        Moment::from_nanos((ticks * 1000).div_ceil(self.per_mille))
+    }
+}
+
+impl std::fmt::Debug for Instance {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.grant {
+            Some(grant) => write!(f, "token {}", grant.token),
+            None => f.write_str(if self.is_busy { "busy" } else { "idle" }),
+        }
+    }
+}
+
+impl Instance {
+    /// What `check_lease` would say. Unlike the real one, it leaves a passed deadline in place, as
+    /// an application that seldom checks would.
+    pub(super) fn check(&self, now: Moment) -> bool {
+        self.deadline.get(|| Moment::from_nanos(0)).is_some_and(|deadline| now < deadline)
+    }
+}
+
+impl Process {
+    pub(super) fn new(pid: Pid, owner: OwnerName, plan: &Plan, rng: &mut Rng) -> Self {
+        let (client, timeouts) = (SimulatedClient::new(plan.hides_heartbeats), plan.timeouts(rng));
+        let store: Arc<dyn LeaseStore> = match plan.is_native {
+            true => Arc::new(client.clone()),
+            false => Arc::new(CompareAndSwap::new(client.clone())),
+        };
+        if rng.bool() {
+            store.watch(&Hints::new()).now_or_never();
+        }
+        let mut ids = (u128::from(pid) << 32..).map(GrantId::from);
+        let mut engine =
+            Engine::new(timeouts, plan.pace, plan.reclaims, move || ids.next().unwrap());
+        let open = |name: &LeaseName| {
+            let (slot, deadline) = engine.open(name.clone(), owner.clone());
+            Instance {
+                name: name.clone(),
+                grant: None,
+                is_busy: false,
+                acquire_ends: None,
+                is_releasing: false,
+                slot,
+                deadline,
+            }
+        };
+        let leases = plan.names.iter().map(open).collect();
+        let clock = Drift::new(rng);
+        Self { pid, owner, client, leases, clock, timeouts, engine, store, calls: Vec::new() }
+    }
+
+    pub(super) fn acquire(&mut self, lease: usize, oracle: &mut Oracle) {
+        let (now, instance) = (Clock::simulated().now(), &mut self.leases[lease]);
+        if instance.acquire_ends.is_none() {
+            instance.acquire_ends = Some(now + self.timeouts.operation_timeout());
+            instance.is_busy = true;
+            self.engine.start_acquire(instance.slot, None, now);
+            self.collect(lease, oracle);
+        }
+    }
+
+    /// The acquire's future is polled.
+    pub(super) fn collect(&mut self, lease: usize, oracle: &mut Oracle) {
+        let instance = &mut self.leases[lease];
+        let outcome = instance
+            .acquire_ends
+            .and_then(|_| self.engine.poll_acquire(instance.slot, Clock::simulated().now()));
+        let Some(outcome) = outcome else { return };
+        instance.acquire_ends = None;
+        match (outcome, &instance.grant) {
+            (Outcome::Held(grant), Some(held)) => assert_eq!(&grant, held, "callbacks: none came"),
+            (Outcome::Held(grant), None) => {
+                oracle.granted(&grant);
+                instance.grant = Some(grant);
+            }
+            (Outcome::Taken(_) | Outcome::Failed(_), _) => {}
+        }
+    }
+
+    /// The acquire's future is dropped.
+    pub(super) fn give_up(&mut self, lease: usize) {
+        if self.leases[lease].acquire_ends.take().is_some() {
+            self.engine.cancel_acquire(self.leases[lease].slot);
+        }
+    }
+
+    pub(super) fn release(&mut self, lease: usize) {
+        let (now, instance) = (Clock::simulated().now(), &mut self.leases[lease]);
+        instance.is_releasing = instance.grant.is_some();
+        self.engine.release(instance.slot, None, now);
+        assert!(!instance.check(now), "release: the check is still true");
+    }
+
+    pub(super) fn evict(&mut self, holder: &Holder) {
+        let store = Arc::clone(&self.store);
+        let revocation = Revocation::of(holder);
+        self.start_call(None, async move { store.revoke(&revocation).await.ok().and(None) });
+    }
+
+    pub(super) fn force_evict(&mut self, grant: Grant) {
+        let store = Arc::clone(&self.store);
+        self.start_call(None, async move { store.evict(&grant).await.ok().and(None) });
+    }
+
+    /// Does all that is due. It gives the leases whose acquires have been answered.
+    pub(super) fn run(&mut self, oracle: &mut Oracle) -> Vec<usize> {
+        let now = Clock::simulated().now();
+        for lease in 0..self.leases.len() {
+            if self.leases[lease].acquire_ends.is_some_and(|end| end <= now) {
+                self.give_up(lease);
+            }
+        }
+        let mut answered = Vec::new();
+        loop {
+            self.poll_calls(now);
+            self.engine.handle_time(now);
+            while let Some(event) = self.engine.poll_event() {
+                answered.extend(self.hear(event, oracle));
+            }
+            let Some(request) = self.engine.poll_request(now) else { return answered };
+            oracle.requested(self, &request);
+            let store = Arc::clone(&self.store);
+            self.start_call(
+                Some(request.clone()),
+                async move { Some(send(&request, &*store).await) },
+            );
+        }
+    }
+
+    /// In true time.
+    pub(super) fn next_wake(&self) -> Option<Moment> {
+        let calls = self.calls.iter().map(|call| call.ends);
+        let acquires = self.leases.iter().filter_map(|instance| instance.acquire_ends);
+        let earliest = calls.chain(acquires).chain(self.engine.next_wake()).min();
+        earliest.map(|local| self.clock.true_time(local))
+    }
+
+    fn start_call(
+        &mut self,
+        request: Option<Request>,
+        reply: impl Future<Output = Option<Reply>> + 'static,
+    ) {
+        let ends = Clock::simulated().now() + self.timeouts.operation_timeout();
+        self.calls.push(Call { request, reply: reply.boxed_local(), ends });
+    }
+
+    fn poll_calls(&mut self, now: Moment) {
+        let mut context = Context::from_waker(Waker::noop());
+        self.calls.retain_mut(|call| {
+            let reply = match call.reply.poll_unpin(&mut context) {
+                Poll::Ready(reply) => reply,
+                Poll::Pending if now < call.ends => return true,
+                Poll::Pending => {
+                    call.request.as_ref().map(|it| it.failed(Error::Timeout("silence".into())))
+                }
+            };
+            reply.into_iter().for_each(|reply| self.engine.handle_reply(reply, now));
+            false
+        });
+    }
+
+    fn hear(&mut self, event: Event, oracle: &mut Oracle) -> Option<usize> {
+        let find = |slot| self.leases.iter().position(|instance| instance.slot == slot).unwrap();
+        match event {
+            Event::Answered(slot) => return Some(find(slot)),
+            Event::Ended(slot, cause) => {
+                let lease = find(slot);
+                let instance = &mut self.leases[lease];
+                let grant = instance.grant.take().expect("callbacks: one came without a grant");
+                let was_asked_for = std::mem::take(&mut instance.is_releasing);
+                assert!(cause != LossCause::Released || was_asked_for, "callbacks: wrong cause");
+                oracle.ended(&grant, cause);
+            }
+            Event::Idle(slot) => {
+                // The application drops its handle, and gets a new one.
+                let lease = find(slot);
+                let instance = &mut self.leases[lease];
+                self.engine.close(slot);
+                (instance.slot, instance.deadline) =
+                    self.engine.open(instance.name.clone(), self.owner.clone());
+                instance.is_busy = false;
+            }
+            Event::Evicted(_) => oracle.counts.evicted += 1,
+            Event::Extended(_)
+            | Event::CannotFree(_)
+            | Event::Settled { .. }
+            | Event::Unanswered(_) => {}
+        }
+        None
+    }
+}

@@ -1,0 +1,118 @@
+//! What tells one grant of a lease from another.
+
+use std::fmt;
+use std::str::FromStr;
+
+use uuid::Uuid;
+
+use super::error::{Error, Result};
+use super::names::LeaseName;
+
+/// A number above that of every earlier grant of the same lease.
+///
+/// Send it with each write, and let the resource refuse a token below the highest it has seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct FencingToken(u64);
+
+impl FencingToken {
+    /// The token with this number.
+    pub const fn new(number: u64) -> Self {
+        Self(number)
+    }
+
+    /// The number.
+    pub const fn get(self) -> u64 {
+        self.0
+    }
+}
+
+impl From<FencingToken> for u64 {
+    fn from(token: FencingToken) -> Self {
+        token.0
+    }
+}
+
+impl fmt::Display for FencingToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The random identity of one grant, written as 32 hexadecimal digits.
+///
+/// Renewal, release and clean-up match this and never the owner's name, so that nothing late can
+/// touch a later grant.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct GrantId(Uuid);
+
+/// The bits of a grant id that mark a placeholder. They include the UUID's version, so no random id
+/// has the mark.
+const PLACEHOLDER_BITS: u128 = 0xffff_ffff << 64;
+const PLACEHOLDER_MARK: u128 = 0xe71c_8ed0 << 64;
+
+impl GrantId {
+    /// Stands for the grant in a record of a newer format.
+    pub(crate) const NEWER_FORMAT: Self = Self(Uuid::from_u128(u128::MAX));
+
+    /// Stands for the grant in a record that cannot be understood.
+    pub(crate) const DAMAGED: Self = Self(Uuid::from_u128(u128::MAX - 1));
+
+    /// A new id from the system's random numbers.
+    pub fn random() -> Self {
+        Self(Uuid::new_v4())
+    }
+
+    /// Returns the id of the placeholder that takes this grant's place if it is evicted.
+    pub(crate) fn placeholder(self) -> Self {
+        Self::from(self.0.as_u128() & !PLACEHOLDER_BITS | PLACEHOLDER_MARK)
+    }
+
+    pub(crate) fn is_placeholder(self) -> bool {
+        self.placeholder() == self
+    }
+}
+
+impl From<u128> for GrantId {
+    fn from(bits: u128) -> Self {
+        Self(Uuid::from_u128(bits))
+    }
+}
+
+impl FromStr for GrantId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let invalid = |_| Error::InvalidInput("a grant id must be 32 hexadecimal digits".into());
+        Uuid::try_parse(text).map(Self).map_err(invalid)
+    }
+}
+
+impl fmt::Display for GrantId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.simple().fmt(f)
+    }
+}
+
+impl fmt::Debug for GrantId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// One grant of one lease, as a store is asked to renew or free it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Grant {
+    /// The lease.
+    pub name: LeaseName,
+    /// The id that the claim carried.
+    pub id: GrantId,
+    /// The token that the store gave, without `token-offset`.
+    pub token: FencingToken,
+}
+
+impl Grant {
+    /// Returns the placeholder that takes this grant's place if it is evicted.
+    pub(crate) fn placeholder(&self) -> Self {
+        Self { id: self.id.placeholder(), ..self.clone() }
+    }
+}
