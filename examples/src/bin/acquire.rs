@@ -1,4 +1,4 @@
-//! Acquire, check and release, with the store named in a configuration file.
+//! Akka's way in: acquire, check and release, with the store named in a configuration file.
 //!
 //! `cargo run --bin acquire -- examples/lease.toml`
 

@@ -19,13 +19,16 @@ use kube::api::{Patch, PatchParams};
 use kube::runtime::controller::Action;
 use kube::runtime::{Controller, watcher};
 use kube::{Api, Client, ResourceExt};
-use leasehold::{Config, FencingToken, LeaseGuard, LeaseHandle, OwnerName};
+use leasehold::{FencingToken, LeaseGuard, LeaseHandle};
 use tokio::signal::unix::{SignalKind, signal};
 
-type Context = (Api<ConfigMap>, FencingToken);
+struct Context {
+    api: Api<ConfigMap>,
+    token: FencingToken,
+}
 
 async fn reconcile(object: Arc<ConfigMap>, context: Arc<Context>) -> kube::Result<Action> {
-    let (api, token) = &*context;
+    let Context { api, token } = &*context;
     // The version makes the write fail if a later leader has been here meanwhile.
     let metadata = serde_json::json!({
         "resourceVersion": object.resource_version(),
@@ -38,25 +41,30 @@ async fn reconcile(object: Arc<ConfigMap>, context: Arc<Context>) -> kube::Resul
 
 /// Runs the controller for as long as the grant lasts.
 async fn lead(client: Client, guard: Arc<LeaseGuard>) -> leasehold::Result<()> {
-    let (api, token) = (Api::<ConfigMap>::default_namespaced(client), guard.token()?);
+    let api = Api::<ConfigMap>::default_namespaced(client);
+    let token = guard.token()?;
     println!("leading token={token}");
-    let winding = Arc::clone(&guard);
-    let controller =
-        Controller::new(api.clone(), watcher::Config::default().labels("example=marked"))
-            .graceful_shutdown_on(async move { winding.wind_down().await })
-            .run(
-                reconcile,
-                |_, _, _| Action::requeue(Duration::from_secs(1)),
-                Arc::new((api, token)),
-            );
-    tokio::select! {
-        biased;
-        cause = guard.lost() => println!("stopped: {cause}"),
-        () = controller.for_each(async |_| ()) => println!("stopped"),
+
+    let wind_down = {
+        let guard = Arc::clone(&guard);
+        async move { guard.wind_down().await }
+    };
+    let marked = watcher::Config::default().labels("example=marked");
+    let retry = |_, _: &_, _| Action::requeue(Duration::from_secs(1));
+    let controller = Controller::new(api.clone(), marked).graceful_shutdown_on(wind_down).run(
+        reconcile,
+        retry,
+        Arc::new(Context { api, token }),
+    );
+
+    match guard.run(async |_| controller.for_each(async |_| ()).await).await {
+        Ok(()) => println!("stopped"),
+        Err(error) => println!("stopped: {error}"),
     }
     Ok(())
 }
 
+/// Leads whenever this process gets the lease, until the shutdown.
 async fn contend(client: Client, lease: LeaseHandle) -> leasehold::Result<()> {
     loop {
         match lease.hold().await {
@@ -74,16 +82,16 @@ async fn main() -> Result<(), Box<dyn Error>> {
     #[allow(deprecated, reason = "ring is the provider that kube links by default")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let client = Client::try_default().await?;
-    let provider =
-        leasehold::provider(Config::from_url("election", "kubernetes:?heartbeat-timeout=60s"));
-    let lease = provider.get_lease("example-controller", "election", OwnerName::unique())?;
+    let leases = leasehold::open("kubernetes:?heartbeat-timeout=60s")?;
+    let lease = leases.lease("example-controller")?;
 
     let probes = tokio::net::TcpListener::bind(address).await?;
-    tokio::spawn(axum::serve(probes, Router::new().route("/readyz", get("ok"))).into_future());
+    let routes = Router::new().route("/readyz", get("ok"));
+    tokio::spawn(axum::serve(probes, routes).into_future());
 
     let shut_down = async {
         terminate.recv().await;
-        provider.shutdown().await
+        leases.shutdown().await
     };
     tokio::try_join!(contend(client, lease), shut_down)?;
     Ok(())

@@ -3,8 +3,8 @@
 //! `cargo run --bin custom-lease`
 //!
 //! The system frees such a lock when its process dies, so it needs no heartbeat and is never lost.
-//! It has no tokens, and ignores `reclaim`. A real backend is better
-//! built on `LeaseStore`, and checked with `lease-testkit`.
+//! It has no tokens, and ignores `reclaim`. A real backend is better built on `RecordStore` or
+//! `LeaseStore`, and checked with `lease-testkit`.
 
 use std::fs::{File, TryLockError};
 use std::sync::Mutex;
@@ -56,9 +56,10 @@ impl Lease for FileLease {
     }
 }
 
-struct FileLeases;
+/// Opens the blocks whose `lease-class` is `file-lock`.
+struct FileLockFactory;
 
-impl LeaseFactory for FileLeases {
+impl LeaseFactory for FileLockFactory {
     fn keys(&self) -> &[&str] {
         &["folder"]
     }
@@ -80,9 +81,10 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let folder = tempfile::tempdir()?;
     let config = Config::from_toml("[jobs]\nlease-class = 'file-lock'")?;
     let config = config.with("jobs", "folder", folder.path().to_string_lossy());
-    let provider = leasehold::provider(config).register("file-lock", FileLeases);
-    let (a, b) =
-        (provider.get_lease("report", "jobs", "a")?, provider.get_lease("report", "jobs", "b")?);
+    let leases =
+        leasehold::provider(config).register("file-lock", FileLockFactory).leases("jobs")?;
+    let a = leases.lease("report")?;
+    let b = leases.lease("report")?;
 
     // Guards and waiting come with the provider.
     let guard = a.hold().await?;
@@ -92,5 +94,5 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     guard.release().await?;
     println!("a has released; b acquires: {}", b.acquire().await?);
-    Ok(provider.shutdown().await?)
+    Ok(leases.shutdown().await?)
 }

@@ -4,54 +4,70 @@
 
 use std::collections::HashMap;
 use std::error::Error;
+use std::path::Path;
 use std::process::Stdio;
 use std::time::Instant;
 
-use leasehold::Config;
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 use tokio::sync::mpsc;
 
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// The name of a process that has got the lease, and its token.
+type Grant = (&'static str, String);
+
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<(), Box<dyn Error>> {
-    match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
-        [name, file] => contend(name, file).await,
-        _ => direct().await,
+async fn main() -> Result<()> {
+    match std::env::args().nth(1) {
+        Some(name) => contend(&name).await,
+        None => kill_each_holder().await,
     }
 }
 
-/// One of the three processes.
-async fn contend(name: &str, file: &str) -> Result<(), Box<dyn Error>> {
-    let config =
-        Config::from_url("jobs", "sqlite:?heartbeat-timeout=3s").with("jobs", "path", file);
-    let guard = leasehold::provider(config).get_lease("leader", "jobs", name)?.hold().await?;
+/// Waits for the lease, prints its token, and holds it until this process is killed.
+async fn contend(name: &str) -> Result<()> {
+    let leases = leasehold::open("sqlite:leases.db?heartbeat-timeout=3s")?.with_owner_label(name);
+    let guard = leases.lease("leader")?.hold().await?;
     println!("{}", guard.token()?);
     Err(guard.lost().await.into())
 }
 
-async fn direct() -> Result<(), Box<dyn Error>> {
+/// Starts this program as a contender, and reports to `grants` when it holds the lease.
+fn start(name: &'static str, folder: &Path, grants: mpsc::UnboundedSender<Grant>) -> Result<Child> {
+    let mut process = Command::new(std::env::current_exe()?)
+        .arg(name)
+        .current_dir(folder)
+        .stdout(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()?;
+    let mut lines = BufReader::new(process.stdout.take().ok_or("no output")?).lines();
+    tokio::spawn(async move {
+        if let Ok(Some(token)) = lines.next_line().await {
+            let _ = grants.send((name, token));
+        }
+    });
+    Ok(process)
+}
+
+async fn kill_each_holder() -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let (announce, mut grants) = mpsc::unbounded_channel();
+    let (sender, mut grants) = mpsc::unbounded_channel();
     let mut processes = HashMap::new();
     for name in ["a", "b", "c"] {
-        let mut command = Command::new(std::env::current_exe()?);
-        command.arg(name).arg(folder.path().join("leases.db"));
-        let mut process = command.stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
-        let mut lines = BufReader::new(process.stdout.take().ok_or("no output")?).lines();
-        let announce = announce.clone();
-        tokio::spawn(async move { announce.send((name, lines.next_line().await.ok()??)).ok() });
-        processes.insert(name, process);
+        processes.insert(name, start(name, folder.path(), sender.clone())?);
     }
-    drop(announce);
+    drop(sender);
 
-    let start = Instant::now();
-    let say = |text: String| println!("{:4.1}s  {text}", start.elapsed().as_secs_f64());
-    say("a, b and c have started; a lease outlives its holder by 3s".to_owned());
+    let started = Instant::now();
+    let say = |text: &str| println!("{:4.1}s  {text}", started.elapsed().as_secs_f64());
+    say("a, b and c have started; a lease outlives its holder by 3s");
     while !processes.is_empty() {
         let (name, token) = grants.recv().await.ok_or("a process ended without the lease")?;
-        say(format!("{name} holds the lease, with token {token}"));
-        processes.remove(name).ok_or("an unknown process")?.kill().await?;
-        say(format!("{name} is killed"));
+        say(&format!("{name} holds the lease, with token {token}"));
+        let mut holder = processes.remove(name).ok_or("an unknown process")?;
+        holder.kill().await?;
+        say(&format!("{name} is killed"));
     }
     Ok(())
 }

@@ -4,42 +4,49 @@
 
 use std::error::Error;
 
-use leasehold::{Config, OwnerName};
+use leasehold::LeaseGuard;
 use rusqlite::Connection;
+
+type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 const MIGRATIONS: [&str; 2] =
     ["CREATE TABLE users (id INTEGER PRIMARY KEY)", "ALTER TABLE users ADD COLUMN name TEXT"];
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<(), Box<dyn Error>> {
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let [store, database] =
-        <[_; 2]>::try_from(arguments).map_err(|_| "usage: migration STORE_URL DATABASE")?;
-    let provider = leasehold::provider(Config::from_url("leases", store));
-    let lease = provider.get_lease("schema-migration", "leases", OwnerName::unique())?;
+/// Applies the steps that the database lacks.
+fn migrate(database: &str, guard: &LeaseGuard) -> Result<()> {
+    let mut db = Connection::open(database)?;
+    // Read only now that the lease is held: whoever held it before may have done the work.
+    let present: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    for (version, statement) in (1..).zip(MIGRATIONS) {
+        if version <= present {
+            continue;
+        }
+        let transaction = db.transaction()?;
+        transaction.execute_batch(statement)?;
+        transaction.pragma_update(None, "user_version", version)?;
+        if !guard.check_lease() {
+            return Err("the lease was lost; this step is rolled back".into());
+        }
+        transaction.commit()?;
+        println!("migrated to version {version}");
+    }
+    Ok(())
+}
 
-    let guard = lease.hold().await?;
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let Ok([store_url, database]) = <[String; 2]>::try_from(arguments) else {
+        return Err("usage: migration STORE_URL DATABASE".into());
+    };
+    let leases = leasehold::open(store_url)?;
+
+    let guard = leases.lease("schema-migration")?.hold().await?;
     // Blocking work goes to another thread, or it would hold up the heartbeats. The guard goes with
     // it, so the lease cannot be released while the work goes on.
-    let migrate = move || -> Result<(), Box<dyn Error + Send + Sync>> {
-        let mut db = Connection::open(database)?;
-        // Only now that the lease is held: whoever held it before may have done the work.
-        let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        for (next, statement) in (1..).zip(MIGRATIONS).filter(|(next, _)| *next > version) {
-            let transaction = db.transaction()?;
-            transaction.execute_batch(statement)?;
-            transaction.pragma_update(None, "user_version", next)?;
-            if !guard.check_lease() {
-                return Err("the lease was lost; this step is rolled back".into());
-            }
-            transaction.commit()?;
-            println!("migrated to version {next}");
-        }
-        Ok(())
-    };
-    let migrated = tokio::task::spawn_blocking(migrate).await?;
-    provider.shutdown().await?;
-    migrated.map_err(|error| error as Box<dyn Error>)?;
+    let migrated = tokio::task::spawn_blocking(move || migrate(&database, &guard)).await?;
+    leases.shutdown().await?;
+    migrated?;
     println!("the schema is up to date");
     Ok(())
 }

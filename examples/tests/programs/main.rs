@@ -24,7 +24,7 @@ fn output(child: Child) -> String {
 }
 
 #[test]
-fn acquire() {
+fn acquire_holds_until_it_releases() {
     let folder = Scratch::new();
     std::fs::write(folder.join("lease.toml"), include_str!("../../lease.toml")).unwrap();
     let printed = output(start(env!("CARGO_BIN_EXE_acquire"), &["lease.toml"], &folder));
@@ -32,36 +32,39 @@ fn acquire() {
 }
 
 #[test]
-fn custom_lease() {
+fn custom_lease_excludes_a_second_owner() {
     let printed = output(start(env!("CARGO_BIN_EXE_custom-lease"), &[], &Scratch::new()));
     assert!(printed.starts_with("a holds; b acquires: false\nno token"), "{printed}");
     assert!(printed.ends_with("b acquires: true\n"), "{printed}");
 }
 
 #[test]
-fn fencing() {
+fn fencing_processes_no_message_twice() {
     let printed = output(start(env!("CARGO_BIN_EXE_fencing"), &[], &Scratch::new()));
-    assert!(printed.ends_with("rejected\nthe report says \"final by b\"\n"), "{printed}");
+    assert!(printed.ends_with("processed: 1 by a, 2 by b, 3 by b\n"), "{printed}");
+    assert!(printed.contains("a writes message 2: rejected\n"), "{printed}");
 }
 
 #[test]
-fn migration() {
+fn migration_applies_each_step_once() {
     let folder = Scratch::new();
     let processes = [(); 4]
         .map(|()| start(env!("CARGO_BIN_EXE_migration"), &["sqlite:leases.db", "app.db"], &folder));
     let printed = processes.map(output).concat();
-    assert_eq!(
-        (printed.matches("migrated").count(), printed.matches("up to date").count()),
-        (2, 4)
-    );
+    assert_eq!(printed.matches("migrated").count(), 2, "{printed}");
+    assert_eq!(printed.matches("up to date").count(), 4, "{printed}");
 }
 
 #[test]
-fn failover() {
+fn failover_gives_each_process_the_lease_with_a_higher_token() {
     let printed = output(start(env!("CARGO_BIN_EXE_failover"), &[], &Scratch::new()));
-    let tokens: Vec<_> =
-        printed.lines().filter_map(|line| Some(line.split_once("token ")?.1)).collect();
-    assert_eq!(tokens, ["1", "2", "3"], "{printed}");
+    let tokens: Vec<u64> = printed
+        .lines()
+        .filter_map(|line| line.split_once("token "))
+        .map(|(_, token)| token.parse().unwrap())
+        .collect();
+    assert_eq!(tokens.len(), 3, "{printed}");
+    assert!(tokens.is_sorted_by(|earlier, later| earlier < later), "{printed}");
 }
 
 #[cfg(feature = "kubernetes")]
@@ -114,9 +117,8 @@ async fn controller_has_ready_standbys_and_hands_over_on_term() {
     let term = Command::new("sh")
         .args(["-c", "kill -TERM $1", "sh", &leader.id().unwrap().to_string()])
         .status();
-    assert!(
-        term.unwrap().success() && soon("the leader ends", leader.wait()).await.unwrap().success()
-    );
+    assert!(term.unwrap().success());
+    assert!(soon("the leader ends", leader.wait()).await.unwrap().success());
     // That is sooner than the lease could expire.
     await_mark(soon("the standby leads", standby_says.next_line()).await.unwrap()).await;
 }
