@@ -18,7 +18,10 @@ pages! {
     actors = "docs/actors.md",
     api = "docs/api.md",
     cluster = "docs/cluster.md",
+    concepts = "docs/concepts.md",
     configuration = "docs/configuration.md",
+    errors = "docs/errors.md",
+    fencing = "docs/fencing.md",
     guarantees = "docs/guarantees.md",
     writing_a_backend = "docs/writing-a-backend.md",
 }
