@@ -13,9 +13,9 @@ use rusqlite::{Connection, OptionalExtension};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const SCHEMA: &str = "
-    CREATE TABLE consumer (token INTEGER NOT NULL, next_message INTEGER NOT NULL);
+    CREATE TABLE consumer (token INTEGER NOT NULL, last_message INTEGER NOT NULL);
     CREATE TABLE processed (message INTEGER NOT NULL, worker TEXT NOT NULL);
-    INSERT INTO consumer VALUES (0, 1);
+    INSERT INTO consumer VALUES (0, 0);
 ";
 
 struct Consumer {
@@ -30,9 +30,10 @@ impl Consumer {
     /// If it read first, the old holder could still process that message, and so both would.
     fn take_over(db: &Connection, name: &'static str, guard: &LeaseGuard) -> Result<Self> {
         let token = i64::try_from(guard.token()?.get())?;
-        let raise = "UPDATE consumer SET token = ?1 WHERE token <= ?1 RETURNING next_message";
-        let next_message = db.query_one(raise, [token], |row| row.get(0)).optional()?;
-        let next_message = next_message.ok_or("a later holder has taken over")?;
+        let raise = "UPDATE consumer SET token = ?1 WHERE token <= ?1 RETURNING last_message";
+        let last_message: Option<i64> =
+            db.query_one(raise, [token], |row| row.get(0)).optional()?;
+        let next_message = last_message.ok_or("a later holder has taken over")? + 1;
         println!("{name} takes over with token {token}, at message {next_message}");
         Ok(Self { name, token, next_message })
     }
@@ -42,7 +43,7 @@ impl Consumer {
         let message = self.next_message;
         let transaction = db.transaction()?;
         // The comparison is part of the write. As a read of its own, it would leave the same gap.
-        let advance = "UPDATE consumer SET next_message = ?2 + 1 WHERE token = ?1";
+        let advance = "UPDATE consumer SET last_message = ?2 WHERE token = ?1";
         if transaction.execute(advance, (self.token, message))? == 0 {
             println!("{} writes message {message}: rejected", self.name);
             return Ok(());
