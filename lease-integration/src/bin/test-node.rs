@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
+use lease_integration::{Orders, Report, SHARDS};
 use lease_testkit::history::now;
-use lease_tests::{Orders, Report, SHARDS};
 use leasehold::Config;
 use leasehold::actors::http::{HttpServer, HttpSettings};
 use leasehold::actors::{ActorType, Actors, Method, Turn, TurnResult};

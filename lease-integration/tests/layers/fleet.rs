@@ -6,9 +6,9 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
+use lease_integration::{Orders, Report, SHARDS};
 use lease_testkit::history::{History, Span, now};
 use lease_testkit::{Link, eventually};
-use lease_tests::{Orders, Report, SHARDS};
 use parking_lot::Mutex;
 
 use crate::store::Store;
