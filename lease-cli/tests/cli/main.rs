@@ -13,6 +13,8 @@ mod inspect;
 mod kubectl;
 mod mistakes;
 mod nesting;
+#[cfg(all(feature = "etcd", feature = "kubernetes", feature = "zookeeper", feature = "redis"))]
+mod released;
 mod rig;
 mod run;
 #[cfg(all(feature = "etcd", feature = "kubernetes", feature = "zookeeper", feature = "redis"))]
