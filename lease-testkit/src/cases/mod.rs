@@ -3,6 +3,7 @@
 //! A crash is a link that is cut and never mended. Bounds that a slow machine could break are wide;
 //! the tight ones are those that no delay can break.
 
+mod answers;
 pub mod rule_01_identity;
 pub mod rule_02_exclusion;
 pub mod rule_03_acquire;

@@ -4,6 +4,7 @@ use futures_util::future::join_all;
 use lease_core::Error;
 use tokio::time::sleep;
 
+use super::answers::acquire_until_answered;
 use crate::{Link, Node, Scene, soon};
 
 async fn nodes(scene: &Scene, count: usize) -> Vec<Node> {
@@ -79,7 +80,7 @@ pub async fn store_restart_gives_no_second_holder(scene: &Scene) {
     let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
     a.acquire().await;
     scene.fixture.restart().await;
-    let excluded = async || !(b.lease.acquire().await.unwrap_or(false) && a.lease.check_lease());
+    let excluded = async || !(acquire_until_answered(&b.lease).await && a.lease.check_lease());
     scene.throughout(scene.t / 2, "only one owner holds the lease", excluded).await;
 }
 
@@ -93,6 +94,7 @@ pub async fn damaged_record_is_not_taken_for_a_free_one(scene: &Scene) {
         let result = b.lease.acquire().await;
         assert!(matches!(result, Err(Error::Damaged(_))), "a damaged record gave {result:?}");
     }
-    assert!(soon("a waiter gives up", b.lease.hold()).await.is_err());
+    let result = soon("a waiter gives up", b.lease.hold()).await;
+    assert!(matches!(result, Err(Error::Damaged(_))), "a damaged record gave {result:?}");
     assert!(b.get("another", "b").acquire().await.unwrap(), "the damage spread to another lease");
 }

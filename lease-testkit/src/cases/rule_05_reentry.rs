@@ -1,5 +1,6 @@
 use tokio::time::timeout;
 
+use super::answers::assert_transient;
 use crate::scene::text;
 use crate::{Losses, Scene, eventually, soon};
 
@@ -49,7 +50,7 @@ pub async fn one_release_frees_after_lost_acquire_replies(scene: &Scene) {
     eventually("it is released", async || a.lease.release().await.is_ok()).await;
     a.link.lose_replies();
     for _ in 0..3 {
-        assert!(a.lease.acquire().await.is_err(), "an acquire had no reply, and no error");
+        assert_transient("an acquire with no reply", a.lease.acquire().await);
     }
     a.link.mend();
     eventually("a release is answered", async || a.lease.release().await.is_ok()).await;

@@ -3,6 +3,7 @@ use std::time::Duration;
 use lease_core::LossCause;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::answers::assert_transient;
 use crate::scene::text;
 use crate::{Scene, soon};
 
@@ -10,11 +11,8 @@ pub async fn reply_after_the_deadline_grants_nothing(scene: &Scene) {
     let a = scene.node_with("a", &[("lease-operation-timeout", &text(scene.t * 3 / 2))]).await;
     a.warm_up().await;
     a.link.delay(Duration::ZERO, scene.t * 11 / 10);
-    let result = a.lease.acquire().await;
-    assert!(
-        result.is_err() && !a.lease.check_lease(),
-        "a reply after the deadline gave {result:?}"
-    );
+    assert_transient("a reply after the deadline", a.lease.acquire().await);
+    assert!(!a.lease.check_lease(), "a reply after the deadline gave a grant");
 }
 
 pub async fn deadline_counts_from_the_request(scene: &Scene) {

@@ -1,6 +1,7 @@
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
+use super::answers::{acquire_until_answered, answer_of};
 use crate::scene::text;
 use crate::{Link, Scene, eventually, soon};
 
@@ -62,13 +63,21 @@ pub async fn flood_of_acquires_starves_no_heartbeat(scene: &Scene) {
     let rivals: Vec<_> = (0..1000)
         .map(|index| a.get(&format!("held-{}", index % 150), &format!("r{index}")))
         .collect();
+    let mut refusals = 0;
     let end = Instant::now() + t;
     while Instant::now() < end {
         // An acquire may time out in the crowd, but must not succeed.
-        let answers = join_all(rivals.iter().map(|rival| rival.acquire())).await;
-        assert!(!answers.into_iter().any(|answer| answer.unwrap_or(false)), "a held lease expired");
+        let results = join_all(rivals.iter().map(|rival| rival.acquire())).await;
+        for acquired in results.into_iter().filter_map(answer_of) {
+            assert!(!acquired, "a held lease expired");
+            refusals += 1;
+        }
         assert!(held.iter().all(|lease| lease.check_lease()), "a held lease was lost in the flood");
         sleep(t / 20).await;
+    }
+    assert!(refusals > 0, "the store answered no acquire of the flood");
+    for rival in &rivals[..held.len()] {
+        assert!(!acquire_until_answered(rival).await, "a held lease expired");
     }
 }
 
@@ -78,7 +87,7 @@ pub async fn store_restart_loses_nothing(scene: &Scene) {
     scene.fixture.restart().await;
     sleep(scene.t / 2).await;
     assert_eq!(losses.so_far(), [], "the lease did not survive the restart");
-    assert!(!b.lease.acquire().await.unwrap_or(false));
+    assert!(!acquire_until_answered(&b.lease).await, "the lease did not survive the restart");
     assert!(a.lease.release().await.unwrap(), "the lease did not survive the restart");
 }
 

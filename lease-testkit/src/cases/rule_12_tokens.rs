@@ -1,4 +1,4 @@
-use lease_core::FencingToken;
+use lease_core::{Error, FencingToken};
 
 use crate::{Node, Scene};
 
@@ -24,7 +24,8 @@ pub async fn tokens_grow_across_releases(scene: &Scene) {
     for node in [&a, &a, &b, &a, &b, &b] {
         token = next_token(node, token).await;
         assert!(node.lease.release().await.unwrap());
-        assert!(node.lease.token().is_err(), "a released lease has a token");
+        let after = node.lease.token();
+        assert!(matches!(after, Err(Error::NotHeld)), "a released lease has a token: {after:?}");
     }
 }
 

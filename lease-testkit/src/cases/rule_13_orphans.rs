@@ -4,6 +4,7 @@ use futures_util::FutureExt;
 use lease_core::HeartbeatTimeout;
 use tokio::time::{sleep, timeout};
 
+use super::answers::assert_transient;
 use crate::scene::LONG;
 use crate::{Node, Scene, eventually, soon};
 
@@ -40,7 +41,7 @@ pub async fn dropped_acquire_leaves_nothing(scene: &Scene) {
 pub async fn acquire_whose_reply_is_lost_leaves_nothing(scene: &Scene) {
     let (a, b) = (busy_node(scene, HeartbeatTimeout::Finite(LONG)).await, scene.node("b").await);
     a.link.lose_replies();
-    assert!(a.lease.acquire().await.is_err(), "an acquire had no reply, and no error");
+    assert_transient("an acquire with no reply", a.lease.acquire().await);
     a.link.mend();
     assert_freed(&a, &b).await;
 }
@@ -67,7 +68,7 @@ pub async fn failed_release_completes_by_itself(scene: &Scene) {
     let (a, b) = (busy_node(scene, HeartbeatTimeout::Finite(LONG)).await, scene.node("b").await);
     a.acquire().await;
     a.link.cut();
-    assert!(a.lease.release().await.is_err(), "a release had no store, and no error");
+    assert_transient("a release with no store", a.lease.release().await);
     a.link.mend();
     assert_freed(&a, &b).await;
 }
