@@ -224,22 +224,3 @@ caught! { OwnLease:
     no_orphan_clean_up: Flaw::NoCleanUp =>
         rule_13_orphans::acquire_whose_reply_is_lost_leaves_nothing, "the orphan is freed";
 }
-
-/// A case that is written and not listed would never run anywhere.
-#[test]
-fn every_case_is_listed_in_the_macro() {
-    let source = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let listed = std::fs::read_to_string(source.join("suite.rs")).unwrap();
-    let mut count = 0;
-    for file in std::fs::read_dir(source.join("cases")).unwrap() {
-        for line in std::fs::read_to_string(file.unwrap().path()).unwrap().lines() {
-            if let Some((case, _)) =
-                line.strip_prefix("pub async fn ").and_then(|it| it.split_once('('))
-            {
-                assert!(listed.contains(&format!(" {case} [")), "{case} is not in `conformance!`");
-                count += 1;
-            }
-        }
-    }
-    assert!(count >= 15);
-}

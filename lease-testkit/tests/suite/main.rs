@@ -5,6 +5,7 @@
 mod broken;
 mod hand_written;
 mod history;
+mod listing;
 mod memory;
 mod proxy;
 mod records;
