@@ -5,6 +5,7 @@
 use std::path::Path;
 use std::process::Command;
 
+use lease_integration::Package;
 use lease_testkit::servers::{
     Certificates, Etcd, Host, Kubernetes, Redis, Scratch, Topology, ZooKeeper,
 };
@@ -15,42 +16,60 @@ fn read(path: impl AsRef<Path>) -> String {
     std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{path:?}: {error}"))
 }
 
-/// The crates that implement a store, by the end of their names.
+fn package(name: &str) -> Package {
+    let found = Package::published().into_iter().find(|package| package.name == name);
+    found.unwrap_or_else(|| panic!("{name} is not a published crate"))
+}
+
+/// Returns the stores by the end of their crates' names. A store is any published crate that builds
+/// on `lease-core` alone, other than the cluster and the testkit.
 fn backends() -> Vec<String> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let folders = std::fs::read_dir(root).unwrap().map(|entry| entry.unwrap().path());
-    let stores = folders.filter(|folder| {
-        folder.join("src/store.rs").exists() && folder.join("src/record.rs").exists()
-    });
-    stores
-        .map(|folder| folder.file_name().unwrap().to_str().unwrap().replace("lease-", ""))
-        .collect()
+    let mut backends = Vec::new();
+    for package in Package::published() {
+        let ordinary = package.dependencies.iter().filter(|dependency| dependency.kind.is_none());
+        let names = ordinary.map(|dependency| dependency.name.as_str());
+        let in_family: Vec<_> = names.filter(|name| name.starts_with("lease")).collect();
+        let is_exempt = ["lease-cluster", "lease-testkit"].contains(&package.name.as_str());
+        if in_family == ["lease-core"] && !is_exempt {
+            backends.push(package.name.replace("lease-", ""));
+        }
+    }
+    assert!(backends.len() >= 5, "{backends:?}");
+    backends
+}
+
+/// `scripts/test` finds the backends among these features, and checks that each runs the suite.
+#[test]
+fn every_backend_is_a_feature_of_the_facade_and_of_the_command() {
+    let facade = package("leasehold");
+    let command = package("lease-cli");
+    for backend in backends() {
+        let turns_on = |package: &Package, value: String| {
+            package.features.get(&backend).is_some_and(|values| values.contains(&value))
+        };
+        assert!(turns_on(&facade, format!("dep:lease-{backend}")), "{backend}");
+        assert!(turns_on(&command, format!("leasehold/{backend}")), "{backend}");
+    }
 }
 
 #[test]
-fn every_backend_has_the_suite_a_feature_a_class_and_a_page() {
-    assert!(backends().len() >= 5);
+fn every_backend_is_a_lease_class_of_the_facade() {
+    let is_unknown = |class: &str| {
+        let config = Config::new().with("jobs", "lease-class", class).with("jobs", "typo", "1");
+        // A key that no class knows ends the opening before it looks for a store.
+        let error = leasehold::provider(config).inspect("jobs").unwrap_err();
+        error.to_string().contains("unknown lease-class")
+    };
+    assert!(is_unknown("no-such-store"));
     for backend in backends() {
-        let tests = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../lease-{backend}/tests"));
-        let main = [tests.join(format!("{backend}.rs")), tests.join(format!("{backend}/main.rs"))];
-        let suite = read(main.iter().find(|file| file.exists()).expect(&backend));
-        assert!(suite.contains("\nconformance!("), "{backend} does not run the suite");
-        assert!(backend == "sqlite" || !suite.contains("lacks:"), "{backend} leaves cases out");
+        assert!(!is_unknown(&backend), "{backend}");
+    }
+}
 
-        assert!(
-            read("lease-cli/Cargo.toml").contains(&format!("\"leasehold/{backend}\"")),
-            "{backend}"
-        );
-        assert!(
-            read(".ci/run").contains(&backend)
-                && read("README.md").contains(&format!("docs/{backend}.md"))
-        );
-        let opened =
-            leasehold::provider(Config::from_url("jobs", format!("{backend}:"))).inspect("jobs");
-        assert!(
-            !opened.is_err_and(|error| error.to_string().contains("unknown lease-class")),
-            "{backend}"
-        );
+#[test]
+fn readme_links_to_the_page_of_every_backend() {
+    for backend in backends() {
+        assert!(read("README.md").contains(&format!("docs/{backend}.md")), "{backend}");
     }
 }
 
