@@ -1,4 +1,3 @@
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -75,11 +74,6 @@ impl Link {
     pub fn new() -> Self {
         let wire = Wire::default();
         Self { _close: Arc::new(wire.closed.clone().drop_guard()), wire }
-    }
-
-    /// Listens on a free loopback port, and forwards to `upstream`, which must be on loopback too.
-    pub async fn proxy(&self, upstream: SocketAddr) -> SocketAddr {
-        crate::proxy::start(self.wire.clone(), upstream).await
     }
 
     /// Closes every connection, and each new one at once.

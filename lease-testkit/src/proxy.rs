@@ -1,4 +1,4 @@
-//! A [`Link`](crate::Link) as a TCP proxy.
+//! A [`Link`] as a TCP proxy.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::link::{Fault, Wire};
+use crate::link::{Fault, Link, Wire};
 
 /// Held-back traffic is replayed with its gaps, up to this long each. A server that read a request
 /// together with its cancellation would drop it, and the fault would test nothing.
@@ -37,7 +37,14 @@ struct Connection {
     is_deaf: AtomicBool,
 }
 
-pub(crate) async fn start(wire: Wire, upstream: SocketAddr) -> SocketAddr {
+impl Link {
+    /// Listens on a free loopback port, and forwards to `upstream`, which must be on loopback too.
+    pub async fn proxy(&self, upstream: SocketAddr) -> SocketAddr {
+        start(self.wire.clone(), upstream).await
+    }
+}
+
+async fn start(wire: Wire, upstream: SocketAddr) -> SocketAddr {
     assert!(upstream.ip().is_loopback(), "the proxy forwards to loopback only, not to {upstream}");
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
     let address = listener.local_addr().unwrap();

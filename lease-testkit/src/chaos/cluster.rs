@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use lease_core::async_trait;
 
-use crate::servers::Host;
+use crate::servers::{Etcd, Host, ZooKeeper};
 
 /// A started store, and how to reach it.
 pub struct Cluster {
@@ -33,6 +33,36 @@ pub trait Servers: Send + Sync + 'static {
 
     /// Starts those that are not running, and waits until the store could spare one again.
     async fn revive(&self);
+}
+
+#[async_trait]
+impl Servers for Etcd {
+    fn host(&self) -> &Host {
+        &self.host
+    }
+
+    async fn leader(&self) -> Option<usize> {
+        self.leader().await
+    }
+
+    async fn revive(&self) {
+        self.revive().await;
+    }
+}
+
+#[async_trait]
+impl Servers for ZooKeeper {
+    fn host(&self) -> &Host {
+        &self.host
+    }
+
+    async fn leader(&self) -> Option<usize> {
+        self.leader().await
+    }
+
+    async fn revive(&self) {
+        self.revive().await;
+    }
 }
 
 impl Cluster {

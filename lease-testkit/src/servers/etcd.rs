@@ -182,19 +182,3 @@ impl Etcd {
             .await
     }
 }
-
-#[cfg(feature = "chaos")]
-#[lease_core::async_trait]
-impl crate::chaos::Servers for Etcd {
-    fn host(&self) -> &Host {
-        &self.host
-    }
-
-    async fn leader(&self) -> Option<usize> {
-        self.leader().await
-    }
-
-    async fn revive(&self) {
-        self.revive().await;
-    }
-}

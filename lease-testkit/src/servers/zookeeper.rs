@@ -222,19 +222,3 @@ impl ZooKeeper {
         }
     }
 }
-
-#[cfg(feature = "chaos")]
-#[lease_core::async_trait]
-impl crate::chaos::Servers for ZooKeeper {
-    fn host(&self) -> &Host {
-        &self.host
-    }
-
-    async fn leader(&self) -> Option<usize> {
-        self.leader().await
-    }
-
-    async fn revive(&self) {
-        self.revive().await;
-    }
-}
