@@ -50,6 +50,7 @@ pub fn unique_name() -> String {
 
 /// Whether a server waits for its disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Disk {
     /// The default: tests kill only processes, never the machine, and many share one disk.
     Unsynced,

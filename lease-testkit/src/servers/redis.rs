@@ -17,6 +17,7 @@ pub struct Redis {
 
 /// The servers of a [`Redis`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Topology {
     /// Server 0 alone.
     Standalone,
