@@ -44,7 +44,7 @@ fn main() -> ExitCode {
     #[allow(deprecated, reason = "the peers need a provider, and ring is the one that is linked")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     if let Some(url) = options.hold {
-        scenarios::alone(scenarios::be_the_holder(url));
+        scenarios::block_on(scenarios::run_holder(url));
     }
     let mut report = Report::default();
     scenarios::run(&options.scenarios, &options.stores, &mut report);

@@ -3,5 +3,5 @@
 mod node_protocol;
 mod workspace;
 
-pub use self::node_protocol::{Orders, Report, SHARDS};
+pub use self::node_protocol::{NodeConfig, Report, SHARDS};
 pub use self::workspace::{Dependency, Package, Target};

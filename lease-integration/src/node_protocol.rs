@@ -9,8 +9,8 @@ pub const SHARDS: u32 = 8;
 
 /// The one line of a node's input. It ends when that input does, and leaves gracefully on TERM.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Orders {
-    /// Of its lease block.
+pub struct NodeConfig {
+    /// The keys of its lease block.
     pub keys: Vec<(String, String)>,
     /// With the URL of a state store it hosts actors, and no singleton or plain shards.
     pub state: Option<String>,

@@ -18,7 +18,7 @@ pub async fn assert_newer_format_is_held(scene: &Scene, upgrade: impl AsyncFnOnc
     a.link.cut();
     upgrade().await;
 
-    let wait = timeout(scene.t * 5 / 4, b.lease.hold()).await;
+    let wait = timeout(scene.ttl * 5 / 4, b.lease.hold()).await;
     assert!(wait.is_err(), "a record of a newer format was not waited for: {wait:?}");
     b.inspector().sweep("").await.unwrap();
     let listed = b.inspector().list("").await.unwrap();
@@ -48,12 +48,12 @@ pub async fn assert_data_loss_is_waited_out(scene: &Scene, lose_data: impl Async
     let mut wait = pin!(waiter.lease.hold());
     let rest = async {
         // The waiter is asleep by then.
-        sleep(scene.t / 10).await;
+        sleep(scene.ttl / 10).await;
         lose_data().await;
         let lost = Instant::now();
         let brief = onlooker.get("brief", "onlooker");
         let _guard = soon("the wait ends after the holder's TTL", brief.hold()).await.unwrap();
-        assert!(lost.elapsed() >= scene.t, "a forgotten holder was not waited for");
+        assert!(lost.elapsed() >= scene.ttl, "a forgotten holder was not waited for");
         let unseen = waiter.get("unseen", "waiter");
         eventually("other names are granted", async || unseen.acquire().await.unwrap_or(false))
             .await;
@@ -66,7 +66,7 @@ pub async fn assert_data_loss_is_waited_out(scene: &Scene, lose_data: impl Async
     let refusal = soon("the store answers", async {
         loop {
             match late_waiter.lease.acquire().await {
-                Err(Error::Unavailable(_) | Error::Timeout(_)) => sleep(scene.t / 10).await,
+                Err(Error::Unavailable(_) | Error::Timeout(_)) => sleep(scene.ttl / 10).await,
                 result => return result.expect_err("a second waiter went ahead"),
             }
         }

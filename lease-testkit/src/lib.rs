@@ -75,4 +75,4 @@ pub use self::http::http;
 pub use self::link::Link;
 pub use self::scene::{Losses, Node, Scene};
 pub use self::suite::run;
-pub use self::wait::{PATIENCE, eventually, soon};
+pub use self::wait::{WAIT_LIMIT, eventually, soon};

@@ -1,4 +1,4 @@
-//! The stage that a case plays on: one store, and as many clients as it needs.
+//! What a case works with: one store, and as many clients as it needs.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,8 +18,8 @@ pub(crate) const NAME: &str = "job";
 /// A store under test. A backend's own tests can use it too.
 pub struct Scene {
     pub(crate) fixture: Arc<dyn Fixture>,
-    /// The fixture's usual `heartbeat-timeout`.
-    pub t: Duration,
+    /// The fixture's usual TTL, which is its `heartbeat-timeout`.
+    pub ttl: Duration,
 }
 
 /// One client of the store, as a process of its own would be.
@@ -35,7 +35,7 @@ pub struct Node {
 impl Scene {
     /// A scene on `fixture`.
     pub fn new(fixture: Arc<dyn Fixture>) -> Self {
-        Self { t: fixture.timeout(), fixture }
+        Self { ttl: fixture.timeout(), fixture }
     }
 
     /// A new client with the usual timeout.
@@ -47,7 +47,7 @@ impl Scene {
     pub async fn node_with(&self, owner: &str, keys: &[(&str, &str)]) -> Node {
         let link = Link::new();
         let access = self.fixture.access(&link).await;
-        let usual = text(self.t);
+        let usual = text(self.ttl);
         let common = [
             ("lease-class", BLOCK),
             ("heartbeat-timeout", &usual),
@@ -64,13 +64,13 @@ impl Scene {
     /// A new client whose leases cannot expire while a case runs, so that whatever frees one is the
     /// behaviour under test. Its heartbeats are as frequent as usual.
     pub async fn lasting_node(&self, owner: &str) -> Node {
-        self.node_timed(owner, HeartbeatTimeout::Finite(LONG)).await
+        self.node_timed(owner, HeartbeatTimeout::Finite(LONG_TTL)).await
     }
 
     /// A [lasting](Self::lasting_node) client with `reclaim = true`.
     pub async fn reclaiming_node(&self, owner: &str) -> Node {
-        let timeout = text(LONG);
-        let interval = text(self.t / 10);
+        let timeout = text(LONG_TTL);
+        let interval = text(self.ttl / 10);
         let keys = [
             ("heartbeat-timeout", &*timeout),
             ("heartbeat-interval", &interval),
@@ -80,7 +80,7 @@ impl Scene {
     }
 
     pub(crate) async fn node_timed(&self, owner: &str, timeout: HeartbeatTimeout) -> Node {
-        let (timeout, interval) = (timeout.to_string(), text(self.t / 10));
+        let (timeout, interval) = (timeout.to_string(), text(self.ttl / 10));
         self.node_with(owner, &[("heartbeat-timeout", &timeout), ("heartbeat-interval", &interval)])
             .await
     }
@@ -98,13 +98,13 @@ impl Scene {
             if tokio::time::Instant::now() >= end {
                 return;
             }
-            sleep(self.t / 50).await;
+            sleep(self.ttl / 50).await;
         }
     }
 }
 
-/// Far beyond [`PATIENCE`](crate::PATIENCE), and within what every store accepts by default.
-pub(crate) const LONG: Duration = Duration::from_secs(120);
+/// Far beyond [`WAIT_LIMIT`](crate::WAIT_LIMIT), and within what every store accepts by default.
+pub(crate) const LONG_TTL: Duration = Duration::from_secs(120);
 
 pub(crate) fn text(duration: Duration) -> String {
     format!("{}ms", duration.as_millis())

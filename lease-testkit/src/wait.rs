@@ -5,14 +5,14 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 /// How long [`soon`] and [`eventually`] wait.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const WAIT_LIMIT: Duration = Duration::from_secs(30);
 
-/// Awaits `future`, and panics with `what` if it takes longer than [`PATIENCE`].
+/// Awaits `future`, and panics with `what` if it takes longer than [`WAIT_LIMIT`].
 pub async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
-    within(PATIENCE, what, future).await
+    within(WAIT_LIMIT, what, future).await
 }
 
-/// Polls `condition` until it is true, and panics with `what` after [`PATIENCE`].
+/// Polls `condition` until it is true, and panics with `what` after [`WAIT_LIMIT`].
 pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     soon(what, async {
         while !condition().await {

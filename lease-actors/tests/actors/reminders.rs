@@ -120,5 +120,5 @@ async fn actor_with_many_reminders_holds_up_no_other() {
     node.run("busy", &many.collect::<Vec<_>>()).await.unwrap();
     rig.sees("stuck").await;
     node.run("other", &[Remind(Schedule::default(), vec![note("ran")])]).await.unwrap();
-    tokio::time::timeout(lease_testkit::PATIENCE / 2, rig.sees("ran")).await.unwrap();
+    tokio::time::timeout(lease_testkit::WAIT_LIMIT / 2, rig.sees("ran")).await.unwrap();
 }

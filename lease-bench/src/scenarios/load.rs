@@ -11,8 +11,8 @@ use crate::heap::Meter;
 use crate::report::Report;
 use crate::server::{BLOCK, Server, Store, provider};
 
-const T: u64 = 50;
-const INTERVAL: Duration = Duration::from_secs(T / 10);
+const TTL_SECONDS: u64 = 50;
+const INTERVAL: Duration = Duration::from_secs(TTL_SECONDS / 10);
 
 struct Load {
     /// To acquire them all.
@@ -28,7 +28,7 @@ struct Load {
 }
 
 async fn hold(server: &Server, count: usize) -> Load {
-    let (provider, owner) = (provider(server.url(T)), OwnerName::unique());
+    let (provider, owner) = (provider(server.url(TTL_SECONDS)), OwnerName::unique());
     let take = async |index| {
         let lease = provider.get_lease(format!("load-{count}-{index}"), BLOCK, &owner).unwrap();
         lease.hold().await.unwrap()

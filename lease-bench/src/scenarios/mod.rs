@@ -9,7 +9,7 @@ mod waiters;
 
 use clap::ValueEnum;
 
-pub(crate) use self::takeover::be_the_holder;
+pub(crate) use self::takeover::run_holder;
 use crate::report::Report;
 use crate::server::{Server, Store};
 
@@ -26,7 +26,7 @@ pub(crate) enum Scenario {
 }
 
 /// Runs on a runtime of its own, so that no client outlives its server. Some would spin.
-pub(crate) fn alone(work: impl Future<Output = ()>) {
+pub(crate) fn block_on(work: impl Future<Output = ()>) {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work);
 }
 
@@ -35,13 +35,13 @@ pub(crate) fn run(scenarios: &[Scenario], stores: &[Store], report: &mut Report)
     let scenarios = if scenarios.is_empty() { Scenario::value_variants() } else { scenarios };
     let stores = if stores.is_empty() { Store::value_variants() } else { stores };
     if scenarios.contains(&Scenario::Check) {
-        alone(check::run(report));
+        block_on(check::run(report));
     }
     if scenarios.iter().any(|it| !matches!(it, Scenario::Check | Scenario::Actors)) {
-        stores.iter().for_each(|store| alone(on_store(*store, scenarios, report)));
+        stores.iter().for_each(|store| block_on(on_store(*store, scenarios, report)));
     }
     if scenarios.contains(&Scenario::Actors) {
-        alone(actors::run(report));
+        block_on(actors::run(report));
     }
 }
 

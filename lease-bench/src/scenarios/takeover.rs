@@ -9,21 +9,21 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use crate::report::Report;
 use crate::server::{BLOCK, Server, Store, provider};
 
-const T: Duration = Duration::from_secs(10);
+const TTL: Duration = Duration::from_secs(10);
 const NAME: &str = "takeover";
 
 /// Prints when each confirmed heartbeat was sent.
-pub(crate) async fn be_the_holder(url: String) {
+pub(crate) async fn run_holder(url: String) {
     let guard =
         provider(url).get_lease(NAME, BLOCK, OwnerName::unique()).unwrap().hold().await.unwrap();
     loop {
-        println!("{}", (guard.deadline().unwrap().unwrap() - T * 9 / 10).as_nanos());
+        println!("{}", (guard.deadline().unwrap().unwrap() - TTL * 9 / 10).as_nanos());
         guard.renewed().await;
     }
 }
 
 pub(super) async fn run(server: &Server, report: &mut Report) {
-    let url = server.url(T.as_secs());
+    let url = server.url(TTL.as_secs());
     let mut holder = tokio::process::Command::new(std::env::current_exe().unwrap());
     let mut holder =
         holder.args(["--hold", &url]).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
@@ -48,6 +48,6 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
 
     let sweep = Duration::from_millis(if server.store == Store::Etcd { 500 } else { 0 });
     let (what, limit) =
-        (format!("{}: takeover after KILL, T = {T:?}", server.store), T * 105 / 100 + sweep);
-    report.add(what, format!("{time:.2?}"), format!("{limit:?}"), (T..=limit).contains(&time));
+        (format!("{}: takeover after KILL, TTL = {TTL:?}", server.store), TTL * 105 / 100 + sweep);
+    report.add(what, format!("{time:.2?}"), format!("{limit:?}"), (TTL..=limit).contains(&time));
 }

@@ -39,9 +39,9 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
 }
 
 /// For each handover, less its release; or else in each heartbeat interval.
-async fn requests(server: &Server, processes: usize, t: u64, hands_over: bool) -> f64 {
-    let name = format!("waiters-{processes}-{t}");
-    let providers: Vec<_> = (0..=processes).map(|_| provider(server.url(t))).collect();
+async fn requests(server: &Server, processes: usize, ttl: u64, hands_over: bool) -> f64 {
+    let name = format!("waiters-{processes}-{ttl}");
+    let providers: Vec<_> = (0..=processes).map(|_| provider(server.url(ttl))).collect();
     let lease =
         |process: usize| providers[process].get_lease(&name, BLOCK, OwnerName::unique()).unwrap();
     let mut guard = lease(processes).hold().await.unwrap();
@@ -58,7 +58,7 @@ async fn requests(server: &Server, processes: usize, t: u64, hands_over: bool) -
             guard.release().await.unwrap();
             guard = winners.recv().await.unwrap();
         }
-        sleep(if hands_over { Duration::from_millis(600) } else { Duration::from_secs(t) / 10 })
+        sleep(if hands_over { Duration::from_millis(600) } else { Duration::from_secs(ttl) / 10 })
             .await;
     }
     let requests = (server.requests().await.0 - before) / f64::from(HANDOVERS) - 1.0;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use lease_testkit::PATIENCE;
+use lease_testkit::WAIT_LIMIT;
 use lease_testkit::servers::Scratch;
 use leasehold::{Config, LeaseGuard};
 use nix::sys::signal::{Signal, kill, killpg};
@@ -32,9 +32,9 @@ pub(crate) const STUBBORN: &str = r#"
     i=0; while [ $((i += 1)) -lt 60 ]; do sleep 1 & wait; done"#;
 
 pub(crate) fn until(what: &str, mut condition: impl FnMut() -> bool) {
-    let limit = Instant::now() + PATIENCE;
+    let limit = Instant::now() + WAIT_LIMIT;
     while !condition() {
-        assert!(Instant::now() < limit, "not within {PATIENCE:?}: {what}");
+        assert!(Instant::now() < limit, "not within {WAIT_LIMIT:?}: {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }

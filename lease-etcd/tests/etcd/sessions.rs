@@ -81,7 +81,7 @@ async fn idle_client_outlives_its_session() {
     eventually("the session expires", async || etcd.ctl(&["get", "--prefix", ""]).await.is_empty())
         .await;
     a.acquire().await;
-    scene.throughout(scene.t, "it is held", async || a.lease.check_lease()).await;
+    scene.throughout(scene.ttl, "it is held", async || a.lease.check_lease()).await;
 }
 
 #[tokio::test]
@@ -218,6 +218,6 @@ async fn full_etcd_says_what_to_do_and_still_renews_and_releases() {
     let error = a.get("another", "a").acquire().await.unwrap_err();
     assert!(matches!(error, Error::Full(_)) && error.is_transient(), "{error:?}");
     assert!(error.to_string().contains("alarm disarm"), "{error}");
-    scene.throughout(scene.t, "it is held", async || a.lease.check_lease()).await;
+    scene.throughout(scene.ttl, "it is held", async || a.lease.check_lease()).await;
     assert!(a.lease.release().await.unwrap());
 }

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use lease_integration::{Orders, Report, SHARDS};
+use lease_integration::{NodeConfig, Report, SHARDS};
 use lease_testkit::history::now;
 use leasehold::Config;
 use leasehold::actors::http::{HttpServer, HttpSettings};
@@ -126,7 +126,7 @@ async fn main() {
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr);
     log.with_max_level(tracing_subscriber::filter::LevelFilter::WARN).init();
     let mut terminate = signal(SignalKind::terminate()).unwrap();
-    let Orders { keys, state } =
+    let NodeConfig { keys, state } =
         serde_json::from_str(&std::io::stdin().lines().next().unwrap().unwrap()).unwrap();
     std::thread::spawn(|| {
         std::io::stdin().lines().for_each(drop);

@@ -11,8 +11,8 @@ use lease_testkit::{eventually, http, soon};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
-use crate::fleet::{ALL, Fleet, Log, all_but};
 use crate::store::Store;
+use crate::test_cluster::{ALL, Log, TestCluster, all_but};
 
 /// Enough for every node to have some.
 const ACTORS: usize = 24;
@@ -54,18 +54,18 @@ impl Caller {
     }
 }
 
-async fn start() -> (Fleet, Caller) {
+async fn start() -> (TestCluster, Caller) {
     let postgres = Postgres::shared().await;
     let state = Postgres::url(postgres.host.address(0), &postgres.database().await);
-    let fleet = Fleet::start(&Store::etcd().await, "3s", Some(state)).await;
-    let caller = Caller(Arc::clone(&fleet.log));
+    let cluster = TestCluster::start(&Store::etcd().await, "3s", Some(state)).await;
+    let caller = Caller(Arc::clone(&cluster.log));
     caller.all_answer_through(&ALL).await;
-    (fleet, caller)
+    (cluster, caller)
 }
 
 #[tokio::test]
 async fn no_acknowledged_write_is_lost_and_none_is_applied_twice() {
-    let (mut fleet, caller) = start().await;
+    let (mut cluster, caller) = start().await;
     let (count, outcomes) = (Cell::new(0), RefCell::new(Vec::new()));
     let keep_adding = async |worker: usize| {
         loop {
@@ -79,21 +79,21 @@ async fn no_acknowledged_write_is_lost_and_none_is_applied_twice() {
     };
     let faults = async {
         sleep(Duration::from_secs(1)).await;
-        fleet.kill(0);
+        cluster.kill(0);
         caller.all_answer_through(&all_but(0)).await;
-        fleet.revive(0);
+        cluster.revive(0);
         caller.all_answer_through(&ALL).await;
-        fleet.signal(1, "STOP");
+        cluster.signal(1, "STOP");
         caller.all_answer_through(&all_but(1)).await;
-        fleet.signal(1, "CONT");
+        cluster.signal(1, "CONT");
         caller.all_answer_through(&ALL).await;
-        fleet.nodes[2].link.black_hole();
+        cluster.nodes[2].link.black_hole();
         sleep(Duration::from_secs(4)).await;
         caller.all_answer_through(&all_but(2)).await;
-        fleet.nodes[2].link.mend();
+        cluster.nodes[2].link.mend();
         for node in ALL {
             caller.all_answer_through(&ALL).await;
-            fleet.restart_gracefully(node).await;
+            cluster.restart_gracefully(node).await;
         }
     };
     tokio::select! {
@@ -116,14 +116,15 @@ async fn no_acknowledged_write_is_lost_and_none_is_applied_twice() {
 
 #[tokio::test]
 async fn host_that_is_stopped_in_mid_turn_cannot_overwrite_its_successor() {
-    let (fleet, caller) = start().await;
+    let (cluster, caller) = start().await;
     let meanwhile = async {
-        eventually("the turn begins", async || fleet.log.lock().runs.contains_key("freeze")).await;
-        let host = fleet.log.lock().runs["freeze"][0];
+        eventually("the turn begins", async || cluster.log.lock().runs.contains_key("freeze"))
+            .await;
+        let host = cluster.log.lock().runs["freeze"][0];
         let other = all_but(host)[0];
         caller.list(other, "a").await;
         assert_eq!(caller.post(other, "a/method/add", "\"successor\"").await.0, 200);
-        fleet.signal(host, "CONT");
+        cluster.signal(host, "CONT");
     };
     let ((status, _), ()) = tokio::join!(caller.post(0, "a/method/freeze", ""), meanwhile);
     assert!(matches!(status, 502 | 503), "{status}");
@@ -134,15 +135,15 @@ async fn host_that_is_stopped_in_mid_turn_cannot_overwrite_its_successor() {
 /// Each run is committed with its write, so a second activation would show as a second entry.
 #[tokio::test]
 async fn reminders_that_fall_due_while_nodes_die_and_join_each_take_effect_once() {
-    let (mut fleet, caller) = start().await;
+    let (mut cluster, caller) = start().await;
     for actor in 0..ACTORS {
         let body = format!(r#"{{"dueTime": "{}ms", "period": "R3/PT1S"}}"#, 500 + actor * 100);
         assert_eq!(caller.post(0, &format!("{actor}/reminders/tick"), &body).await.0, 204);
     }
     for node in [0, 1] {
-        fleet.kill(node);
+        cluster.kill(node);
         sleep(Duration::from_secs(1)).await;
-        fleet.revive(node);
+        cluster.revive(node);
     }
     for actor in 0..ACTORS {
         eventually("it runs thrice", async || caller.list(2, actor).await.len() >= 3).await;

@@ -4,9 +4,9 @@
 
 mod actors;
 mod faults;
-mod fleet;
 mod members;
 mod store;
+mod test_cluster;
 
 macro_rules! on_each_store {
     ($($store:ident),*: $cases:tt) => {$(on_each_store!(@one $store $cases);)*};

@@ -75,7 +75,7 @@ pub(crate) async fn shard_count_changes_only_after_a_full_stop(store: Store) {
         group
     })
     .await;
-    // A node that has only just crashed cannot be told from a live one. After T it can, at the first try.
+    // A node that has only just crashed cannot be told from a live one. After its TTL it can, at the first try.
     tokio::time::sleep(Duration::from_secs(7)).await;
     let group = soon("it is admitted", host(&join(&provider(&keys)).await, 3)).await.unwrap();
     soon("all start", group.running().wait_for(|it| it.len() == 3)).await.unwrap();

@@ -44,7 +44,7 @@ async fn changed_heartbeat_ends_the_grant_and_frees_nothing() {
 
     // Its work may still be stopping, so neither the holder nor the short duration may free it.
     assert_eq!(kubernetes.field("job", ".spec.holderIdentity").await, "a");
-    scene.throughout(scene.t / 2, "the lease stays taken", async || b.is_refused().await).await;
+    scene.throughout(scene.ttl / 2, "the lease stays taken", async || b.is_refused().await).await;
 
     // A claim that is changed is undone.
     let other = b.get("other", "b");

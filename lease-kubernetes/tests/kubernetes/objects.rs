@@ -39,7 +39,7 @@ async fn held_object_without_a_duration_stays_held_until_evicted() {
     kubernetes.0.create(&format!("{{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {{name: job}}, spec: {spec}}}")).await;
     let scene = kubernetes.scene();
     let a = scene.node("a").await;
-    scene.throughout(scene.t * 5 / 4, "it is refused", async || a.is_refused().await).await;
+    scene.throughout(scene.ttl * 5 / 4, "it is refused", async || a.is_refused().await).await;
     let holder = a.lease.holder().await.unwrap().unwrap();
     assert_eq!((holder.owner.as_str(), holder.timeout), ("pekko", HeartbeatTimeout::Infinite));
     assert!(a.inspector().force_evict(&holder).await.unwrap());

@@ -124,7 +124,7 @@ async fn lone_server_that_takes_no_new_connection_costs_no_lease() {
     let guard = a.lease.hold().await.unwrap();
     let _other_client = TcpStream::connect(redis.server.addresses()[0]).await.unwrap();
     redis.server.cli(0, &["config", "set", "maxclients", "1"]).await;
-    scene.throughout(scene.t * 3 / 2, "the lease is held", async || guard.check_lease()).await;
+    scene.throughout(scene.ttl * 3 / 2, "the lease is held", async || guard.check_lease()).await;
     assert!(guard.release().await.unwrap());
 }
 
@@ -163,7 +163,7 @@ async fn full_server_renews_and_releases() {
     let a = scene.node("a").await;
     let guard = a.lease.hold().await.unwrap();
     redis.server.cli(0, &["config", "set", "maxmemory", "1"]).await;
-    scene.throughout(scene.t * 3 / 2, "the lease is held", async || guard.check_lease()).await;
+    scene.throughout(scene.ttl * 3 / 2, "the lease is held", async || guard.check_lease()).await;
 
     let refusal = a.get("another", "a").acquire().await.unwrap_err();
     assert!(refusal.is_transient() && refusal.to_string().contains("is full"), "{refusal}");

@@ -59,7 +59,7 @@ async fn successor_waits_for_the_holder(scene: &Scene, fault: fn(&Link)) {
         while a.lease.check_lease() {
             let acquired = b.lease.acquire().await.unwrap();
             assert!(!(acquired && a.lease.check_lease()), "two owners hold the lease at once");
-            sleep(scene.t / 100).await;
+            sleep(scene.ttl / 100).await;
         }
     })
     .await;
@@ -81,7 +81,7 @@ pub async fn store_restart_gives_no_second_holder(scene: &Scene) {
     a.acquire().await;
     scene.fixture.restart().await;
     let excluded = async || !(acquire_until_answered(&b.lease).await && a.lease.check_lease());
-    scene.throughout(scene.t / 2, "only one owner holds the lease", excluded).await;
+    scene.throughout(scene.ttl / 2, "only one owner holds the lease", excluded).await;
 }
 
 pub async fn damaged_record_is_not_taken_for_a_free_one(scene: &Scene) {

@@ -8,7 +8,7 @@ pub async fn refusal_is_false_and_harms_nobody(scene: &Scene) {
     assert!(a.lease.check_lease());
     let undisturbed =
         async || b.is_refused().await && !b.lease.check_lease() && a.lease.check_lease();
-    scene.throughout(scene.t / 4, "the holder holds and its rival is refused", undisturbed).await;
+    scene.throughout(scene.ttl / 4, "the holder holds and its rival is refused", undisturbed).await;
     assert_eq!(losses.so_far(), []);
 }
 
@@ -21,7 +21,7 @@ pub async fn unreachable_store_is_an_error_not_a_refusal(scene: &Scene) {
 }
 
 pub async fn silent_store_ends_acquire_and_release_in_time(scene: &Scene) {
-    let limit = scene.t / 2;
+    let limit = scene.ttl / 2;
     let keys = [("heartbeat-timeout", "100s"), ("lease-operation-timeout", &text(limit))];
     let a = scene.node_with("a", &keys).await;
     a.acquire_eventually("a free lease is acquired").await;

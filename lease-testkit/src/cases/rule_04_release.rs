@@ -16,7 +16,7 @@ pub async fn release_frees_the_lease_once(scene: &Scene) {
 async fn assert_undisturbed(scene: &Scene, holder: &Node) {
     let rival = scene.node("rival").await;
     let holds = async || rival.is_refused().await && holder.lease.check_lease();
-    scene.throughout(scene.t / 3, "the holder keeps its grant", holds).await;
+    scene.throughout(scene.ttl / 3, "the holder keeps its grant", holds).await;
 }
 
 pub async fn release_by_a_non_holder_frees_nothing(scene: &Scene) {

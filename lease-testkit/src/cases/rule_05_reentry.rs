@@ -36,15 +36,15 @@ pub async fn second_guard_waits_for_the_first(scene: &Scene) {
     let first = soon("a free lease is held", a.lease.hold()).await.unwrap();
     assert!(a.lease.try_hold().await.unwrap().is_none(), "one instance has two guards");
     let mut second = Box::pin(a.lease.hold());
-    assert!(timeout(scene.t / 5, &mut second).await.is_err(), "one instance has two guards");
+    assert!(timeout(scene.ttl / 5, &mut second).await.is_err(), "one instance has two guards");
     drop(first);
     let second = soon("the second guard follows the first", second).await.unwrap();
     let stands = async || second.check_lease();
-    scene.throughout(scene.t / 5, "the first guard's release spares the second", stands).await;
+    scene.throughout(scene.ttl / 5, "the first guard's release spares the second", stands).await;
 }
 
 pub async fn one_release_frees_after_lost_acquire_replies(scene: &Scene) {
-    let keys = [("heartbeat-timeout", "100s"), ("lease-operation-timeout", &text(scene.t / 3))];
+    let keys = [("heartbeat-timeout", "100s"), ("lease-operation-timeout", &text(scene.ttl / 3))];
     let (a, b) = (scene.node_with("a", &keys).await, scene.node("b").await);
     a.acquire_eventually("a free lease is acquired").await;
     eventually("it is released", async || a.lease.release().await.is_ok()).await;

@@ -12,7 +12,7 @@ pub async fn process_with_the_holders_name_waits_like_any_other(scene: &Scene) {
     assert!(second.is_refused().await, "two processes with one owner name hold the lease");
 
     let mut wait = pin!(second.lease.hold());
-    let early = timeout(scene.t / 3, &mut wait).await;
+    let early = timeout(scene.ttl / 3, &mut wait).await;
     assert!(early.is_err(), "two processes with one owner name hold the lease");
     assert!(guard.release().await.unwrap());
     drop(soon("the second process follows the release", wait).await.unwrap());
@@ -59,7 +59,7 @@ pub async fn superseded_process_is_told_and_does_not_fight_back(scene: &Scene) {
         let again = provider.get_lease("job", crate::scene::BLOCK, "a").unwrap();
         !again.acquire().await.unwrap() && new.lease.check_lease()
     };
-    scene.throughout(scene.t / 3, "the superseded process does not fight back", stays_down).await;
+    scene.throughout(scene.ttl / 3, "the superseded process does not fight back", stays_down).await;
 }
 
 pub async fn instance_that_has_held_supersedes_nobody(scene: &Scene) {

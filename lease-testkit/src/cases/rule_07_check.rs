@@ -9,10 +9,10 @@ pub async fn check_is_false_until_acquire_completes(scene: &Scene) {
     let a = scene.lasting_node("a").await;
     assert!(!a.lease.check_lease());
     a.warm_up().await;
-    a.link.delay(Duration::ZERO, scene.t / 10);
+    a.link.delay(Duration::ZERO, scene.ttl / 10);
     let mut acquire = Box::pin(a.lease.acquire());
     let acquired = loop {
-        match timeout(scene.t / 100, &mut acquire).await {
+        match timeout(scene.ttl / 100, &mut acquire).await {
             Ok(acquired) => break acquired,
             Err(_) => assert!(!a.lease.check_lease(), "the check is true before acquire completed"),
         }
@@ -26,9 +26,9 @@ pub async fn first_check_after_a_pause_is_false(scene: &Scene) {
     a.link.cut();
     // Time passes and no task runs, as in a process that was stopped.
     if scene.fixture.follows_paused_clock() {
-        tokio::time::advance(scene.t * 2).now_or_never();
+        tokio::time::advance(scene.ttl * 2).now_or_never();
     } else {
-        std::thread::sleep(scene.t * 2);
+        std::thread::sleep(scene.ttl * 2);
     }
     assert!(!a.lease.check_lease(), "the first check after a pause is true");
     losses.first().await;
@@ -38,8 +38,8 @@ pub async fn late_heartbeat_reply_does_not_revive_the_grant(scene: &Scene) {
     let a = scene.node_with("a", &[("lease-operation-timeout", "60s")]).await;
     a.acquire().await;
     // These come just after the deadline, and would each reach past it if they were counted.
-    a.link.delay(Duration::ZERO, scene.t * 85 / 100);
+    a.link.delay(Duration::ZERO, scene.ttl * 85 / 100);
     eventually("the check turns false", async || !a.lease.check_lease()).await;
     a.link.mend();
-    scene.throughout(scene.t, "the check stays false", async || !a.lease.check_lease()).await;
+    scene.throughout(scene.ttl, "the check stays false", async || !a.lease.check_lease()).await;
 }

@@ -8,9 +8,9 @@ use crate::scene::text;
 use crate::{Scene, soon};
 
 pub async fn reply_after_the_deadline_grants_nothing(scene: &Scene) {
-    let a = scene.node_with("a", &[("lease-operation-timeout", &text(scene.t * 3 / 2))]).await;
+    let a = scene.node_with("a", &[("lease-operation-timeout", &text(scene.ttl * 3 / 2))]).await;
     a.warm_up().await;
-    a.link.delay(Duration::ZERO, scene.t * 11 / 10);
+    a.link.delay(Duration::ZERO, scene.ttl * 11 / 10);
     assert_transient("a reply after the deadline", a.lease.acquire().await);
     assert!(!a.lease.check_lease(), "a reply after the deadline gave a grant");
 }
@@ -18,23 +18,23 @@ pub async fn reply_after_the_deadline_grants_nothing(scene: &Scene) {
 pub async fn deadline_counts_from_the_request(scene: &Scene) {
     let a = scene.node("a").await;
     a.warm_up().await;
-    let lag = scene.t / 5;
+    let lag = scene.ttl / 5;
     a.link.delay(Duration::ZERO, lag);
     a.acquire().await;
     // The last request that was answered left at least `lag` ago.
     let latest_request = Instant::now() - lag;
     a.link.cut();
-    sleep_until(latest_request + scene.t * 91 / 100).await;
-    assert!(!a.lease.check_lease(), "the grant is good for more than 0.9 T after its request");
+    sleep_until(latest_request + scene.ttl * 91 / 100).await;
+    assert!(!a.lease.check_lease(), "the grant is good for more than 0.9 TTL after its request");
 }
 
 pub async fn guard_winds_down_before_its_deadline(scene: &Scene) {
-    let grace = scene.t / 2;
+    let grace = scene.ttl / 2;
     let a = scene.node_with("a", &[("stop-grace", &text(grace))]).await;
     let guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
-    assert!(guard.remaining().unwrap() <= scene.t * 9 / 10);
+    assert!(guard.remaining().unwrap() <= scene.ttl * 9 / 10);
     a.link.cut();
-    sleep(scene.t / 100).await;
+    sleep(scene.ttl / 100).await;
 
     soon("the guard signals to wind down", guard.wind_down()).await;
     assert!(guard.check_lease(), "the signal came only with the loss");

@@ -8,7 +8,7 @@ use crate::{Losses, Scene, soon};
 
 pub async fn loss_is_reported_once_and_before_a_rival_acquires(scene: &Scene) {
     // The callback has a tenth of the timeout to run in, which must cover a busy machine's delays.
-    let a = scene.node_with("a", &[("heartbeat-timeout", &text(scene.t * 2))]).await;
+    let a = scene.node_with("a", &[("heartbeat-timeout", &text(scene.ttl * 2))]).await;
     let b = scene.node("b").await;
     let losses = a.acquire().await;
     a.link.black_hole();
@@ -20,7 +20,7 @@ pub async fn loss_is_reported_once_and_before_a_rival_acquires(scene: &Scene) {
     );
     a.link.mend();
     let once = async || losses.so_far().len() == 1;
-    scene.throughout(scene.t / 3, "the loss is reported once", once).await;
+    scene.throughout(scene.ttl / 3, "the loss is reported once", once).await;
 }
 
 pub async fn release_is_not_a_loss(scene: &Scene) {
@@ -29,7 +29,7 @@ pub async fn release_is_not_a_loss(scene: &Scene) {
     let guard = soon("the holder gets a guard", a.lease.hold()).await.unwrap();
     assert!(a.lease.release().await.unwrap());
     assert_eq!(soon("the guard hears of the release", guard.lost()).await, LossCause::Released);
-    sleep(scene.t).await;
+    sleep(scene.ttl).await;
     assert_eq!(losses.so_far(), [], "a release was reported as a loss");
 }
 
@@ -38,7 +38,8 @@ pub async fn bad_callbacks_harm_no_other_lease(scene: &Scene) {
     let (unblock, blocked) = mpsc::channel::<()>();
     let told = Losses::default();
     // A blocked thread stops a paused clock, so there the slow callback ends by itself.
-    let limit = if scene.fixture.follows_paused_clock() { scene.t / 50 } else { crate::PATIENCE };
+    let limit =
+        if scene.fixture.follows_paused_clock() { scene.ttl / 50 } else { crate::WAIT_LIMIT };
 
     let slow = move |_| blocked.recv_timeout(limit).unwrap_or(());
     let panicking = |_| std::panic::resume_unwind(Box::new("a callback's own panic"));
@@ -51,6 +52,6 @@ pub async fn bad_callbacks_harm_no_other_lease(scene: &Scene) {
         assert!(twin.get(name, "a").acquire().await.unwrap());
     }
     told.first().await;
-    scene.throughout(scene.t, "the other lease is held", async || a.lease.check_lease()).await;
+    scene.throughout(scene.ttl, "the other lease is held", async || a.lease.check_lease()).await;
     drop(unblock);
 }

@@ -11,22 +11,22 @@ pub async fn lease_outlives_its_timeout_while_heartbeats_go_on(scene: &Scene) {
     assert!(a.get("kept", "a").acquire().await.unwrap());
     let rival = b.get("kept", "b");
     let refused = async || !rival.acquire().await.unwrap();
-    scene.throughout(scene.t * 3 / 2, "the lease is held", refused).await;
+    scene.throughout(scene.ttl * 3 / 2, "the lease is held", refused).await;
     assert!(a.get("kept", "a").check_lease());
 }
 
 /// The outage lasts for more than three heartbeats.
 async fn outage_loses_nothing(scene: &Scene, fault: fn(&Link)) {
-    let t = scene.t * 2;
-    let keys = [("heartbeat-timeout", &*text(t)), ("heartbeat-interval", &text(t / 20))];
+    let ttl = scene.ttl * 2;
+    let keys = [("heartbeat-timeout", &*text(ttl)), ("heartbeat-interval", &text(ttl / 20))];
     let (a, b) = (scene.node_with("a", &keys).await, scene.node("b").await);
     let losses = a.acquire().await;
     fault(&a.link);
-    sleep(t / 5).await;
+    sleep(ttl / 5).await;
     a.link.mend();
     let held = async || a.lease.check_lease() && b.is_refused().await;
     scene
-        .throughout(t * 9 / 10, "the lease is held after an outage that ended in time", held)
+        .throughout(ttl * 9 / 10, "the lease is held after an outage that ended in time", held)
         .await;
     assert_eq!(losses.so_far(), []);
 }
@@ -50,12 +50,12 @@ pub async fn instance_acquires_again_after_a_loss(scene: &Scene) {
     losses.first().await;
     a.link.mend();
     a.acquire_eventually("the instance acquires again").await;
-    scene.throughout(scene.t, "the new grant is renewed", async || a.lease.check_lease()).await;
+    scene.throughout(scene.ttl, "the new grant is renewed", async || a.lease.check_lease()).await;
 }
 
 pub async fn flood_of_acquires_starves_no_heartbeat(scene: &Scene) {
-    let t = scene.t * 2;
-    let a = scene.node_with("a", &[("heartbeat-timeout", &text(t))]).await;
+    let ttl = scene.ttl * 2;
+    let a = scene.node_with("a", &[("heartbeat-timeout", &text(ttl))]).await;
     let held: Vec<_> = (0..150).map(|index| a.get(&format!("held-{index}"), "a")).collect();
     for lease in &held {
         assert!(lease.acquire().await.unwrap());
@@ -64,7 +64,7 @@ pub async fn flood_of_acquires_starves_no_heartbeat(scene: &Scene) {
         .map(|index| a.get(&format!("held-{}", index % 150), &format!("r{index}")))
         .collect();
     let mut refusals = 0;
-    let end = Instant::now() + t;
+    let end = Instant::now() + ttl;
     while Instant::now() < end {
         // An acquire may time out in the crowd, but must not succeed.
         let results = join_all(rivals.iter().map(|rival| rival.acquire())).await;
@@ -73,7 +73,7 @@ pub async fn flood_of_acquires_starves_no_heartbeat(scene: &Scene) {
             refusals += 1;
         }
         assert!(held.iter().all(|lease| lease.check_lease()), "a held lease was lost in the flood");
-        sleep(t / 20).await;
+        sleep(ttl / 20).await;
     }
     assert!(refusals > 0, "the store answered no acquire of the flood");
     for rival in &rivals[..held.len()] {
@@ -85,7 +85,7 @@ pub async fn store_restart_loses_nothing(scene: &Scene) {
     let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
     let losses = a.acquire().await;
     scene.fixture.restart().await;
-    sleep(scene.t / 2).await;
+    sleep(scene.ttl / 2).await;
     assert_eq!(losses.so_far(), [], "the lease did not survive the restart");
     assert!(!acquire_until_answered(&b.lease).await, "the lease did not survive the restart");
     assert!(a.lease.release().await.unwrap(), "the lease did not survive the restart");
@@ -106,9 +106,11 @@ pub async fn contenders_settle_on_one_holder_after_a_wipe(scene: &Scene) {
             eventually("the store answers", async || node.lease.acquire().await.is_ok()).await;
         }
         scene.fixture.wipe().await;
-        sleep(scene.t).await;
+        sleep(scene.ttl).await;
         eventually("one contender holds again", async || holders() == 1).await;
-        scene.throughout(scene.t / 2, "at most one contender holds", async || holders() <= 1).await;
+        scene
+            .throughout(scene.ttl / 2, "at most one contender holds", async || holders() <= 1)
+            .await;
     };
     tokio::select! {
         _ = contend => unreachable!(),

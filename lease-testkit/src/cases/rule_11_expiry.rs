@@ -17,10 +17,10 @@ async fn crash_holding(node: &Node) -> Instant {
 pub async fn crashed_holders_lease_goes_to_a_waiter_after_its_timeout(scene: &Scene) {
     let (a, b) = (scene.node("a").await, scene.node("b").await);
     let heartbeat = crash_holding(&a).await;
-    let limit = scene.t + scene.fixture.expiry_lag();
+    let limit = scene.ttl + scene.fixture.expiry_lag();
     let _guard = within(limit, "the waiter takes over", b.lease.hold()).await.unwrap();
     assert!(
-        heartbeat.elapsed() >= scene.t,
+        heartbeat.elapsed() >= scene.ttl,
         "the lease expired early, after {:?}",
         heartbeat.elapsed()
     );
@@ -37,12 +37,12 @@ pub async fn plain_acquires_take_over_from_a_crashed_holder(scene: &Scene) {
 }
 
 pub async fn holders_timeout_counts_not_the_contenders(scene: &Scene) {
-    let t = scene.t * 2;
-    let a = scene.node_with("a", &[("heartbeat-timeout", &text(t))]).await;
+    let ttl = scene.ttl * 2;
+    let a = scene.node_with("a", &[("heartbeat-timeout", &text(ttl))]).await;
     let (hasty, patient) = (scene.node("b").await, scene.lasting_node("c").await);
     let heartbeat = crash_holding(&a).await;
     let _guard = soon("the waiter takes over", hasty.lease.hold()).await.unwrap();
-    assert!(heartbeat.elapsed() >= t, "the lease expired early, after {:?}", heartbeat.elapsed());
+    assert!(heartbeat.elapsed() >= ttl, "the lease expired early, after {:?}", heartbeat.elapsed());
 
     hasty.link.cut();
     let _guard =
@@ -54,7 +54,7 @@ pub async fn infinite_lease_outlives_its_holder(scene: &Scene) {
     let b = scene.node("b").await;
     crash_holding(&a).await;
     let stays = async || a.lease.check_lease() && b.is_refused().await;
-    scene.throughout(scene.t * 2, "an infinite lease stays", stays).await;
+    scene.throughout(scene.ttl * 2, "an infinite lease stays", stays).await;
 
     scene.reclaiming_node("a").await.warm_up().await;
     b.acquire().await;
@@ -65,11 +65,11 @@ pub async fn one_shot_caller_gets_an_abandoned_lease(scene: &Scene) {
     let (a, b) = (scene.node("a").await, scene.node("b").await);
     a.acquire().await;
     let live =
-        within(scene.t / 2, "a live holder is not waited for", b.lease.hold_unless_taken()).await;
+        within(scene.ttl / 2, "a live holder is not waited for", b.lease.hold_unless_taken()).await;
     assert!(live.unwrap().is_none());
 
     a.link.cut();
-    sleep(scene.t + scene.fixture.expiry_lag()).await;
+    sleep(scene.ttl + scene.fixture.expiry_lag()).await;
     let c = scene.node("c").await;
     let guard = soon("the one-shot caller is answered", c.lease.hold_unless_taken()).await.unwrap();
     assert!(guard.is_some(), "a one-shot caller gave up on a dead holder");

@@ -5,7 +5,7 @@ use lease_core::HeartbeatTimeout;
 use tokio::time::{sleep, timeout};
 
 use super::answers::assert_transient;
-use crate::scene::LONG;
+use crate::scene::LONG_TTL;
 use crate::{Node, Scene, eventually, soon};
 
 /// The node also holds another lease, whose heartbeats must not keep an orphan alive.
@@ -24,7 +24,7 @@ async fn assert_freed(a: &Node, b: &Node) {
 
 pub async fn dropped_acquire_leaves_nothing(scene: &Scene) {
     let (a, b) =
-        (busy_node(scene, HeartbeatTimeout::Finite(LONG)).await, scene.lasting_node("b").await);
+        (busy_node(scene, HeartbeatTimeout::Finite(LONG_TTL)).await, scene.lasting_node("b").await);
     for millis in [0, 0, 1, 2, 3, 5, 8, 13, 21, 55, 144] {
         let mut acquire = Box::pin(a.lease.acquire());
         match acquire.as_mut().now_or_never() {
@@ -39,7 +39,8 @@ pub async fn dropped_acquire_leaves_nothing(scene: &Scene) {
 }
 
 pub async fn acquire_whose_reply_is_lost_leaves_nothing(scene: &Scene) {
-    let (a, b) = (busy_node(scene, HeartbeatTimeout::Finite(LONG)).await, scene.node("b").await);
+    let (a, b) =
+        (busy_node(scene, HeartbeatTimeout::Finite(LONG_TTL)).await, scene.node("b").await);
     a.link.lose_replies();
     assert_transient("an acquire with no reply", a.lease.acquire().await);
     a.link.mend();
@@ -50,14 +51,14 @@ async fn late_claim_leaves_nothing(scene: &Scene, limit: HeartbeatTimeout) {
     let (a, b) = (busy_node(scene, limit).await, scene.node("b").await);
     a.link.hold_back();
     // The caller gives up at once. The engine gives up later, and cleans up on a new connection.
-    let _ = timeout(scene.t / 10, a.lease.acquire()).await;
+    let _ = timeout(scene.ttl / 10, a.lease.acquire()).await;
     eventually("the clean-up ends", async || a.lease.release().await.is_ok()).await;
     a.link.deliver().await;
     assert_freed(&a, &b).await;
 }
 
 pub async fn claim_that_arrives_after_its_clean_up_leaves_nothing(scene: &Scene) {
-    late_claim_leaves_nothing(scene, HeartbeatTimeout::Finite(LONG)).await;
+    late_claim_leaves_nothing(scene, HeartbeatTimeout::Finite(LONG_TTL)).await;
 }
 
 pub async fn late_claim_leaves_nothing_with_an_infinite_timeout(scene: &Scene) {
@@ -65,7 +66,8 @@ pub async fn late_claim_leaves_nothing_with_an_infinite_timeout(scene: &Scene) {
 }
 
 pub async fn failed_release_completes_by_itself(scene: &Scene) {
-    let (a, b) = (busy_node(scene, HeartbeatTimeout::Finite(LONG)).await, scene.node("b").await);
+    let (a, b) =
+        (busy_node(scene, HeartbeatTimeout::Finite(LONG_TTL)).await, scene.node("b").await);
     a.acquire().await;
     a.link.cut();
     assert_transient("a release with no store", a.lease.release().await);

@@ -13,13 +13,13 @@ async fn hand_over(scene: &Scene, waiter: &Node, limit: Duration) {
     let a = scene.lasting_node("a").await;
     a.acquire().await;
     let mut wait = Box::pin(waiter.lease.hold());
-    assert!(timeout(scene.t / 2, &mut wait).await.is_err(), "the waiter did not wait");
+    assert!(timeout(scene.ttl / 2, &mut wait).await.is_err(), "the waiter did not wait");
     assert!(a.lease.release().await.unwrap());
     assert!(within(limit, "the waiter is woken", wait).await.unwrap().check_lease());
 }
 
 pub async fn waiter_gets_the_lease_after_a_release(scene: &Scene) {
-    hand_over(scene, &scene.node("b").await, crate::PATIENCE).await;
+    hand_over(scene, &scene.node("b").await, crate::WAIT_LIMIT).await;
 }
 
 /// While hints flow, the poll behind them is at least half a heartbeat interval apart.
@@ -33,11 +33,11 @@ pub async fn waiter_rides_out_an_outage(scene: &Scene) {
     let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
     a.acquire().await;
     let mut wait = Box::pin(b.lease.hold());
-    assert!(timeout(scene.t / 5, &mut wait).await.is_err(), "the waiter did not wait");
+    assert!(timeout(scene.ttl / 5, &mut wait).await.is_err(), "the waiter did not wait");
     b.link.cut();
     // Its hint is lost.
     assert!(a.lease.release().await.unwrap());
-    assert!(timeout(scene.t / 2, &mut wait).await.is_err(), "the waiter gave up");
+    assert!(timeout(scene.ttl / 2, &mut wait).await.is_err(), "the waiter gave up");
     b.link.mend();
     assert!(soon("the waiter gets the lease", wait).await.unwrap().check_lease());
 }
@@ -48,12 +48,12 @@ pub async fn releaser_lets_a_waiter_go_first(scene: &Scene) {
     let b =
         scene.node_with("b", &[("heartbeat-timeout", "120s"), ("heartbeat-interval", "50s")]).await;
     // A slow release must not use up the time that the releaser holds back for.
-    a.link.delay(scene.t / 20, Duration::ZERO);
+    a.link.delay(scene.ttl / 20, Duration::ZERO);
     let turns = Cell::new(0);
     let mut guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
     let greedy = async {
         loop {
-            sleep(scene.t / 5).await;
+            sleep(scene.ttl / 5).await;
             guard.release().await.unwrap();
             guard = a.lease.hold().await.unwrap();
             turns.set(turns.get() + 1);
@@ -78,8 +78,10 @@ pub async fn abandoned_waits_leave_nothing_running(scene: &Scene) {
     for round in 0..10 {
         let waiter = |index| b.get("job", &format!("waiter-{round}-{index}"));
         (0..980).for_each(|index| assert!(waiter(index).hold().now_or_never().is_none()));
-        join_all((980..1000).map(async |index| timeout(scene.t / 30, waiter(index).hold()).await))
-            .await;
+        join_all(
+            (980..1000).map(async |index| timeout(scene.ttl / 30, waiter(index).hold()).await),
+        )
+        .await;
     }
     // A pool of idle connections may stay.
     eventually("the abandoned waits leave no tasks", async || tasks() <= before + 100).await;
@@ -99,7 +101,7 @@ pub async fn stream_follows_the_holder(scene: &Scene) {
         a.acquire().await;
         assert_eq!(next().await, Some(a.lease.token().unwrap()));
         // Heartbeats are no change.
-        sleep(scene.t / 4).await;
+        sleep(scene.ttl / 4).await;
         assert!(a.lease.release().await.unwrap());
         assert_eq!(next().await, None);
     }

@@ -3,7 +3,7 @@ use std::time::Duration;
 use lease_core::{HeartbeatTimeout, LossCause};
 use tokio::time::sleep;
 
-use crate::scene::{LONG, text};
+use crate::scene::{LONG_TTL, text};
 use crate::wait::within;
 use crate::{Losses, Node, Scene, soon};
 
@@ -17,7 +17,7 @@ pub async fn lookup_and_list_show_the_holders(scene: &Scene) {
     let holder = b.lease.holder().await.unwrap().expect("the holder is shown");
     assert_eq!((holder.name.as_str(), holder.owner.as_str()), ("job", "a"));
     assert_eq!(holder.token, a.lease.token().unwrap());
-    assert_eq!(holder.timeout, HeartbeatTimeout::Finite(LONG));
+    assert_eq!(holder.timeout, HeartbeatTimeout::Finite(LONG_TTL));
     assert_eq!(holder.note.unwrap().as_str(), note);
     assert!(holder.since.is_some() && !holder.looks_abandoned);
 
@@ -38,7 +38,7 @@ pub async fn lookup_and_list_show_the_holders(scene: &Scene) {
 
 /// The limit is ten heartbeats, for a busy machine's sake, and far short of the holder's timeout.
 async fn assert_told(scene: &Scene, holder: &Node, losses: &Losses) {
-    let cause = within(scene.t, "the holder is told at a heartbeat", losses.first()).await;
+    let cause = within(scene.ttl, "the holder is told at a heartbeat", losses.first()).await;
     assert_eq!(cause, LossCause::Removed);
     assert!(!holder.lease.check_lease());
 }
@@ -52,7 +52,7 @@ async fn evict(scene: &Scene) {
     let operator = scene.node("operator").await;
     let holder = operator.lease.holder().await.unwrap().unwrap();
     // Heartbeats in between do not make it another grant.
-    sleep(scene.t / 4).await;
+    sleep(scene.ttl / 4).await;
     assert!(operator.inspector().evict(&holder).await.unwrap());
     operator.provider.shutdown().await.unwrap();
 }
@@ -68,7 +68,7 @@ pub async fn evicted_holder_is_told_within_a_heartbeat(scene: &Scene) {
     let losses = a.acquire().await;
     evict(scene).await;
     assert_told(scene, &a, &losses).await;
-    assert_stays_taken(scene, &b, scene.t / 3).await;
+    assert_stays_taken(scene, &b, scene.ttl / 3).await;
     a.lease.release().await.unwrap();
     b.acquire_eventually("the holder's release frees the lease").await;
 }
@@ -77,12 +77,12 @@ pub async fn evicted_guard_gets_its_grace_and_frees_the_lease_when_dropped(scene
     let a = scene.lasting_node("a").await;
     let b = scene.node("b").await;
     let guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
-    let told = within(scene.t * 2, "the guard winds down", guard.wind_down());
+    let told = within(scene.ttl * 2, "the guard winds down", guard.wind_down());
     tokio::join!(told, evict(scene));
     assert!(guard.check_lease(), "the guard got no grace");
     assert!(guard.remaining().unwrap() <= guard.settings().timeouts.stop_grace());
     assert!(b.lease.holder().await.unwrap().is_some_and(|holder| holder.is_evicted()));
-    assert_stays_taken(scene, &b, scene.t / 3).await;
+    assert_stays_taken(scene, &b, scene.ttl / 3).await;
 
     let token = guard.token().unwrap();
     drop(guard);
@@ -91,7 +91,7 @@ pub async fn evicted_guard_gets_its_grace_and_frees_the_lease_when_dropped(scene
 }
 
 pub async fn evicted_guard_that_ignores_its_grace_is_lost_and_still_waited_for(scene: &Scene) {
-    let interval = text(scene.t / 10);
+    let interval = text(scene.ttl / 10);
     let keys = [
         ("heartbeat-timeout", "100s"),
         ("heartbeat-interval", &interval),
@@ -101,7 +101,7 @@ pub async fn evicted_guard_that_ignores_its_grace_is_lost_and_still_waited_for(s
     let guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
     evict(scene).await;
     assert_eq!(soon("the grace ends", guard.lost()).await, LossCause::Removed);
-    assert_stays_taken(scene, &scene.node("b").await, scene.t / 3).await;
+    assert_stays_taken(scene, &scene.node("b").await, scene.ttl / 3).await;
 }
 
 pub async fn release_before_the_next_heartbeat_frees_an_evicted_lease(scene: &Scene) {
@@ -130,7 +130,7 @@ pub async fn evicted_infinite_lease_of_a_dead_holder_needs_force(scene: &Scene) 
     a.acquire().await;
     a.link.cut();
     evict(scene).await;
-    assert_stays_taken(scene, &b, scene.t * 3 / 2).await;
+    assert_stays_taken(scene, &b, scene.ttl * 3 / 2).await;
     let evicted = b.lease.holder().await.unwrap().unwrap();
     assert!(b.inspector().force_evict(&evicted).await.unwrap());
     assert_free(scene).await;

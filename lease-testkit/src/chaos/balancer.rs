@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Cluster;
 
-const CHECK: Duration = Duration::from_secs(1);
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// New connections go to the first server that is healthy. Old ones are left to their fate.
 pub(super) async fn start(servers: Vec<SocketAddr>) {
@@ -19,12 +19,12 @@ pub(super) async fn start(servers: Vec<SocketAddr>) {
     tokio::spawn(async move {
         loop {
             for server in &servers {
-                if matches!(timeout(CHECK, probe(*server)).await, Ok(Ok(_))) {
+                if matches!(timeout(PROBE_INTERVAL, probe(*server)).await, Ok(Ok(_))) {
                     choice.send_replace(*server);
                     break;
                 }
             }
-            sleep(CHECK).await;
+            sleep(PROBE_INTERVAL).await;
         }
     });
     tokio::spawn(async move {

@@ -9,7 +9,7 @@ use futures_util::future::LocalBoxFuture;
 use lease_core::{Config, LeaseProvider, parse_duration};
 
 use super::Cluster;
-use super::faults::Kind;
+use super::faults::FaultKind;
 use super::run::Run;
 use crate::history::History;
 
@@ -36,7 +36,7 @@ enum Command {
         ttl: Duration,
         /// Only these, in this order
         #[arg(long, value_delimiter = ',')]
-        faults: Vec<Kind>,
+        faults: Vec<FaultKind>,
         /// The folder for the files
         #[arg(long, default_value = ".")]
         out: PathBuf,
@@ -59,7 +59,7 @@ impl Chaos {
     where
         F: Future<Output = Cluster> + 'static,
     {
-        self.stores.push((name.to_owned(), Box::new(move |t| start(t).boxed_local())));
+        self.stores.push((name.to_owned(), Box::new(move |ttl| start(ttl).boxed_local())));
         self
     }
 
@@ -84,7 +84,10 @@ impl Chaos {
             Command::Check { history: file } => {
                 let failed = |error: &dyn Error| format!("cannot read {file:?}: {error}");
                 let text = std::fs::read(&file).map_err(|error| failed(&error))?;
-                judge(&serde_json::from_slice(&text).map_err(|error| failed(&error))?, &file)
+                check_and_draw(
+                    &serde_json::from_slice(&text).map_err(|error| failed(&error))?,
+                    &file,
+                )
             }
             Command::Run { store, duration, ttl, faults, out } => {
                 let Some((_, start)) = self.stores.iter().find(|(name, _)| *name == store) else {
@@ -95,20 +98,20 @@ impl Chaos {
                 crate::servers::become_router()
                     .map_err(|error| format!("cannot make a private network: {error}"))?;
                 let faults =
-                    if faults.is_empty() { Kind::value_variants().to_vec() } else { faults };
-                let title = format!("{store}, T = {ttl:?}");
+                    if faults.is_empty() { FaultKind::value_variants().to_vec() } else { faults };
+                let title = format!("{store}, TTL = {ttl:?}");
                 let history = runtime()?.block_on(async {
-                    Run { title, cluster: start(ttl).await, t: ttl, duration, faults }.go().await
+                    Run { title, cluster: start(ttl).await, ttl, duration, faults }.execute().await
                 });
                 let file = out.join(format!("{store}.json"));
                 std::fs::write(&file, serde_json::to_vec(&history)?)?;
-                judge(&history, &file)
+                check_and_draw(&history, &file)
             }
         }
     }
 }
 
-fn judge(history: &History, file: &Path) -> Result<bool, Box<dyn Error>> {
+fn check_and_draw(history: &History, file: &Path) -> Result<bool, Box<dyn Error>> {
     std::fs::write(file.with_extension("svg"), history.timeline())?;
     let violations = history.check();
     violations.iter().take(10).for_each(|violation| println!("{violation}"));

@@ -17,7 +17,7 @@ pub(super) const BUSY: &str = "busy";
 
 /// The first line of a contender's input. It ends when that input does.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Orders {
+pub(super) struct ContenderConfig {
     pub(super) keys: Vec<(String, String)>,
     pub(super) balanced: Vec<SocketAddr>,
 }
@@ -45,7 +45,7 @@ fn report(report: &Report) {
 
 pub(super) async fn run(provider: fn(Config) -> LeaseProvider) {
     let line = std::io::stdin().lines().next().unwrap().unwrap();
-    let Orders { keys, balanced } = serde_json::from_str(&line).unwrap();
+    let ContenderConfig { keys, balanced } = serde_json::from_str(&line).unwrap();
     std::thread::spawn(|| {
         std::io::stdin().lines().for_each(drop);
         std::process::exit(0);

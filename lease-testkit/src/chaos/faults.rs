@@ -8,11 +8,11 @@ use tokio::time::sleep;
 
 use super::Servers;
 use super::contender::STEADY;
-use super::crew::Crew;
+use super::contenders::Contenders;
 use crate::servers::Cut;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(super) enum Kind {
+pub(super) enum FaultKind {
     KillLeader,
     KillHolder,
     StopLeader,
@@ -35,7 +35,7 @@ pub(super) enum Kind {
     StopFollower,
 }
 
-impl Kind {
+impl FaultKind {
     pub(super) fn label(self) -> String {
         self.to_possible_value().unwrap().get_name().replace('-', " ")
     }
@@ -46,34 +46,40 @@ impl Kind {
 
     /// Whether it is no more than the loss of one server.
     pub(super) fn is_benign(self) -> bool {
-        use Kind::*;
+        use FaultKind::*;
         matches!(self, KillLeader | StopLeader | CutLeader | RollingRestart | StopFollower)
     }
 
     /// Keeps the fault on for `span`, and ends it. Whatever was killed is left dead.
-    pub(super) async fn inflict(
+    pub(super) async fn inject(
         self,
-        crew: &mut Crew,
+        contenders: &mut Contenders,
         servers: Option<&dyn Servers>,
         span: Duration,
     ) {
-        let holder = crew.holder(STEADY);
+        let holder = contenders.holder(STEADY);
         match (self, servers) {
             (Self::KillHolder, _) => {
-                crew.kill(holder);
+                contenders.kill(holder);
                 sleep(span / 4).await;
             }
             (Self::StopHolder, _) => {
-                crew.signal(holder, "STOP");
+                contenders.signal(holder, "STOP");
                 sleep(span).await;
-                crew.signal(holder, "CONT");
+                contenders.signal(holder, "CONT");
             }
-            (_, Some(servers)) => self.inflict_on(servers, crew, holder, span).await,
+            (_, Some(servers)) => self.inject_on(servers, contenders, holder, span).await,
             (_, None) => unreachable!("such a fault is left out of the run"),
         }
     }
 
-    async fn inflict_on(self, servers: &dyn Servers, crew: &Crew, holder: usize, span: Duration) {
+    async fn inject_on(
+        self,
+        servers: &dyn Servers,
+        contenders: &Contenders,
+        holder: usize,
+        span: Duration,
+    ) {
         let host = servers.host();
         host.until("there is a leader", || async { servers.leader().await.is_some() }).await;
         let leader = servers.leader().await.unwrap_or(0);
@@ -84,14 +90,15 @@ impl Kind {
             IpAddr::V4(ip) => ip,
             IpAddr::V6(_) => unreachable!("the private network is IPv4"),
         };
-        let everyone: Vec<_> = (0..host.servers()).map(address).chain(crew.addresses()).collect();
+        let everyone: Vec<_> =
+            (0..host.servers()).map(address).chain(contenders.addresses()).collect();
         let others = |side: &[Ipv4Addr]| -> Vec<_> {
             everyone.iter().copied().filter(|ip| !side.contains(ip)).collect()
         };
         let deafen = |side: &[Ipv4Addr]| Cut::new(&others(side), side);
         let mute = |side: &[Ipv4Addr]| Cut::new(side, &others(side));
         let isolate = |side: &[Ipv4Addr]| vec![deafen(side), mute(side)];
-        let (holder_ip, leader_ip) = (crew.addresses()[holder], address(leader));
+        let (holder_ip, leader_ip) = (contenders.addresses()[holder], address(leader));
 
         let (mut cuts, mut stopped) = (Vec::new(), None);
         match self {

@@ -23,7 +23,7 @@ mod balancer;
 mod cluster;
 mod command;
 mod contender;
-mod crew;
+mod contenders;
 mod faults;
 mod run;
 

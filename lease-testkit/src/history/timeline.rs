@@ -15,7 +15,7 @@ const RIGHT: f64 = 90.0;
 const TOP: f64 = 150.0;
 const ROW: f64 = 16.0;
 const COLOURS: [&str; 4] = ["#0072b2", "#009e73", "#e69f00", "#8e5ea2"];
-const ALARM: &str = "#d00000";
+const OVERLAP_COLOUR: &str = "#d00000";
 
 fn bar(x: f64, y: f64, width: f64, height: f64, fill: &str) -> Rectangle {
     let round = |number: f64| (number * 10.0).round() / 10.0;
@@ -90,7 +90,13 @@ impl History {
                     && first.lease == lease
                 {
                     let (from, to) = (x(second.from), x(first.to.min(second.to)));
-                    let mark = bar(from, top - 3.0, (to - from).max(2.0), band - ROW + 3.0, ALARM);
+                    let mark = bar(
+                        from,
+                        top - 3.0,
+                        (to - from).max(2.0),
+                        band - ROW + 3.0,
+                        OVERLAP_COLOUR,
+                    );
                     picture = picture.add(mark.set("opacity", 0.7));
                 }
             }

@@ -10,7 +10,7 @@ use testcontainers::core::{IntoContainerPort, Mount};
 use testcontainers::runners::AsyncRunner;
 use testcontainers::{GenericImage, ImageExt};
 
-use super::scratch::keeper;
+use super::scratch::spawn_cleaner;
 
 #[derive(Debug)]
 pub(super) struct Container {
@@ -38,7 +38,7 @@ impl Container {
             .unwrap_or((&image, "latest"));
 
         let name = format!("lease-test-{}", super::unique_name());
-        let container = Self { remover: keeper(r#"docker rm --force "$1""#, &name), name };
+        let container = Self { remover: spawn_cleaner(r#"docker rm --force "$1""#, &name), name };
         let (owner, path) = (folder.metadata().unwrap(), folder.to_str().unwrap());
         let request = GenericImage::new(repository, tag)
             .with_container_name(&container.name)
@@ -55,7 +55,7 @@ impl Container {
         let request = ports.iter().fold(request, |request, port| {
             request.with_mapped_port(port.port(), port.port().tcp())
         });
-        // The keeper removes it, also for a server in a static, which is never dropped.
+        // The cleaner removes it, also for a server in a static, which is never dropped.
         std::mem::forget(request.start().await.expect("Docker starts the container"));
         container
     }

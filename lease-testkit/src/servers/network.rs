@@ -37,7 +37,7 @@ fn ip(mut ip: Command, lines: &str) {
 pub(crate) struct Machine {
     pub(crate) ip: Ipv4Addr,
     /// The namespace's first process. It ends when its standard input closes.
-    keeper: Child,
+    first_process: Child,
 }
 
 impl Machine {
@@ -45,13 +45,14 @@ impl Machine {
         static COUNT: AtomicU8 = AtomicU8::new(1);
         assert!(is_router(), "machines are made only inside the private network");
         let number = COUNT.fetch_add(1, SeqCst);
-        let mut keeper = Command::new("unshare");
-        keeper.args(["--net", "sh", "-c", "echo; read -r _"]).process_group(0);
-        let mut keeper = keeper.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        std::io::Read::read_exact(keeper.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+        let mut first_process = Command::new("unshare");
+        first_process.args(["--net", "sh", "-c", "echo; read -r _"]).process_group(0);
+        let mut first_process =
+            first_process.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        std::io::Read::read_exact(first_process.stdout.as_mut().unwrap(), &mut [0]).unwrap();
 
-        let (pid, router) = (keeper.id(), Ipv4Addr::new(10, 77, number, 1));
-        let machine = Self { ip: Ipv4Addr::new(10, 77, number, 2), keeper };
+        let (pid, router) = (first_process.id(), Ipv4Addr::new(10, 77, number, 1));
+        let machine = Self { ip: Ipv4Addr::new(10, 77, number, 2), first_process };
         let outside = format!(
             "link add name m{number} type veth peer name eth0 netns {pid}\n\
              address add {router}/24 dev m{number}\nlink set dev m{number} up"
@@ -69,7 +70,9 @@ impl Machine {
     /// A command that runs on this machine. Its process keeps the id that spawning gives.
     pub(crate) fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut nsenter = Command::new("nsenter");
-        nsenter.args(["--net", "--target", &self.keeper.id().to_string(), "--"]).arg(program);
+        nsenter
+            .args(["--net", "--target", &self.first_process.id().to_string(), "--"])
+            .arg(program);
         nsenter
     }
 }
@@ -77,7 +80,7 @@ impl Machine {
 impl Drop for Machine {
     fn drop(&mut self) {
         // Waiting closes the pipe first.
-        let _ = self.keeper.wait();
+        let _ = self.first_process.wait();
     }
 }
 

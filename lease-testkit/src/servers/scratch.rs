@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 /// In a process group of its own, so that Ctrl-C does not end it before it has cleaned up.
-pub(super) fn keeper(script: &str, argument: impl AsRef<std::ffi::OsStr>) -> Child {
+pub(super) fn spawn_cleaner(script: &str, argument: impl AsRef<std::ffi::OsStr>) -> Child {
     let mut shell = Command::new("sh");
     shell.args(["-c", &format!("read -r _; {script}"), "sh"]).arg(argument).process_group(0);
     shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
@@ -24,7 +24,7 @@ impl Scratch {
     pub fn new() -> Self {
         let path = tempfile::Builder::new().prefix("lease-test-").tempdir().unwrap().keep();
         // A dying server may still be writing to it, hence the second try.
-        let remover = keeper(r#"rm -rf -- "$1" || { sleep 2; rm -rf -- "$1"; }"#, &path);
+        let remover = spawn_cleaner(r#"rm -rf -- "$1" || { sleep 2; rm -rf -- "$1"; }"#, &path);
         Self { path, remover }
     }
 

@@ -57,7 +57,9 @@ impl LeaseStore for Buggy {
                 return Ok(Claimed::Taken(Box::new(holder)));
             }
             Some(Bug::NeverExpires) => claim.timeout = HeartbeatTimeout::Infinite,
-            Some(Bug::ExpiresEarly) => claim.timeout = claim.timeout.finite().map(|t| t / 2).into(),
+            Some(Bug::ExpiresEarly) => {
+                claim.timeout = claim.timeout.finite().map(|ttl| ttl / 2).into()
+            }
             _ => {}
         }
         Ok(match self.1.claim(&claim).await? {
@@ -212,11 +214,11 @@ caught! { OwnLease:
     flag_for_a_check: Flaw::FlagForACheck =>
         rule_07_check::first_check_after_a_pause_is_false, "first check after a pause is true";
     deadline_counted_from_the_reply: Flaw::DeadlineFromTheReply =>
-        rule_08_deadline::deadline_counts_from_the_request, "more than 0.9 T";
+        rule_08_deadline::deadline_counts_from_the_request, "more than 0.9 TTL";
     grant_from_a_late_reply: Flaw::DeadlineFromTheReply =>
         rule_08_deadline::reply_after_the_deadline_grants_nothing, "after the deadline gave Ok(true)";
     no_safety_margin: Flaw::NoSafetyMargin =>
-        rule_08_deadline::deadline_counts_from_the_request, "more than 0.9 T";
+        rule_08_deadline::deadline_counts_from_the_request, "more than 0.9 TTL";
     missing_callback: Flaw::MissingCallback =>
         rule_09_loss::loss_is_reported_once_and_before_a_rival_acquires, "was not told";
     loss_at_the_first_failed_heartbeat: Flaw::GivesUpAtOnce =>

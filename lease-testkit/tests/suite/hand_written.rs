@@ -82,8 +82,8 @@ impl HandWritten {
     fn deadline(&self, sent_at: Moment) -> Moment {
         let start = if self.has(Flaw::DeadlineFromTheReply) { self.now() } else { sent_at };
         let tenths = if self.has(Flaw::NoSafetyMargin) { 10 } else { 9 };
-        let t = self.settings.timeouts.heartbeat_timeout().finite();
-        t.map_or(Moment::NEVER, |t| start + t * tenths / 10)
+        let ttl = self.settings.timeouts.heartbeat_timeout().finite();
+        ttl.map_or(Moment::NEVER, |ttl| start + ttl * tenths / 10)
     }
 
     async fn ask<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {

@@ -8,13 +8,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, timeout};
 
-struct Rig {
+struct ProxiedServer {
     link: Link,
     listener: TcpListener,
     proxy: std::net::SocketAddr,
 }
 
-impl Rig {
+impl ProxiedServer {
     async fn new() -> Self {
         let (link, listener) = (Link::new(), TcpListener::bind("127.0.0.1:0").await.unwrap());
         Self { proxy: link.proxy(listener.local_addr().unwrap()).await, link, listener }
@@ -38,42 +38,42 @@ async fn vanishes(from: &mut TcpStream, to: &mut TcpStream) {
 
 #[tokio::test]
 async fn cut_closes_old_and_new_connections_until_mended() {
-    let rig = Rig::new().await;
-    let (mut client, _server) = rig.connect().await;
-    rig.link.cut();
+    let proxied = ProxiedServer::new().await;
+    let (mut client, _server) = proxied.connect().await;
+    proxied.link.cut();
     assert!(soon("the old one closes", client.read_u8()).await.is_err());
-    let mut refused = TcpStream::connect(rig.proxy).await.unwrap();
+    let mut refused = TcpStream::connect(proxied.proxy).await.unwrap();
     assert!(soon("the new one closes", refused.read_u8()).await.is_err());
-    rig.link.mend();
-    let (mut client, mut server) = rig.connect().await;
+    proxied.link.mend();
+    let (mut client, mut server) = proxied.connect().await;
     arrives(&mut client, &mut server).await;
 }
 
 #[tokio::test]
 async fn black_hole_leaves_a_connection_open_and_silent_for_good() {
-    let rig = Rig::new().await;
-    let (mut client, mut server) = rig.connect().await;
-    rig.link.black_hole();
+    let proxied = ProxiedServer::new().await;
+    let (mut client, mut server) = proxied.connect().await;
+    proxied.link.black_hole();
     vanishes(&mut client, &mut server).await;
-    rig.link.mend();
+    proxied.link.mend();
     vanishes(&mut client, &mut server).await;
     vanishes(&mut server, &mut client).await;
 }
 
 #[tokio::test]
 async fn lost_replies_still_let_requests_through() {
-    let rig = Rig::new().await;
-    let (mut client, mut server) = rig.connect().await;
-    rig.link.lose_replies();
+    let proxied = ProxiedServer::new().await;
+    let (mut client, mut server) = proxied.connect().await;
+    proxied.link.lose_replies();
     vanishes(&mut server, &mut client).await;
     arrives(&mut client, &mut server).await;
 }
 
 #[tokio::test]
 async fn delay_holds_each_direction_for_its_time() {
-    let rig = Rig::new().await;
-    let (mut client, mut server) = rig.connect().await;
-    rig.link.delay(Duration::from_millis(100), Duration::from_millis(200));
+    let proxied = ProxiedServer::new().await;
+    let (mut client, mut server) = proxied.connect().await;
+    proxied.link.delay(Duration::from_millis(100), Duration::from_millis(200));
     let start = Instant::now();
     arrives(&mut client, &mut server).await;
     assert!(start.elapsed() >= Duration::from_millis(100));
@@ -83,14 +83,14 @@ async fn delay_holds_each_direction_for_its_time() {
 
 #[tokio::test]
 async fn held_back_request_is_overtaken_and_outlives_its_sender() {
-    let rig = Rig::new().await;
-    let (mut client, mut server) = rig.connect().await;
-    rig.link.hold_back();
+    let proxied = ProxiedServer::new().await;
+    let (mut client, mut server) = proxied.connect().await;
+    proxied.link.hold_back();
     vanishes(&mut client, &mut server).await;
     drop(client);
-    let (mut later_client, mut later_server) = rig.connect().await;
+    let (mut later_client, mut later_server) = proxied.connect().await;
     arrives(&mut later_client, &mut later_server).await;
-    rig.link.deliver().await;
+    proxied.link.deliver().await;
     assert_eq!(server.read_u8().await.unwrap(), 7);
 }
 

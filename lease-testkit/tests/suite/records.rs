@@ -157,7 +157,7 @@ async fn wrong_wall_clock_neither_steals_nor_delays() {
         let (a, b) = (scene.node("a").await, scene.node("b").await);
         a.acquire().await;
         scene
-            .throughout(scene.t * 3, "the live holder keeps it", async || b.is_refused().await)
+            .throughout(scene.ttl * 3, "the live holder keeps it", async || b.is_refused().await)
             .await;
         let one_shot =
             soon("a one-shot caller sees the heartbeats", b.lease.hold_unless_taken()).await;
@@ -166,7 +166,7 @@ async fn wrong_wall_clock_neither_steals_nor_delays() {
         a.link.cut();
         let crashed = Instant::now();
         let _guard = b.lease.hold().await.unwrap();
-        assert!(!a.lease.check_lease() && crashed.elapsed() <= scene.t * 101 / 100);
+        assert!(!a.lease.check_lease() && crashed.elapsed() <= scene.ttl * 101 / 100);
     }
 }
 

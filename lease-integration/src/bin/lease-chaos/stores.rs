@@ -24,12 +24,12 @@ pub(crate) async fn zookeeper() -> Cluster {
 }
 
 /// Nothing is persisted, so every restart of a primary is a loss of data.
-pub(crate) async fn redis(topology: Topology, t: Duration) -> Cluster {
+pub(crate) async fn redis(topology: Topology, ttl: Duration) -> Cluster {
     let redis = Redis::builder(topology).failure_detection(Duration::from_secs(2)).start().await;
     let mut keys = redis.keys(&redis.addresses());
     keys.extend([
         ("lease-class", "redis".into()),
-        ("restart-wait", format!("{}ms", t.as_millis())),
+        ("restart-wait", format!("{}ms", ttl.as_millis())),
     ]);
     Cluster::new(keys).servers(Replicated(redis))
 }

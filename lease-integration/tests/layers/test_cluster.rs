@@ -6,21 +6,21 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use lease_integration::{Orders, Report, SHARDS};
+use lease_integration::{NodeConfig, Report, SHARDS};
 use lease_testkit::history::{History, Span, now};
 use lease_testkit::{Link, eventually};
 use parking_lot::Mutex;
 
 use crate::store::Store;
 
-pub(crate) struct Fleet {
+pub(crate) struct TestCluster {
     pub(crate) nodes: Vec<Node>,
     pub(crate) log: Arc<Mutex<Log>>,
 }
 
 pub(crate) struct Node {
     pub(crate) link: Link,
-    orders: String,
+    config: String,
     process: Option<Child>,
 }
 
@@ -34,7 +34,7 @@ pub(crate) struct Log {
 }
 
 impl Log {
-    fn hear(&mut self, node: usize, pid: u32, report: Report) {
+    fn record(&mut self, node: usize, pid: u32, report: Report) {
         match report {
             Report::Held { job, token, between: (before, after) } => {
                 let (lease, holder) = (job.clone(), node.to_string());
@@ -61,20 +61,21 @@ impl Log {
     }
 }
 
-impl Fleet {
+impl TestCluster {
     pub(crate) async fn start(store: &Store, timeout: &str, state: Option<String>) -> Self {
-        let mut fleet = Self { nodes: Vec::new(), log: Arc::default() };
+        let mut cluster = Self { nodes: Vec::new(), log: Arc::default() };
         for node in 0..3 {
             let link = Link::new();
-            let orders = Orders { keys: store.keys(&link, timeout).await, state: state.clone() };
-            fleet.nodes.push(Node {
+            let config =
+                NodeConfig { keys: store.keys(&link, timeout).await, state: state.clone() };
+            cluster.nodes.push(Node {
                 link,
-                orders: serde_json::to_string(&orders).unwrap(),
+                config: serde_json::to_string(&config).unwrap(),
                 process: None,
             });
-            fleet.revive(node);
+            cluster.revive(node);
         }
-        fleet
+        cluster
     }
 
     pub(crate) fn revive(&mut self, node: usize) {
@@ -86,12 +87,12 @@ impl Fleet {
         // Through this thread it is captured, and shown if the test fails.
         let warnings = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
         std::thread::spawn(move || warnings.for_each(|line| eprintln!("node {node}: {line}")));
-        let Node { orders, process, .. } = &self.nodes[node];
-        writeln!(process.as_ref().unwrap().stdin.as_ref().unwrap(), "{orders}").unwrap();
+        let Node { config, process, .. } = &self.nodes[node];
+        writeln!(process.as_ref().unwrap().stdin.as_ref().unwrap(), "{config}").unwrap();
         std::thread::spawn(move || {
             let lines = BufReader::new(output).lines().map_while(Result::ok);
             for report in lines.filter_map(|line| serde_json::from_str(&line).ok()) {
-                log.lock().hear(node, pid, report);
+                log.lock().record(node, pid, report);
             }
         });
     }
@@ -161,7 +162,7 @@ impl Fleet {
     }
 }
 
-impl Drop for Fleet {
+impl Drop for TestCluster {
     fn drop(&mut self) {
         (0..self.nodes.len()).for_each(|node| self.kill(node));
     }

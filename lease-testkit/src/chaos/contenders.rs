@@ -10,16 +10,16 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
-use super::contender::{Orders, Report};
+use super::contender::{ContenderConfig, Report};
 use crate::history::Span;
 use crate::servers::Machine;
 
 /// Each one's name, and how many seconds its wall clock is ahead.
 const MEMBERS: [(&str, i64); 4] = [("A", 0), ("B +1h", 3600), ("C −1h", -3600), ("D", 0)];
 
-pub(super) struct Crew {
+pub(super) struct Contenders {
     members: Vec<Member>,
-    orders: String,
+    config: String,
     libfaketime: String,
     pub(super) spans: Arc<Mutex<Vec<Span>>>,
 }
@@ -29,19 +29,19 @@ struct Member {
     machine: Machine,
 }
 
-impl Crew {
-    pub(super) fn start(orders: &Orders) -> Self {
+impl Contenders {
+    pub(super) fn start(config: &ContenderConfig) -> Self {
         let found = Command::new("faketime").args(["-m", "now", "printenv", "LD_PRELOAD"]).output();
         let libfaketime =
             String::from_utf8(found.expect("`faketime` is installed").stdout).unwrap();
-        let mut crew = Self {
+        let mut contenders = Self {
             members: MEMBERS.map(|_| Member { process: None, machine: Machine::new() }).into(),
-            orders: serde_json::to_string(orders).unwrap(),
+            config: serde_json::to_string(config).unwrap(),
             libfaketime: libfaketime.trim().to_owned(),
             spans: Arc::default(),
         };
-        crew.revive();
-        crew
+        contenders.revive();
+        contenders
     }
 
     pub(super) fn revive(&mut self) {
@@ -61,7 +61,7 @@ impl Crew {
                 command.env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
             }
             let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-            writeln!(process.stdin.as_ref().unwrap(), "{}", self.orders).unwrap();
+            writeln!(process.stdin.as_ref().unwrap(), "{}", self.config).unwrap();
             let (output, spans) = (process.stdout.take().unwrap(), Arc::clone(&self.spans));
             let listener = std::thread::spawn(move || listen(output, name, skew, &spans));
             member.process = Some((process, listener));
@@ -101,7 +101,7 @@ impl Crew {
     }
 }
 
-impl Drop for Crew {
+impl Drop for Contenders {
     fn drop(&mut self) {
         (0..self.members.len()).for_each(|member| self.kill(member));
     }
