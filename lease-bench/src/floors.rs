@@ -20,13 +20,15 @@ pub(crate) async fn open(server: &Server) -> Box<dyn Lock> {
     match server.store {
         Store::Etcd => {
             let mut client = etcd_client::Client::connect([address], None).await.unwrap();
-            Box::new(OnEtcd(client.lease_grant(600, None).await.unwrap().id(), client))
+            let lease_id = client.lease_grant(600, None).await.unwrap().id();
+            Box::new(OnEtcd { lease_id, client })
         }
         Store::Kubernetes => {
-            let (api, mut object) =
-                (kube::Api::default_namespaced(kube_client(server).await), Lease::default());
+            let api = kube::Api::default_namespaced(kube_client(server).await);
+            let mut object = Lease::default();
             object.metadata.name = Some(NAME.to_owned());
-            Box::new(OnKubernetes(api.create(&Default::default(), &object).await.unwrap(), api))
+            let object = api.create(&Default::default(), &object).await.unwrap();
+            Box::new(OnKubernetes { object, api })
         }
         Store::ZooKeeper => {
             let client = ZooKeeper::connect(&address, std::time::Duration::from_secs(20), drop)
@@ -36,44 +38,50 @@ pub(crate) async fn open(server: &Server) -> Box<dyn Lock> {
                 .create("/floor", Vec::new(), Acl::open_unsafe().clone(), CreateMode::Persistent)
                 .await
                 .unwrap();
-            Box::new(OnZooKeeper(0, client))
+            Box::new(OnZooKeeper { version: 0, client })
         }
         Store::Redis => {
             let client = redis::Client::open(format!("redis://{address}")).unwrap();
             let script =
                 "return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('DEL', KEYS[1])";
-            Box::new(OnRedis(
-                redis::Script::new(script),
-                client.get_multiplexed_async_connection().await.unwrap(),
-            ))
+            let connection = client.get_multiplexed_async_connection().await.unwrap();
+            Box::new(OnRedis { release: redis::Script::new(script), connection })
         }
     }
 }
 
-struct OnEtcd(i64, etcd_client::Client);
+struct OnEtcd {
+    lease_id: i64,
+    client: etcd_client::Client,
+}
 
 #[async_trait(?Send)]
 impl Lock for OnEtcd {
     async fn wait(&mut self) {
-        let put = TxnOp::put(NAME, OWNER, Some(PutOptions::new().with_lease(self.0)));
+        let put = TxnOp::put(NAME, OWNER, Some(PutOptions::new().with_lease(self.lease_id)));
         let txn =
             Txn::new().when([Compare::create_revision(NAME, CompareOp::Equal, 0)]).and_then([put]);
-        assert!(self.1.txn(txn).await.unwrap().succeeded());
+        assert!(self.client.txn(txn).await.unwrap().succeeded());
     }
 
     async fn release(&mut self) {
         let txn = Txn::new().when([Compare::value(NAME, CompareOp::Equal, OWNER)]);
-        assert!(self.1.txn(txn.and_then([TxnOp::delete(NAME, None)])).await.unwrap().succeeded());
+        assert!(
+            self.client.txn(txn.and_then([TxnOp::delete(NAME, None)])).await.unwrap().succeeded()
+        );
     }
 }
 
-struct OnKubernetes(Lease, kube::Api<Lease>);
+struct OnKubernetes {
+    object: Lease,
+    api: kube::Api<Lease>,
+}
 
 impl OnKubernetes {
     async fn write(&mut self, holder: &str) {
-        self.0.metadata.managed_fields = None;
-        self.0.spec.get_or_insert_default().holder_identity = Some(holder.to_owned());
-        self.0 = self.1.replace(NAME, &Default::default(), &self.0).await.unwrap();
+        self.object.metadata.managed_fields = None;
+        self.object.spec.get_or_insert_default().holder_identity = Some(holder.to_owned());
+        self.object = self.api.replace(NAME, &Default::default(), &self.object).await.unwrap();
     }
 }
 
@@ -88,20 +96,28 @@ impl Lock for OnKubernetes {
     }
 }
 
-struct OnZooKeeper(i32, ZooKeeper);
+struct OnZooKeeper {
+    version: i32,
+    client: ZooKeeper,
+}
 
 #[async_trait(?Send)]
 impl Lock for OnZooKeeper {
     async fn wait(&mut self) {
-        self.0 = self.1.set_data("/floor", OWNER.into(), Some(self.0)).await.unwrap().version;
+        self.version =
+            self.client.set_data("/floor", OWNER.into(), Some(self.version)).await.unwrap().version;
     }
 
     async fn release(&mut self) {
-        self.0 = self.1.set_data("/floor", Vec::new(), Some(self.0)).await.unwrap().version;
+        self.version =
+            self.client.set_data("/floor", Vec::new(), Some(self.version)).await.unwrap().version;
     }
 }
 
-struct OnRedis(redis::Script, redis::aio::MultiplexedConnection);
+struct OnRedis {
+    release: redis::Script,
+    connection: redis::aio::MultiplexedConnection,
+}
 
 #[async_trait(?Send)]
 impl Lock for OnRedis {
@@ -109,13 +125,20 @@ impl Lock for OnRedis {
         let mut set = redis::cmd("SET");
         assert!(
             set.arg(&[NAME, OWNER, "NX", "PX", "120000"])
-                .query_async::<bool>(&mut self.1)
+                .query_async::<bool>(&mut self.connection)
                 .await
                 .unwrap()
         );
     }
 
     async fn release(&mut self) {
-        assert!(self.0.key(NAME).arg(OWNER).invoke_async::<bool>(&mut self.1).await.unwrap());
+        assert!(
+            self.release
+                .key(NAME)
+                .arg(OWNER)
+                .invoke_async::<bool>(&mut self.connection)
+                .await
+                .unwrap()
+        );
     }
 }

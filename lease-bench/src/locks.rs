@@ -20,26 +20,30 @@ pub(crate) trait Lock {
     async fn release(&mut self);
 }
 
-pub(crate) struct Ours(LeaseHandle, Option<leasehold::LeaseGuard>);
+pub(crate) struct Ours {
+    lease: LeaseHandle,
+    guard: Option<leasehold::LeaseGuard>,
+}
 
 impl Ours {
     pub(crate) fn new(server: &Server, name: &str) -> Self {
-        Self(provider(server.url(120)).get_lease(name, BLOCK, OwnerName::unique()).unwrap(), None)
+        let lease = provider(server.url(120)).get_lease(name, BLOCK, OwnerName::unique()).unwrap();
+        Self { lease, guard: None }
     }
 }
 
 #[async_trait(?Send)]
 impl Lock for Ours {
     async fn wait(&mut self) {
-        self.1 = Some(self.0.hold().await.unwrap());
+        self.guard = Some(self.lease.hold().await.unwrap());
     }
 
     async fn take(&mut self) {
-        assert!(self.0.acquire().await.unwrap());
+        assert!(self.lease.acquire().await.unwrap());
     }
 
     async fn release(&mut self) {
-        assert!(self.0.release().await.unwrap());
-        self.1 = None;
+        assert!(self.lease.release().await.unwrap());
+        self.guard = None;
     }
 }

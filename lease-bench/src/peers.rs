@@ -20,7 +20,8 @@ pub(crate) fn names(store: Store) -> &'static [&'static str] {
 }
 
 pub(crate) async fn open(library: &str, server: &Server, name: &str) -> Box<dyn Lock> {
-    let (address, name) = (server.address().to_string(), name.to_owned());
+    let address = server.address().to_string();
+    let name = name.to_owned();
     match (server.store, library) {
         (_, OURS) => Box::new(Ours::new(server, &name)),
         (Store::Etcd, _) => {
@@ -33,7 +34,8 @@ pub(crate) async fn open(library: &str, server: &Server, name: &str) -> Box<dyn 
                 .unwrap()
                 .try_into()
                 .unwrap();
-            let (holder_id, lease_ttl) = (GrantId::random().to_string(), Duration::from_secs(15));
+            let holder_id = GrantId::random().to_string();
+            let lease_ttl = Duration::from_secs(15);
             Box::new(LeaseLock::new(
                 client,
                 "default",
@@ -47,19 +49,19 @@ pub(crate) async fn open(library: &str, server: &Server, name: &str) -> Box<dyn 
                 .unwrap(),
         ),
         (Store::ZooKeeper, _) => {
-            let (client, folder) =
-                (zookeeper_client::Client::connect(&address).await.unwrap(), format!("/{name}"));
+            let client = zookeeper_client::Client::connect(&address).await.unwrap();
+            let folder = format!("/{name}");
             client
                 .mkdir(&folder, &CreateMode::Persistent.with_acls(Acls::anyone_all()))
                 .await
                 .unwrap();
             Box::new(ZooKeeperLock { client, folder, held: None })
         }
-        (Store::Redis, _) => Box::new(Redlock(
-            rslock::LockManager::new(vec![format!("redis://{address}")]),
+        (Store::Redis, _) => Box::new(Redlock {
+            manager: rslock::LockManager::new(vec![format!("redis://{address}")]),
             name,
-            None,
-        )),
+            held: None,
+        }),
     }
 }
 
@@ -127,17 +129,20 @@ impl Lock for ZooKeeperLock {
     }
 }
 
-struct Redlock(rslock::LockManager, String, Option<rslock::Lock>);
+struct Redlock {
+    manager: rslock::LockManager,
+    name: String,
+    held: Option<rslock::Lock>,
+}
 
 #[async_trait(?Send)]
 impl Lock for Redlock {
     async fn wait(&mut self) {
-        self.2 = Some(
-            self.0.acquire_no_guard(self.1.as_bytes(), Duration::from_secs(120)).await.unwrap(),
-        );
+        let lock = self.manager.acquire_no_guard(self.name.as_bytes(), Duration::from_secs(120));
+        self.held = Some(lock.await.unwrap());
     }
 
     async fn release(&mut self) {
-        self.0.unlock(&self.2.take().unwrap()).await;
+        self.manager.unlock(&self.held.take().unwrap()).await;
     }
 }

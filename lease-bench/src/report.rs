@@ -36,7 +36,8 @@ impl Report {
         base: (&str, Duration),
         limit: f64,
     ) {
-        let (ratio, (name, time)) = (ours.div_duration_f64(base.1), base);
+        let ratio = ours.div_duration_f64(base.1);
+        let (name, time) = base;
         let measured = format!("{}, {ratio:.2}× {name} ({})", shown(ours), shown(time));
         self.add(what, measured, format!("{limit}×"), ratio <= limit);
     }

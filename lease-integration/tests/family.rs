@@ -94,7 +94,8 @@ fn every_configuration_in_the_manual_opens() {
 /// Both of rustls's providers are linked here, and nobody has chosen one.
 #[tokio::test]
 async fn one_program_holds_a_lease_in_every_store_at_once() {
-    let (certificates, folder) = (Certificates::new(), Scratch::new());
+    let certificates = Certificates::new();
+    let folder = Scratch::new();
     let (etcd, redis, zookeeper, kubernetes) = tokio::join!(
         Etcd::builder().mutual_tls(&certificates).start(),
         Redis::builder(Topology::Standalone).mutual_tls(&certificates).start(),

@@ -10,7 +10,8 @@ pub async fn http(server: SocketAddr, head: &str, body: &str) -> std::io::Result
     let (line, headers) = head.split_once('\n').unwrap_or((head, "accept: */*"));
     let request =
         format!("{line} HTTP/1.0\r\n{headers}\r\ncontent-length: {}\r\n\r\n{body}", body.len());
-    let (mut socket, mut response) = (TcpStream::connect(server).await?, Vec::new());
+    let mut socket = TcpStream::connect(server).await?;
+    let mut response = Vec::new();
     // A server may answer and hang up before it has read everything.
     let _ = socket.write_all(request.as_bytes()).await;
     let _ = socket.read_to_end(&mut response).await;

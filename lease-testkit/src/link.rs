@@ -78,9 +78,10 @@ impl Link {
 
     /// Closes every connection, and each new one at once.
     pub fn cut(&self) {
-        self.wire
-            .state
-            .send_modify(|state| (state.fault, state.cuts) = (Fault::Cut, state.cuts + 1));
+        self.wire.state.send_modify(|state| {
+            state.fault = Fault::Cut;
+            state.cuts += 1;
+        });
     }
 
     /// Drops all traffic, and leaves the sockets open. A connection that has lost anything stays

@@ -73,7 +73,8 @@ impl Connection {
         let mut server = TcpStream::connect(upstream).await?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
-        let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+        let (from_client, to_client) = client.split();
+        let (from_server, to_server) = server.split();
         tokio::join!(
             self.pump(Direction::Requests, from_client, to_server),
             self.pump(Direction::Replies, from_server, to_client),

@@ -80,7 +80,8 @@ impl Scene {
     }
 
     pub(crate) async fn node_timed(&self, owner: &str, timeout: HeartbeatTimeout) -> Node {
-        let (timeout, interval) = (timeout.to_string(), text(self.ttl / 10));
+        let timeout = timeout.to_string();
+        let interval = text(self.ttl / 10);
         self.node_with(owner, &[("heartbeat-timeout", &timeout), ("heartbeat-interval", &interval)])
             .await
     }

@@ -65,8 +65,10 @@ impl<S: ?Sized> Wrapped<S> {
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let cut = || Err(Error::Unavailable("the link is cut".into()));
-        let (wire, connection) = (self.wire.clone(), self.connection.load(Relaxed));
-        let (state, request) = (wire.state(), request(Arc::clone(&self.store)));
+        let wire = self.wire.clone();
+        let connection = self.connection.load(Relaxed);
+        let state = wire.state();
+        let request = request(Arc::clone(&self.store));
         let held = (connection <= state.held_up_to).then(|| wire.held.token());
         let reply = match state.fault {
             Fault::Cut => return cut(),
@@ -78,7 +80,8 @@ impl<S: ?Sized> Wrapped<S> {
                         sleep(requests).await;
                     }
                     wire.until(|state| connection > state.held_up_to).await;
-                    (request.await, held).0
+                    let _held = held;
+                    request.await
                 });
                 travel.await.unwrap()
             }
@@ -218,7 +221,9 @@ impl<S: RecordStore> RecordStore for Wrapped<S> {
         expected: Option<&Versioned<S::Version>>,
         occupant: Option<&Occupant>,
     ) -> Result<Option<Versioned<S::Version>>> {
-        let (name, expected, occupant) = (name.clone(), expected.cloned(), occupant.cloned());
+        let name = name.clone();
+        let expected = expected.cloned();
+        let occupant = occupant.cloned();
         self.send(
             |store| async move { store.swap(&name, expected.as_ref(), occupant.as_ref()).await },
         )
@@ -231,7 +236,8 @@ impl<S: RecordStore> RecordStore for Wrapped<S> {
     }
 
     async fn delete(&self, name: &LeaseName, expected: &Versioned<S::Version>) -> Result<()> {
-        let (name, expected) = (name.clone(), expected.clone());
+        let name = name.clone();
+        let expected = expected.clone();
         self.send(|store| async move { store.delete(&name, &expected).await }).await
     }
 

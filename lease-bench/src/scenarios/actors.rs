@@ -35,7 +35,8 @@ async fn take_turns<A: Future, B: Future>(
         }
         start.elapsed() / batch
     }
-    let (mut first, mut second) = (Vec::new(), Vec::new());
+    let mut first = Vec::new();
+    let mut second = Vec::new();
     for _ in 0..301 {
         first.push(time(batch, &mut ours).await);
         second.push(time(batch, &mut bare).await);
@@ -74,9 +75,11 @@ pub(super) async fn run(report: &mut Report) {
             .await
             .unwrap()
     };
-    let (host, outsider) = (node().await, node().await);
+    let host = node().await;
+    let outsider = node().await;
     let echo = ActorType::new("echo", |_| ()).method(ECHO, async |_, _, number| Ok(number));
-    let (group, state) = (ShardingSettings::new("echoes"), state::open(&url("state.db")).unwrap());
+    let group = ShardingSettings::new("echoes");
+    let state = state::open(&url("state.db")).unwrap();
     let actors = Actors::start(&host, group, state, [echo.into()]).await.unwrap();
     call(actors.client().clone()).await;
     // Until every shard has started.
@@ -89,7 +92,8 @@ pub(super) async fn run(report: &mut Report) {
         }
     });
     let round_trip = move || {
-        let (mailbox, (reply, answer)) = (mailbox.clone(), oneshot::channel());
+        let mailbox = mailbox.clone();
+        let (reply, answer) = oneshot::channel();
         async move {
             mailbox.send((7, reply)).await.unwrap();
             assert_eq!(answer.await, Ok(7));
@@ -102,8 +106,8 @@ pub(super) async fn run(report: &mut Report) {
     report.ratio("local actor call", ours, ("a channel's round trip", bare), 3.0);
 
     let endpoint = |node| Endpoint::<u64, u64>::new(node, "echo", CallSettings::default()).unwrap();
-    let (mut served, line) =
-        (endpoint(&host), Arc::new((endpoint(&outsider), host.members().await.unwrap().remove(0))));
+    let mut served = endpoint(&host);
+    let line = Arc::new((endpoint(&outsider), host.members().await.unwrap().remove(0)));
     served.serve(async |number| number).unwrap();
     let typed = move || {
         let line = Arc::clone(&line);

@@ -11,7 +11,9 @@ use crate::server::{BLOCK, provider};
 /// The time of a thousand calls.
 fn time<T>(call: impl Fn() -> T) -> Duration {
     let start = Instant::now();
-    (0..200_000).for_each(|_| drop(black_box(call())));
+    for _ in 0..200_000 {
+        black_box(call());
+    }
     start.elapsed() / 200
 }
 
@@ -27,7 +29,8 @@ pub(super) async fn run(report: &mut Report) {
     let provider = provider(format!("sqlite://{}", folder.join("leases.db").display()));
     let lease = provider.get_lease("check", BLOCK, "a").unwrap();
     assert!(lease.acquire().await.unwrap());
-    let (check, read) = (|| assert!(black_box(&lease).check_lease()), || Clock::boot().now());
+    let check = || assert!(black_box(&lease).check_lease());
+    let read = || Clock::boot().now();
 
     let meter = Meter::start();
     time(check);

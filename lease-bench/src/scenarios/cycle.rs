@@ -25,7 +25,8 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
         locks.push((peers::open(library, server, &format!("cycle-{index}")).await, Vec::new()));
     }
     // The first half only warms the server up.
-    let (start, mut order) = (Instant::now(), Vec::from_iter(0..locks.len()));
+    let start = Instant::now();
+    let mut order = Vec::from_iter(0..locks.len());
     while start.elapsed() < LENGTH * 2 {
         fastrand::shuffle(&mut order);
         for index in &order {

@@ -41,8 +41,10 @@ impl Pair {
 }
 
 pub(super) async fn run(server: &Server, report: &mut Report) {
-    let (store, libraries) = (server.store, peers::names(server.store));
-    let (mut ours, mut times) = (Pair::open(OURS, server).await, Vec::new());
+    let store = server.store;
+    let libraries = peers::names(server.store);
+    let mut ours = Pair::open(OURS, server).await;
+    let mut times = Vec::new();
     let mut theirs = vec![Vec::new(); libraries.len()];
     let spread = Duration::from_millis(if store == Store::Redis { 100 } else { 10 });
     // Those for Kubernetes poll every few seconds, so their tries run side by side.
@@ -70,7 +72,8 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
     report.handovers.push((store, OURS, time));
     for (library, theirs) in libraries.iter().zip(theirs.into_iter().map(median)) {
         report.handovers.push((store, library, theirs));
-        let (what, factor) = (format!("{store}: handover"), theirs.div_duration_f64(time));
+        let what = format!("{store}: handover");
+        let factor = theirs.div_duration_f64(time);
         let least = match store {
             Store::Redis => 20.0,
             Store::Kubernetes => 100.0,

@@ -28,7 +28,8 @@ struct Load {
 }
 
 async fn hold(server: &Server, count: usize) -> Load {
-    let (provider, owner) = (provider(server.url(TTL_SECONDS)), OwnerName::unique());
+    let provider = provider(server.url(TTL_SECONDS));
+    let owner = OwnerName::unique();
     let take = async |index| {
         let lease = provider.get_lease(format!("load-{count}-{index}"), BLOCK, &owner).unwrap();
         lease.hold().await.unwrap()
@@ -36,7 +37,9 @@ async fn hold(server: &Server, count: usize) -> Load {
     let alive = || Handle::current().metrics().num_alive_tasks();
     // The connections are made first, since their buffers do not grow with the leases.
     let mut guards: Vec<_> = stream::iter(0..64).map(take).buffer_unordered(64).collect().await;
-    let (meter, tasks, start) = (Meter::start(), alive(), Instant::now());
+    let meter = Meter::start();
+    let tasks = alive();
+    let start = Instant::now();
     guards.reserve_exact(count - 64);
     let mut more = std::pin::pin!(stream::iter(64..count).map(take).buffer_unordered(64));
     while let Some(guard) = more.next().await {
@@ -45,16 +48,18 @@ async fn hold(server: &Server, count: usize) -> Load {
     let time = start.elapsed();
 
     sleep(INTERVAL * 3 / 2).await;
-    let (before, start) = (server.requests().await, Instant::now());
+    let before = server.requests().await;
+    let start = Instant::now();
     sleep(INTERVAL * 2).await;
     let intervals = start.elapsed().div_duration_f64(INTERVAL);
     let after = server.requests().await;
-    let (requests, writes) = ((after.0 - before.0) / intervals, (after.1 - before.1) / intervals);
+    let requests = (after.0 - before.0) / intervals;
+    let writes = (after.1 - before.1) / intervals;
     let mut tenths = [0; 10];
     for guard in &guards {
-        tenths
-            [(guard.remaining().unwrap().as_millis() * 10 / INTERVAL.as_millis() % 10) as usize] +=
-            1;
+        let remaining = guard.remaining().unwrap();
+        let tenth = remaining.as_millis() * 10 / INTERVAL.as_millis() % 10;
+        tenths[tenth as usize] += 1;
     }
     let load = Load {
         time,
@@ -88,8 +93,8 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
         Store::Etcd => 3.0,
         Store::Redis => 20.0,
         Store::Kubernetes | Store::ZooKeeper => {
-            let (reads, writes) =
-                ((requests - writes).max(0.0) / count as f64, writes / count as f64);
+            let reads = (requests - writes).max(0.0) / count as f64;
+            let writes = writes / count as f64;
             let measured = format!(
                 "{writes:.2} writes and {reads:.2} reads each; at most {:.0}% in a tenth of the interval",
                 peak * 100.0
@@ -105,8 +110,8 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
     report.add(what, format!("{requests:.0}"), most, lost == 0 && requests <= most);
 
     let more = hold(server, count * 10).await;
-    let (slower, larger) =
-        (more.time.div_duration_f64(time), more.bytes_each as f64 * 10.0 / bytes_each as f64);
+    let slower = more.time.div_duration_f64(time);
+    let larger = more.bytes_each as f64 * 10.0 / bytes_each as f64;
     let measured =
         format!("{} lost; {slower:.1}× the time to acquire, {larger:.1}× the memory", more.lost);
     let is_linear = more.lost == 0 && slower <= 12.5 && larger <= 12.5;

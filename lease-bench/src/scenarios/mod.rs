@@ -38,7 +38,9 @@ pub(crate) fn run(scenarios: &[Scenario], stores: &[Store], report: &mut Report)
         block_on(check::run(report));
     }
     if scenarios.iter().any(|it| !matches!(it, Scenario::Check | Scenario::Actors)) {
-        stores.iter().for_each(|store| block_on(on_store(*store, scenarios, report)));
+        for store in stores.iter() {
+            block_on(on_store(*store, scenarios, report));
+        }
     }
     if scenarios.contains(&Scenario::Actors) {
         block_on(actors::run(report));

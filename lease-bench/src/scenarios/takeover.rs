@@ -47,7 +47,7 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
     provider.shutdown().await.unwrap();
 
     let sweep = Duration::from_millis(if server.store == Store::Etcd { 500 } else { 0 });
-    let (what, limit) =
-        (format!("{}: takeover after KILL, TTL = {TTL:?}", server.store), TTL * 105 / 100 + sweep);
+    let what = format!("{}: takeover after KILL, TTL = {TTL:?}", server.store);
+    let limit = TTL * 105 / 100 + sweep;
     report.add(what, format!("{time:.2?}"), format!("{limit:?}"), (TTL..=limit).contains(&time));
 }

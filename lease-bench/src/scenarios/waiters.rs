@@ -45,10 +45,16 @@ async fn requests(server: &Server, processes: usize, ttl: u64, hands_over: bool)
     let lease =
         |process: usize| providers[process].get_lease(&name, BLOCK, OwnerName::unique()).unwrap();
     let mut guard = lease(processes).hold().await.unwrap();
-    let ((winner, mut winners), mut waiters) = (mpsc::unbounded_channel(), JoinSet::new());
+    let (winner, mut winners) = mpsc::unbounded_channel();
+    let mut waiters = JoinSet::new();
     for waiter in 0..100 {
-        let (lease, winner) = (lease(waiter % processes), winner.clone());
-        waiters.spawn(async move { drop(winner.send(lease.hold().await.unwrap())) });
+        let lease = lease(waiter % processes);
+        let winner = winner.clone();
+        waiters.spawn(async move {
+            let guard = lease.hold().await.unwrap();
+            // The receiver outlives every waiter.
+            winner.send(guard).unwrap();
+        });
     }
     sleep(Duration::from_secs(3)).await;
 

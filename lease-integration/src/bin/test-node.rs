@@ -67,8 +67,10 @@ async fn run_layers(cluster: &Cluster, terminated: impl Future) {
     let keep_calling = async {
         for number in 0_u64.. {
             let id = |to| format!("{to} {} {number}", cluster.id());
-            let (proxy, router, one, many) =
-                (proxy.clone(), router.clone(), id("singleton"), id("entity"));
+            let proxy = proxy.clone();
+            let router = router.clone();
+            let one = id("singleton");
+            let many = id("entity");
             calls.spawn(reported(one.clone(), async move { proxy.call(one).await }));
             calls.spawn(reported(many.clone(), async move {
                 router.call(number.to_string(), many).await
@@ -117,7 +119,8 @@ async fn run_actors(cluster: &Cluster, state: &str, terminated: impl Future) {
 
 fn group() -> ShardingSettings {
     let mut settings = ShardingSettings::new("many");
-    (settings.shards, settings.settle) = (SHARDS, Duration::from_millis(300));
+    settings.shards = SHARDS;
+    settings.settle = Duration::from_millis(300);
     settings
 }
 
@@ -129,7 +132,8 @@ async fn main() {
     let NodeConfig { keys, state } =
         serde_json::from_str(&std::io::stdin().lines().next().unwrap().unwrap()).unwrap();
     std::thread::spawn(|| {
-        std::io::stdin().lines().for_each(drop);
+        // The input ends when the parent does.
+        for _line in std::io::stdin().lines() {}
         std::process::exit(1);
     });
     let config = keys.iter().fold(Config::new(), |it, (key, value)| it.with("store", key, value));

@@ -66,11 +66,13 @@ async fn start() -> (TestCluster, Caller) {
 #[tokio::test]
 async fn no_acknowledged_write_is_lost_and_none_is_applied_twice() {
     let (mut cluster, caller) = start().await;
-    let (count, outcomes) = (Cell::new(0), RefCell::new(Vec::new()));
+    let count = Cell::new(0);
+    let outcomes = RefCell::new(Vec::new());
     let keep_adding = async |worker: usize| {
         loop {
             let item = count.replace(count.get() + 1);
-            let (path, body) = (format!("{}/method/add", item % ACTORS), format!("\"{item}\""));
+            let path = format!("{}/method/add", item % ACTORS);
+            let body = format!("\"{item}\"");
             let answer =
                 timeout(Duration::from_secs(2), caller.post(worker % 3, &path, &body)).await;
             outcomes.borrow_mut().push((item.to_string(), answer.unwrap_or_default().0));

@@ -18,7 +18,8 @@ async fn join(provider: &LeaseProvider) -> Cluster {
 
 async fn host(cluster: &Cluster, shards: u32) -> Result<Sharding> {
     let mut settings = ShardingSettings::new("many");
-    (settings.shards, settings.settle) = (shards, Duration::ZERO);
+    settings.shards = shards;
+    settings.settle = Duration::ZERO;
     Sharding::start(cluster, settings, async |_, job| {
         job.stopping().await;
         Ok(())
@@ -61,7 +62,8 @@ pub(crate) async fn shard_count_changes_only_after_a_full_stop(store: Store) {
     let link = Link::new();
     let keys = store.keys(&link, "5s").await;
     let first = join(&provider(&store.keys(&link, "60s").await)).await;
-    let (second, group) = (join(&provider(&keys)).await, host(&first, 4).await.unwrap());
+    let second = join(&provider(&keys)).await;
+    let group = host(&first, 4).await.unwrap();
     let refusal = host(&second, 6).await.unwrap_err();
     assert!(
         matches!(refusal, Error::Config(_))
@@ -91,7 +93,9 @@ async fn redis_that_forgets_its_members_does_not_shorten_their_list() {
         )
     };
     let node = async |interval| join(&provider(&vec![("url".to_owned(), url(interval))])).await;
-    let (watcher, slow, leaver) = (node("1s").await, node("5s").await, node("1s").await);
+    let watcher = node("1s").await;
+    let slow = node("5s").await;
+    let leaver = node("1s").await;
     assert_eq!(watcher.members().await.unwrap().len(), 3);
 
     redis.cli(0, &["flushall"]).await;
@@ -102,12 +106,14 @@ async fn redis_that_forgets_its_members_does_not_shorten_their_list() {
 
 #[tokio::test]
 async fn members_that_died_long_ago_do_not_count_on_a_store_without_expiry() {
-    let (store, link) = (Store::zookeeper().await, Link::new());
+    let store = Store::zookeeper().await;
+    let link = Link::new();
     let keys = store.keys(&link, "3s").await;
     crash_after(keys.clone(), async |provider| join(&provider).await).await;
     tokio::time::sleep(Duration::from_secs(4)).await;
 
-    let (cluster, mut settings) = (join(&provider(&keys)).await, SingletonSettings::new("one"));
+    let cluster = join(&provider(&keys)).await;
+    let mut settings = SingletonSettings::new("one");
     settings.min_members = 2;
     let singleton = Singleton::start(&cluster, settings, async |_| Ok(())).unwrap();
     assert!(tokio::time::timeout(Duration::from_secs(2), singleton.ended()).await.is_err());

@@ -37,7 +37,8 @@ impl Log {
     fn record(&mut self, node: usize, pid: u32, report: Report) {
         match report {
             Report::Held { job, token, between: (before, after) } => {
-                let (lease, holder) = (job.clone(), node.to_string());
+                let lease = job.clone();
+                let holder = node.to_string();
                 let first = Span {
                     lease,
                     holder,
@@ -50,7 +51,9 @@ impl Log {
             }
             Report::Ran(call) => self.runs.entry(call).or_default().push(node),
             Report::Called(call, result) => self.calls.push((call, result)),
-            Report::Http(address) => drop(self.http.insert(node, address)),
+            Report::Http(address) => {
+                self.http.insert(node, address);
+            }
         }
     }
 
@@ -82,11 +85,16 @@ impl TestCluster {
         let mut command = Command::new(env!("CARGO_BIN_EXE_test-node"));
         command.env_clear().stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let process = self.nodes[node].process.insert(command.spawn().unwrap());
-        let (output, pid, log) =
-            (process.stdout.take().unwrap(), process.id(), Arc::clone(&self.log));
+        let output = process.stdout.take().unwrap();
+        let pid = process.id();
+        let log = Arc::clone(&self.log);
         // Through this thread it is captured, and shown if the test fails.
         let warnings = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
-        std::thread::spawn(move || warnings.for_each(|line| eprintln!("node {node}: {line}")));
+        std::thread::spawn(move || {
+            for line in warnings {
+                eprintln!("node {node}: {line}");
+            }
+        });
         let Node { config, process, .. } = &self.nodes[node];
         writeln!(process.as_ref().unwrap().stdin.as_ref().unwrap(), "{config}").unwrap();
         std::thread::spawn(move || {
@@ -123,7 +131,9 @@ impl TestCluster {
     /// Waits until every job runs on one of `nodes`, each of those has some, and calls are answered. It
     /// gives the singleton's node.
     pub(crate) async fn settle_on(&self, nodes: &[usize]) -> usize {
-        let (since, calls, mut singleton) = (now(), self.log.lock().calls.len(), 0);
+        let since = now();
+        let calls = self.log.lock().calls.len();
+        let mut singleton = 0;
         eventually(&format!("all runs on {nodes:?}"), async || {
             let log = self.log.lock();
             let hosts = log.hosts(since.max(now() - Duration::from_secs(1)));
@@ -164,7 +174,9 @@ impl TestCluster {
 
 impl Drop for TestCluster {
     fn drop(&mut self) {
-        (0..self.nodes.len()).for_each(|node| self.kill(node));
+        for node in 0..self.nodes.len() {
+            self.kill(node);
+        }
     }
 }
 

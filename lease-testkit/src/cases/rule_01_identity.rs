@@ -3,14 +3,16 @@ use lease_core::Error;
 use crate::Scene;
 
 pub async fn one_name_is_one_lease_on_every_node(scene: &Scene) {
-    let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
+    let a = scene.lasting_node("a").await;
+    let b = scene.node("b").await;
     a.acquire().await;
     assert!(b.is_refused().await, "two nodes hold one name");
     assert!(a.get("job", "a").check_lease(), "the same name and owner gave another instance");
 }
 
 pub async fn similar_names_are_separate_leases(scene: &Scene) {
-    let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
+    let a = scene.lasting_node("a").await;
+    let b = scene.node("b").await;
     let short = [
         "jobs", "jobs/1", "jobs/", "/jobs", "jobs%2F1", "Jobs", "jobs ", "a.b", "a_b", "a-b",
         "a%b", "a*", ".", "..", "报告", "\u{e9}", "e\u{301}", "a", "a\0", "a\0b", "a\nb", "{a}",
@@ -34,7 +36,8 @@ pub async fn similar_names_are_separate_leases(scene: &Scene) {
 }
 
 pub async fn owners_and_names_are_any_text(scene: &Scene) {
-    let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
+    let a = scene.lasting_node("a").await;
+    let b = scene.node("b").await;
     let name = "报".repeat(170);
     let owner = format!("\"'\\\0\n${{x}} 节点 {}", "o".repeat(480));
     let holder = a.get(&name, &format!("{owner}1"));

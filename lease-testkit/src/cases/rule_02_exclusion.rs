@@ -52,7 +52,8 @@ pub async fn contenders_never_overlap(scene: &Scene) {
 }
 
 async fn successor_waits_for_the_holder(scene: &Scene, fault: fn(&Link)) {
-    let (a, b) = (scene.node("a").await, scene.node("b").await);
+    let a = scene.node("a").await;
+    let b = scene.node("b").await;
     a.acquire().await;
     fault(&a.link);
     soon("the holder's check turns false", async {
@@ -77,7 +78,8 @@ pub async fn holder_that_hears_no_replies_never_overlaps_its_successor(scene: &S
 }
 
 pub async fn store_restart_gives_no_second_holder(scene: &Scene) {
-    let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
+    let a = scene.lasting_node("a").await;
+    let b = scene.node("b").await;
     a.acquire().await;
     scene.fixture.restart().await;
     let excluded = async || !(acquire_until_answered(&b.lease).await && a.lease.check_lease());
@@ -85,7 +87,8 @@ pub async fn store_restart_gives_no_second_holder(scene: &Scene) {
 }
 
 pub async fn damaged_record_is_not_taken_for_a_free_one(scene: &Scene) {
-    let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
+    let a = scene.lasting_node("a").await;
+    let b = scene.node("b").await;
     a.acquire().await;
     a.link.cut();
     scene.fixture.damage_record("job").await;

@@ -3,7 +3,8 @@ use crate::scene::text;
 use crate::wait::within;
 
 pub async fn refusal_is_false_and_harms_nobody(scene: &Scene) {
-    let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
+    let a = scene.lasting_node("a").await;
+    let b = scene.node("b").await;
     let losses = a.acquire().await;
     assert!(a.lease.check_lease());
     let undisturbed =

@@ -5,7 +5,8 @@ use futures_util::FutureExt;
 use crate::{Node, Scene, eventually};
 
 pub async fn release_frees_the_lease_once(scene: &Scene) {
-    let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
+    let a = scene.lasting_node("a").await;
+    let b = scene.node("b").await;
     a.acquire().await;
     assert!(a.lease.release().await.unwrap(), "the holder's release freed nothing");
     assert!(!a.lease.check_lease());
@@ -20,7 +21,8 @@ async fn assert_undisturbed(scene: &Scene, holder: &Node) {
 }
 
 pub async fn release_by_a_non_holder_frees_nothing(scene: &Scene) {
-    let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
+    let a = scene.lasting_node("a").await;
+    let b = scene.node("b").await;
     a.acquire().await;
     assert!(!b.lease.release().await.unwrap(), "a non-holder's release freed something");
     assert_undisturbed(scene, &a).await;
@@ -36,7 +38,8 @@ pub async fn check_is_false_as_soon_as_release_starts(scene: &Scene) {
 }
 
 pub async fn release_after_a_loss_leaves_the_successor_alone(scene: &Scene) {
-    let (a, b) = (scene.node("a").await, scene.lasting_node("b").await);
+    let a = scene.node("a").await;
+    let b = scene.lasting_node("b").await;
     a.acquire().await;
     a.link.cut();
     b.acquire_eventually("the successor acquires").await;

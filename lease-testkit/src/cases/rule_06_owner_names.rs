@@ -15,7 +15,8 @@ pub async fn process_with_the_holders_name_waits_like_any_other(scene: &Scene) {
     let early = timeout(scene.ttl / 3, &mut wait).await;
     assert!(early.is_err(), "two processes with one owner name hold the lease");
     assert!(guard.release().await.unwrap());
-    drop(soon("the second process follows the release", wait).await.unwrap());
+    let guard = soon("the second process follows the release", wait).await.unwrap();
+    drop(guard);
 }
 
 pub async fn name_clash_on_an_infinite_lease_is_an_error(scene: &Scene) {

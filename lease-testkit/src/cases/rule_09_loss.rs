@@ -34,7 +34,8 @@ pub async fn release_is_not_a_loss(scene: &Scene) {
 }
 
 pub async fn bad_callbacks_harm_no_other_lease(scene: &Scene) {
-    let (a, twin) = (scene.node("a").await, scene.reclaiming_node("a").await);
+    let a = scene.node("a").await;
+    let twin = scene.reclaiming_node("a").await;
     let (unblock, blocked) = mpsc::channel::<()>();
     let told = Losses::default();
     // A blocked thread stops a paused clock, so there the slow callback ends by itself.

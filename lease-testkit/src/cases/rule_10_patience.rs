@@ -6,7 +6,8 @@ use crate::scene::text;
 use crate::{Link, Scene, eventually, soon};
 
 pub async fn lease_outlives_its_timeout_while_heartbeats_go_on(scene: &Scene) {
-    let (a, b) = (scene.node("a").await, scene.node("b").await);
+    let a = scene.node("a").await;
+    let b = scene.node("b").await;
     // With no handle left: a held lease stays held.
     assert!(a.get("kept", "a").acquire().await.unwrap());
     let rival = b.get("kept", "b");
@@ -19,7 +20,8 @@ pub async fn lease_outlives_its_timeout_while_heartbeats_go_on(scene: &Scene) {
 async fn outage_loses_nothing(scene: &Scene, fault: fn(&Link)) {
     let ttl = scene.ttl * 2;
     let keys = [("heartbeat-timeout", &*text(ttl)), ("heartbeat-interval", &text(ttl / 20))];
-    let (a, b) = (scene.node_with("a", &keys).await, scene.node("b").await);
+    let a = scene.node_with("a", &keys).await;
+    let b = scene.node("b").await;
     let losses = a.acquire().await;
     fault(&a.link);
     sleep(ttl / 5).await;
@@ -82,7 +84,8 @@ pub async fn flood_of_acquires_starves_no_heartbeat(scene: &Scene) {
 }
 
 pub async fn store_restart_loses_nothing(scene: &Scene) {
-    let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
+    let a = scene.lasting_node("a").await;
+    let b = scene.node("b").await;
     let losses = a.acquire().await;
     scene.fixture.restart().await;
     sleep(scene.ttl / 2).await;
@@ -117,5 +120,6 @@ pub async fn contenders_settle_on_one_holder_after_a_wipe(scene: &Scene) {
         () = observe => {}
     }
     let d = scene.node("d").await;
-    drop(soon("the store still serves", d.lease.hold()).await.unwrap());
+    let guard = soon("the store still serves", d.lease.hold()).await.unwrap();
+    drop(guard);
 }

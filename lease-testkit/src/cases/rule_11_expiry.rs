@@ -15,7 +15,8 @@ async fn crash_holding(node: &Node) -> Instant {
 }
 
 pub async fn crashed_holders_lease_goes_to_a_waiter_after_its_timeout(scene: &Scene) {
-    let (a, b) = (scene.node("a").await, scene.node("b").await);
+    let a = scene.node("a").await;
+    let b = scene.node("b").await;
     let heartbeat = crash_holding(&a).await;
     let limit = scene.ttl + scene.fixture.expiry_lag();
     let _guard = within(limit, "the waiter takes over", b.lease.hold()).await.unwrap();
@@ -27,7 +28,8 @@ pub async fn crashed_holders_lease_goes_to_a_waiter_after_its_timeout(scene: &Sc
 }
 
 pub async fn plain_acquires_take_over_from_a_crashed_holder(scene: &Scene) {
-    let (a, b) = (scene.node("a").await, scene.node("b").await);
+    let a = scene.node("a").await;
+    let b = scene.node("b").await;
     crash_holding(&a).await;
     // A new handle each time: what the provider has seen must not go with it.
     eventually("a loop of acquires takes over", async || {
@@ -39,7 +41,8 @@ pub async fn plain_acquires_take_over_from_a_crashed_holder(scene: &Scene) {
 pub async fn holders_timeout_counts_not_the_contenders(scene: &Scene) {
     let ttl = scene.ttl * 2;
     let a = scene.node_with("a", &[("heartbeat-timeout", &text(ttl))]).await;
-    let (hasty, patient) = (scene.node("b").await, scene.lasting_node("c").await);
+    let hasty = scene.node("b").await;
+    let patient = scene.lasting_node("c").await;
     let heartbeat = crash_holding(&a).await;
     let _guard = soon("the waiter takes over", hasty.lease.hold()).await.unwrap();
     assert!(heartbeat.elapsed() >= ttl, "the lease expired early, after {:?}", heartbeat.elapsed());
@@ -62,7 +65,8 @@ pub async fn infinite_lease_outlives_its_holder(scene: &Scene) {
 
 /// As a cron job would: a new provider, long after the holder died.
 pub async fn one_shot_caller_gets_an_abandoned_lease(scene: &Scene) {
-    let (a, b) = (scene.node("a").await, scene.node("b").await);
+    let a = scene.node("a").await;
+    let b = scene.node("b").await;
     a.acquire().await;
     let live =
         within(scene.ttl / 2, "a live holder is not waited for", b.lease.hold_unless_taken()).await;
@@ -76,7 +80,8 @@ pub async fn one_shot_caller_gets_an_abandoned_lease(scene: &Scene) {
 }
 
 pub async fn stream_reports_the_end_of_an_uncontended_holder(scene: &Scene) {
-    let (a, b) = (scene.node("a").await, scene.node("b").await);
+    let a = scene.node("a").await;
+    let b = scene.node("b").await;
     a.acquire().await;
     let mut holders = b.lease.watch().unwrap();
     assert!(soon("the stream starts", holders.next()).await.unwrap().unwrap().is_some());

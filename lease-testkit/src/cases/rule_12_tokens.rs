@@ -19,7 +19,8 @@ async fn holder_with_history(node: &Node) -> FencingToken {
 }
 
 pub async fn tokens_grow_across_releases(scene: &Scene) {
-    let (a, b) = (scene.lasting_node("a").await, scene.lasting_node("b").await);
+    let a = scene.lasting_node("a").await;
+    let b = scene.lasting_node("b").await;
     let mut token = FencingToken::new(0);
     for node in [&a, &a, &b, &a, &b, &b] {
         token = next_token(node, token).await;
@@ -30,14 +31,16 @@ pub async fn tokens_grow_across_releases(scene: &Scene) {
 }
 
 pub async fn tokens_grow_across_expiry(scene: &Scene) {
-    let (a, b) = (scene.node("a").await, scene.node("b").await);
+    let a = scene.node("a").await;
+    let b = scene.node("b").await;
     let token = holder_with_history(&a).await;
     a.link.cut();
     next_token(&b, token).await;
 }
 
 pub async fn tokens_grow_across_eviction(scene: &Scene) {
-    let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
+    let a = scene.lasting_node("a").await;
+    let b = scene.node("b").await;
     let token = holder_with_history(&a).await;
     let holder = b.lease.holder().await.unwrap().unwrap();
     assert!(b.inspector().force_evict(&holder).await.unwrap());
@@ -45,14 +48,16 @@ pub async fn tokens_grow_across_eviction(scene: &Scene) {
 }
 
 pub async fn tokens_grow_across_a_deleted_record(scene: &Scene) {
-    let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
+    let a = scene.lasting_node("a").await;
+    let b = scene.node("b").await;
     let token = holder_with_history(&a).await;
     scene.fixture.delete_record("job").await;
     next_token(&b, token).await;
 }
 
 pub async fn tokens_grow_across_a_store_restart(scene: &Scene) {
-    let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
+    let a = scene.lasting_node("a").await;
+    let b = scene.node("b").await;
     let token = holder_with_history(&a).await;
     assert!(a.lease.release().await.unwrap());
     scene.fixture.restart().await;
@@ -62,7 +67,8 @@ pub async fn tokens_grow_across_a_store_restart(scene: &Scene) {
 pub async fn offset_is_added_to_every_token(scene: &Scene) {
     const OFFSET: u64 = 1 << 60;
     let keys = [("heartbeat-timeout", "100s"), ("token-offset", &OFFSET.to_string())];
-    let (a, plain) = (scene.node_with("a", &keys).await, scene.node("b").await);
+    let a = scene.node_with("a", &keys).await;
+    let plain = scene.node("b").await;
     a.acquire().await;
     let stored = plain.lease.holder().await.unwrap().unwrap().token;
     let shown = a.lease.holder().await.unwrap().unwrap();

@@ -23,8 +23,8 @@ async fn assert_freed(a: &Node, b: &Node) {
 }
 
 pub async fn dropped_acquire_leaves_nothing(scene: &Scene) {
-    let (a, b) =
-        (busy_node(scene, HeartbeatTimeout::Finite(LONG_TTL)).await, scene.lasting_node("b").await);
+    let a = busy_node(scene, HeartbeatTimeout::Finite(LONG_TTL)).await;
+    let b = scene.lasting_node("b").await;
     for millis in [0, 0, 1, 2, 3, 5, 8, 13, 21, 55, 144] {
         let mut acquire = Box::pin(a.lease.acquire());
         match acquire.as_mut().now_or_never() {
@@ -39,8 +39,8 @@ pub async fn dropped_acquire_leaves_nothing(scene: &Scene) {
 }
 
 pub async fn acquire_whose_reply_is_lost_leaves_nothing(scene: &Scene) {
-    let (a, b) =
-        (busy_node(scene, HeartbeatTimeout::Finite(LONG_TTL)).await, scene.node("b").await);
+    let a = busy_node(scene, HeartbeatTimeout::Finite(LONG_TTL)).await;
+    let b = scene.node("b").await;
     a.link.lose_replies();
     assert_transient("an acquire with no reply", a.lease.acquire().await);
     a.link.mend();
@@ -48,7 +48,8 @@ pub async fn acquire_whose_reply_is_lost_leaves_nothing(scene: &Scene) {
 }
 
 async fn late_claim_leaves_nothing(scene: &Scene, limit: HeartbeatTimeout) {
-    let (a, b) = (busy_node(scene, limit).await, scene.node("b").await);
+    let a = busy_node(scene, limit).await;
+    let b = scene.node("b").await;
     a.link.hold_back();
     // The caller gives up at once. The engine gives up later, and cleans up on a new connection.
     let _ = timeout(scene.ttl / 10, a.lease.acquire()).await;
@@ -66,8 +67,8 @@ pub async fn late_claim_leaves_nothing_with_an_infinite_timeout(scene: &Scene) {
 }
 
 pub async fn failed_release_completes_by_itself(scene: &Scene) {
-    let (a, b) =
-        (busy_node(scene, HeartbeatTimeout::Finite(LONG_TTL)).await, scene.node("b").await);
+    let a = busy_node(scene, HeartbeatTimeout::Finite(LONG_TTL)).await;
+    let b = scene.node("b").await;
     a.acquire().await;
     a.link.cut();
     assert_transient("a release with no store", a.lease.release().await);
@@ -76,8 +77,10 @@ pub async fn failed_release_completes_by_itself(scene: &Scene) {
 }
 
 pub async fn dropped_guard_and_shutdown_free_their_leases(scene: &Scene) {
-    let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
-    drop(soon("a free lease is held", a.lease.hold()).await.unwrap());
+    let a = scene.lasting_node("a").await;
+    let b = scene.node("b").await;
+    let guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
+    drop(guard);
     assert_freed(&a, &b).await;
 
     a.acquire().await;

@@ -30,7 +30,8 @@ pub async fn waiter_is_woken_by_the_store(scene: &Scene) {
 }
 
 pub async fn waiter_rides_out_an_outage(scene: &Scene) {
-    let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
+    let a = scene.lasting_node("a").await;
+    let b = scene.node("b").await;
     a.acquire().await;
     let mut wait = Box::pin(b.lease.hold());
     assert!(timeout(scene.ttl / 5, &mut wait).await.is_err(), "the waiter did not wait");
@@ -59,16 +60,18 @@ pub async fn releaser_lets_a_waiter_go_first(scene: &Scene) {
             turns.set(turns.get() + 1);
         }
     };
-    tokio::select! {
-        () = greedy => {}
-        guard = within(Duration::from_secs(20), "the waiter gets a turn", b.lease.hold()) => drop(guard.unwrap()),
-    }
+    let wait = within(Duration::from_secs(20), "the waiter gets a turn", b.lease.hold());
+    let _guard = tokio::select! {
+        () = greedy => unreachable!("it loops for ever"),
+        guard = wait => guard.unwrap(),
+    };
     // A busy machine may make the waiter miss a turn.
     assert!(turns.get() <= 5, "the releaser went first {} times", turns.get());
 }
 
 pub async fn abandoned_waits_leave_nothing_running(scene: &Scene) {
-    let (a, b) = (scene.lasting_node("a").await, scene.lasting_node("b").await);
+    let a = scene.lasting_node("a").await;
+    let b = scene.lasting_node("b").await;
     a.acquire().await;
     assert!(b.is_refused().await);
     let tasks = || Handle::current().metrics().num_alive_tasks();
@@ -77,7 +80,9 @@ pub async fn abandoned_waits_leave_nothing_running(scene: &Scene) {
     // Most are given up at their first step, and some after the store has refused them.
     for round in 0..10 {
         let waiter = |index| b.get("job", &format!("waiter-{round}-{index}"));
-        (0..980).for_each(|index| assert!(waiter(index).hold().now_or_never().is_none()));
+        for index in 0..980 {
+            assert!(waiter(index).hold().now_or_never().is_none());
+        }
         join_all(
             (980..1000).map(async |index| timeout(scene.ttl / 30, waiter(index).hold()).await),
         )
@@ -90,7 +95,8 @@ pub async fn abandoned_waits_leave_nothing_running(scene: &Scene) {
 }
 
 pub async fn stream_follows_the_holder(scene: &Scene) {
-    let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
+    let a = scene.lasting_node("a").await;
+    let b = scene.node("b").await;
     let mut holders = b.lease.watch().unwrap();
     let mut next = async || {
         let holder = soon("the stream reports a change", holders.next()).await.unwrap().unwrap();

@@ -8,7 +8,8 @@ use crate::wait::within;
 use crate::{Losses, Node, Scene, soon};
 
 pub async fn lookup_and_list_show_the_holders(scene: &Scene) {
-    let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
+    let a = scene.lasting_node("a").await;
+    let b = scene.node("b").await;
     assert_eq!(b.lease.holder().await.unwrap(), None);
     let note = "10.0.0.1:2552 \"节点\"\n";
     a.lease.set_note(note).unwrap();
@@ -148,7 +149,8 @@ pub async fn forced_eviction_frees_the_lease_at_once(scene: &Scene) {
 }
 
 pub async fn eviction_spares_a_later_grant(scene: &Scene) {
-    let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
+    let a = scene.lasting_node("a").await;
+    let b = scene.node("b").await;
     a.acquire().await;
     let earlier = b.lease.holder().await.unwrap().unwrap();
     assert!(a.lease.release().await.unwrap());

@@ -114,7 +114,9 @@ impl Chaos {
 fn check_and_draw(history: &History, file: &Path) -> Result<bool, Box<dyn Error>> {
     std::fs::write(file.with_extension("svg"), history.timeline())?;
     let violations = history.check();
-    violations.iter().take(10).for_each(|violation| println!("{violation}"));
+    for violation in violations.iter().take(10) {
+        println!("{violation}");
+    }
     println!(
         "{}: {}s, {} faults, {} grants, {} lost, longest gap {:.1?}, {} violations",
         history.title.escape_debug(),

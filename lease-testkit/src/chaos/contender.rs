@@ -47,7 +47,8 @@ pub(super) async fn run(provider: fn(Config) -> LeaseProvider) {
     let line = std::io::stdin().lines().next().unwrap().unwrap();
     let ContenderConfig { keys, balanced } = serde_json::from_str(&line).unwrap();
     std::thread::spawn(|| {
-        std::io::stdin().lines().for_each(drop);
+        // The input ends when the parent does.
+        for _line in std::io::stdin().lines() {}
         std::process::exit(0);
     });
     if !balanced.is_empty() {
@@ -55,7 +56,8 @@ pub(super) async fn run(provider: fn(Config) -> LeaseProvider) {
     }
     report(&Report::WallClock(SystemTime::now()));
     let config = keys.iter().fold(Config::new(), |it, (key, value)| it.with(BLOCK, key, value));
-    let (provider, owner) = (provider(config), OwnerName::unique());
+    let provider = provider(config);
+    let owner = OwnerName::unique();
     let lease = |name| provider.get_lease(name, BLOCK, &owner).unwrap();
     tokio::join!(contend(lease(STEADY)), contend(lease(BUSY)));
 }
@@ -82,9 +84,12 @@ async fn contend(lease: LeaseHandle) {
 
 /// Checks until `end`. If the grant is lost first, it says when.
 fn sample(guard: &LeaseGuard, end: Option<Duration>) -> Option<Duration> {
-    let (lease, token) = (guard.settings().name.to_string(), guard.token().ok().map(u64::from));
+    let lease = guard.settings().name.to_string();
+    let token = guard.token().ok().map(u64::from);
     loop {
-        let (before, is_held, after) = (now(), guard.check_lease(), now());
+        let before = now();
+        let is_held = guard.check_lease();
+        let after = now();
         if !is_held {
             return Some(after);
         }

@@ -62,7 +62,8 @@ impl Contenders {
             }
             let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
             writeln!(process.stdin.as_ref().unwrap(), "{}", self.config).unwrap();
-            let (output, spans) = (process.stdout.take().unwrap(), Arc::clone(&self.spans));
+            let output = process.stdout.take().unwrap();
+            let spans = Arc::clone(&self.spans);
             let listener = std::thread::spawn(move || listen(output, name, skew, &spans));
             member.process = Some((process, listener));
         }
@@ -103,13 +104,15 @@ impl Contenders {
 
 impl Drop for Contenders {
     fn drop(&mut self) {
-        (0..self.members.len()).for_each(|member| self.kill(member));
+        for member in 0..self.members.len() {
+            self.kill(member);
+        }
     }
 }
 
 /// Once false for a grant, the check stays false. So it was true all through each span.
 fn listen(output: ChildStdout, holder: &str, skew: i64, spans: &Mutex<Vec<Span>>) {
-    let mut open = HashMap::new();
+    let mut open = HashMap::<String, usize>::new();
     let lines = BufReader::new(output).lines().map_while(Result::ok);
     for report in lines.filter_map(|line| serde_json::from_str(&line).ok()) {
         let mut spans = spans.lock();
@@ -137,9 +140,9 @@ fn listen(output: ChildStdout, holder: &str, skew: i64, spans: &Mutex<Vec<Span>>
                 spans[index].to = before;
             }
             Report::Ended { lease, lost_at } => {
-                open.remove(&lease)
-                    .into_iter()
-                    .for_each(|index: usize| spans[index].lost_at = lost_at);
+                if let Some(index) = open.remove(&lease) {
+                    spans[index].lost_at = lost_at;
+                }
             }
         }
     }

@@ -98,9 +98,11 @@ impl FaultKind {
         let deafen = |side: &[Ipv4Addr]| Cut::new(&others(side), side);
         let mute = |side: &[Ipv4Addr]| Cut::new(side, &others(side));
         let isolate = |side: &[Ipv4Addr]| vec![deafen(side), mute(side)];
-        let (holder_ip, leader_ip) = (contenders.addresses()[holder], address(leader));
+        let holder_ip = contenders.addresses()[holder];
+        let leader_ip = address(leader);
 
-        let (mut cuts, mut stopped) = (Vec::new(), None);
+        let mut cuts = Vec::new();
+        let mut stopped = None;
         match self {
             Self::KillLeader => host.kill(leader),
             Self::StopLeader => stopped = Some(leader),
@@ -111,7 +113,11 @@ impl FaultKind {
             Self::DeafenLeader => cuts.push(deafen(&[leader_ip])),
             Self::DeafenHolder => cuts.push(deafen(&[holder_ip])),
             Self::MuteHolder => cuts.push(mute(&[holder_ip])),
-            Self::LoseQuorum => servers.quorum(leader).into_iter().for_each(|it| host.kill(it)),
+            Self::LoseQuorum => {
+                for server in servers.quorum(leader) {
+                    host.kill(server);
+                }
+            }
             Self::RollingRestart => {
                 for server in [leader].into_iter().chain(followers) {
                     host.kill(server);
@@ -122,9 +128,13 @@ impl FaultKind {
             }
             Self::KillHolder | Self::StopHolder => unreachable!("these need no server"),
         }
-        stopped.inspect(|server| host.signal(*server, "STOP"));
+        if let Some(server) = stopped {
+            host.signal(server, "STOP");
+        }
         sleep(span).await;
-        stopped.inspect(|server| host.signal(*server, "CONT"));
+        if let Some(server) = stopped {
+            host.signal(server, "CONT");
+        }
         drop(cuts);
     }
 }

@@ -47,7 +47,8 @@ impl Run {
             }
             // So that a fault does not always fall at the same point of a heartbeat.
             sleep(ttl.mul_f64(0.2 + fastrand::f64() / 5.0)).await;
-            let (label, from) = (kind.label(), now());
+            let label = kind.label();
+            let from = now();
             eprintln!("{}: {:4}s {label}", history.title, (from - start).as_secs());
             kind.inject(
                 &mut contenders,

@@ -40,7 +40,8 @@ impl History {
         for (lease, spans) in leases {
             let mut latest = spans[0];
             for pair in spans.windows(2) {
-                let (before, span) = (pair[0], pair[1]);
+                let before = pair[0];
+                let span = pair[1];
                 latest = std::cmp::max_by_key(latest, before, |span| span.to);
                 // A lone check fell somewhere between `to` and `from`.
                 if span.from <= latest.to && span.to >= latest.from {
@@ -75,7 +76,9 @@ impl History {
         let mut spans: Vec<_> = self.spans.iter().collect();
         spans.sort_by_key(|span| span.from);
         let mut leases = BTreeMap::<_, Vec<_>>::new();
-        spans.into_iter().for_each(|span| leases.entry(&*span.lease).or_default().push(span));
+        for span in spans {
+            leases.entry(&*span.lease).or_default().push(span);
+        }
         leases
     }
 

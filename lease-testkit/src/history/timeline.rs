@@ -37,7 +37,8 @@ impl History {
             LEFT + share.min(1.0) * (WIDTH - LEFT - RIGHT)
         };
         let holders = BTreeSet::from_iter(self.spans.iter().map(|span| span.holder.as_str()));
-        let (leases, violations) = (self.leases(), self.check());
+        let leases = self.leases();
+        let violations = self.check();
         let band = ROW * (holders.len() + 1) as f64;
         let bottom = TOP + band * leases.len() as f64;
 
@@ -55,7 +56,8 @@ impl History {
             .add(label(10.0, 22.0, title).set("font-size", 16).set("font-weight", "bold"))
             .add(label(LEFT, bottom + 36.0, key).set("fill", "#555"));
         for fault in &self.faults {
-            let (from, to) = (x(fault.from), x(fault.to));
+            let from = x(fault.from);
+            let to = x(fault.to);
             let slant = format!("rotate(-45 {from:.0} {})", TOP - 12.0);
             picture = picture
                 .add(bar(from, TOP - 8.0, to - from, bottom - TOP, "#e4e4e4"))
@@ -77,7 +79,8 @@ impl History {
                     picture.add(label(LEFT - 6.0, y + 11.0, *holder).set("text-anchor", "end"));
                 for span in self.spans.iter().filter(|it| it.lease == lease && it.holder == *holder)
                 {
-                    let (from, to) = (x(span.from), x(span.to));
+                    let from = x(span.from);
+                    let to = x(span.to);
                     let colour = COLOURS[row % COLOURS.len()];
                     picture = picture.add(bar(from, y, to - from, ROW - 3.0, colour));
                     if span.lost_at.is_some() {
@@ -89,7 +92,8 @@ impl History {
                 if let Violation::Overlap(first, second) = violation
                     && first.lease == lease
                 {
-                    let (from, to) = (x(second.from), x(first.to.min(second.to)));
+                    let from = x(second.from);
+                    let to = x(first.to.min(second.to));
                     let mark = bar(
                         from,
                         top - 3.0,

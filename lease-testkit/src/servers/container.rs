@@ -39,7 +39,8 @@ impl Container {
 
         let name = format!("lease-test-{}", super::unique_name());
         let container = Self { remover: spawn_cleaner(r#"docker rm --force "$1""#, &name), name };
-        let (owner, path) = (folder.metadata().unwrap(), folder.to_str().unwrap());
+        let owner = folder.metadata().unwrap();
+        let path = folder.to_str().unwrap();
         let request = GenericImage::new(repository, tag)
             .with_container_name(&container.name)
             .with_cmd(["sleep", "infinity"])
@@ -50,7 +51,9 @@ impl Container {
                     .port_bindings
                     .iter_mut()
                     .flat_map(|it| it.values_mut().flatten().flatten());
-                bindings.for_each(|binding| binding.host_ip = Some("127.0.0.1".to_owned()));
+                for binding in bindings {
+                    binding.host_ip = Some("127.0.0.1".to_owned());
+                }
             });
         let request = ports.iter().fold(request, |request, port| {
             request.with_mapped_port(port.port(), port.port().tcp())

@@ -144,7 +144,9 @@ impl Etcd {
 
     /// Kills all members, and starts them again with their data.
     pub async fn restart(&self) {
-        (0..self.options.members).for_each(|index| self.host.kill(index));
+        for index in 0..self.options.members {
+            self.host.kill(index);
+        }
         self.revive().await;
     }
 
@@ -159,7 +161,9 @@ impl Etcd {
 
     /// Starts the members that are not running, and waits until all serve.
     pub async fn revive(&self) {
-        (0..self.options.members).for_each(|index| self.host.revive(index));
+        for index in 0..self.options.members {
+            self.host.revive(index);
+        }
         self.host
             .until("etcd serves", || async {
                 self.try_ctl(&["endpoint", "health", "--command-timeout=500ms"]).await.is_ok()

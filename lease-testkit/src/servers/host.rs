@@ -57,7 +57,8 @@ impl Host {
     pub async fn new(servers: usize, ports_each: usize) -> Self {
         let ports: Vec<_> = (0..servers * ports_each).map(|_| Port::reserve()).collect();
         let addresses = ports.chunks(ports_each).map(|own| own.iter().map(Port::address).collect());
-        let (addresses, folder) = (addresses.collect(), Scratch::new());
+        let addresses = addresses.collect();
+        let folder = Scratch::new();
         let is_container = match std::env::var("LEASE_TEST_SERVERS").as_deref() {
             Err(_) | Ok("process") => false,
             Ok("container") => true,
@@ -96,7 +97,9 @@ impl Host {
         assert!(self.container_name().is_none(), "chaos runs its servers as processes");
         for own in &mut self.addresses {
             let machine = super::Machine::new();
-            own.iter_mut().for_each(|address| address.set_ip(machine.ip.into()));
+            for address in own.iter_mut() {
+                address.set_ip(machine.ip.into());
+            }
             self.machines.push(machine);
         }
         self

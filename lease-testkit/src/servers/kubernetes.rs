@@ -41,8 +41,10 @@ impl Kubernetes {
         let admin_token = host.write("admin.token", secret);
         host.start(etcd::member_command(&host, 0, 1, "http", disk));
         for index in 0..api_servers {
-            let (etcd, listen) = (host.address(0), host.listen_address(1 + index));
-            let (ip, port) = (listen.ip(), listen.port());
+            let etcd = host.address(0);
+            let listen = host.listen_address(1 + index);
+            let ip = listen.ip();
+            let port = listen.port();
             let command = format!(
                 "kube-apiserver --etcd-servers=http://{etcd} --bind-address={ip} --secure-port={port} \
                  --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=127.1.0.0/24 \
@@ -91,20 +93,26 @@ impl Kubernetes {
 
     /// Kills the API servers and etcd, and starts them again with their data.
     pub async fn restart(&self) {
-        (0..=self.api_servers).rev().for_each(|server| self.host.kill(server));
+        for server in (0..=self.api_servers).rev() {
+            self.host.kill(server);
+        }
         self.revive().await;
     }
 
     /// Kills the API servers and etcd, and starts them again empty.
     pub async fn wipe(&self) {
-        (0..=self.api_servers).rev().for_each(|server| self.host.kill(server));
+        for server in (0..=self.api_servers).rev() {
+            self.host.kill(server);
+        }
         std::fs::remove_dir_all(self.host.path("m0.etcd")).unwrap();
         self.revive().await;
     }
 
     /// Starts the servers that are not running, and waits until all serve.
     pub async fn revive(&self) {
-        (0..=self.api_servers).for_each(|server| self.host.revive(server));
+        for server in 0..=self.api_servers {
+            self.host.revive(server);
+        }
         for address in self.addresses() {
             let server = format!("--server=https://{address}");
             let is_ready = || async {

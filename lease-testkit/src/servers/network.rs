@@ -51,7 +51,8 @@ impl Machine {
             first_process.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         std::io::Read::read_exact(first_process.stdout.as_mut().unwrap(), &mut [0]).unwrap();
 
-        let (pid, router) = (first_process.id(), Ipv4Addr::new(10, 77, number, 1));
+        let pid = first_process.id();
+        let router = Ipv4Addr::new(10, 77, number, 1);
         let machine = Self { ip: Ipv4Addr::new(10, 77, number, 2), first_process };
         let outside = format!(
             "link add name m{number} type veth peer name eth0 netns {pid}\n\

@@ -110,7 +110,8 @@ impl RedisBuilder {
     fn configuration(&self, host: &Host, server: usize) -> String {
         let port = host.address(server).port();
         let primary = format!("{} {}", host.address(0).ip(), host.address(0).port());
-        let (master, detection) = (Redis::MASTER, self.failure_detection.as_millis());
+        let master = Redis::MASTER;
+        let detection = self.failure_detection.as_millis();
         let mut lines = vec![format!(
             "bind {}\nprotected-mode no\ndir {}",
             host.listen_address(server).ip(),
@@ -227,7 +228,9 @@ impl Redis {
 
     /// Kills all servers, and starts them again with whatever they persisted.
     pub async fn restart(&self) {
-        (0..self.topology().servers()).rev().for_each(|server| self.host.kill(server));
+        for server in (0..self.topology().servers()).rev() {
+            self.host.kill(server);
+        }
         self.revive().await;
     }
 
@@ -244,7 +247,9 @@ impl Redis {
     /// Starts the servers that are not running, and waits until all have found each other.
     pub async fn revive(&self) {
         let servers = 0..self.topology().servers();
-        servers.clone().for_each(|server| self.host.revive(server));
+        for server in servers.clone() {
+            self.host.revive(server);
+        }
         for server in servers {
             if self.topology().is_sentinel(server) {
                 self.await_answer(server, &["info", "sentinel"], "slaves=1,sentinels=3").await;
@@ -279,7 +284,8 @@ impl Redis {
 
     async fn redis_cli(&self, server: usize, arguments: &[&str]) -> Result<String, String> {
         let address = self.host.address(server);
-        let (ip, port) = (address.ip().to_string(), address.port().to_string());
+        let ip = address.ip().to_string();
+        let port = address.port().to_string();
         let tls: &[_] = match self.options.tls_files.is_empty() {
             true => &[],
             false => {

@@ -197,7 +197,9 @@ impl ZooKeeper {
 
     /// Kills all members, and starts them again with their data.
     pub async fn restart(&self) {
-        (0..self.members).for_each(|index| self.host.kill(index));
+        for index in 0..self.members {
+            self.host.kill(index);
+        }
         self.revive().await;
     }
 
@@ -212,7 +214,9 @@ impl ZooKeeper {
 
     /// Starts the members that are not running, and waits until all serve.
     pub async fn revive(&self) {
-        (0..self.members).for_each(|index| self.host.revive(index));
+        for index in 0..self.members {
+            self.host.revive(index);
+        }
         for member in 0..self.members {
             self.host
                 .until("ZooKeeper serves", || async {

@@ -31,11 +31,14 @@ enum Bug {
 }
 
 #[derive(Clone)]
-struct Buggy(Option<Bug>, MemoryStore);
+struct Buggy {
+    defect: Option<Bug>,
+    store: MemoryStore,
+}
 
 impl Buggy {
     fn has(&self, bug: Bug) -> bool {
-        self.0 == Some(bug)
+        self.defect == Some(bug)
     }
 }
 
@@ -47,12 +50,14 @@ impl LeaseStore for Buggy {
 
     async fn claim(&self, claim: &Claim) -> Result<Claimed> {
         let mut claim = claim.clone();
-        match self.0 {
+        match self.defect {
             Some(Bug::IgnoresCase) => claim.name = claim.name.as_str().to_lowercase().parse()?,
             Some(Bug::Keeps63Bytes) => claim.name = format!("{:.63}", claim.name).parse()?,
-            Some(Bug::IgnoresTheHolder) => drop(self.1.lose(claim.name.as_str())),
+            Some(Bug::IgnoresTheHolder) => {
+                self.store.lose(claim.name.as_str());
+            }
             Some(Bug::RefusesTheRestartedOwner) if claim.replaces.is_some() => {
-                let mut holder = self.1.lookup(&claim.name).await?.unwrap();
+                let mut holder = self.store.lookup(&claim.name).await?.unwrap();
                 holder.owner = "someone else".parse()?;
                 return Ok(Claimed::Taken(Box::new(holder)));
             }
@@ -62,7 +67,7 @@ impl LeaseStore for Buggy {
             }
             _ => {}
         }
-        Ok(match self.1.claim(&claim).await? {
+        Ok(match self.store.claim(&claim).await? {
             Claimed::Granted { counted_from, .. } if self.has(Bug::RepeatsTheToken) => {
                 Claimed::Granted { token: FencingToken::new(1), counted_from }
             }
@@ -71,7 +76,7 @@ impl LeaseStore for Buggy {
     }
 
     async fn renew(&self, grants: &[Grant], sent_at: Moment) -> Result<Vec<Renewal>> {
-        let mut renewals = self.1.renew(grants, sent_at).await?;
+        let mut renewals = self.store.renew(grants, sent_at).await?;
         if self.has(Bug::RenewsBlindly) {
             renewals.fill(Renewal::Renewed { counted_from: sent_at });
         }
@@ -80,31 +85,31 @@ impl LeaseStore for Buggy {
 
     async fn release(&self, grant: &Grant) -> Result<bool> {
         if self.has(Bug::ReleasesWhateverIsThere) {
-            return Ok(self.1.lose(grant.name.as_str()));
+            return Ok(self.store.lose(grant.name.as_str()));
         }
-        self.1.release(grant).await
+        self.store.release(grant).await
     }
 
     async fn revoke(&self, revocation: &Revocation) -> Result<bool> {
         if self.has(Bug::EvictsAtOnce) {
-            return self.1.release(&revocation.grant).await;
+            return self.store.release(&revocation.grant).await;
         }
-        self.1.revoke(revocation).await
+        self.store.revoke(revocation).await
     }
 
     async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {
-        if self.has(Bug::CleansUpByReading) && self.1.lookup(name).await?.is_none() {
+        if self.has(Bug::CleansUpByReading) && self.store.lookup(name).await?.is_none() {
             return Ok(());
         }
-        self.1.abandon(name, id).await
+        self.store.abandon(name, id).await
     }
 
     async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
-        self.1.lookup(name).await
+        self.store.lookup(name).await
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
-        self.1.list(prefix).await
+        self.store.list(prefix).await
     }
 
     async fn watch(&self, hints: &Hints) -> Result<()> {
@@ -112,15 +117,15 @@ impl LeaseStore for Buggy {
             hints.anything_changed();
             return std::future::pending().await;
         }
-        self.1.watch(hints).await
+        self.store.watch(hints).await
     }
 
     fn clock(&self) -> Clock {
-        self.1.clock()
+        self.store.clock()
     }
 
     fn pace(&self) -> Pace {
-        match self.0 {
+        match self.defect {
             Some(Bug::LetsTheReleaserRaceAhead) => {
                 Pace { handover: Duration::ZERO, ..Pace::default() }
             }
@@ -141,7 +146,7 @@ impl Fixture for Buggy {
     }
 
     async fn delete_record(&self, name: &str) {
-        self.1.lose(name);
+        self.store.lose(name);
     }
 }
 
@@ -151,7 +156,7 @@ macro_rules! caught {
         #[test]
         fn $test() {
             let run = |defect| {
-                let fixture = async move { $fixture(defect, MemoryStore::new()) };
+                let fixture = async move { $fixture { defect, store: MemoryStore::new() } };
                 lease_testkit::run(fixture, lease_testkit::cases::$rule::$case);
             };
             run(None);

@@ -104,7 +104,8 @@ impl HandWritten {
     async fn claim(&self) -> Result<bool> {
         let turn = Arc::clone(&self.turn).lock_owned().await;
         let LeaseSettings { name, owner, timeouts, .. } = self.settings.clone();
-        let (id, key) = (GrantId::random(), (name.clone(), owner.clone()));
+        let id = GrantId::random();
+        let key = (name.clone(), owner.clone());
         let mut unsettled = Unsettled(Some((self.clone(), id, turn)));
         let timeout = timeouts.heartbeat_timeout();
         let mut claim =
@@ -123,8 +124,8 @@ impl HandWritten {
                 Claimed::Taken(_) => return Ok(unsettled.0.take().is_none()),
             }
         };
-        let (grant, deadline) =
-            (Grant { name: claim.name, id, token }, self.deadline(claim.sent_at));
+        let grant = Grant { name: claim.name, id, token };
+        let deadline = self.deadline(claim.sent_at);
         if self.now() >= deadline {
             return Err(Error::Timeout("the grant came too late".into()));
         }
@@ -143,7 +144,8 @@ impl HandWritten {
             };
             let beat = async {
                 sleep(self.interval()).await;
-                let (sent_at, grants) = (self.now(), [grant.clone()]);
+                let sent_at = self.now();
+                let grants = [grant.clone()];
                 (
                     sent_at,
                     self.ask_within(self.interval() * 2, self.store.renew(&grants, sent_at)).await,
@@ -160,12 +162,11 @@ impl HandWritten {
                 }
                 Ok([Renewal::Gone { .. }]) => break LossCause::Removed,
                 Ok(_) if self.now() < deadline => {
-                    self.state
-                        .lock()
-                        .held
-                        .iter_mut()
-                        .filter(|it| is_ours(it))
-                        .for_each(|it| it.1 = self.deadline(sent_at));
+                    if let Some(held) = &mut self.state.lock().held
+                        && is_ours(held)
+                    {
+                        held.1 = self.deadline(sent_at);
+                    }
                 }
                 Err(_) if self.has(Flaw::GivesUpAtOnce) => break LossCause::Expired,
                 _ => {}
@@ -175,10 +176,11 @@ impl HandWritten {
             let mut state = self.state.lock();
             state.held.take_if(|it| is_ours(it)).and_then(|_| state.callback.take())
         };
-        callback
-            .filter(|_| !self.has(Flaw::MissingCallback))
-            .into_iter()
-            .for_each(|callback| callback(cause));
+        if let Some(callback) = callback
+            && !self.has(Flaw::MissingCallback)
+        {
+            callback(cause);
+        }
     }
 }
 
@@ -232,17 +234,22 @@ impl Lease for HandWritten {
     }
 }
 
-pub(crate) struct OwnLease(pub(crate) Option<Flaw>, pub(crate) MemoryStore);
+pub(crate) struct OwnLease {
+    pub(crate) defect: Option<Flaw>,
+    pub(crate) store: MemoryStore,
+}
 
 #[async_trait]
 impl Fixture for OwnLease {
     async fn access(&self, link: &Link) -> Access {
-        let (flaw, client) = (self.0, link.wrap(self.1.clone()));
+        let flaw = self.defect;
+        let client = link.wrap(self.store.clone());
         Access::new(move |block: &Block| {
             let Backend::Store(store) = client.open(block)? else { unreachable!() };
             let have_held = Arc::default();
             Ok(Backend::leases(move |settings| {
-                let (store, have_held) = (Arc::clone(&store), Arc::clone(&have_held));
+                let store = Arc::clone(&store);
+                let have_held = Arc::clone(&have_held);
                 Ok(HandWritten {
                     settings,
                     store,
@@ -260,15 +267,15 @@ impl Fixture for OwnLease {
     }
 
     async fn wipe(&self) {
-        assert!(self.1.lose("job"));
+        assert!(self.store.lose("job"));
     }
 
     async fn delete_record(&self, name: &str) {
-        assert!(self.1.lose(name));
+        assert!(self.store.lose(name));
     }
 }
 
-conformance!(suite, OwnLease(None, MemoryStore::new()), lacks: [
+conformance!(suite, OwnLease { defect: None, store: MemoryStore::new() }, lacks: [
     Inspection = "a hand-written lease has no look-ups",
     Hints = "a hand-written lease is polled",
     Restart = "the store lives in the test's own process",

@@ -9,7 +9,8 @@ fn at(second: u64) -> Duration {
 }
 
 fn span(holder: &str, token: u64, from: u64, to: u64) -> Span {
-    let (lease, holder) = ("job".to_owned(), holder.to_owned());
+    let lease = "job".to_owned();
+    let holder = holder.to_owned();
     Span { lease, holder, token: Some(token), from: at(from), to: at(to), lost_at: None }
 }
 
@@ -68,7 +69,10 @@ fn stuck_lease_is_found() {
     let stuck = |from, gap| vec![Violation::Stuck { lease: "job".to_owned(), from, gap }];
     assert_eq!(planted(|it| it.spans[0].from = at(41)), stuck(at(30), at(11)));
     assert_eq!(
-        planted(|it| (it.spans[3].to, it.period.1) = (at(71), at(71))),
+        planted(|it| {
+            it.spans[3].to = at(71);
+            it.period.1 = at(71);
+        }),
         stuck(at(60), at(11))
     );
     assert_eq!(planted(|it| it.spans.clear()), [Violation::NeverHeld("job".to_owned())]);

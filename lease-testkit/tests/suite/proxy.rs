@@ -16,7 +16,8 @@ struct ProxiedServer {
 
 impl ProxiedServer {
     async fn new() -> Self {
-        let (link, listener) = (Link::new(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let link = Link::new();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         Self { proxy: link.proxy(listener.local_addr().unwrap()).await, link, listener }
     }
 
@@ -99,7 +100,8 @@ async fn server_and_folder_go_with_their_values() {
     let host = Host::new(0, 1).await;
     let server = host.start(["sh", "-c", "echo $$; exec sleep 60"]);
     eventually("it starts", async || host.log(server).ends_with('\n')).await;
-    let (pid, log) = (host.log(server), std::path::PathBuf::from(host.path("")));
+    let pid = host.log(server);
+    let log = std::path::PathBuf::from(host.path(""));
     drop(host);
     let probe =
         std::process::Command::new("sh").args(["-c", "kill -0 $1", "sh", pid.trim()]).output();

@@ -121,7 +121,8 @@ impl RecordStore for Records {
 #[async_trait]
 impl Fixture for Records {
     async fn access(&self, link: &Link) -> Access {
-        let (records, link) = (self.clone(), link.clone());
+        let records = self.clone();
+        let link = link.clone();
         Access::new(move |_: &Block| {
             Ok(Backend::store(CompareAndSwap::new(link.wrap_records(records.clone()))))
         })
@@ -154,7 +155,8 @@ conformance!(suite, Records::new(), lacks: [Restart = "the store lives in the te
 async fn wrong_wall_clock_neither_steals_nor_delays() {
     for skew in [3600, -3600] {
         let scene = Scene::new(Arc::new(Records { skew, ..Records::new() }));
-        let (a, b) = (scene.node("a").await, scene.node("b").await);
+        let a = scene.node("a").await;
+        let b = scene.node("b").await;
         a.acquire().await;
         scene
             .throughout(scene.ttl * 3, "the live holder keeps it", async || b.is_refused().await)
@@ -185,7 +187,9 @@ async fn one_shot_caller_outlasts_a_dead_holder_whose_clock_was_ahead() {
 #[tokio::test(start_paused = true)]
 async fn conflict_with_a_record_that_is_free_again_grants_nothing() {
     let scene = Scene::new(Arc::new(Records::new()));
-    let (a, b, c) = (scene.node("a").await, scene.node("b").await, scene.node("c").await);
+    let a = scene.node("a").await;
+    let b = scene.node("b").await;
+    let c = scene.node("c").await;
     let step = Duration::from_millis(100);
     a.link.delay(step, Duration::ZERO);
     // A reads at 100 ms, conflicts at 200 ms, reads "free" at 300 ms, and swaps again at 400 ms.
