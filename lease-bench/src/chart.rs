@@ -10,7 +10,7 @@ use crate::server::Store;
 const LEFT: f64 = 250.0;
 const DECADE: f64 = 90.0;
 
-/// A bar for each, on a logarithmic scale from 10 µs.
+/// Draws a bar for each time, on a logarithmic scale from 10 µs.
 pub(crate) fn draw(handovers: &[(Store, &str, Duration)]) -> String {
     let text = |x: f64, y: f64, text: String| Text::new(text).set("x", x.round()).set("y", y);
     let title = "From a release to the next holder: median, on a logarithmic scale";

@@ -49,7 +49,7 @@ impl Meter {
         self.0.change().allocations
     }
 
-    /// In bytes.
+    /// Returns how many bytes the heap has grown by.
     pub(crate) fn growth(&self) -> usize {
         let change = self.0.change();
         change.bytes_allocated.saturating_sub(change.bytes_deallocated)

@@ -123,7 +123,7 @@ impl Lock for ZooKeeperLock {
         self.held = Some(held.into_owned());
     }
 
-    /// It deletes its node in the background.
+    /// Drops the lock, which deletes its node in the background.
     async fn release(&mut self) {
         self.held = None;
     }

@@ -28,7 +28,7 @@ impl Report {
         self.rows.push(row);
     }
 
-    /// A row for a time that must be at most `limit` times another.
+    /// Adds a row for a time that must be at most `limit` times another.
     pub(crate) fn ratio(
         &mut self,
         what: impl ToString,
@@ -60,7 +60,7 @@ impl fmt::Display for Report {
     }
 }
 
-/// With three digits.
+/// Formats a time with three digits.
 pub(crate) fn shown(time: Duration) -> String {
     let decimals = 2 - (time.as_nanos().max(1).ilog10() % 3) as usize;
     format!("{time:.decimals$?}")

@@ -67,7 +67,8 @@ impl Server {
         cluster.admin_kubeconfig()
     }
 
-    /// Only T is set. On Redis the wait after the server's start is off, which changes no request.
+    /// Returns the store's URL, with only the TTL set. On Redis the wait after the server's start
+    /// is off, which changes no request.
     pub(crate) fn url(&self, seconds: u64) -> String {
         let address = self.address();
         let start = match self.store {
@@ -79,7 +80,8 @@ impl Server {
         format!("{start}heartbeat-timeout={seconds}s")
     }
 
-    /// How many requests it has had, and on Kubernetes and ZooKeeper how many of those were writes.
+    /// Returns how many requests it has had, and on Kubernetes and ZooKeeper how many of those were
+    /// writes.
     pub(crate) async fn requests(&self) -> (f64, f64) {
         let sum = |page: &str, parts: &[&str]| -> f64 {
             let lines = page.lines().filter(|line| line.starts_with(parts[0]));

@@ -7,7 +7,7 @@ use std::process::Command;
 use lease_testkit::history::History;
 use lease_testkit::servers::Scratch;
 
-/// The exit status, the verdict and the history.
+/// Runs the chaos command, and returns the exit status, the verdict and the history.
 fn run(store: &str, options: &[&str]) -> (Option<i32>, String, History) {
     let folder = Scratch::new();
     let mut chaos = Command::new(env!("CARGO_BIN_EXE_lease-chaos"));

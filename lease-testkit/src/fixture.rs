@@ -12,21 +12,21 @@ use crate::Link;
 /// fixture lacks it.
 #[async_trait]
 pub trait Fixture: Send + Sync + 'static {
-    /// How a new client, as in a process of its own, reaches the store through `link`.
+    /// Describes how a new client, as in a process of its own, reaches the store through `link`.
     async fn access(&self, link: &Link) -> Access;
 
-    /// The `heartbeat-timeout` of most cases. A shorter one is faster, until the machine's own
-    /// hiccups outlast it.
+    /// Returns the TTL of most cases. A shorter one is faster, until a pause of the machine
+    /// outlasts it.
     fn timeout(&self) -> Duration {
         Duration::from_secs(3)
     }
 
-    /// How long after its timeout the store may take to let a waiter in.
+    /// Returns how long after the TTL the store may take to let a waiter in.
     fn expiry_lag(&self) -> Duration {
         Duration::from_secs(2)
     }
 
-    /// Whether the store follows `tokio::time::pause`, so that the cases take no real time.
+    /// Returns whether the store follows `tokio::time::pause`, so that the cases take no real time.
     fn follows_paused_clock(&self) -> bool {
         false
     }
@@ -91,7 +91,7 @@ pub struct Access {
 }
 
 impl Access {
-    /// A block with no keys yet.
+    /// Makes a block with no keys yet.
     pub fn new(factory: impl LeaseFactory) -> Self {
         Self { factory: Arc::new(factory), keys: Vec::new() }
     }

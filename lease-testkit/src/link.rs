@@ -70,7 +70,7 @@ impl Wire {
 }
 
 impl Link {
-    /// A link with no fault.
+    /// Makes a link with no fault.
     pub fn new() -> Self {
         let wire = Wire::default();
         Self { _close: Arc::new(wire.closed.clone().drop_guard()), wire }
@@ -119,7 +119,7 @@ impl Link {
         self.wire.held.reopen();
     }
 
-    /// How many connections the client has made.
+    /// Returns how many connections the client has made.
     pub fn connections(&self) -> u64 {
         self.wire.state().connections
     }

@@ -33,17 +33,17 @@ pub struct Node {
 }
 
 impl Scene {
-    /// A scene on `fixture`.
+    /// Makes a scene on `fixture`.
     pub fn new(fixture: Arc<dyn Fixture>) -> Self {
         Self { ttl: fixture.timeout(), fixture }
     }
 
-    /// A new client with the usual timeout.
+    /// Makes a new client with the usual TTL.
     pub async fn node(&self, owner: &str) -> Node {
         self.node_with(owner, &[]).await
     }
 
-    /// A new client with some keys of its block set differently.
+    /// Makes a new client with some keys of its block set differently.
     pub async fn node_with(&self, owner: &str, keys: &[(&str, &str)]) -> Node {
         let link = Link::new();
         let access = self.fixture.access(&link).await;
@@ -61,13 +61,13 @@ impl Scene {
         Node { link, provider, lease }
     }
 
-    /// A new client whose leases cannot expire while a case runs, so that whatever frees one is the
-    /// behaviour under test. Its heartbeats are as frequent as usual.
+    /// Makes a new client whose leases cannot expire while a case runs, so that whatever frees one
+    /// is the behaviour under test. Its heartbeats are as frequent as usual.
     pub async fn lasting_node(&self, owner: &str) -> Node {
         self.node_timed(owner, HeartbeatTimeout::Finite(LONG_TTL)).await
     }
 
-    /// A [lasting](Self::lasting_node) client with `reclaim = true`.
+    /// Makes a [lasting](Self::lasting_node) client with `reclaim = true`.
     pub async fn reclaiming_node(&self, owner: &str) -> Node {
         let timeout = text(LONG_TTL);
         let interval = text(self.ttl / 10);
@@ -112,12 +112,12 @@ pub(crate) fn text(duration: Duration) -> String {
 }
 
 impl Node {
-    /// Another lease or owner on this client.
+    /// Returns a handle for another lease or owner on this client.
     pub fn get(&self, name: &str, owner: &str) -> LeaseHandle {
         self.provider.get_lease(name, BLOCK, owner).unwrap()
     }
 
-    /// This client's view of the store.
+    /// Returns this client's view of the store.
     pub fn inspector(&self) -> Inspector {
         self.provider.inspect(BLOCK).unwrap()
     }
@@ -135,7 +135,7 @@ impl Node {
         eventually(what, async || self.lease.acquire().await.unwrap_or(false)).await;
     }
 
-    /// Whether the store says that another owner has the lease.
+    /// Tries to acquire, and returns whether the store says that another owner has the lease.
     pub async fn is_refused(&self) -> bool {
         !self.lease.acquire().await.expect("the store answers")
     }
@@ -152,13 +152,13 @@ impl Node {
 pub struct Losses(Arc<Mutex<Vec<LossCause>>>);
 
 impl Losses {
-    /// A callback that records its call here.
+    /// Returns a callback that records its call here.
     pub fn callback(&self) -> impl FnOnce(LossCause) + Send + use<> {
         let calls = Arc::clone(&self.0);
         move |cause| calls.lock().push(cause)
     }
 
-    /// The calls so far.
+    /// Returns the calls so far.
     pub fn so_far(&self) -> Vec<LossCause> {
         self.0.lock().clone()
     }

@@ -59,7 +59,8 @@ impl<S: ?Sized> Wrapped<S> {
         Self { store, connection: wire.connect().into(), wire }
     }
 
-    /// As on a network, a request that has been sent goes on even if its sender gives up.
+    /// Sends a request through the link. As on a network, a request that has been sent goes on even
+    /// if its sender gives up.
     async fn send<T: Send + 'static, F>(&self, request: impl FnOnce(Arc<S>) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>> + Send + 'static,
@@ -95,7 +96,7 @@ impl<S: ?Sized> Wrapped<S> {
         reply
     }
 
-    /// Hints flow only while the link is whole.
+    /// Runs a watch for as long as the link has no fault.
     async fn listen(&self, watch: impl Future<Output = Result<()>>) -> Result<()> {
         tokio::select! {
             biased;

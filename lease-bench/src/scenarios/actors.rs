@@ -22,7 +22,7 @@ use crate::server::{BLOCK, provider};
 
 const ECHO: Method<u64, u64> = Method::new("echo", "echo");
 
-/// The median time of one call of each, in turns of `batch` calls.
+/// Measures the median time of one call of each, in turns of `batch` calls.
 async fn take_turns<A: Future, B: Future>(
     batch: u32,
     mut ours: impl FnMut() -> A,
@@ -48,7 +48,7 @@ async fn call(client: ActorClient) {
     assert_eq!(client.call(ECHO, "cart-1", &7).await, Ok(7));
 }
 
-/// An HTTP/2 connection to a server that echoes.
+/// Opens an HTTP/2 connection to a server that echoes.
 async fn raw_http() -> SendRequest<Full<Bytes>> {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();

@@ -8,7 +8,7 @@ use crate::heap::Meter;
 use crate::report::{Report, median};
 use crate::server::{BLOCK, provider};
 
-/// The time of a thousand calls.
+/// Measures the time of a thousand calls.
 fn time<T>(call: impl Fn() -> T) -> Duration {
     let start = Instant::now();
     for _ in 0..200_000 {

@@ -21,7 +21,8 @@ impl Pair {
         Self(pair)
     }
 
-    /// The waiter has been waiting for a random time, up to `spread` beyond a short one.
+    /// Measures one handover. The waiter has been waiting for a random time, up to `spread` beyond
+    /// a short one.
     async fn hand_over(&mut self, spread: Duration) -> Duration {
         let [holder, waiter] = &mut self.0;
         let release = async {

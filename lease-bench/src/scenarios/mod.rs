@@ -30,7 +30,7 @@ pub(crate) fn block_on(work: impl Future<Output = ()>) {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work);
 }
 
-/// An empty choice is all.
+/// Runs the chosen scenarios on the chosen stores. An empty choice is all.
 pub(crate) fn run(scenarios: &[Scenario], stores: &[Store], report: &mut Report) {
     let scenarios = if scenarios.is_empty() { Scenario::value_variants() } else { scenarios };
     let stores = if stores.is_empty() { Store::value_variants() } else { stores };

@@ -38,7 +38,7 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
     );
 }
 
-/// For each handover, less its release; or else in each heartbeat interval.
+/// Counts the requests for each handover, less its release, or else in each heartbeat interval.
 async fn requests(server: &Server, processes: usize, ttl: u64, hands_over: bool) -> f64 {
     let name = format!("waiters-{processes}-{ttl}");
     let providers: Vec<_> = (0..=processes).map(|_| provider(server.url(ttl))).collect();

@@ -41,7 +41,7 @@ async fn observed(name: String, job: Job, serve: impl Future<Output = ()>) -> Jo
     Ok(())
 }
 
-/// It takes long enough for every handover to meet calls under way.
+/// Reports a call. It takes long enough for every handover to meet calls under way.
 async fn handle(call: String) {
     report(Report::Ran(call));
     sleep(Duration::from_millis(50)).await;
@@ -86,7 +86,8 @@ async fn run_layers(cluster: &Cluster, terminated: impl Future) {
     cluster.leave().await;
 }
 
-/// `add` appends its argument to a list, which `get` gives. A reminder appends its name.
+/// Hosts actors until `terminated`. `add` appends its argument to a list, which `get` gives. A
+/// reminder appends its name.
 async fn run_actors(cluster: &Cluster, state: &str, terminated: impl Future) {
     fn append(turn: &Turn, item: String) -> TurnResult {
         let mut list: Vec<String> = turn.get("list")?.unwrap_or_default();

@@ -27,7 +27,8 @@ async fn host(cluster: &Cluster, shards: u32) -> Result<Sharding> {
     .await
 }
 
-/// Nothing that `life` returns is dropped, so nothing is released.
+/// Runs `life` on a runtime of its own, and ends that runtime before it drops the result, so that
+/// nothing is released.
 async fn crash_after<T>(keys: Keys, life: impl AsyncFnOnce(LeaseProvider) -> T + Send + 'static) {
     let process = tokio::task::spawn_blocking(move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();

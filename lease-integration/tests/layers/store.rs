@@ -18,7 +18,7 @@ pub(crate) enum Store {
 
 pub(crate) type Keys = Vec<(String, String)>;
 
-/// Its block is `store`.
+/// Makes a provider whose one block is `store`.
 pub(crate) fn provider(keys: &Keys) -> LeaseProvider {
     leasehold::provider(
         keys.iter().fold(Config::new(), |it, (key, value)| it.with("store", key, value)),
@@ -43,7 +43,7 @@ impl Store {
         Self::ZooKeeper(ZooKeeper::shared().await, unique_name())
     }
 
-    /// For a client behind `link`, with this `heartbeat-timeout`.
+    /// Returns the block's keys for a client behind `link`, with this `heartbeat-timeout`.
     pub(crate) async fn keys(&self, link: &Link, timeout: &str) -> Keys {
         let url = match self {
             Self::Etcd(it, name) => {
@@ -69,7 +69,7 @@ impl Store {
         vec![("url".to_owned(), url), ("heartbeat-timeout".to_owned(), timeout.to_owned())]
     }
 
-    /// How many records of members there are, by the store's own client.
+    /// Counts the records of members, with the store's own client.
     pub(crate) async fn member_records(&self) -> usize {
         let listing = match self {
             Self::Etcd(it, name) => it.ctl(&["get", "--prefix", "--keys-only", name]).await,

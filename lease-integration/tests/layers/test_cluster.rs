@@ -57,7 +57,7 @@ impl Log {
         }
     }
 
-    /// The node of each job that has been held since `time`.
+    /// Returns the node of each job that has been held since `time`.
     fn hosts(&self, time: Duration) -> HashMap<&str, usize> {
         let recent = self.spans.values().filter(|span| span.to > time);
         recent.map(|span| (span.lease.as_str(), span.holder.parse().unwrap())).collect()

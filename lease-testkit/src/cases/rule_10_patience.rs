@@ -16,7 +16,7 @@ pub async fn lease_outlives_its_timeout_while_heartbeats_go_on(scene: &Scene) {
     assert!(a.get("kept", "a").check_lease());
 }
 
-/// The outage lasts for more than three heartbeats.
+/// Asserts that a holder keeps its lease through an outage of more than three heartbeats.
 async fn outage_loses_nothing(scene: &Scene, fault: fn(&Link)) {
     let ttl = scene.ttl * 2;
     let keys = [("heartbeat-timeout", &*text(ttl)), ("heartbeat-interval", &text(ttl / 20))];

@@ -9,7 +9,7 @@ async fn next_token(node: &Node, above: FencingToken) -> FencingToken {
     token
 }
 
-/// After a few grants, so that a counter that starts again would show.
+/// Returns a holder that has had a few grants, so that a counter that starts again would show.
 async fn holder_with_history(node: &Node) -> FencingToken {
     for _ in 0..3 {
         node.warm_up().await;

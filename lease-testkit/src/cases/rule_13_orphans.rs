@@ -8,7 +8,7 @@ use super::answers::assert_transient;
 use crate::scene::LONG_TTL;
 use crate::{Node, Scene, eventually, soon};
 
-/// The node also holds another lease, whose heartbeats must not keep an orphan alive.
+/// Makes a node that also holds another lease, whose heartbeats must not keep an orphan alive.
 async fn busy_node(scene: &Scene, timeout: HeartbeatTimeout) -> Node {
     let node = scene.node_timed("a", timeout).await;
     assert!(node.get("another", "a").acquire().await.unwrap());

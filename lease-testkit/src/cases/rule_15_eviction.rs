@@ -37,7 +37,8 @@ pub async fn lookup_and_list_show_the_holders(scene: &Scene) {
     assert_eq!(list("jo*").await, [""; 0]);
 }
 
-/// The limit is ten heartbeats, for a busy machine's sake, and far short of the holder's timeout.
+/// Asserts that the holder is told of its loss. The limit is ten heartbeats, for a busy machine's
+/// sake, and far short of the holder's timeout.
 async fn assert_told(scene: &Scene, holder: &Node, losses: &Losses) {
     let cause = within(scene.ttl, "the holder is told at a heartbeat", losses.first()).await;
     assert_eq!(cause, LossCause::Removed);

@@ -12,7 +12,8 @@ use super::Cluster;
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// New connections go to the first server that is healthy. Old ones are left to their fate.
+/// Starts the balancer. New connections go to the first server that is healthy. Old ones are left
+/// to their fate.
 pub(super) async fn start(servers: Vec<SocketAddr>) {
     let listener = TcpListener::bind(Cluster::BALANCER).await.unwrap();
     let (choice, chosen) = watch::channel(servers[0]);
@@ -40,7 +41,8 @@ pub(super) async fn start(servers: Vec<SocketAddr>) {
     });
 }
 
-/// The kernel accepts connections for a stopped process, so only a reaction counts.
+/// Waits for a server to react to a request. The kernel accepts connections for a stopped process,
+/// so connecting proves nothing.
 async fn probe(server: SocketAddr) -> std::io::Result<usize> {
     let mut server = TcpStream::connect(server).await?;
     server.write_all(b"GET / HTTP/1.0\r\n\r\n").await?;

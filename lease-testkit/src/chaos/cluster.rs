@@ -15,18 +15,19 @@ pub struct Cluster {
 /// The servers of a [`Cluster`], by their numbers on its [`Host`].
 #[async_trait]
 pub trait Servers: Send + Sync + 'static {
-    /// Where they run.
+    /// Returns the host that the servers run on.
     fn host(&self) -> &Host;
 
-    /// The server whose loss hurts most, if there is one at present.
+    /// Returns the server whose loss hurts most, if there is one at present.
     async fn leader(&self) -> Option<usize>;
 
-    /// Those that the store can spare, one at a time, the leader included. By default, all.
+    /// Returns the servers that the store can spare, one at a time, the leader included. By
+    /// default, all.
     fn redundant(&self) -> Vec<usize> {
         (0..self.host().servers()).collect()
     }
 
-    /// Those whose loss together stops the store. By default, all but the leader.
+    /// Returns the servers whose loss together stops the store. By default, all but the leader.
     fn quorum(&self, leader: usize) -> Vec<usize> {
         (0..self.host().servers()).filter(|server| *server != leader).collect()
     }
@@ -69,20 +70,20 @@ impl Cluster {
     /// Where each contender finds its own balancer. See [`balanced`](Self::balanced).
     pub const BALANCER: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 6443));
 
-    /// A store with no server, and the keys of a block that opens it. The timing is added.
+    /// Describes a store with no server, by the keys of a block that opens it. The timing is added.
     pub fn new(keys: impl IntoIterator<Item = (impl ToString, impl ToString)>) -> Self {
         let keys = keys.into_iter().map(|(key, value)| (key.to_string(), value.to_string()));
         Self { keys: keys.collect(), servers: None, balanced: Vec::new() }
     }
 
-    /// Its servers, for the faults that need them.
+    /// Adds its servers, for the faults that need them.
     #[must_use]
     pub fn servers(self, servers: impl Servers) -> Self {
         Self { servers: Some(Arc::new(servers)), ..self }
     }
 
-    /// For a client that takes one address: [`BALANCER`](Self::BALANCER) leads to one of these that
-    /// answers.
+    /// Puts a balancer before these servers, for a client that takes one address.
+    /// [`BALANCER`](Self::BALANCER) leads to one of them that answers.
     #[must_use]
     pub fn balanced(self, balanced: Vec<SocketAddr>) -> Self {
         Self { balanced, ..self }

@@ -48,7 +48,7 @@ enum Command {
 }
 
 impl Chaos {
-    /// Each contender makes its provider with this function.
+    /// Makes a command with no stores yet. Each contender makes its provider with this function.
     pub fn new(provider: fn(Config) -> LeaseProvider) -> Self {
         Self { provider, stores: Vec::new() }
     }

@@ -69,7 +69,7 @@ impl Contenders {
         }
     }
 
-    /// Who had `lease` last.
+    /// Returns the contender that had `lease` last.
     pub(super) fn holder(&self, lease: &str) -> usize {
         let spans = self.spans.lock();
         let last = spans.iter().filter(|span| span.lease == lease).max_by_key(|span| span.to);
@@ -110,7 +110,8 @@ impl Drop for Contenders {
     }
 }
 
-/// Once false for a grant, the check stays false. So it was true all through each span.
+/// Turns a contender's reports into spans. Once false for a grant, the check stays false. So it was
+/// true all through each span.
 fn listen(output: ChildStdout, holder: &str, skew: i64, spans: &Mutex<Vec<Span>>) {
     let mut open = HashMap::<String, usize>::new();
     let lines = BufReader::new(output).lines().map_while(Result::ok);

@@ -44,7 +44,7 @@ impl FaultKind {
         !matches!(self, Self::KillHolder | Self::StopHolder)
     }
 
-    /// Whether it is no more than the loss of one server.
+    /// Returns whether it is no more than the loss of one server.
     pub(super) fn is_benign(self) -> bool {
         use FaultKind::*;
         matches!(self, KillLeader | StopLeader | CutLeader | RollingRestart | StopFollower)

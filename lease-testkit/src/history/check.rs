@@ -32,7 +32,7 @@ pub enum Violation {
 }
 
 impl History {
-    /// Every broken promise.
+    /// Returns every broken promise.
     pub fn check(&self) -> Vec<Violation> {
         let leases = self.by_lease();
         let missing = self.expected.iter().filter(|lease| !leases.contains_key(lease.as_str()));
@@ -66,7 +66,7 @@ impl History {
         violations
     }
 
-    /// The longest that a lease was without a holder while no fault was on.
+    /// Returns the longest that a lease was without a holder while no fault was on.
     pub fn longest_gap(&self) -> Duration {
         let gaps = self.by_lease().into_values().flat_map(|spans| self.gaps(&spans));
         gaps.map(|(_, gap)| gap).max().unwrap_or_default()
@@ -82,7 +82,8 @@ impl History {
         leases
     }
 
-    /// The start and length of each part of the period that has neither a holder nor a fault.
+    /// Returns the start and length of each part of the period that has neither a holder nor a
+    /// fault.
     fn gaps(&self, spans: &[&Span]) -> Vec<(Duration, Duration)> {
         let (mut covered, end) = self.period;
         let faults = self.faults.iter().map(|fault| (fault.from, fault.to));

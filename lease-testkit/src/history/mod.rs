@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::check::Violation;
 
-/// The time on the boot clock, which all processes of a host share.
+/// Returns the time on the boot clock, which all processes of a host share.
 pub fn now() -> Duration {
     Duration::from_nanos(Clock::boot().now().as_nanos())
 }
@@ -64,7 +64,7 @@ pub struct Fault {
 }
 
 impl History {
-    /// The leases that have spans, sorted.
+    /// Returns the leases that have spans, sorted.
     pub fn leases(&self) -> Vec<&str> {
         let names = self.spans.iter().map(|span| span.lease.as_str());
         names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()

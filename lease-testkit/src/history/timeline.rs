@@ -28,7 +28,8 @@ fn label(x: f64, y: f64, text: impl Into<String>) -> Text {
 }
 
 impl History {
-    /// An SVG picture of who held when. Faults are grey, and a loss is a black tick. Overlaps are red.
+    /// Draws an SVG picture of who held when. Faults are grey, and a loss is a black tick. Overlaps
+    /// are red.
     pub fn timeline(&self) -> String {
         let (start, end) = self.period;
         let length = end.saturating_sub(start).as_secs_f64().max(1.0);

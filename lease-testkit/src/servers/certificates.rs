@@ -48,12 +48,12 @@ impl Certificates {
         files
     }
 
-    /// The path of one of the files.
+    /// Returns the path of one of the files.
     pub fn file(&self, name: &str) -> PathBuf {
         self.0.join(name)
     }
 
-    /// The text of one of the files.
+    /// Returns the text of one of the files.
     pub fn read(&self, name: &str) -> String {
         std::fs::read_to_string(self.file(name)).unwrap()
     }
@@ -66,7 +66,7 @@ impl Certificates {
         assert!(openssl.status().unwrap().success());
     }
 
-    /// The names and contents of the usual files, for a server's own folder.
+    /// Returns the names and contents of the usual files, for a server's own folder.
     pub(super) fn contents(&self) -> Vec<(&'static str, Vec<u8>)> {
         let names =
             ["ca.pem", "server.pem", "server.key", "client.pem", "client-v1.pem", "client.key"];

@@ -19,7 +19,7 @@ pub(super) struct Container {
 }
 
 impl Container {
-    /// `folder` and `ports` are the same inside as outside.
+    /// Starts a container. `folder` and `ports` are the same inside as outside.
     pub(super) async fn start(folder: &Path, ports: &[SocketAddr]) -> Self {
         let image = std::env::var("LEASE_TEST_IMAGE")
             .unwrap_or_else(|_| "leasehold-stores:latest".to_owned());

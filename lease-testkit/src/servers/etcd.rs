@@ -22,7 +22,7 @@ pub struct EtcdBuilder {
     tls_files: Vec<(&'static str, Vec<u8>)>,
 }
 
-/// The command for member `index`. It needs two ports.
+/// Returns the command for member `index`. It needs two ports.
 pub(super) fn member_command(
     host: &Host,
     index: usize,
@@ -46,19 +46,19 @@ pub(super) fn member_command(
 }
 
 impl EtcdBuilder {
-    /// The number of members; one by default.
+    /// Sets the number of members, which is one by default.
     #[must_use]
     pub fn members(self, members: usize) -> Self {
         Self { members, ..self }
     }
 
-    /// Whether each member waits for its disk.
+    /// Sets whether each member waits for its disk.
     #[must_use]
     pub fn disk(self, disk: Disk) -> Self {
         Self { disk, ..self }
     }
 
-    /// One more flag for each server.
+    /// Adds a flag for each server.
     #[must_use]
     pub fn flag(mut self, flag: impl Into<String>) -> Self {
         self.flags.push(flag.into());
@@ -104,23 +104,24 @@ impl EtcdBuilder {
 }
 
 impl Etcd {
-    /// One member, without TLS.
+    /// Starts one member, without TLS.
     pub async fn start() -> Self {
         Self::builder().start().await
     }
 
-    /// One such for all the tests of this process. Each must use a prefix of its own.
+    /// Returns the one member that all tests of this process share. Each must use a prefix of its
+    /// own.
     pub async fn shared() -> Arc<Self> {
         static SHARED: OnceCell<Arc<Etcd>> = OnceCell::const_new();
         Arc::clone(SHARED.get_or_init(async || Arc::new(Self::start().await)).await)
     }
 
-    /// For any other shape.
+    /// Returns a builder, for more members, TLS or other flags.
     pub fn builder() -> EtcdBuilder {
         EtcdBuilder { members: 1, disk: Disk::Unsynced, flags: Vec::new(), tls_files: Vec::new() }
     }
 
-    /// Where each member serves clients.
+    /// Returns where each member serves clients.
     pub fn addresses(&self) -> Vec<SocketAddr> {
         (0..self.options.members).map(|index| self.host.address(index)).collect()
     }
@@ -132,7 +133,7 @@ impl Etcd {
             .unwrap_or_else(|error| panic!("etcdctl {arguments:?} failed: {error}"))
     }
 
-    /// The member that leads, if one does.
+    /// Returns the member that leads, if one does.
     pub async fn leader(&self) -> Option<usize> {
         let status = self
             .try_ctl(&["endpoint", "status", "--command-timeout=1s"])

@@ -53,7 +53,7 @@ impl Drop for Running {
 }
 
 impl Host {
-    /// A host with addresses for this many servers, and this many ports for each.
+    /// Makes a host with addresses for this many servers, and this many ports for each.
     pub async fn new(servers: usize, ports_each: usize) -> Self {
         let ports: Vec<_> = (0..servers * ports_each).map(|_| Port::reserve()).collect();
         let addresses = ports.chunks(ports_each).map(|own| own.iter().map(Port::address).collect());
@@ -105,28 +105,29 @@ impl Host {
         self
     }
 
-    /// How many servers it has addresses for.
+    /// Returns how many servers it has addresses for.
     pub fn servers(&self) -> usize {
         self.addresses.len()
     }
 
-    /// Where a server takes clients: its first port.
+    /// Returns where a server takes clients: its first port.
     pub fn address(&self, server: usize) -> SocketAddr {
         self.addresses[server][0]
     }
 
-    /// All the ports of a server.
+    /// Returns all the ports of a server.
     pub fn ports(&self, server: usize) -> &[SocketAddr] {
         &self.addresses[server]
     }
 
-    /// What a server binds to take clients. In a container, loopback could not be published.
+    /// Returns the address that a server binds to take clients. In a container, loopback could not
+    /// be published.
     pub fn listen_address(&self, server: usize) -> SocketAddr {
         let address = self.address(server);
         self.container_name().map_or(address, |_| ([0, 0, 0, 0], address.port()).into())
     }
 
-    /// The name of the container, if there is one.
+    /// Returns the name of the container, if there is one.
     pub fn container_name(&self) -> Option<&str> {
         #[cfg(feature = "containers")]
         return self.container.as_ref().map(|container| container.name.as_str());
@@ -134,7 +135,7 @@ impl Host {
         None
     }
 
-    /// A path in the host's folder.
+    /// Returns a path in the host's folder.
     pub fn path(&self, name: &str) -> String {
         self.folder.join(name).into_os_string().into_string().unwrap()
     }
@@ -179,7 +180,7 @@ impl Host {
         self.servers.lock()[server].running = None;
     }
 
-    /// Whether a server has been started and not killed since.
+    /// Returns whether a server has been started and not killed since.
     pub fn is_running(&self, server: usize) -> bool {
         self.servers.lock()[server].running.is_some()
     }
@@ -195,7 +196,7 @@ impl Host {
         assert!(sent.unwrap().success(), "cannot send {name} to server {server}");
     }
 
-    /// A server's output so far.
+    /// Returns a server's output so far.
     pub fn log(&self, server: usize) -> String {
         String::from_utf8_lossy(
             &std::fs::read(self.path(&format!("{server}.log"))).unwrap_or_default(),

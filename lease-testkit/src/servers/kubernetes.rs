@@ -30,7 +30,8 @@ impl Kubernetes {
         Self::start_on(Disk::Unsynced, api_servers, flags).await
     }
 
-    /// [`start`](Self::start), with a choice for their etcd.
+    /// Starts as [`start`](Self::start) does, with a choice of whether their etcd waits for its
+    /// disk.
     pub async fn start_on(disk: Disk, api_servers: usize, flags: &[&str]) -> Self {
         let host = Host::new(1 + api_servers, 2).await;
         for (name, content) in Certificates::new().contents() {
@@ -65,18 +66,19 @@ impl Kubernetes {
         cluster
     }
 
-    /// One API server for all the tests of this process. Each must use a [`Tenant`] of its own.
+    /// Returns the one API server that all tests of this process share. Each must use a [`Tenant`]
+    /// of its own.
     pub async fn shared() -> Arc<Self> {
         static SHARED: OnceCell<Arc<Kubernetes>> = OnceCell::const_new();
         Arc::clone(SHARED.get_or_init(async || Arc::new(Self::start(1, &[]).await)).await)
     }
 
-    /// Where each API server listens.
+    /// Returns where each API server listens.
     pub fn addresses(&self) -> Vec<SocketAddr> {
         (0..self.api_servers).map(|index| self.host.address(1 + index)).collect()
     }
 
-    /// The path of a kubeconfig that may do anything.
+    /// Returns the path of a kubeconfig that may do anything.
     pub fn admin_kubeconfig(&self) -> String {
         self.host.path("admin.kubeconfig")
     }
@@ -185,7 +187,7 @@ impl Tenant {
             .unwrap();
     }
 
-    /// The path of the account's token.
+    /// Returns the path of the account's token.
     pub fn token_file(&self) -> String {
         self.cluster.host.path(&format!("{}.token", self.namespace))
     }

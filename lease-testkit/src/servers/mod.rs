@@ -43,7 +43,7 @@ pub use self::redis::{Redis, RedisBuilder, Topology};
 pub use self::scratch::Scratch;
 pub use self::zookeeper::{ZooKeeper, ZooKeeperBuilder};
 
-/// A lowercase word that no other test has, for a prefix or a namespace on a shared server.
+/// Returns a lowercase word that no other test has, for a prefix or a namespace on a shared server.
 pub fn unique_name() -> String {
     format!("t{}", lease_core::GrantId::random())
 }

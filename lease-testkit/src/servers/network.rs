@@ -68,7 +68,7 @@ impl Machine {
         machine
     }
 
-    /// A command that runs on this machine. Its process keeps the id that spawning gives.
+    /// Returns a command that runs on this machine. Its process keeps the id that spawning gives.
     pub(crate) fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut nsenter = Command::new("nsenter");
         nsenter
@@ -89,7 +89,7 @@ impl Drop for Machine {
 pub(crate) struct Cut(Vec<(Ipv4Addr, Ipv4Addr)>);
 
 impl Cut {
-    /// One direction only.
+    /// Drops the packets from one group of addresses to another, in that direction only.
     pub(crate) fn new(from: &[Ipv4Addr], to: &[Ipv4Addr]) -> Self {
         let cut = Self(from.iter().flat_map(|from| to.iter().map(|to| (*from, *to))).collect());
         cut.rules("add");

@@ -17,7 +17,7 @@ impl Port {
         Self((0..1000).find_map(reserve).expect("a loopback port is free"))
     }
 
-    /// Its address.
+    /// Returns its address.
     pub fn address(&self) -> SocketAddr {
         self.0.local_addr().unwrap()
     }

@@ -14,7 +14,7 @@ pub struct Postgres {
     pub host: Host,
 }
 
-/// Debian keeps the server's programs off the `PATH`.
+/// Returns the path of one of the server's programs, which Debian keeps off the `PATH`.
 fn program(name: &str) -> String {
     let debians = || {
         std::fs::read_dir("/usr/lib/postgresql")
@@ -46,7 +46,8 @@ impl Postgres {
     /// The password of the user `test`.
     pub const PASSWORD: &str = "hunter2";
 
-    /// One for all the tests of this process. Each must use a [`database`](Self::database) of its own.
+    /// Returns the one server that all tests of this process share. Each must use a
+    /// [`database`](Self::database) of its own.
     pub async fn shared() -> Arc<Self> {
         static SHARED: OnceCell<Arc<Postgres>> = OnceCell::const_new();
         Arc::clone(SHARED.get_or_init(async || Arc::new(Self::start().await)).await)
@@ -111,7 +112,7 @@ impl Postgres {
         self.sql("postgres", &format!("CREATE DATABASE {name}")).await.map(|_| name).unwrap()
     }
 
-    /// The URL of a database, for a client that reaches the server at `address`.
+    /// Returns the URL of a database, for a client that reaches the server at `address`.
     pub fn url(address: SocketAddr, database: &str) -> String {
         format!("postgres://test:{}@{address}/{database}", Self::PASSWORD)
     }

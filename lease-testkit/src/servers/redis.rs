@@ -37,7 +37,7 @@ pub struct RedisBuilder {
 }
 
 impl Topology {
-    /// How many servers it has.
+    /// Returns how many servers it has.
     pub fn servers(self) -> usize {
         match self {
             Self::Standalone => 1,
@@ -52,13 +52,14 @@ impl Topology {
 }
 
 impl RedisBuilder {
-    /// One more line in each data server's configuration. Without one, nothing is persisted.
+    /// Adds a line to each data server's configuration. Without one, nothing is persisted.
     #[must_use]
     pub fn line(self, line: &str) -> Self {
         Self { lines: format!("{}{line}\n", self.lines), ..self }
     }
 
-    /// How soon a silent primary is replaced. By default that is too long for a busy machine to cause.
+    /// Sets how soon a silent primary is replaced. By default that is too long for a busy machine
+    /// to cause.
     #[must_use]
     pub fn failure_detection(self, failure_detection: Duration) -> Self {
         Self { failure_detection, ..self }
@@ -154,7 +155,7 @@ impl Redis {
     /// The name that the Sentinels know the primary by.
     pub const MASTER: &str = "mymaster";
 
-    /// To start one of any shape.
+    /// Returns a builder for this topology.
     pub fn builder(topology: Topology) -> RedisBuilder {
         RedisBuilder {
             topology,
@@ -164,24 +165,26 @@ impl Redis {
         }
     }
 
-    /// One that persists, for all the tests of this process. Each must use a prefix of its own.
+    /// Returns the one deployment, with persistence, that all tests of this process share. Each
+    /// must use a prefix of its own.
     pub async fn shared(topology: Topology) -> Arc<Self> {
         static SHARED: [OnceCell<Arc<Redis>>; 3] = [const { OnceCell::const_new() }; 3];
         let start = async || Arc::new(Self::builder(topology).line("appendonly yes").start().await);
         Arc::clone(SHARED[topology as usize].get_or_init(start).await)
     }
 
-    /// Its servers.
+    /// Returns its topology.
     pub fn topology(&self) -> Topology {
         self.options.topology
     }
 
-    /// Where each server listens.
+    /// Returns where each server listens.
     pub fn addresses(&self) -> Vec<SocketAddr> {
         (0..self.topology().servers()).map(|server| self.host.address(server)).collect()
     }
 
-    /// The keys of a block that reaches each server at the address in `reached`, such as a proxy's.
+    /// Returns the keys of a block that reaches each server at the address in `reached`, such as a
+    /// proxy's.
     pub fn keys(&self, reached: &[SocketAddr]) -> Vec<(&'static str, String)> {
         let join = |addresses: &[SocketAddr]| {
             addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
@@ -211,7 +214,7 @@ impl Redis {
             .to_owned()
     }
 
-    /// The running server that takes writes for `key`, if one does.
+    /// Returns the running server that takes writes for `key`, if one does.
     pub async fn primary(&self, key: &str) -> Option<usize> {
         for server in (0..self.topology().servers()).filter(|server| self.host.is_running(*server))
         {

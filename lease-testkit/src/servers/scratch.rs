@@ -5,7 +5,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-/// In a process group of its own, so that Ctrl-C does not end it before it has cleaned up.
+/// Starts a shell that runs `script` when its input closes. It has a process group of its own, so
+/// that Ctrl-C does not end it before it has cleaned up.
 pub(super) fn spawn_cleaner(script: &str, argument: impl AsRef<std::ffi::OsStr>) -> Child {
     let mut shell = Command::new("sh");
     shell.args(["-c", &format!("read -r _; {script}"), "sh"]).arg(argument).process_group(0);
@@ -20,7 +21,7 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// A new, empty one.
+    /// Makes a new, empty folder.
     pub fn new() -> Self {
         let path = tempfile::Builder::new().prefix("lease-test-").tempdir().unwrap().keep();
         // A dying server may still be writing to it, hence the second try.
@@ -28,7 +29,7 @@ impl Scratch {
         Self { path, remover }
     }
 
-    /// A path inside it.
+    /// Returns a path inside it.
     pub fn join(&self, name: impl AsRef<Path>) -> PathBuf {
         self.path.join(name)
     }

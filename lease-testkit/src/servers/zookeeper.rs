@@ -50,7 +50,7 @@ pub struct ZooKeeperBuilder {
 }
 
 impl ZooKeeperBuilder {
-    /// One more line for each member's configuration.
+    /// Adds a line to each member's configuration.
     #[must_use]
     pub fn line(mut self, line: &str) -> Self {
         self.lines.push(line.to_owned());
@@ -130,12 +130,13 @@ impl ZooKeeper {
         Self::start_on(Disk::Unsynced, members).await
     }
 
-    /// [`start`](Self::start), with a choice of whether they wait for their disk.
+    /// Starts as [`start`](Self::start) does, with a choice of whether the members wait for their
+    /// disk.
     pub async fn start_on(disk: Disk, members: usize) -> Self {
         ZooKeeperBuilder { members, disk, ..Self::builder() }.start().await
     }
 
-    /// For one member with other settings.
+    /// Returns a builder, for one member with other settings.
     pub fn builder() -> ZooKeeperBuilder {
         ZooKeeperBuilder {
             members: 1,
@@ -147,18 +148,19 @@ impl ZooKeeper {
         }
     }
 
-    /// One server for all the tests of this process. Each must use a root of its own.
+    /// Returns the one server that all tests of this process share. Each must use a root of its
+    /// own.
     pub async fn shared() -> Arc<Self> {
         static SHARED: OnceCell<Arc<ZooKeeper>> = OnceCell::const_new();
         Arc::clone(SHARED.get_or_init(async || Arc::new(Self::start(1).await)).await)
     }
 
-    /// Where each member serves clients.
+    /// Returns where each member serves clients.
     pub fn addresses(&self) -> Vec<SocketAddr> {
         (0..self.members).map(|index| self.host.address(index)).collect()
     }
 
-    /// Where each member serves TLS, if it was started with that.
+    /// Returns where each member serves TLS, if it was started with that.
     pub fn tls_addresses(&self) -> Vec<SocketAddr> {
         (0..self.members).map(|index| self.host.ports(index)[TLS_PORT]).collect()
     }
@@ -170,7 +172,8 @@ impl ZooKeeper {
         self.host.run(&java(&[&client, arguments].concat())).await
     }
 
-    /// One member's answer to a four-letter word, such as `mntr`. It is empty if there is none.
+    /// Returns one member's answer to a four-letter word, such as `mntr`. It is empty if there is
+    /// none.
     pub async fn ask(&self, member: usize, word: &str) -> String {
         let ask = async {
             let mut server = TcpStream::connect(self.host.address(member)).await.ok()?;
@@ -185,7 +188,7 @@ impl ZooKeeper {
             .unwrap_or_default()
     }
 
-    /// The member that leads, if one does.
+    /// Returns the member that leads, if one does.
     pub async fn leader(&self) -> Option<usize> {
         for member in 0..self.members {
             if self.ask(member, "srvr").await.contains("Mode: leader") {

@@ -21,7 +21,7 @@ impl ProxiedServer {
         Self { proxy: link.proxy(listener.local_addr().unwrap()).await, link, listener }
     }
 
-    /// The client's end and the server's.
+    /// Connects through the proxy, and returns the client's end and the server's.
     async fn connect(&self) -> (TcpStream, TcpStream) {
         (TcpStream::connect(self.proxy).await.unwrap(), self.listener.accept().await.unwrap().0)
     }

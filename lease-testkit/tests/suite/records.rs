@@ -39,7 +39,8 @@ impl Records {
         }
     }
 
-    /// The wall clock does not follow the paused one, so timestamps are aged to match.
+    /// Returns a record as a reader sees it. The wall clock does not follow the paused one, so
+    /// timestamps are aged to match.
     fn shown(&self, (record, written): &(Versioned<()>, Instant)) -> Versioned<()> {
         let mut record = record.clone();
         let age = if written.elapsed() > Duration::from_secs(3) { 60 } else { 0 };

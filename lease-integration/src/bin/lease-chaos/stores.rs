@@ -23,7 +23,7 @@ pub(crate) async fn zookeeper() -> Cluster {
     ensemble("zookeeper", &zookeeper.addresses()).servers(zookeeper)
 }
 
-/// Nothing is persisted, so every restart of a primary is a loss of data.
+/// Starts Redis. Nothing is persisted, so every restart of a primary is a loss of data.
 pub(crate) async fn redis(topology: Topology, ttl: Duration) -> Cluster {
     let redis = Redis::builder(topology).failure_detection(Duration::from_secs(2)).start().await;
     let mut keys = redis.keys(&redis.addresses());
@@ -64,7 +64,7 @@ impl Servers for Replicated {
         self.0.primary("{leasehold}:leases").await
     }
 
-    /// The primary is left, with too few others to vouch for it.
+    /// Returns enough servers that the primary is left with too few others to confirm it.
     fn quorum(&self, leader: usize) -> Vec<usize> {
         let others = (0..self.host().servers()).rev().filter(|server| *server != leader);
         others.take(if self.0.topology() == Topology::Sentinel { 2 } else { 3 }).collect()
