@@ -59,7 +59,8 @@ async fn each_trouble_is_one_warning() {
 
 async fn background_release_that_fails_for_good(warnings: &Warnings) {
     let provider = OddStore { forbids_release: true, ..OddStore::default() }.provider();
-    drop(provider.get_lease("job", "jobs", "a").unwrap().hold().await.unwrap());
+    let guard = provider.get_lease("job", "jobs", "a").unwrap().hold().await.unwrap();
+    drop(guard);
     sleep(Duration::from_secs(60)).await;
     warnings.assert_one(r#"lease "job" could not be freed: releases are forbidden"#);
 }
@@ -84,7 +85,8 @@ async fn outage(warnings: &Warnings) {
             sleep(Duration::from_secs(60)).await;
             store.recover();
         };
-        drop(tokio::join!(waits, recover));
+        let (guards, ()) = tokio::join!(waits, recover);
+        drop(guards);
         sleep(Duration::from_secs(60)).await;
         warnings.assert_one("told to fail");
     }

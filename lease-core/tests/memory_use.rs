@@ -25,7 +25,8 @@ async fn checks_allocate_nothing_and_finished_waits_leave_nothing() {
             let waits = (0..100).map(async |index| {
                 let unique = format!("{label}-{round}-{index}");
                 assert!(timeout(Duration::from_secs(1), get("job", &unique).hold()).await.is_err());
-                drop(get(&unique, &unique).hold().await.unwrap());
+                let guard = get(&unique, &unique).hold().await.unwrap();
+                drop(guard);
             });
             join_all(waits).await;
         }

@@ -33,8 +33,8 @@ impl Fixture for Sqlite {
         Access::new(link.wrap(SqliteFactory)).with("path", self.path().display())
     }
 
-    /// There is no server. The nearest thing is that every client must open the file afresh and find
-    /// all that was written, so a copy takes its place.
+    /// Puts a copy in the file's place. There is no server, and the nearest thing to a restart is
+    /// that every client must open the file afresh and find all that was written.
     async fn restart(&self) {
         let copy = self.0.join("copy.db");
         self.sql().execute("VACUUM INTO ?1", [copy.to_str().unwrap()]).unwrap();
@@ -75,7 +75,8 @@ fn scene() -> (Arc<Sqlite>, Scene) {
 async fn claim_stuck_behind_a_lock_leaves_nothing() {
     let (sqlite, scene) = scene();
     let keys = [("heartbeat-timeout", "infinite"), ("lease-operation-timeout", "1s")];
-    let (a, b) = (scene.node_with("a", &keys).await, scene.node("b").await);
+    let a = scene.node_with("a", &keys).await;
+    let b = scene.node("b").await;
     assert_eq!(b.lease.holder().await.unwrap(), None);
 
     let lock = sqlite.sql();
@@ -89,7 +90,8 @@ async fn claim_stuck_behind_a_lock_leaves_nothing() {
 #[tokio::test]
 async fn holder_does_not_go_on_in_a_deleted_file() {
     let (sqlite, scene) = scene();
-    let (a, b) = (scene.lasting_node("a").await, scene.node("b").await);
+    let a = scene.lasting_node("a").await;
+    let b = scene.node("b").await;
     let losses = a.acquire().await;
     // As `rm leases.db` does it: the log and the index stay behind.
     std::fs::remove_file(sqlite.path()).unwrap();

@@ -3,34 +3,42 @@
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::rig::{Rig, Running, STUBBORN, UNTIL_END, children_of, is_alive, state_of, until};
+use crate::harness::{
+    Harness, IGNORES_TERM, Running, UNTIL_END, children_of, is_alive, state_of, until,
+};
 
-/// Starts a stubborn job and a rival, strikes, and checks that the rival found all of it dead.
+/// Starts a job that ignores TERM and a rival, injects a fault, and checks that the rival found all
+/// of the job dead.
 pub(crate) fn rival_finds_no_survivor(
-    rig: &Rig,
+    harness: &Harness,
     holder_options: &str,
-    strike: impl FnOnce(&Running),
+    inject_fault: impl FnOnce(&Running),
 ) -> Running {
-    let holder = rig.start(&mut rig.job(&format!("--ttl 10s {holder_options}"), STUBBORN));
-    rig.await_lines("pids", 2);
-    let rival = rig.start(&mut rig.job("--ttl 4s", STUBBORN));
+    let holder =
+        harness.start(&mut harness.job(&format!("--ttl 10s {holder_options}"), IGNORES_TERM));
+    harness.await_lines("pids", 2);
+    let rival = harness.start(&mut harness.job("--ttl 4s", IGNORES_TERM));
     rival.await_saying("waiting");
-    strike(&holder);
+    inject_fault(&holder);
 
     let tokens: Vec<u64> =
-        rig.await_lines("tokens", 2).iter().map(|it| it.parse().unwrap()).collect();
-    assert_eq!(rig.lines("overlaps"), [""; 0], "these were alive when the rival started");
+        harness.await_lines("tokens", 2).iter().map(|it| it.parse().unwrap()).collect();
+    assert_eq!(harness.lines("overlaps"), [""; 0], "these were alive when the rival started");
     assert!(tokens[0] < tokens[1]);
     holder
 }
 
-pub(crate) fn assert_term_came_first(rig: &Rig) {
-    assert_eq!(rig.lines("terms").first(), rig.lines("tokens").first(), "the holder got no TERM");
+pub(crate) fn assert_term_came_first(harness: &Harness) {
+    assert_eq!(
+        harness.lines("terms").first(),
+        harness.lines("tokens").first(),
+        "the holder got no TERM"
+    );
 }
 
 /// Stops the holder at a moment when it does not have the file's write lock.
-fn stop(rig: &Rig, holder: &Running, send: fn(&Running, Signal)) {
-    let file = rusqlite::Connection::open(rig.path("leases.db")).unwrap();
+fn stop(harness: &Harness, holder: &Running, send: fn(&Running, Signal)) {
+    let file = rusqlite::Connection::open(harness.path("leases.db")).unwrap();
     file.execute_batch("BEGIN IMMEDIATE").unwrap();
     send(holder, Signal::SIGSTOP);
     until("it has stopped", || state_of(holder.pid()) == Some('T'));
@@ -38,40 +46,41 @@ fn stop(rig: &Rig, holder: &Running, send: fn(&Running, Signal)) {
 
 #[test]
 fn when_lease_is_killed() {
-    let rig = Rig::new();
-    rival_finds_no_survivor(&rig, "", |holder| holder.signal(Signal::SIGKILL));
-    assert_term_came_first(&rig);
+    let harness = Harness::new();
+    rival_finds_no_survivor(&harness, "", |holder| holder.signal(Signal::SIGKILL));
+    assert_term_came_first(&harness);
 }
 
 #[test]
 fn when_the_whole_process_group_is_killed() {
-    rival_finds_no_survivor(&Rig::new(), "", |holder| holder.signal_group(Signal::SIGKILL));
+    rival_finds_no_survivor(&Harness::new(), "", |holder| holder.signal_group(Signal::SIGKILL));
 }
 
 #[test]
 fn when_lease_is_stopped() {
-    let rig = Rig::new();
-    let holder = rival_finds_no_survivor(&rig, "", |holder| stop(&rig, holder, Running::signal));
-    assert_term_came_first(&rig);
+    let harness = Harness::new();
+    let holder =
+        rival_finds_no_survivor(&harness, "", |holder| stop(&harness, holder, Running::signal));
+    assert_term_came_first(&harness);
     holder.signal(Signal::SIGCONT);
     holder.end().expect(76).saying("lost");
     assert_eq!(
-        rig.status()["token"].to_string(),
-        rig.lines("tokens")[1],
+        harness.status()["token"].to_string(),
+        harness.lines("tokens")[1],
         "the successor is untouched"
     );
 }
 
 #[test]
 fn when_the_whole_process_group_is_stopped() {
-    let rig = Rig::new();
-    rival_finds_no_survivor(&rig, "", |holder| stop(&rig, holder, Running::signal_group));
+    let harness = Harness::new();
+    rival_finds_no_survivor(&harness, "", |holder| stop(&harness, holder, Running::signal_group));
 }
 
 #[test]
 fn when_the_watchdog_is_killed() {
-    let rig = Rig::new();
-    let holder = rival_finds_no_survivor(&rig, "", |holder| {
+    let harness = Harness::new();
+    let holder = rival_finds_no_survivor(&harness, "", |holder| {
         let children = children_of(holder.pid());
         assert_eq!(children.len(), 1);
         kill(children[0], Signal::SIGKILL).unwrap();
@@ -104,56 +113,69 @@ fn kill_matching(root: Pid, patterns: &[&str]) {
 
 #[test]
 fn when_all_that_match_the_job_are_killed() {
-    rival_finds_no_survivor(&Rig::new(), "", |holder| kill_matching(holder.pid(), &["overlaps"]));
+    rival_finds_no_survivor(&Harness::new(), "", |holder| {
+        kill_matching(holder.pid(), &["overlaps"])
+    });
 }
 
 #[test]
 fn when_all_that_match_lease_or_its_arguments_are_killed() {
     let patterns = ["lease", "run", "job", "ttl", "watch"];
-    rival_finds_no_survivor(&Rig::new(), "", |holder| kill_matching(holder.pid(), &patterns));
+    rival_finds_no_survivor(&Harness::new(), "", |holder| kill_matching(holder.pid(), &patterns));
 }
 
 /// `killall /usr/bin/lease` and `pidof lease` go by the program file.
 #[test]
 fn watchdog_does_not_show_its_program_file() {
-    let rig = Rig::new();
+    let harness = Harness::new();
     let script =
         r#"readlink /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/exe; readlink /proc/$PPID/exe"#;
     // As an ordinary user, whoever runs the tests.
-    let mut command = rig.program("unshare");
-    command.args(["--map-user=1000", crate::rig::LEASE, "run", "job", "--", "sh", "-c", script]);
-    let files = rig.finish(&mut command).out;
+    let mut command = harness.program("unshare");
+    command.args([
+        "--map-user=1000",
+        crate::harness::LEASE,
+        "run",
+        "job",
+        "--",
+        "sh",
+        "-c",
+        script,
+    ]);
+    let files = harness.finish(&mut command).out;
     assert_eq!(files.lines().count(), 1, "{files}");
 }
 
 #[test]
 fn when_the_command_ends_and_leaves_a_daemon() {
-    let rig = Rig::new();
+    let harness = Harness::new();
     let script = r#"(setsid sh -c 'trap "" TERM; echo $$ >> pids; exec sleep 60' &)
         until [ -s pids ]; do sleep 0.01; done"#;
-    rig.finish(&mut rig.job("--ttl 5s", script)).expect(0);
-    assert!(!is_alive(&rig.lines("pids")[0]));
+    harness.finish(&mut harness.job("--ttl 5s", script)).expect(0);
+    assert!(!is_alive(&harness.lines("pids")[0]));
 }
 
-pub(crate) fn eviction_stops_the_holder_before_the_rival_starts(rig: &Rig) {
-    let evict = |_: &Running| drop(rig.finish(&mut rig.lease("evict job")).expect(0));
-    let holder = rival_finds_no_survivor(rig, "", evict);
-    assert_term_came_first(rig);
+pub(crate) fn eviction_stops_the_holder_before_the_rival_starts(harness: &Harness) {
+    let evict = |_: &Running| {
+        harness.finish(&mut harness.lease("evict job")).expect(0);
+    };
+    let holder = rival_finds_no_survivor(harness, "", evict);
+    assert_term_came_first(harness);
     holder.end().expect(76).saying("evicted");
 }
 
 #[test]
 fn when_the_lease_is_evicted() {
-    eviction_stops_the_holder_before_the_rival_starts(&Rig::new());
+    eviction_stops_the_holder_before_the_rival_starts(&Harness::new());
 }
 
 #[test]
 fn children_that_lease_inherited_are_not_the_commands() {
-    let rig = Rig::new();
+    let harness = Harness::new();
     let script =
         r#"sleep 60 & echo $! > pids; exec "$LEASE" run job -- sh -c 'kill -KILL $PPID; sleep 60'"#;
-    rig.finish(rig.program("sh").args(["-c", script])).expect(137);
-    let pid = Pid::from_raw(rig.lines("pids")[0].parse().unwrap());
+    harness.finish(harness.program("sh").args(["-c", script])).expect(137);
+    let pid = Pid::from_raw(harness.lines("pids")[0].parse().unwrap());
     assert!(is_alive(pid));
     kill(pid, Signal::SIGKILL).unwrap();
 }
@@ -161,16 +183,17 @@ fn children_that_lease_inherited_are_not_the_commands() {
 /// As in a virtual machine that is paused: on waking, the command may end before it is killed.
 #[test]
 fn command_that_ends_after_the_deadline_is_no_success() {
-    let rig = Rig::new();
-    let holder = rig.start(&mut rig.job("--ttl 3s", &format!("echo $PPID $$ > pids; {UNTIL_END}")));
-    let pids = rig.await_lines("pids", 1).remove(0);
+    let harness = Harness::new();
+    let holder =
+        harness.start(&mut harness.job("--ttl 3s", &format!("echo $PPID $$ > pids; {UNTIL_END}")));
+    let pids = harness.await_lines("pids", 1).remove(0);
     let (watchdog, command) = pids.split_once(' ').unwrap();
     let watchdog = Pid::from_raw(watchdog.parse().unwrap());
     kill(watchdog, Signal::SIGSTOP).unwrap();
-    stop(&rig, &holder, Running::signal);
-    until("the lease has expired", || rig.status()["held"] == false);
+    stop(&harness, &holder, Running::signal);
+    until("the lease has expired", || harness.status()["held"] == false);
 
-    rig.touch("end");
+    harness.touch("end");
     until("the command has ended", || !is_alive(command));
     kill(watchdog, Signal::SIGCONT).unwrap();
     until("the watchdog has ended", || !is_alive(watchdog));

@@ -21,7 +21,7 @@ pub(crate) const UNTIL_END: &str =
 
 /// A job whose grandchild ignores TERM and has left the session. Each notes its pid, after the job
 /// has noted every earlier one that is still alive.
-pub(crate) const STUBBORN: &str = r#"
+pub(crate) const IGNORES_TERM: &str = r#"
     for pid in $(cat pids 2>/dev/null); do
         grep -qs '^State:.[^ZX]' /proc/$pid/status && echo $pid >> overlaps
     done
@@ -48,7 +48,7 @@ pub(crate) fn is_alive(pid: impl std::fmt::Display) -> bool {
     state_of(pid).is_some_and(|state| !matches!(state, 'Z' | 'X'))
 }
 
-/// The children of a process.
+/// Returns the children of a process.
 pub(crate) fn children_of(parent: Pid) -> Vec<Pid> {
     let entries = std::fs::read_dir("/proc").unwrap().flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
@@ -59,7 +59,7 @@ pub(crate) fn children_of(parent: Pid) -> Vec<Pid> {
     pids.map(Pid::from_raw).filter(is_child).collect()
 }
 
-pub(crate) struct Rig {
+pub(crate) struct Harness {
     folder: Scratch,
     /// The value of `LEASE_STORE`.
     pub(crate) store: String,
@@ -71,7 +71,7 @@ pub(crate) struct Ended {
     pub(crate) err: String,
 }
 
-impl Rig {
+impl Harness {
     pub(crate) fn new() -> Self {
         let folder = Scratch::new();
         Self { store: format!("sqlite://{}", folder.join("leases.db").display()), folder }
@@ -109,14 +109,14 @@ impl Rig {
         command
     }
 
-    /// `words` are split at spaces.
+    /// Makes a `lease` command. `words` are split at spaces.
     pub(crate) fn lease(&self, words: &str) -> Command {
         let mut command = self.program(LEASE);
         command.args(words.split_whitespace());
         command
     }
 
-    /// `lease run job OPTIONS -- sh -c SCRIPT`.
+    /// Makes the command `lease run job OPTIONS -- sh -c SCRIPT`.
     pub(crate) fn job(&self, options: &str, script: &str) -> Command {
         let mut command = self.lease(&format!("run job {options} -- sh -c"));
         command.arg(script);

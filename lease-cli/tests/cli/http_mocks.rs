@@ -79,7 +79,7 @@ impl BusyServer {
         Self { address, requests }
     }
 
-    /// When each request for leases came.
+    /// Returns when each request for leases came.
     pub(crate) fn requests(&self) -> Vec<Instant> {
         self.requests.lock().unwrap().clone()
     }

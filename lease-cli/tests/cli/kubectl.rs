@@ -7,8 +7,8 @@ use std::time::Duration;
 use lease_testkit::Link;
 use lease_testkit::servers::{Certificates, Kubernetes, Tenant};
 
+use crate::harness::{Ended, Harness, UNTIL_END, until};
 use crate::http_mocks::{BusyServer, ConnectProxy};
-use crate::rig::{Ended, Rig, UNTIL_END, until};
 
 const ROLE: &str = include_str!("../../../lease-kubernetes/deploy/rbac.yaml");
 
@@ -23,7 +23,7 @@ const LEASE_LIST: &str = r#""$LEASE" list"#;
 /// A service account, and a folder with its `token` and a kubeconfig for it, `config`.
 struct Account {
     tenant: Tenant,
-    rig: Rig,
+    harness: Harness,
 }
 
 impl Account {
@@ -33,10 +33,10 @@ impl Account {
 
     async fn in_cluster(cluster: Arc<Kubernetes>) -> Self {
         let tenant = Tenant::new(cluster, ROLE).await;
-        let mut rig = Rig::new();
-        rig.store = "kubernetes:".to_owned();
-        std::fs::copy(tenant.token_file(), rig.path("token")).unwrap();
-        let account = Self { tenant, rig };
+        let mut harness = Harness::new();
+        harness.store = "kubernetes:".to_owned();
+        std::fs::copy(tenant.token_file(), harness.path("token")).unwrap();
+        let account = Self { tenant, harness };
         account.write("config", &account.kubeconfig());
         account
     }
@@ -47,7 +47,7 @@ impl Account {
     }
 
     fn write(&self, name: &str, text: &str) {
-        std::fs::write(self.rig.path(name), text).unwrap();
+        std::fs::write(self.harness.path(name), text).unwrap();
     }
 
     /// Makes `script` the credential plugin of `config`, with these further keys.
@@ -66,13 +66,13 @@ impl Account {
 
     /// Changes the server's address in `config`.
     fn use_server(&self, server: impl std::fmt::Display) {
-        let config = std::fs::read_to_string(self.rig.path("config")).unwrap();
+        let config = std::fs::read_to_string(self.harness.path("config")).unwrap();
         let direct = self.tenant.cluster.addresses()[0].to_string();
         self.write("config", &config.replace(&direct, &server.to_string()));
     }
 
     fn run(&self, script: &str) -> Ended {
-        self.rig.finish(&mut self.shell(script))
+        self.harness.finish(&mut self.shell(script))
     }
 
     /// Asserts that both programs succeed, or that both fail, after these shell words.
@@ -96,7 +96,7 @@ impl Account {
     }
 
     fn shell(&self, script: &str) -> Command {
-        let mut command = self.rig.program("bash");
+        let mut command = self.harness.program("bash");
         command.args(["-c", script]).env("KUBECONFIG", "config");
         command
     }
@@ -109,7 +109,7 @@ async fn credential_plugin_leaves_the_input_to_the_command() {
         account.use_plugin(&format!("cat > /dev/null; {PRINT_TOKEN}"), keys);
         for reader in ["{ kubectl get leases >&2 && cat; }", r#""$LEASE" run job -- cat"#] {
             let mut pipeline = account.shell(&format!(r"printf 'a\nb\n' | {reader}"));
-            assert_eq!(account.rig.finish(&mut pipeline).expect(0).out, "a\nb\n", "{reader}");
+            assert_eq!(account.harness.finish(&mut pipeline).expect(0).out, "a\nb\n", "{reader}");
         }
     }
 }
@@ -119,20 +119,20 @@ async fn slow_plugin_runs_once() {
     let account = Account::new().await;
     account.use_plugin(&format!("echo ran >> runs; sleep 2; {PRINT_TOKEN}"), "");
     account.run(KUBECTL).expect(0);
-    std::fs::remove_file(account.rig.path("runs")).unwrap();
+    std::fs::remove_file(account.harness.path("runs")).unwrap();
     account.run(r#""$LEASE" run job -- true"#).expect(0);
-    assert_eq!(account.rig.lines("runs").len(), 1);
+    assert_eq!(account.harness.lines("runs").len(), 1);
 }
 
 #[tokio::test]
 async fn plugin_that_outlasts_a_call_is_named_and_waited_for() {
     let account = Account::new().await;
     account.use_plugin(&format!("echo ran >> runs; {UNTIL_END}; {PRINT_TOKEN}"), "");
-    let job = account.rig.start(&mut account.shell(r#"exec "$LEASE" run job -n -- echo ran"#));
+    let job = account.harness.start(&mut account.shell(r#"exec "$LEASE" run job -n -- echo ran"#));
     job.await_saying(r#"the credential plugin "sh" is still running"#);
-    account.rig.touch("end");
+    account.harness.touch("end");
     assert_eq!(job.end().expect(0).out, "ran\n");
-    assert_eq!(account.rig.lines("runs").len(), 1);
+    assert_eq!(account.harness.lines("runs").len(), 1);
 }
 
 #[tokio::test]
@@ -161,7 +161,7 @@ async fn plugin_gets_its_variables_and_the_clusters_address() {
     account.use_plugin(&script, "provideClusterInfo: true, env: [{name: GREETING, value: hi}]");
     let seen_by = |program| {
         account.run(program).expect(0);
-        let line = account.rig.lines("seen").remove(0);
+        let line = account.harness.lines("seen").remove(0);
         serde_json::from_str::<serde_json::Value>(line.strip_prefix("hi ").unwrap()).unwrap()
     };
     assert_eq!(seen_by(LEASE_LIST), seen_by(KUBECTL));
@@ -174,23 +174,23 @@ async fn plugin_runs_again_for_a_refused_token_and_not_for_a_new_connection() {
     account.use_plugin(&format!("echo ran >> runs; {PRINT_TOKEN}"), "");
     account.use_server(link.proxy(account.tenant.cluster.addresses()[0]).await);
     let script = format!("echo up > up; {UNTIL_END}");
-    let mut job = account.rig.job("--store kubernetes:?heartbeat-interval=1s", &script);
-    let job = account.rig.start(job.env("KUBECONFIG", "config"));
-    account.rig.await_lines("up", 1);
+    let mut job = account.harness.job("--store kubernetes:?heartbeat-interval=1s", &script);
+    let job = account.harness.start(job.env("KUBECONFIG", "config"));
+    account.harness.await_lines("up", 1);
     link.cut();
     job.await_saying("heartbeat");
     link.mend();
     account.await_heartbeat();
-    assert_eq!(account.rig.lines("runs").len(), 1);
+    assert_eq!(account.harness.lines("runs").len(), 1);
 
     // A new account of the same name makes the old token worthless, once the server's cache is over.
     account.tenant.kubectl(&["delete", "serviceaccount", "leasehold"]).await;
     account.tenant.kubectl(&["create", "serviceaccount", "leasehold"]).await;
     account.tenant.issue_token().await;
-    std::fs::copy(account.tenant.token_file(), account.rig.path("token")).unwrap();
-    account.rig.await_lines("runs", 2);
+    std::fs::copy(account.tenant.token_file(), account.harness.path("token")).unwrap();
+    account.harness.await_lines("runs", 2);
     account.await_heartbeat();
-    account.rig.touch("end");
+    account.harness.touch("end");
     job.end().expect(0);
 }
 
@@ -204,13 +204,13 @@ async fn heartbeats_go_on_while_the_next_token_is_fetched() {
     );
     account.use_plugin(&script, "");
     let script = format!("echo up > up; {UNTIL_END}");
-    let mut job = account.rig.job("--store kubernetes:?heartbeat-interval=1s", &script);
-    let job = account.rig.start(job.env("KUBECONFIG", "config"));
-    account.rig.await_lines("up", 1);
-    account.rig.await_lines("runs", 2);
+    let mut job = account.harness.job("--store kubernetes:?heartbeat-interval=1s", &script);
+    let job = account.harness.start(job.env("KUBECONFIG", "config"));
+    account.harness.await_lines("up", 1);
+    account.harness.await_lines("runs", 2);
     account.await_heartbeat();
-    assert_eq!(account.rig.lines("runs").len(), 2);
-    account.rig.touch("end");
+    assert_eq!(account.harness.lines("runs").len(), 2);
+    account.harness.touch("end");
     job.end().expect(0);
 }
 
@@ -329,26 +329,26 @@ async fn kubeconfig_and_token_from_pipes_outlast_a_reconnection() {
         r#"KUBECONFIG=<(cat config) "$LEASE" run job --store kubernetes:?heartbeat-interval=1s \
             -- sh -c 'echo up > up; {UNTIL_END}' 5< <(cat token)"#
     );
-    let job = account.rig.start(&mut account.shell(&script));
-    account.rig.await_lines("up", 1);
+    let job = account.harness.start(&mut account.shell(&script));
+    account.harness.await_lines("up", 1);
     link.cut();
     job.await_saying("heartbeat");
     link.mend();
     account.await_heartbeat();
-    account.rig.touch("end");
+    account.harness.touch("end");
     job.end().expect(0);
 }
 
-fn rig_for(server: &BusyServer) -> Rig {
-    let mut rig = Rig::new();
-    rig.store = "kubernetes:?kubeconfig=config&lease-operation-timeout=20s".to_owned();
+fn harness_for(server: &BusyServer) -> Harness {
+    let mut harness = Harness::new();
+    harness.store = "kubernetes:?kubeconfig=config&lease-operation-timeout=20s".to_owned();
     let config = format!(
         "current-context: a\ncontexts: [{{name: a, context: {{cluster: a}}}}]\n\
          clusters: [{{name: a, cluster: {{server: 'http://{}'}}}}]",
         server.address
     );
-    std::fs::write(rig.path("config"), config).unwrap();
-    rig
+    std::fs::write(harness.path("config"), config).unwrap();
+    harness
 }
 
 #[test]
@@ -356,8 +356,8 @@ fn refused_request_is_sent_again_when_the_server_says() {
     let leases = "/apis/coordination.k8s.io/v1/namespaces/default/leases";
     for script in [&format!("kubectl --kubeconfig config get --raw {leases}"), LEASE_LIST] {
         let server = BusyServer::start(2);
-        let rig = rig_for(&server);
-        rig.finish(rig.program("sh").args(["-c", script])).expect(0);
+        let harness = harness_for(&server);
+        harness.finish(harness.program("sh").args(["-c", script])).expect(0);
         let requests = server.requests();
         assert_eq!(requests.len(), 2, "{script}");
         assert!(requests[1] - requests[0] >= Duration::from_secs(2), "{script}");
@@ -367,7 +367,7 @@ fn refused_request_is_sent_again_when_the_server_says() {
 #[test]
 fn no_request_is_sent_during_a_long_pause() {
     let server = BusyServer::start(50);
-    let rig = rig_for(&server);
-    rig.finish(&mut rig.job("-w 2s", "true")).expect(69).saying("Retry-After");
+    let harness = harness_for(&server);
+    harness.finish(&mut harness.job("-w 2s", "true")).expect(69).saying("Retry-After");
     assert_eq!(server.requests().len(), 1);
 }

@@ -6,6 +6,7 @@
 mod descendants;
 #[cfg(feature = "etcd")]
 mod etcd;
+mod harness;
 #[cfg(feature = "kubernetes")]
 mod http_mocks;
 mod inspect;
@@ -15,7 +16,6 @@ mod mistakes;
 mod nesting;
 #[cfg(all(feature = "etcd", feature = "kubernetes", feature = "zookeeper", feature = "redis"))]
 mod released;
-mod rig;
 mod run;
 #[cfg(all(feature = "etcd", feature = "kubernetes", feature = "zookeeper", feature = "redis"))]
 mod stores;

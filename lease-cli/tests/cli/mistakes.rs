@@ -1,18 +1,18 @@
 //! Bad input gets an error that names its cause, and runs nothing.
 
-use crate::rig::Rig;
+use crate::harness::Harness;
 
 #[test]
 fn without_a_store_it_shows_the_choices() {
-    let rig = Rig::new();
-    let ended = rig.finish(rig.job("", "echo ran").env("LEASE_STORE", "")).expect(78);
+    let harness = Harness::new();
+    let ended = harness.finish(harness.job("", "echo ran").env("LEASE_STORE", "")).expect(78);
     assert_eq!(ended.saying("--store").saying("--config").saying("--local").out, "");
 }
 
 #[test]
 fn each_mistake_is_named_and_touches_no_store() {
-    let rig = Rig::new();
-    let with = |query: &str| format!("--store {}?{query}", rig.store);
+    let harness = Harness::new();
+    let with = |query: &str| format!("--store {}?{query}", harness.store);
     for (options, code, named) in [
         ("--store memory:".to_owned(), 78, "--local"),
         ("--store consul://x".to_owned(), 78, "unknown lease-class \"consul\""),
@@ -27,20 +27,26 @@ fn each_mistake_is_named_and_touches_no_store() {
         (format!("--owner {}", "x".repeat(512)), 2, "owner name is too long"),
     ] {
         assert_eq!(
-            rig.finish(&mut rig.job(&options, "echo ran")).expect(code).saying(named).out,
+            harness.finish(&mut harness.job(&options, "echo ran")).expect(code).saying(named).out,
             ""
         );
     }
     for name in [String::new(), "x".repeat(513)] {
-        rig.finish(rig.lease("run").args([&name, "--", "true"])).expect(2).saying("1 to 512 bytes");
+        harness
+            .finish(harness.lease("run").args([&name, "--", "true"]))
+            .expect(2)
+            .saying("1 to 512 bytes");
     }
-    rig.finish(rig.job("", "true").env("LEASE_CONFIG", "a.toml")).expect(78).saying("both set");
-    assert!(!rig.path("leases.db").exists());
+    harness
+        .finish(harness.job("", "true").env("LEASE_CONFIG", "a.toml"))
+        .expect(78)
+        .saying("both set");
+    assert!(!harness.path("leases.db").exists());
 }
 
 #[test]
 fn name_with_a_stray_character_is_refused_and_the_character_is_shown() {
-    let rig = Rig::new();
+    let harness = Harness::new();
     for (name, shown) in [
         ("job\r", r"'\r'"),
         ("job\n", r"'\n'"),
@@ -53,34 +59,34 @@ fn name_with_a_stray_character_is_refused_and_the_character_is_shown() {
         ("zoe\u{308}", r"'\u{308}'"),
         ("job\u{fe0f}", r"'\u{fe0f}'"),
     ] {
-        let ended = rig.finish(rig.lease("run").args([name, "--", "echo", "ran"]));
+        let ended = harness.finish(harness.lease("run").args([name, "--", "echo", "ran"]));
         assert_eq!(ended.expect(2).saying(shown).out, "");
     }
-    assert!(!rig.path("leases.db").exists());
+    assert!(!harness.path("leases.db").exists());
     for name in ["my job", "größe/日本語", "नमस्ते"] {
-        rig.finish(rig.lease("run").args([name, "--", "true"])).expect(0);
+        harness.finish(harness.lease("run").args([name, "--", "true"])).expect(0);
     }
     for subcommand in ["status", "evict", "list", "watch"] {
-        rig.finish(rig.lease(subcommand).arg("job\r")).expect(2).saying(r"'\r'");
+        harness.finish(harness.lease(subcommand).arg("job\r")).expect(2).saying(r"'\r'");
     }
 }
 
 #[test]
 fn lease_that_a_program_holds_under_such_a_name_can_be_looked_up() {
-    let rig = Rig::new();
-    let _held = rig.hold_in_process("job\u{200b}", "program");
-    let status = rig.finish(rig.lease("status").arg("job\u{200b}")).expect(0).out;
+    let harness = Harness::new();
+    let _held = harness.hold_in_process("job\u{200b}", "program");
+    let status = harness.finish(harness.lease("status").arg("job\u{200b}")).expect(0).out;
     assert!(status.starts_with(r"job\u{200b} is held by program"), "{status}");
 }
 
 #[test]
 fn damaged_record_is_named_and_left_as_it_is() {
-    let rig = Rig::new();
-    drop(rig.holder(""));
-    let file = rusqlite::Connection::open(rig.path("leases.db")).unwrap();
+    let harness = Harness::new();
+    drop(harness.holder(""));
+    let file = rusqlite::Connection::open(harness.path("leases.db")).unwrap();
     file.execute("UPDATE leasehold_leases SET grant_id = 'torn'", []).unwrap();
     for words in ["run job -- true", "status job", "list", "evict job", "watch job"] {
-        rig.finish(&mut rig.lease(words)).expect(65).saying("\"job\"").saying("damaged");
+        harness.finish(&mut harness.lease(words)).expect(65).saying("\"job\"").saying("damaged");
     }
     let kept =
         file.query_one("SELECT grant_id FROM leasehold_leases", [], |row| row.get::<_, String>(0));
@@ -89,9 +95,9 @@ fn damaged_record_is_named_and_left_as_it_is() {
 
 #[test]
 fn help_shows_no_secret_from_the_environment() {
-    let rig = Rig::new();
-    let help = rig
-        .finish(rig.lease("run --help").env("LEASE_STORE", "etcd://app:hunter2@h"))
+    let harness = Harness::new();
+    let help = harness
+        .finish(harness.lease("run --help").env("LEASE_STORE", "etcd://app:hunter2@h"))
         .expect(0)
         .out;
     assert!(help.contains("LEASE_STORE") && !help.contains("hunter2"));
@@ -100,8 +106,9 @@ fn help_shows_no_secret_from_the_environment() {
 #[cfg(not(feature = "etcd"))]
 #[test]
 fn backend_that_was_not_built_names_its_feature() {
-    let rig = Rig::new();
-    rig.finish(&mut rig.lease("check --store etcd://127.0.0.1:1"))
+    let harness = Harness::new();
+    harness
+        .finish(&mut harness.lease("check --store etcd://127.0.0.1:1"))
         .expect(78)
         .saying("Cargo feature `etcd`");
 }
@@ -109,14 +116,15 @@ fn backend_that_was_not_built_names_its_feature() {
 #[cfg(feature = "redis")]
 #[test]
 fn redis_on_a_unix_socket_is_named() {
-    let rig = Rig::new();
-    let ended = rig.finish(&mut rig.lease("check --store redis+unix://./redis.sock")).expect(78);
+    let harness = Harness::new();
+    let ended =
+        harness.finish(&mut harness.lease("check --store redis+unix://./redis.sock")).expect(78);
     assert!(!ended.saying("Unix socket").err.contains("Cargo"));
 }
 
 #[test]
 fn empty_variable_behind_a_key_is_named() {
-    let rig = Rig::new();
-    let mut check = rig.lease("check --store sqlite:?path-env=FILE");
-    rig.finish(check.env("FILE", "")).expect(78).saying("\"FILE\", which is empty");
+    let harness = Harness::new();
+    let mut check = harness.lease("check --store sqlite:?path-env=FILE");
+    harness.finish(check.env("FILE", "")).expect(78).saying("\"FILE\", which is empty");
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use lease_testkit::servers::{Etcd, Kubernetes, Redis, Tenant, Topology, ZooKeeper, unique_name};
 use nix::sys::signal::Signal;
 
-use crate::rig::{LEASE, Rig, Running, state_of, until};
+use crate::harness::{Harness, LEASE, Running, state_of, until};
 
 const RELEASED: &str = "released-lease";
 const TODAY: &str = LEASE;
@@ -28,11 +28,11 @@ const JOB: &str = r#"
     echo $LEASE_TOKEN >> tokens
     i=0; while [ ! -e end-$LEASE_TOKEN ] && [ $((i += 1)) -lt 600 ]; do sleep 0.1; done"#;
 
-fn start_job(rig: &Rig, program: &str, ttl: Duration) -> Running {
+fn start_job(harness: &Harness, program: &str, ttl: Duration) -> Running {
     let ttl = format!("{}s", ttl.as_secs());
-    let mut command = rig.program(program);
+    let mut command = harness.program(program);
     command.args(["run", "job", "--ttl", &ttl, "--", "sh", "-c", JOB]);
-    rig.start(&mut command)
+    harness.start(&mut command)
 }
 
 /// Passes the lease from each program to the next, which is already waiting when `end_turn` is
@@ -40,35 +40,36 @@ fn start_job(rig: &Rig, program: &str, ttl: Duration) -> Running {
 ///
 /// Returns the processes whose turn has ended.
 fn take_turns(
-    rig: &Rig,
+    harness: &Harness,
     programs: &[&str],
     ttl: Duration,
     end_turn: impl Fn(&Running),
 ) -> Vec<Running> {
     let mut former_holders = Vec::new();
-    let mut holder = start_job(rig, programs[0], ttl);
-    rig.await_lines("tokens", 1);
+    let mut holder = start_job(harness, programs[0], ttl);
+    harness.await_lines("tokens", 1);
 
     for (turn, program) in programs.iter().enumerate().skip(1) {
-        let waiter = start_job(rig, program, ttl);
+        let waiter = start_job(harness, program, ttl);
         waiter.await_saying("waiting");
         end_turn(&holder);
-        rig.await_lines("tokens", turn + 1);
-        assert_eq!(rig.lines("overlaps"), [""; 0], "these were alive when {program} took over");
+        harness.await_lines("tokens", turn + 1);
+        assert_eq!(harness.lines("overlaps"), [""; 0], "these were alive when {program} took over");
         former_holders.push(holder);
         holder = waiter;
     }
-    end_latest_job(rig);
+    end_latest_job(harness);
     holder.end().expect(0);
 
-    let tokens: Vec<u64> = rig.lines("tokens").iter().map(|line| line.parse().unwrap()).collect();
+    let tokens: Vec<u64> =
+        harness.lines("tokens").iter().map(|line| line.parse().unwrap()).collect();
     assert!(tokens.is_sorted_by(|earlier, later| earlier < later), "{tokens:?}");
     former_holders
 }
 
-fn end_latest_job(rig: &Rig) {
-    let token = rig.lines("tokens").pop().unwrap();
-    rig.touch(&format!("end-{token}"));
+fn end_latest_job(harness: &Harness) {
+    let token = harness.lines("tokens").pop().unwrap();
+    harness.touch(&format!("end-{token}"));
 }
 
 fn assert_all_exit_with(processes: Vec<Running>, code: i32) {
@@ -77,36 +78,38 @@ fn assert_all_exit_with(processes: Vec<Running>, code: i32) {
     }
 }
 
-fn each_follows_a_release_in_a_store_that_the_released_one_set_up(rig: &Rig) {
-    let holders = take_turns(rig, &[RELEASED, TODAY, RELEASED], LONG_TTL, |_| end_latest_job(rig));
+fn each_follows_a_release_in_a_store_that_the_released_one_set_up(harness: &Harness) {
+    let holders =
+        take_turns(harness, &[RELEASED, TODAY, RELEASED], LONG_TTL, |_| end_latest_job(harness));
     assert_all_exit_with(holders, 0);
 }
 
-fn each_follows_a_release_in_a_store_that_todays_set_up(rig: &Rig) {
-    let holders = take_turns(rig, &[TODAY, RELEASED, TODAY], LONG_TTL, |_| end_latest_job(rig));
+fn each_follows_a_release_in_a_store_that_todays_set_up(harness: &Harness) {
+    let holders =
+        take_turns(harness, &[TODAY, RELEASED, TODAY], LONG_TTL, |_| end_latest_job(harness));
     assert_all_exit_with(holders, 0);
 }
 
-fn each_waits_while_the_other_sends_heartbeats(rig: &Rig) {
-    let holders = take_turns(rig, &[RELEASED, TODAY, RELEASED], SHORT_TTL, |_| {
-        let turns = rig.lines("tokens");
+fn each_waits_while_the_other_sends_heartbeats(harness: &Harness) {
+    let holders = take_turns(harness, &[RELEASED, TODAY, RELEASED], SHORT_TTL, |_| {
+        let turns = harness.lines("tokens");
         std::thread::sleep(SHORT_TTL * 3 / 2);
-        assert_eq!(rig.lines("tokens"), turns, "the waiter took a live holder's lease");
-        end_latest_job(rig);
+        assert_eq!(harness.lines("tokens"), turns, "the waiter took a live holder's lease");
+        end_latest_job(harness);
     });
     assert_all_exit_with(holders, 0);
 }
 
-fn each_follows_a_crash(rig: &Rig) {
+fn each_follows_a_crash(harness: &Harness) {
     let crash = |holder: &Running| holder.signal(Signal::SIGKILL);
-    take_turns(rig, &[RELEASED, TODAY, RELEASED], SHORT_TTL, crash);
+    take_turns(harness, &[RELEASED, TODAY, RELEASED], SHORT_TTL, crash);
 }
 
 /// A stopped holder's job lives until its very deadline, so an early takeover shows as an overlap.
-fn each_waits_out_the_deadline_of_a_stopped_holder(rig: &Rig) {
-    let holders = take_turns(rig, &[RELEASED, TODAY, RELEASED], SHORT_TTL, |holder| {
+fn each_waits_out_the_deadline_of_a_stopped_holder(harness: &Harness) {
+    let holders = take_turns(harness, &[RELEASED, TODAY, RELEASED], SHORT_TTL, |holder| {
         // On SQLite, the holder must not be stopped while it has the file's write lock.
-        let file = rusqlite::Connection::open(rig.path("leases.db")).unwrap();
+        let file = rusqlite::Connection::open(harness.path("leases.db")).unwrap();
         file.execute_batch("BEGIN IMMEDIATE").unwrap();
         holder.signal(Signal::SIGSTOP);
         until("it has stopped", || state_of(holder.pid()) == Some('T'));
@@ -118,9 +121,9 @@ fn each_waits_out_the_deadline_of_a_stopped_holder(rig: &Rig) {
 }
 
 /// The first waiter is a released one, and the second is today's.
-fn todays_eviction_stops_a_released_holder_before_a_waiter_starts(rig: &Rig) {
-    let holders = take_turns(rig, &[RELEASED, RELEASED, TODAY], SHORT_TTL, |_| {
-        rig.finish(&mut rig.lease("evict job")).expect(0);
+fn todays_eviction_stops_a_released_holder_before_a_waiter_starts(harness: &Harness) {
+    let holders = take_turns(harness, &[RELEASED, RELEASED, TODAY], SHORT_TTL, |_| {
+        harness.finish(&mut harness.lease("evict job")).expect(0);
     });
     assert_all_exit_with(holders, 76);
 }
@@ -135,9 +138,9 @@ enum Store {
 }
 
 /// Runs a case in an empty part of a shared server.
-async fn run_on(store: Store, case: fn(&Rig)) {
-    let mut rig = Rig::new();
-    if let Err(error) = rig.program(RELEASED).arg("--version").output() {
+async fn run_on(store: Store, case: fn(&Harness)) {
+    let mut harness = Harness::new();
+    if let Err(error) = harness.program(RELEASED).arg("--version").output() {
         panic!("cannot run {RELEASED}, which `scripts/released build` makes: {error}");
     }
     let name = unique_name();
@@ -145,24 +148,24 @@ async fn run_on(store: Store, case: fn(&Rig)) {
         Store::Sqlite => {}
         Store::Etcd => {
             let address = Etcd::shared().await.addresses()[0];
-            rig.store = format!("etcd://{address}?prefix={name}");
+            harness.store = format!("etcd://{address}?prefix={name}");
         }
         Store::ZooKeeper => {
             let address = ZooKeeper::shared().await.addresses()[0];
-            rig.store = format!("zookeeper://{address}?root=/{name}");
+            harness.store = format!("zookeeper://{address}?root=/{name}");
         }
         Store::Redis => {
             let address = Redis::shared(Topology::Standalone).await.addresses()[0];
-            rig.store = format!("redis://{address}?prefix={name}&restart-wait=off");
+            harness.store = format!("redis://{address}?prefix={name}&restart-wait=off");
         }
         Store::Kubernetes => {
             let role = include_str!("../../../lease-kubernetes/deploy/rbac.yaml");
             let tenant = Tenant::new(Kubernetes::shared().await, role).await;
             let kubeconfig = tenant.kubeconfig(tenant.cluster.addresses()[0]);
-            rig.store = format!("kubernetes://?kubeconfig={kubeconfig}");
+            harness.store = format!("kubernetes://?kubeconfig={kubeconfig}");
         }
     }
-    case(&rig);
+    case(&harness);
 }
 
 macro_rules! on_each_store {

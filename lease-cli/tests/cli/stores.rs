@@ -9,51 +9,51 @@ use nix::sys::signal::Signal;
 use crate::descendants::{
     eviction_stops_the_holder_before_the_rival_starts, rival_finds_no_survivor,
 };
-use crate::rig::{LEASE, Rig, until};
+use crate::harness::{Harness, LEASE, until};
 
 const ROLE: &str = include_str!("../../../lease-kubernetes/deploy/rbac.yaml");
 
-fn rig(store: &str) -> Rig {
-    let mut rig = Rig::new();
-    store.clone_into(&mut rig.store);
-    rig
+fn harness(store: &str) -> Harness {
+    let mut harness = Harness::new();
+    store.clone_into(&mut harness.store);
+    harness
 }
 
 fn assert_works(store: &str) {
-    let rig = rig(store);
-    assert!(rig.finish(&mut rig.lease("check")).expect(0).out.starts_with("ok: "));
-    rival_finds_no_survivor(&rig, "", |holder| holder.signal(Signal::SIGKILL));
+    let harness = harness(store);
+    assert!(harness.finish(&mut harness.lease("check")).expect(0).out.starts_with("ok: "));
+    rival_finds_no_survivor(&harness, "", |holder| holder.signal(Signal::SIGKILL));
 }
 
 #[tokio::test]
 async fn eviction_on_etcd() {
     let etcd = Etcd::start().await;
     let url = format!("etcd://{}", etcd.addresses()[0]);
-    eviction_stops_the_holder_before_the_rival_starts(&rig(&url));
+    eviction_stops_the_holder_before_the_rival_starts(&harness(&url));
 }
 
 #[tokio::test]
 async fn eviction_on_zookeeper() {
     let zookeeper = ZooKeeper::start(1).await;
     let url = format!("zookeeper://{}", zookeeper.addresses()[0]);
-    eviction_stops_the_holder_before_the_rival_starts(&rig(&url));
+    eviction_stops_the_holder_before_the_rival_starts(&harness(&url));
 }
 
 #[tokio::test]
 async fn eviction_on_redis() {
     let redis = Redis::builder(Topology::Standalone).start().await;
     let url = format!("redis://{}?restart-wait=off", redis.addresses()[0]);
-    eviction_stops_the_holder_before_the_rival_starts(&rig(&url));
+    eviction_stops_the_holder_before_the_rival_starts(&harness(&url));
 }
 
 /// Each new process must watch the record for its whole TTL, which is more than the wait.
 #[tokio::test]
 async fn short_wait_outlasts_a_dead_holder() {
     let redis = Redis::builder(Topology::Standalone).start().await;
-    let rig = rig(&format!("redis://{}?restart-wait=off", redis.addresses()[0]));
-    rig.holder("--ttl 4s").signal(Signal::SIGKILL);
-    until("the holder looks dead", || rig.status()["looks_abandoned"] == true);
-    assert_eq!(rig.finish(&mut rig.job("-w 1s -E 0", "echo ran")).expect(0).out, "ran\n");
+    let harness = harness(&format!("redis://{}?restart-wait=off", redis.addresses()[0]));
+    harness.holder("--ttl 4s").signal(Signal::SIGKILL);
+    until("the holder looks dead", || harness.status()["looks_abandoned"] == true);
+    assert_eq!(harness.finish(&mut harness.job("-w 1s -E 0", "echo ran")).expect(0).out, "ran\n");
 }
 
 #[tokio::test]
@@ -61,18 +61,21 @@ async fn eviction_on_kubernetes() {
     let tenant = Tenant::new(Kubernetes::shared().await, ROLE).await;
     let url =
         format!("kubernetes://?kubeconfig={}", tenant.kubeconfig(tenant.cluster.addresses()[0]));
-    eviction_stops_the_holder_before_the_rival_starts(&rig(&url));
+    eviction_stops_the_holder_before_the_rival_starts(&harness(&url));
 }
 
 #[track_caller]
 fn assert_verdict(store: &str, verdict: &str) {
-    let (rig, code) = (rig(store), if verdict == "unreachable" { 69 } else { 78 });
-    rig.finish(&mut rig.lease("check")).expect(code).saying(&format!("lease: {verdict}: "));
+    let harness = harness(store);
+    let code = if verdict == "unreachable" { 69 } else { 78 };
+    harness.finish(&mut harness.lease("check")).expect(code).saying(&format!("lease: {verdict}: "));
 }
 
 #[tokio::test]
 async fn etcd() {
-    let (etcd, other, dead) = (Etcd::start().await, Etcd::start().await, Port::reserve());
+    let etcd = Etcd::start().await;
+    let other = Etcd::start().await;
+    let dead = Port::reserve();
     let address = etcd.addresses()[0];
     assert_verdict(&format!("etcd://{}", dead.address()), "unreachable");
     assert_verdict(&format!("etcd://{address},{}", other.addresses()[0]), "unsafe to use");
@@ -87,8 +90,9 @@ async fn etcd() {
 
 #[tokio::test]
 async fn zookeeper() {
-    let (zookeeper, other, dead) =
-        (ZooKeeper::start(1).await, ZooKeeper::start(1).await, Port::reserve());
+    let zookeeper = ZooKeeper::start(1).await;
+    let other = ZooKeeper::start(1).await;
+    let dead = Port::reserve();
     let address = zookeeper.addresses()[0];
     assert_works(&format!("zookeeper://app:x@{address}/shop"));
     assert_verdict(&format!("zookeeper://{}", dead.address()), "unreachable");
@@ -99,7 +103,7 @@ async fn zookeeper() {
         "unsafe to use",
     );
     // A folder that was made without a user protects nothing.
-    let open = rig(&format!("zookeeper://{address}/open"));
+    let open = harness(&format!("zookeeper://{address}/open"));
     open.finish(&mut open.lease("check")).expect(0);
     assert_verdict(&format!("zookeeper://app:x@{address}/open"), "unsafe to use");
 }
@@ -107,8 +111,8 @@ async fn zookeeper() {
 #[tokio::test]
 async fn redis() {
     let users = "user app on >x ~* &* +@all\nuser guest on >x ~* +@all -@scripting";
-    let (redis, dead) =
-        (Redis::builder(Topology::Standalone).line(users).start().await, Port::reserve());
+    let redis = Redis::builder(Topology::Standalone).line(users).start().await;
+    let dead = Port::reserve();
     let url = |login: &str| format!("redis://{login}@{}?restart-wait=off", redis.addresses()[0]);
     assert_works(&url("app:x"));
     assert_verdict(&format!("redis://{}", dead.address()), "unreachable");
@@ -117,7 +121,7 @@ async fn redis() {
 
     redis.restart().await;
     let waiting =
-        rig(&format!("redis://{}?restart-wait=10s&heartbeat-timeout=5s", redis.addresses()[0]));
+        harness(&format!("redis://{}?restart-wait=10s&heartbeat-timeout=5s", redis.addresses()[0]));
     waiting.finish(&mut waiting.lease("check")).expect(69).saying("not ready");
     waiting.finish(&mut waiting.job("-n", "true")).expect(0).saying("restart-wait");
 
@@ -132,17 +136,19 @@ async fn kubernetes() {
         "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
     ];
     let cluster = Arc::new(Kubernetes::start(1, &flags).await);
-    let (tenant, dead) = (Tenant::new(Arc::clone(&cluster), ROLE).await, Port::reserve());
+    let tenant = Tenant::new(Arc::clone(&cluster), ROLE).await;
+    let dead = Port::reserve();
     let url = |namespace: &str, server| {
         format!("kubernetes://{namespace}?kubeconfig={}", tenant.kubeconfig(server))
     };
-    let (own, server) = (url("", cluster.addresses()[0]), cluster.addresses()[0]);
+    let own = url("", cluster.addresses()[0]);
+    let server = cluster.addresses()[0];
     assert_works(&own);
     assert_verdict(&url("", dead.address()), "unreachable");
     assert_verdict(&url("kube-system", server), "not permitted");
 
     // Found as kubectl finds it, and then as in a pod, whose files go in a mount namespace.
-    let bare = rig("kubernetes:");
+    let bare = harness("kubernetes:");
     bare.finish(bare.lease("check").env("KUBECONFIG", tenant.kubeconfig(server))).expect(0);
     let pod = r#"mount -t tmpfs none /var/run && dir=/var/run/secrets/kubernetes.io/serviceaccount && mkdir -p $dir &&
         cp "$1" $dir/token && cp "$2" $dir/ca.crt && printf %s "$3" > $dir/namespace && exec "$4" check"#;
@@ -173,7 +179,7 @@ async fn kubernetes() {
         )
         .await;
     tenant.create("{apiVersion: admissionregistration.k8s.io/v1beta1, kind: MutatingAdmissionPolicyBinding, metadata: {name: short}, spec: {policyName: short}}").await;
-    let mutated = rig(&own);
+    let mutated = harness(&own);
     until("the policy is in force", || {
         mutated.finish(&mut mutated.lease("check")).err.contains("lease: unsafe to use: ")
     });
@@ -184,8 +190,9 @@ async fn kubernetes() {
 
 #[track_caller]
 fn assert_dead_endpoint_is_reported(url: &str, live: SocketAddr, dead: SocketAddr) {
-    let rig = rig(url);
-    let ended = rig.finish(&mut rig.lease("check")).expect(69).saying("work through the rest");
+    let harness = harness(url);
+    let ended =
+        harness.finish(&mut harness.lease("check")).expect(69).saying("work through the rest");
     let has_line = |start: &str, address: SocketAddr| {
         ended.out.lines().any(|line| line.starts_with(start) && line.contains(&address.to_string()))
     };
@@ -212,7 +219,7 @@ async fn check_reports_each_endpoint() {
     let redis = Redis::builder(Topology::Sentinel).start().await;
     let [.., first, second, third] = redis.addresses()[..] else { unreachable!() };
     let url = format!("redis+sentinel://{first},{second},{third}/mymaster?restart-wait=off");
-    let all_up = rig(&url);
+    let all_up = harness(&url);
     assert_eq!(all_up.finish(&mut all_up.lease("check")).expect(0).out.matches("up:").count(), 3);
     redis.host.kill(4);
     assert_dead_endpoint_is_reported(&url, first, third);

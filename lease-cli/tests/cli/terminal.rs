@@ -6,23 +6,24 @@ use std::process::Child;
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 
-use crate::rig::{Rig, is_alive, state_of, until};
+use crate::harness::{Harness, is_alive, state_of, until};
 
 struct Terminal {
     keyboard: File,
     shell: Child,
-    rig: Rig,
+    harness: Harness,
 }
 
 impl Terminal {
     fn open() -> Self {
-        let (rig, pty) = (Rig::new(), nix::pty::openpty(None, None).unwrap());
+        let harness = Harness::new();
+        let pty = nix::pty::openpty(None, None).unwrap();
         for end in [&pty.master, &pty.slave] {
             fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).unwrap();
         }
         let slave = || pty.slave.try_clone().unwrap();
         // A test runner in the background ignores INT, and a shell would pass that on.
-        let shell = rig
+        let shell = harness
             .program("env")
             .args(["--default-signal", "setsid", "--ctty", "bash", "--norc", "--noediting", "-i"])
             .env("PROMPT_COMMAND", "echo $? >> prompts")
@@ -34,8 +35,8 @@ impl Terminal {
         let keyboard = File::from(pty.master);
         let mut screen = keyboard.try_clone().unwrap();
         std::thread::spawn(move || std::io::copy(&mut screen, &mut std::io::sink()));
-        rig.await_lines("prompts", 1);
-        Self { keyboard, shell, rig }
+        harness.await_lines("prompts", 1);
+        Self { keyboard, shell, harness }
     }
 
     fn press(&mut self, keys: &str) {
@@ -44,14 +45,15 @@ impl Terminal {
 
     /// Types `line`, in which `./job` runs `script`, and gives the script's pid.
     fn enter(&mut self, line: &str, script: &str) -> String {
-        std::fs::write(self.rig.path("job"), script.replace("READY", "echo $$ >> pids")).unwrap();
+        std::fs::write(self.harness.path("job"), script.replace("READY", "echo $$ >> pids"))
+            .unwrap();
         self.press(&format!("{}\n", line.replace("./job", "sh job")));
-        self.rig.await_lines("pids", 1).remove(0)
+        self.harness.await_lines("pids", 1).remove(0)
     }
 
-    /// The status that the shell had at its `nth` prompt after the first.
+    /// Returns the status that the shell had at its `nth` prompt after the first.
     fn status(&self, nth: usize) -> String {
-        self.rig.await_lines("prompts", nth + 1).remove(nth)
+        self.harness.await_lines("prompts", nth + 1).remove(nth)
     }
 }
 
@@ -68,7 +70,7 @@ fn command_reads_the_terminal() {
     terminal.enter("$LEASE run job -- ./job", "READY; read a; read b </dev/tty; echo $a $b > got");
     terminal.press("one\ntwo\n");
     assert_eq!(terminal.status(1), "0");
-    assert_eq!(terminal.rig.lines("got"), ["one two"]);
+    assert_eq!(terminal.harness.lines("got"), ["one two"]);
 }
 
 #[test]
@@ -79,13 +81,13 @@ fn ctrl_c_reaches_the_command_once() {
         i=0; while [ $((i += 1)) -lt 60 ]; do sleep 1 & wait; done";
     terminal.enter("$LEASE run job -- ./job", script);
     terminal.press("\x03");
-    terminal.rig.await_lines("got", 1);
+    terminal.harness.await_lines("got", 1);
     // This takes the same way as a second INT would, and so arrives after it.
-    let lease = terminal.rig.lines("holder")[0].rsplit(':').nth(1).unwrap().parse().unwrap();
+    let lease = terminal.harness.lines("holder")[0].rsplit(':').nth(1).unwrap().parse().unwrap();
     nix::sys::signal::kill(nix::unistd::Pid::from_raw(lease), nix::sys::signal::Signal::SIGUSR1)
         .unwrap();
     assert_eq!(terminal.status(1), "4");
-    assert_eq!(terminal.rig.lines("got"), ["int"]);
+    assert_eq!(terminal.harness.lines("got"), ["int"]);
 }
 
 #[test]
@@ -94,8 +96,8 @@ fn ctrl_c_ends_the_shells_loop_and_frees_the_lease() {
     terminal.enter("for i in 1 2; do $LEASE run job -- ./job; done", "READY; exec sleep 60");
     terminal.press("\x03");
     assert_eq!(terminal.status(1), "130");
-    assert_eq!(terminal.rig.lines("pids").len(), 1);
-    assert_eq!(terminal.rig.status()["held"], false);
+    assert_eq!(terminal.harness.lines("pids").len(), 1);
+    assert_eq!(terminal.harness.status()["held"], false);
 }
 
 #[test]
@@ -117,7 +119,7 @@ fn ctrl_z_suspends_the_job_and_fg_resumes_it() {
     until("it goes on", || state_of(&pid) != Some('T'));
     terminal.press("back\n");
     assert_eq!(terminal.status(2), "0");
-    assert_eq!(terminal.rig.lines("got"), ["back"]);
+    assert_eq!(terminal.harness.lines("got"), ["back"]);
 }
 
 #[test]

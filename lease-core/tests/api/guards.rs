@@ -11,7 +11,8 @@ fn lease(store: &MemoryStore, owner: &str) -> LeaseHandle {
 #[tokio::test(start_paused = true)]
 async fn guard_winds_down_at_eight_tenths_and_is_lost_at_nine() {
     let store = MemoryStore::new();
-    let (start, guard) = (Instant::now(), lease(&store, "a").hold().await.unwrap());
+    let start = Instant::now();
+    let guard = lease(&store, "a").hold().await.unwrap();
     store.hang();
     guard.wind_down().await;
     assert_eq!((start.elapsed().as_secs(), guard.remaining().unwrap().as_secs()), (96, 12));
@@ -48,7 +49,8 @@ async fn stale_guard_leaves_a_later_grant_alone() {
 #[tokio::test(start_paused = true)]
 async fn run_gives_the_output_and_frees_the_lease() {
     let store = MemoryStore::new();
-    let (a, text) = (lease(&store, "a"), String::from("token"));
+    let a = lease(&store, "a");
+    let text = String::from("token");
     let task = tokio::spawn(async move {
         a.run(async |guard| format!("{text} {}", guard.token().unwrap())).await
     });
@@ -73,7 +75,8 @@ async fn guard_can_be_dropped_outside_the_runtime() {
     let guard = lease(&store, "a").hold().await.unwrap();
     std::thread::spawn(move || drop(guard)).join().unwrap();
     let start = Instant::now();
-    drop(lease(&store, "b").hold().await.unwrap());
+    let guard = lease(&store, "b").hold().await.unwrap();
+    drop(guard);
     assert!(start.elapsed() < Duration::from_secs(1));
 }
 
@@ -124,9 +127,10 @@ async fn guards_exclude_each_other_across_threads() {
 
 #[tokio::test(start_paused = true)]
 async fn waiters_of_one_provider_each_get_their_turn_at_once() {
-    let (store, start) = (MemoryStore::new(), tokio::time::Instant::now());
-    let (first, provider) =
-        (store.provider("jobs").get_lease("job", "jobs", "first").unwrap(), store.provider("jobs"));
+    let store = MemoryStore::new();
+    let start = tokio::time::Instant::now();
+    let first = store.provider("jobs").get_lease("job", "jobs", "first").unwrap();
+    let provider = store.provider("jobs");
     let guard = first.hold().await.unwrap();
     let take_a_turn = async |owner: u32| {
         let lease = provider.get_lease("job", "jobs", owner.to_string()).unwrap();

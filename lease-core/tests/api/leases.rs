@@ -81,7 +81,8 @@ async fn hold_outlasts_an_outage_only_of_a_store_that_has_answered() {
         assert!(result.unwrap_err().is_transient());
     }
     store.recover();
-    drop(lease.hold().await.unwrap());
+    let guard = lease.hold().await.unwrap();
+    drop(guard);
     store.fail();
     assert!(timeout(SECOND * 600, lease.hold()).await.is_err());
 }

@@ -11,7 +11,8 @@ async fn shutdown_heartbeats_until_the_guard_is_dropped() {
     let store = MemoryStore::new();
     let provider = store.provider("jobs");
     let get = |owner| provider.get_lease("job", "jobs", owner).unwrap();
-    let (guard, waiter) = (get("a").hold().await.unwrap(), get("b"));
+    let guard = get("a").hold().await.unwrap();
+    let waiter = get("b");
     let slow_stop = async {
         guard.wind_down().await;
         sleep(Duration::from_secs(360)).await;
@@ -32,8 +33,8 @@ async fn shutdown_heartbeats_until_the_guard_is_dropped() {
 async fn shutdown_leaves_a_guard_that_stays_to_expire() {
     let store = MemoryStore::new();
     let provider = store.provider("jobs");
-    let (start, guard) =
-        (Instant::now(), provider.get_lease("job", "jobs", "a").unwrap().hold().await.unwrap());
+    let start = Instant::now();
+    let guard = provider.get_lease("job", "jobs", "a").unwrap().hold().await.unwrap();
     assert!(provider.shutdown().await.unwrap_err().to_string().contains("left to expire"));
     assert!(guard.check_lease() && start.elapsed() == Duration::from_secs(17));
 

@@ -22,7 +22,7 @@ pub(crate) struct OddStore {
 }
 
 impl OddStore {
-    /// A provider with the block `jobs`.
+    /// Makes a provider with the block `jobs`.
     pub(crate) fn provider(&self) -> LeaseProvider {
         let store = self.clone();
         let factory = move |_: &Block| Ok(Backend::store(store.clone()));

@@ -11,7 +11,8 @@ use crate::scene;
 #[tokio::test]
 async fn dead_and_silent_endpoints_fail_no_call() {
     let (etcd, scene) = scene(Etcd::start().await);
-    let (dead, silent) = (Port::reserve(), Link::new());
+    let dead = Port::reserve();
+    let silent = Link::new();
     silent.black_hole();
     let live = etcd.addresses()[0];
     let endpoints = format!("{},{},{live}", dead.address(), silent.proxy(live).await);
@@ -25,7 +26,8 @@ async fn dead_and_silent_endpoints_fail_no_call() {
 #[tokio::test]
 async fn acquire_fails_over_when_its_member_has_died() {
     let (etcd, scene) = scene(Etcd::start().await);
-    let (first, live) = (Link::new(), etcd.addresses()[0]);
+    let first = Link::new();
+    let live = etcd.addresses()[0];
     let second = Link::new();
     second.cut();
     let endpoints = format!("{},{}", first.proxy(live).await, second.proxy(live).await);
@@ -39,7 +41,7 @@ async fn acquire_fails_over_when_its_member_has_died() {
 /// Each node starts on another member, so one of them is on the leader.
 async fn losing_the_leader_loses_no_lease(fault: fn(&Etcd, usize)) {
     let (etcd, scene) = scene(Etcd::builder().members(3).start().await);
-    let t = Duration::from_secs(15);
+    let ttl = Duration::from_secs(15);
     let mut addresses: Vec<_> = etcd.addresses().iter().map(ToString::to_string).collect();
     let mut leases = Vec::new();
     for index in 0..3 {
@@ -49,7 +51,7 @@ async fn losing_the_leader_loses_no_lease(fault: fn(&Etcd, usize)) {
         addresses.rotate_left(1);
     }
     fault(&etcd, etcd.leader().await.unwrap());
-    scene.throughout(t, "all are held", async || leases.iter().all(|it| it.check_lease())).await;
+    scene.throughout(ttl, "all are held", async || leases.iter().all(|it| it.check_lease())).await;
     for lease in leases {
         assert!(lease.release().await.unwrap());
     }
@@ -68,11 +70,14 @@ async fn stopped_leader_costs_no_lease() {
 #[tokio::test]
 async fn lost_quorum_ends_the_grant_and_a_waiter_follows_its_return() {
     let (etcd, scene) = scene(Etcd::builder().members(3).start().await);
-    let (a, b) = (scene.node("a").await, scene.node("b").await);
+    let a = scene.node("a").await;
+    let b = scene.node("b").await;
     let guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
     let waiter = tokio::spawn(async move { (b.lease.hold().await, b) });
     let leader = etcd.leader().await.unwrap();
-    (0..3).filter(|index| *index != leader).for_each(|index| etcd.host.kill(index));
+    for follower in (0..3).filter(|index| *index != leader) {
+        etcd.host.kill(follower);
+    }
 
     assert_eq!(soon("the grant ends", guard.lost()).await, LossCause::Expired);
     assert!(!waiter.is_finished());

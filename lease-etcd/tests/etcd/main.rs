@@ -19,53 +19,70 @@ use lease_testkit::{
 };
 
 /// A cluster, and the prefix to use in it.
-struct OnEtcd(Arc<Etcd>, String);
+struct OnEtcd {
+    server: Arc<Etcd>,
+    prefix: String,
+}
+
+impl OnEtcd {
+    fn new(server: Arc<Etcd>, prefix: String) -> Self {
+        Self { server, prefix }
+    }
+}
 
 #[async_trait]
 impl Fixture for OnEtcd {
     async fn access(&self, link: &Link) -> Access {
         let mut endpoints = Vec::new();
-        for address in self.0.addresses() {
+        for address in self.server.addresses() {
             endpoints.push(link.proxy(address).await.to_string());
         }
         Access::new(EtcdFactory::new())
             .with("endpoints", endpoints.join(","))
-            .with("prefix", &self.1)
+            .with("prefix", &self.prefix)
     }
 
     async fn restart(&self) {
-        self.0.restart().await;
+        self.server.restart().await;
     }
 
     async fn wipe(&self) {
-        self.0.wipe().await;
+        self.server.wipe().await;
     }
 
     async fn delete_record(&self, name: &str) {
-        assert_eq!(self.0.ctl(&["del", &format!("{}/leases/{name}", self.1)]).await.trim(), "1");
+        assert_eq!(
+            self.server.ctl(&["del", &format!("{}/leases/{name}", self.prefix)]).await.trim(),
+            "1"
+        );
     }
 
     async fn damage_record(&self, name: &str) {
-        self.0.ctl(&["put", &format!("{}/leases/{name}", self.1), "{\"format\": 1, \"gr"]).await;
+        self.server
+            .ctl(&["put", &format!("{}/leases/{name}", self.prefix), "{\"format\": 1, \"gr"])
+            .await;
     }
 }
 
 conformance!(
     suite,
-    OnEtcd(Etcd::shared().await, unique_name()),
-    alone: OnEtcd(Arc::new(Etcd::start().await), unique_name()),
+    OnEtcd::new(Etcd::shared().await, unique_name()),
+    alone: OnEtcd::new(Arc::new(Etcd::start().await), unique_name()),
 );
 
 fn scene(etcd: Etcd) -> (Arc<Etcd>, Scene) {
     let etcd = Arc::new(etcd);
-    (Arc::clone(&etcd), Scene::new(Arc::new(OnEtcd(etcd, "leasehold".to_owned()))))
+    (Arc::clone(&etcd), Scene::new(Arc::new(OnEtcd::new(etcd, "leasehold".to_owned()))))
 }
 
 #[tokio::test]
 async fn record_of_a_newer_format_is_held() {
     let (etcd, scene) = scene(Etcd::start().await);
     let upgrade = ["put", "leasehold/leases/job", r#"{"format":2,"free":"maybe"}"#];
-    assert_newer_format_is_held(&scene, async || drop(etcd.ctl(&upgrade).await)).await;
+    assert_newer_format_is_held(&scene, async || {
+        etcd.ctl(&upgrade).await;
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -93,7 +110,7 @@ async fn wipe_is_noticed_though_the_new_store_has_a_higher_revision() {
 
 #[tokio::test]
 async fn damaged_record_fails_no_listing() {
-    lease_testkit::assert_damage_spares_listings(&Scene::new(Arc::new(OnEtcd(
+    lease_testkit::assert_damage_spares_listings(&Scene::new(Arc::new(OnEtcd::new(
         Etcd::shared().await,
         unique_name(),
     ))))

@@ -14,7 +14,8 @@ const PASSWORD: &str = "s3cret/p@ss?";
 const LOGIN: [(&str, &str); 2] = [("user", "app"), ("password", PASSWORD)];
 const ROOT: &str = "--user=root:root";
 
-/// The user `app` may use the default prefix and nothing else. Tokens expire after one idle second.
+/// Starts etcd with authentication. The user `app` may use the default prefix and nothing else.
+/// Tokens expire after one idle second.
 async fn with_users() -> (std::sync::Arc<Etcd>, Scene) {
     let etcd = Etcd::builder().flag("--auth-token-ttl=1").start().await;
     for command in [
@@ -40,7 +41,8 @@ async fn expired_tokens_are_refreshed_for_calls_and_watches() {
     let (_etcd, scene) = with_users().await;
     let slow =
         [&LOGIN[..], &[("heartbeat-timeout", "120s"), ("heartbeat-interval", "50s")]].concat();
-    let (a, b) = (scene.node_with("a", &slow).await, scene.node_with("b", &slow).await);
+    let a = scene.node_with("a", &slow).await;
+    let b = scene.node_with("b", &slow).await;
     a.inspector().check_health().await.unwrap();
     a.acquire().await;
     assert!(b.is_refused().await);
@@ -102,7 +104,8 @@ async fn rotated_password_file_loses_no_lease() {
 
 #[tokio::test]
 async fn mutual_tls_works_and_each_wrong_certificate_is_refused() {
-    let (ours, theirs) = (Certificates::new(), Certificates::new());
+    let ours = Certificates::new();
+    let theirs = Certificates::new();
     let (_etcd, scene) = scene(Etcd::builder().mutual_tls(&ours).start().await);
     let node = async |authority: &Certificates, identity: Option<&Certificates>| {
         let mut files = vec![("tls-ca-file", authority.file("ca.pem"))];

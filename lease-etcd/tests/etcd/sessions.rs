@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::scene;
 
-/// The sum of the server's samples whose lines start with `name`.
+/// Returns the sum of the server's samples whose lines start with `name`.
 async fn metric(etcd: &Etcd, name: &str) -> f64 {
     let mut server = tokio::net::TcpStream::connect(etcd.addresses()[0]).await.unwrap();
     server.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.unwrap();
@@ -41,7 +41,8 @@ async fn one_keep_alive_and_one_read_renew_all_leases() {
     );
     assert!(etcd.ctl(&["lease", "list"]).await.starts_with("found 1 leases"));
 
-    let (start, before) = (Instant::now(), metric(&etcd, "grpc_server_started_total").await);
+    let start = Instant::now();
+    let before = metric(&etcd, "grpc_server_started_total").await;
     sleep(Duration::from_secs(2)).await;
     let requests = metric(&etcd, "grpc_server_started_total").await - before;
     let heartbeats = start.elapsed().as_secs_f64() / 0.5 + 2.0;
@@ -123,7 +124,8 @@ async fn prefixes_keep_leases_apart_and_shutdown_leaves_no_key() {
 #[tokio::test]
 async fn waiters_share_one_watch_which_ends_after_them() {
     let (etcd, scene) = scene(Etcd::start().await);
-    let (a, b) = (scene.lasting_node("a").await, scene.lasting_node("b").await);
+    let a = scene.lasting_node("a").await;
+    let b = scene.lasting_node("b").await;
     let mut waiters = tokio::task::JoinSet::new();
     for index in 0..50 {
         let name = format!("n{index}");
@@ -172,7 +174,7 @@ async fn eviction_shows_in_a_heartbeat_that_reads_no_values() {
     assert!(etcd.ctl(&["lease", "list"]).await.starts_with("found 2 leases"));
 }
 
-/// The ids of the server's etcd leases, each with the number of lease keys on it.
+/// Returns the ids of the server's etcd leases, each with the number of lease keys on it.
 async fn etcd_leases(etcd: &Etcd) -> Vec<(String, usize)> {
     let mut leases = Vec::new();
     for id in etcd.ctl(&["lease", "list"]).await.lines().skip(1) {

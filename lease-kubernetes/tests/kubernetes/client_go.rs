@@ -7,14 +7,14 @@ use tokio::time::{Instant, timeout};
 
 use crate::OnKubernetes;
 
-const T: Duration = Duration::from_secs(8);
+const TTL: Duration = Duration::from_secs(8);
 
-struct Rivals {
+struct Scheduler {
     kubernetes: OnKubernetes,
-    scheduler: usize,
+    server: usize,
 }
 
-impl Rivals {
+impl Scheduler {
     async fn start(kubernetes: &OnKubernetes) -> Self {
         let tenant = &kubernetes.0;
         let command = format!(
@@ -24,17 +24,19 @@ impl Rivals {
             tenant.cluster.admin_kubeconfig(),
             tenant.namespace
         );
-        let rivals = Self {
+        let scheduler = Self {
             kubernetes: kubernetes.clone(),
-            scheduler: tenant.cluster.host.start(command.split_whitespace()),
+            server: tenant.cluster.host.start(command.split_whitespace()),
         };
-        eventually("the scheduler contends", async || rivals.has_logged("to acquire leader lease"))
-            .await;
-        rivals
+        eventually("the scheduler contends", async || {
+            scheduler.has_logged("to acquire leader lease")
+        })
+        .await;
+        scheduler
     }
 
     fn has_logged(&self, text: &str) -> bool {
-        self.kubernetes.0.cluster.host.log(self.scheduler).to_lowercase().contains(text)
+        self.kubernetes.0.cluster.host.log(self.server).to_lowercase().contains(text)
     }
 
     fn leads(&self) -> bool {
@@ -42,8 +44,8 @@ impl Rivals {
     }
 }
 
-/// A cluster of its own, since a scheduler that ends would look like a server that failed.
-async fn stage() -> (OnKubernetes, Node) {
+/// Starts a cluster of its own, since a scheduler that ends would look like a server that failed.
+async fn start_cluster() -> (OnKubernetes, Node) {
     let cluster = std::sync::Arc::new(lease_testkit::servers::Kubernetes::start(1, &[]).await);
     let kubernetes = OnKubernetes::new(cluster, crate::ROLE).await;
     let node = kubernetes
@@ -55,38 +57,38 @@ async fn stage() -> (OnKubernetes, Node) {
 
 #[tokio::test]
 async fn each_waits_for_the_live_other_and_follows_its_release() {
-    let (kubernetes, ours) = stage().await;
+    let (kubernetes, ours) = start_cluster().await;
     let guard = soon("a free lease is held", ours.lease.hold()).await.unwrap();
     let first_token = guard.token().unwrap();
-    let rivals = Rivals::start(&kubernetes).await;
+    let scheduler = Scheduler::start(&kubernetes).await;
     kubernetes
         .scene()
-        .throughout(T * 3 / 2, "we hold", async || guard.check_lease() && !rivals.leads())
+        .throughout(TTL * 3 / 2, "we hold", async || guard.check_lease() && !scheduler.leads())
         .await;
 
     assert!(guard.release().await.unwrap());
-    eventually("the scheduler leads", async || rivals.leads()).await;
+    eventually("the scheduler leads", async || scheduler.leads()).await;
     let holder = ours.lease.holder().await.unwrap().unwrap();
-    assert_eq!((holder.timeout.finite(), holder.owner.as_str() == "ours"), (Some(T), false));
+    assert_eq!((holder.timeout.finite(), holder.owner.as_str() == "ours"), (Some(TTL), false));
     let mut wait = Box::pin(ours.lease.hold());
-    assert!(timeout(T * 3 / 2, &mut wait).await.is_err(), "we took it from the live scheduler");
+    assert!(timeout(TTL * 3 / 2, &mut wait).await.is_err(), "we took it from the live scheduler");
 
-    kubernetes.0.cluster.host.signal(rivals.scheduler, "TERM");
+    kubernetes.0.cluster.host.signal(scheduler.server, "TERM");
     let guard =
-        timeout(T * 3 / 4, wait).await.expect("we follow its release, not its expiry").unwrap();
+        timeout(TTL * 3 / 4, wait).await.expect("we follow its release, not its expiry").unwrap();
     assert!(guard.token().unwrap() > first_token);
     assert_eq!(kubernetes.field("job", ".spec.leaseTransitions").await, "2");
 }
 
 #[tokio::test]
 async fn each_takes_over_after_the_others_crash() {
-    let (kubernetes, ours) = stage().await;
+    let (kubernetes, ours) = start_cluster().await;
     ours.acquire().await;
-    let rivals = Rivals::start(&kubernetes).await;
+    let scheduler = Scheduler::start(&kubernetes).await;
     ours.link.cut();
     // Our annotation stays on the object, and must not be taken for a grant.
     eventually("the scheduler leads", async || {
-        let leads = rivals.leads();
+        let leads = scheduler.leads();
         assert!(!(leads && ours.lease.check_lease()), "both hold");
         leads
     })
@@ -98,9 +100,9 @@ async fn each_takes_over_after_the_others_crash() {
     .await;
 
     let last_seen = Instant::now();
-    kubernetes.0.cluster.host.kill(rivals.scheduler);
+    kubernetes.0.cluster.host.kill(scheduler.server);
     let _guard = soon("we take over", ours.lease.hold()).await.unwrap();
-    assert!(last_seen.elapsed() >= T * 3 / 4, "we took over before its renew deadline");
+    assert!(last_seen.elapsed() >= TTL * 3 / 4, "we took over before its renew deadline");
 }
 
 #[tokio::test]
@@ -108,7 +110,8 @@ async fn only_a_heartbeat_in_a_new_second_moves_the_deadline() {
     let keys = [("heartbeat-timeout", "100s"), ("heartbeat-interval", "50ms")];
     let ours = OnKubernetes::shared().await.scene().node_with("ours", &keys).await;
     let guard = soon("a free lease is held", ours.lease.hold()).await.unwrap();
-    let (start, mut deadlines) = (Instant::now(), std::collections::BTreeSet::new());
+    let start = Instant::now();
+    let mut deadlines = std::collections::BTreeSet::new();
     while deadlines.len() < 4 {
         soon("a heartbeat is confirmed", guard.renewed()).await;
         deadlines.insert(guard.deadline().unwrap());
@@ -121,13 +124,13 @@ async fn only_a_heartbeat_in_a_new_second_moves_the_deadline() {
 
 #[tokio::test]
 async fn evicted_scheduler_stops_leading_before_we_hold() {
-    let (kubernetes, ours) = stage().await;
-    let rivals = Rivals::start(&kubernetes).await;
-    eventually("the scheduler leads", async || rivals.leads()).await;
+    let (kubernetes, ours) = start_cluster().await;
+    let scheduler = Scheduler::start(&kubernetes).await;
+    eventually("the scheduler leads", async || scheduler.leads()).await;
     let holder = ours.lease.holder().await.unwrap().unwrap();
     assert!(ours.inspector().evict(&holder).await.unwrap());
     let _guard = soon("we take over", ours.lease.hold()).await.unwrap();
-    assert!(rivals.has_logged("failed to renew lease"), "the scheduler still leads");
+    assert!(scheduler.has_logged("failed to renew lease"), "the scheduler still leads");
 }
 
 /// The objects are as client-go leaves them after a crash and after a release.

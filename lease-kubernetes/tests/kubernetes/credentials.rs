@@ -12,7 +12,8 @@ use crate::{OnKubernetes, ROLE};
 #[tokio::test]
 async fn rotated_token_loses_no_lease() {
     let kubernetes = OnKubernetes::shared().await;
-    let (tenant, scene) = (&kubernetes.0, kubernetes.scene());
+    let tenant = &kubernetes.0;
+    let scene = kubernetes.scene();
     let a = scene.node_with("a", &[("heartbeat-timeout", "15s")]).await;
     let losses = a.acquire().await;
     // A new account of the same name makes the old token worthless, once the server's cache is over.
@@ -50,7 +51,8 @@ async fn every_verb_of_the_role_is_needed_and_a_missing_one_is_named() {
 #[tokio::test]
 async fn wrong_token_and_broken_kubeconfig_are_named_and_not_shown() {
     let kubernetes = OnKubernetes::shared().await;
-    let (host, scene) = (&kubernetes.0.cluster.host, kubernetes.scene());
+    let host = &kubernetes.0.cluster.host;
+    let scene = kubernetes.scene();
     std::fs::write(kubernetes.0.token_file(), "hunter2").unwrap();
     let error = soon("it gives up", scene.node("a").await.lease.hold()).await.unwrap_err();
     assert!(
@@ -122,7 +124,8 @@ async fn token_saved_with_a_line_end_works() {
 #[tokio::test]
 async fn proxys_password_is_not_shown() {
     let kubernetes = OnKubernetes::shared().await;
-    let (host, unused) = (&kubernetes.0.cluster.host, lease_testkit::servers::Port::reserve());
+    let host = &kubernetes.0.cluster.host;
+    let unused = lease_testkit::servers::Port::reserve();
     let usual = std::fs::read_to_string(kubernetes.0.kubeconfig(unused.address())).unwrap();
     let proxied = format!("proxy-url: 'socks5://bob:hunter2@{}', server:", unused.address());
     let file = host.write("proxied", usual.replacen("server:", &proxied, 1));

@@ -34,7 +34,7 @@ impl OnKubernetes {
         Scene::new(Arc::new(self.clone()))
     }
 
-    /// A field of a Lease, by its JSON path.
+    /// Returns a field of a Lease, by its JSON path.
     async fn field(&self, lease: &str, path: &str) -> String {
         self.0
             .kubectl(&[
@@ -55,7 +55,8 @@ impl Fixture for OnKubernetes {
         Access::new(KubernetesFactory::new()).with("kubeconfig", self.0.kubeconfig(server))
     }
 
-    /// Only one heartbeat a second counts, which leaves little slack at the least timeout.
+    /// Returns a TTL above the least, where only one heartbeat a second counts and leaves little
+    /// slack.
     fn timeout(&self) -> Duration {
         Duration::from_secs(5)
     }

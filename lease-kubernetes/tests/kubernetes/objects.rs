@@ -55,7 +55,8 @@ async fn many_waiters_share_a_watch_and_a_few_sockets() {
         ("heartbeat-interval", "290s"),
         ("lease-operation-timeout", "60s"),
     ];
-    let (a, b) = (scene.node_with("a", &slow).await, scene.node_with("b", &slow).await);
+    let a = scene.node_with("a", &slow).await;
+    let b = scene.node_with("b", &slow).await;
     let names: Vec<_> = (0..300).map(|index| format!("Shard/{index}")).collect();
     let held =
         join_all(names.iter().map(async |name| a.get(name, "a").hold().await.unwrap())).await;
@@ -112,7 +113,9 @@ async fn field_tracking_is_switched_off_unless_someone_else_has_a_field() {
 async fn record_of_a_newer_format_is_held() {
     let kubernetes = OnKubernetes::shared().await;
     let upgrade = ["annotate", "--overwrite", "lease", "job", r#"leasehold/grant={"format":2}"#];
-    let upgrade = async || drop(kubernetes.0.kubectl(&upgrade).await);
+    let upgrade = async || {
+        kubernetes.0.kubectl(&upgrade).await;
+    };
     assert_newer_format_is_held(&kubernetes.scene(), upgrade).await;
 }
 
@@ -133,7 +136,9 @@ async fn heartbeat_keeps_unknown_fields() {
 #[tokio::test]
 async fn loss_of_the_objects_is_waited_out() {
     let kubernetes = OnKubernetes::shared().await;
-    let delete = async || drop(kubernetes.0.kubectl(&["delete", "lease", "--all"]).await);
+    let delete = async || {
+        kubernetes.0.kubectl(&["delete", "lease", "--all"]).await;
+    };
     assert_data_loss_is_waited_out(&kubernetes.scene(), delete).await;
 }
 

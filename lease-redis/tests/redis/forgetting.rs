@@ -11,16 +11,16 @@ use tokio::time::{Instant, timeout};
 use crate::OnRedis;
 
 /// The default's proportions, at a tenth of its scale.
-const T: Duration = Duration::from_secs(12);
-const SCALED: [(&str, &str); 3] =
+const TTL: Duration = Duration::from_secs(12);
+const SHORT_TIMING: [(&str, &str); 3] =
     [("heartbeat-timeout", "12s"), ("restart-wait", "12s"), ("heartbeat-interval", "300ms")];
 
-struct Stage {
+struct Setup {
     redis: OnRedis,
     scene: Scene,
 }
 
-impl Stage {
+impl Setup {
     async fn new(topology: Topology) -> Self {
         let redis =
             OnRedis::alone(Redis::builder(topology).failure_detection(Duration::from_secs(2)))
@@ -29,7 +29,7 @@ impl Stage {
     }
 
     async fn node(&self, owner: &str) -> Node {
-        self.scene.node_with(owner, &SCALED).await
+        self.scene.node_with(owner, &SHORT_TIMING).await
     }
 
     async fn holder(&self) -> (Node, LeaseGuard) {
@@ -42,11 +42,13 @@ impl Stage {
         self.redis.server.primary(&self.redis.key()).await.unwrap()
     }
 
-    /// A rival keeps trying until well after the wait, and gets the lease only once it is released.
+    /// Asserts that a rival, which keeps trying until well after the wait, gets the lease only once
+    /// it is released.
     async fn assert_holder_keeps_it(&self, guard: LeaseGuard) {
-        let (b, token) = (self.node("b").await, guard.token().unwrap());
+        let b = self.node("b").await;
+        let token = guard.token().unwrap();
         let holds = async || !b.lease.acquire().await.unwrap_or(false) && guard.check_lease();
-        self.scene.throughout(T * 3 / 2, "only the holder holds", holds).await;
+        self.scene.throughout(TTL * 3 / 2, "only the holder holds", holds).await;
         assert!(guard.release().await.unwrap());
         assert_follows(&b.lease, token).await;
     }
@@ -92,25 +94,25 @@ async fn default_settings_survive_a_restart_and_say_why_nothing_is_granted() {
 
 #[tokio::test]
 async fn live_holder_keeps_its_lease_through_a_restart() {
-    let stage = Stage::new(Topology::Standalone).await;
-    let (_a, guard) = stage.holder().await;
-    stage.redis.server.restart().await;
-    stage.assert_holder_keeps_it(guard).await;
+    let setup = Setup::new(Topology::Standalone).await;
+    let (_a, guard) = setup.holder().await;
+    setup.redis.server.restart().await;
+    setup.assert_holder_keeps_it(guard).await;
 }
 
 #[tokio::test]
 async fn holder_that_cannot_write_back_is_outlasted() {
     for is_flush in [false, true] {
-        let stage = Stage::new(Topology::Standalone).await;
-        let (a, guard) = stage.holder().await;
+        let setup = Setup::new(Topology::Standalone).await;
+        let (a, guard) = setup.holder().await;
         a.link.cut();
         if is_flush {
-            stage.redis.server.cli(0, &["flushall"]).await;
+            setup.redis.server.cli(0, &["flushall"]).await;
         } else {
-            stage.redis.server.restart().await;
+            setup.redis.server.restart().await;
         }
         // A one-shot caller sits the wait out too.
-        let b = stage.node("b").await;
+        let b = setup.node("b").await;
         let next = soon("the wait ends", b.lease.hold_unless_taken()).await.unwrap().unwrap();
         assert!(!guard.check_lease() && next.token().unwrap() > guard.token().unwrap());
     }
@@ -118,16 +120,17 @@ async fn holder_that_cannot_write_back_is_outlasted() {
 
 #[tokio::test]
 async fn higher_token_wins_the_write_back_and_an_eviction_sticks() {
-    let stage = Stage::new(Topology::Standalone).await;
-    let (old, old_guard) = stage.holder().await;
+    let setup = Setup::new(Topology::Standalone).await;
+    let (old, old_guard) = setup.holder().await;
     old.link.cut();
-    let new = stage.scene.node_with("a", &[&SCALED[..], &[("reclaim", "true")]].concat()).await;
+    let new =
+        setup.scene.node_with("a", &[&SHORT_TIMING[..], &[("reclaim", "true")]].concat()).await;
     let new_guard = soon("the lease is reclaimed", new.lease.hold()).await.unwrap();
     new.link.cut();
-    stage.redis.server.restart().await;
+    setup.redis.server.restart().await;
 
     old.link.mend();
-    let operator = stage.node("operator").await;
+    let operator = setup.node("operator").await;
     let shows = async |guard: &LeaseGuard| {
         operator.lease.holder().await.unwrap().map(|it| it.token) == guard.token().ok()
     };
@@ -144,14 +147,15 @@ async fn higher_token_wins_the_write_back_and_an_eviction_sticks() {
 
 #[tokio::test]
 async fn old_server_with_a_new_prefix_or_a_first_replica_needs_no_wait() {
-    let stage = Stage::new(Topology::Standalone).await;
-    let (a, _guard) = stage.holder().await;
+    let setup = Setup::new(Topology::Standalone).await;
+    let (a, _guard) = setup.holder().await;
     // The server tells its age in whole seconds.
     tokio::time::sleep(Duration::from_secs(2)).await;
-    let fresh = stage.scene.node_with("a", &[&SCALED[..], &[("prefix", "fresh")]].concat()).await;
+    let fresh =
+        setup.scene.node_with("a", &[&SHORT_TIMING[..], &[("prefix", "fresh")]].concat()).await;
     fresh.acquire().await;
 
-    let server = &stage.redis.server;
+    let server = &setup.redis.server;
     let stream = async || {
         server
             .cli(0, &["info", "replication"])
@@ -171,8 +175,8 @@ async fn old_server_with_a_new_prefix_or_a_first_replica_needs_no_wait() {
 #[tokio::test]
 async fn clients_that_disagree_on_the_wait_are_refused_while_it_matters() {
     let scene = OnRedis::shared(Topology::Standalone).await.scene();
-    let (a, b) =
-        (scene.lasting_node("a").await, scene.node_with("b", &[("restart-wait", "3s")]).await);
+    let a = scene.lasting_node("a").await;
+    let b = scene.node_with("b", &[("restart-wait", "3s")]).await;
     a.acquire().await;
     let error = soon("it is refused", b.lease.hold()).await.unwrap_err();
     assert!(
@@ -180,19 +184,21 @@ async fn clients_that_disagree_on_the_wait_are_refused_while_it_matters() {
         "{error}"
     );
     a.provider.shutdown().await.unwrap();
-    drop(soon("it is granted", b.lease.hold()).await.unwrap());
+    let guard = soon("it is granted", b.lease.hold()).await.unwrap();
+    drop(guard);
 }
 
 #[tokio::test]
 async fn eviction_that_the_server_has_kept_is_not_undone_by_a_restart() {
     let redis = OnRedis::persistent(Topology::Standalone).await;
-    let stage = Stage { scene: redis.scene(), redis };
-    let ((a, guard), operator) = (stage.holder().await, stage.node("operator").await);
+    let setup = Setup { scene: redis.scene(), redis };
+    let (a, guard) = setup.holder().await;
+    let operator = setup.node("operator").await;
     a.link.cut();
     assert!(
         operator.inspector().evict(&operator.lease.holder().await.unwrap().unwrap()).await.unwrap()
     );
-    stage.redis.server.restart().await;
+    setup.redis.server.restart().await;
     a.link.mend();
     assert_eq!(soon("it is told", guard.lost()).await, LossCause::Removed);
 }
@@ -208,16 +214,17 @@ async fn new_prefix_in_a_cluster_waits() {
 
 /// The replica is stopped, so that it misses the claim; and what the primary sent it is cut off.
 async fn failover_to_a_replica_that_missed_the_claim(topology: Topology) {
-    let stage = Stage::new(topology).await;
-    let (a, first) = stage.holder().await;
+    let setup = Setup::new(topology).await;
+    let (a, first) = setup.holder().await;
     first.release().await.unwrap();
-    let (server, primary) = (&stage.redis.server, stage.primary().await);
+    let server = &setup.redis.server;
+    let primary = setup.primary().await;
     server.cli(primary, &["acl", "setuser", "default", "-psync", "-sync"]).await;
     server.cli(primary, &["client", "kill", "type", "replica"]).await;
 
     let guard = a.lease.hold().await.unwrap();
     server.host.kill(primary);
-    stage.assert_holder_keeps_it(guard).await;
+    setup.assert_holder_keeps_it(guard).await;
 }
 
 #[tokio::test]
@@ -232,8 +239,10 @@ async fn cluster_failover_that_loses_the_claim_costs_nothing() {
 
 /// The holder reaches the primary and one witness, and they answer it as before.
 async fn holder_cut_off_with_the_primary_stops(topology: Topology) {
-    let stage = Stage::new(topology).await;
-    let (server, primary, majority) = (&stage.redis.server, stage.primary().await, Link::new());
+    let setup = Setup::new(topology).await;
+    let server = &setup.redis.server;
+    let primary = setup.primary().await;
+    let majority = Link::new();
     let mut reached = server.addresses();
     let companion = if topology == Topology::Sentinel { 2 } else { (primary + 1) % 6 };
     for (index, address) in reached.iter_mut().enumerate() {
@@ -243,17 +252,17 @@ async fn holder_cut_off_with_the_primary_stops(topology: Topology) {
     }
     let own = server.keys(&reached);
     let keys: Vec<_> =
-        own.iter().map(|(key, value)| (*key, value.as_str())).chain(SCALED).collect();
-    let a = stage.scene.node_with("a", &keys).await;
+        own.iter().map(|(key, value)| (*key, value.as_str())).chain(SHORT_TIMING).collect();
+    let a = setup.scene.node_with("a", &keys).await;
     let guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
 
     majority.black_hole();
     let cut = Instant::now();
     assert_eq!(
-        timeout(T * 2, guard.lost()).await.expect("a minority kept the lease alive"),
+        timeout(TTL * 2, guard.lost()).await.expect("a minority kept the lease alive"),
         LossCause::Expired
     );
-    assert!(cut.elapsed() > T / 2);
+    assert!(cut.elapsed() > TTL / 2);
     assert!(a.get("another", "a").acquire().await.is_err(), "a minority granted a lease");
 }
 
@@ -269,10 +278,10 @@ async fn cluster_minority_keeps_no_lease() {
 
 #[tokio::test]
 async fn demoted_primary_is_left_for_its_successor() {
-    let stage = Stage::new(Topology::Sentinel).await;
-    let (_a, guard) = stage.holder().await;
-    stage.redis.server.cli(2, &["sentinel", "failover", Redis::MASTER]).await;
-    stage.assert_holder_keeps_it(guard).await;
+    let setup = Setup::new(Topology::Sentinel).await;
+    let (_a, guard) = setup.holder().await;
+    setup.redis.server.cli(2, &["sentinel", "failover", Redis::MASTER]).await;
+    setup.assert_holder_keeps_it(guard).await;
 }
 
 #[tokio::test]

@@ -49,8 +49,8 @@ impl OnRedis {
 
 #[async_trait]
 impl Fixture for OnRedis {
-    /// The suite's timeouts go up to infinite, which only a server that persists can have, with no
-    /// wait. The wait is tested in `forgetting`.
+    /// Opens the store with no restart wait, since the suite's TTLs go up to infinite, which only a
+    /// server that persists can have. The wait is tested in `forgetting`.
     async fn access(&self, link: &Link) -> Access {
         let mut reached = Vec::new();
         for address in self.server.addresses() {
@@ -89,14 +89,18 @@ conformance!(cluster, OnRedis::shared(Topology::Cluster).await, alone: OnRedis::
 async fn record_of_a_newer_format_is_held() {
     let redis = OnRedis::shared(Topology::Standalone).await;
     let upgrade = ["hset", &redis.key(), "job", r#"{"format":2,"free":"maybe"}"#];
-    let upgrade = async || drop(redis.server.cli(0, &upgrade).await);
+    let upgrade = async || {
+        redis.server.cli(0, &upgrade).await;
+    };
     assert_newer_format_is_held(&redis.scene(), upgrade).await;
 }
 
 #[tokio::test]
 async fn flush_is_waited_out_even_with_no_restart_wait() {
     let redis = OnRedis::alone(Redis::builder(Topology::Standalone)).await;
-    let flush = async || drop(redis.server.cli(0, &["flushall"]).await);
+    let flush = async || {
+        redis.server.cli(0, &["flushall"]).await;
+    };
     assert_data_loss_is_waited_out(&redis.scene(), flush).await;
 }
 

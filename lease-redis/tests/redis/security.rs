@@ -10,7 +10,7 @@ async fn refusal(node: &Node) -> Error {
     soon("a permanent error ends the wait", node.lease.hold()).await.unwrap_err()
 }
 
-/// The rule that the manual gives, which denies `CONFIG`.
+/// Returns the rule that the manual gives, which denies `CONFIG`.
 fn documented_rule() -> String {
     let manual = include_str!("../../../docs/redis.md");
     let rule = manual.split_once("ACL SETUSER ").unwrap().1.split_once("```").unwrap().0;
@@ -75,7 +75,8 @@ async fn server_that_may_evict_any_key_is_refused_and_a_volatile_one_spares_leas
         Redis::builder(Topology::Standalone).line("maxmemory 3mb\nmaxmemory-policy allkeys-lru"),
     )
     .await;
-    let (a, server) = (redis.scene().lasting_node("a").await, &redis.server);
+    let a = redis.scene().lasting_node("a").await;
+    let server = &redis.server;
     assert!(
         matches!(refusal(&a).await, Error::Unsafe(why) if why.to_string().contains("allkeys-lru"))
     );

@@ -14,7 +14,8 @@ use crate::OnZooKeeper;
 #[tokio::test]
 async fn dead_endpoint_is_passed_over_or_named_at_once() {
     let zookeeper = OnZooKeeper::shared().await;
-    let (scene, dead) = (zookeeper.scene(), Port::reserve());
+    let scene = zookeeper.scene();
+    let dead = Port::reserve();
     let alone = [("endpoints", &*dead.address().to_string()), ("lease-operation-timeout", "10m")];
     let error = soon("it is refused", scene.node_with("a", &alone).await.lease.acquire())
         .await

@@ -10,11 +10,9 @@ use crate::{OnZooKeeper, RARE_POLLS};
 async fn write_meant_for_a_deleted_node_frees_nothing_on_its_successor() {
     let zookeeper = OnZooKeeper::shared().await;
     let scene = zookeeper.scene();
-    let (a, b, c) = (
-        scene.node_with("a", &RARE_POLLS).await,
-        scene.node_with("b", &RARE_POLLS).await,
-        scene.lasting_node("c").await,
-    );
+    let a = scene.node_with("a", &RARE_POLLS).await;
+    let b = scene.node_with("b", &RARE_POLLS).await;
+    let c = scene.lasting_node("c").await;
     a.acquire().await;
     zookeeper.delete_record("job").await;
     b.acquire().await;
@@ -27,7 +25,9 @@ async fn write_meant_for_a_deleted_node_frees_nothing_on_its_successor() {
 async fn record_of_a_newer_format_is_held() {
     let zookeeper = OnZooKeeper::shared().await;
     let upgrade = ["set", &zookeeper.path("job"), r#"{"format":2,"free":"maybe"}"#];
-    let upgrade = async || drop(zookeeper.server.cli(&upgrade).await.unwrap());
+    let upgrade = async || {
+        zookeeper.server.cli(&upgrade).await.unwrap();
+    };
     assert_newer_format_is_held(&zookeeper.scene(), upgrade).await;
 }
 
