@@ -44,6 +44,10 @@ impl Block {
         .map_err(|problem| self.error(problem))
     }
 
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.values.contains_key(key)
+    }
+
     pub(crate) fn token_offset(&self) -> Result<u64> {
         // Half the range is left for the store's own tokens.
         let offset = self.parse::<i64>("token-offset")?.unwrap_or(0);

@@ -1,12 +1,14 @@
 //! Configuration: named blocks of keys, from a file, a URL, serde or code.
 
 pub(crate) mod block;
+mod deserialize;
 mod file;
 pub(crate) mod file_cache;
 mod format;
 mod limits;
 pub(crate) mod network;
 pub(crate) mod resolve;
+mod shape;
 pub(crate) mod source;
 pub(crate) mod stray;
 pub(crate) mod timing;

@@ -3,9 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use serde::de::DeserializeOwned;
+
 use super::block::Block;
+use super::deserialize::from_block;
 use super::file_cache::FileCache;
 use super::limits::{backquoted, quoted, quoted_key};
+use super::shape::Field;
 use super::source::{Source, split_suffix};
 use super::url::Url;
 use super::value::Value;
@@ -85,6 +89,35 @@ impl Config {
             }
         }
         Ok((block, &**factory))
+    }
+
+    /// Reads the block at `path` into a struct that derives `Deserialize`.
+    ///
+    /// The struct's fields are the block's keys, and so are those of any struct inside it. Each key
+    /// may also be given as `KEY-env` or `KEY-file`, and a `Duration` is written with a unit.
+    ///
+    /// ```
+    /// #[derive(serde::Deserialize)]
+    /// #[serde(rename_all = "kebab-case")]
+    /// struct Poller {
+    ///     poll_interval: std::time::Duration,
+    /// }
+    ///
+    /// fn main() -> lease_core::Result<()> {
+    ///     let config = lease_core::Config::from_toml("[poller]\npoll-interval = '5s'")?;
+    ///     let poller: Poller = config.read("poller")?;
+    ///     assert_eq!(poller.poll_interval.as_secs(), 5);
+    ///     Ok(())
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Config`] if there is no such block, or a key is unknown, missing or has a bad value.
+    pub fn read<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        let fields = Field::all_of::<T>();
+        let keys: Vec<_> = fields.iter().flat_map(Field::keys).collect();
+        from_block(&self.block(path, &keys)?, &fields)
     }
 
     /// For what is built on leases: the block at `path`, which may have only these keys. It has no

@@ -8,6 +8,7 @@ mod guards;
 mod leases;
 mod metrics;
 mod provider;
+mod read_block;
 mod shutdown;
 mod store;
 #[cfg(feature = "tls")]
