@@ -1,3 +1,5 @@
+//! The definition of a type of actor.
+
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,11 +10,13 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
 use lease_core::{Config, Result};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-use crate::method::{decode, encode};
-use crate::{ActorError, Method, Reminder, Turn, TurnResult};
+use crate::error::{ActorError, TurnResult};
+use crate::method::{Method, decode, encode};
+use crate::schedule::Reminder;
+use crate::turn::Turn;
 
 /// The user's value for one activation.
 pub(crate) type Instance = Arc<dyn Any + Send + Sync>;
@@ -21,8 +25,9 @@ pub(crate) type Instance = Arc<dyn Any + Send + Sync>;
 pub(crate) type Handler<T> =
     Box<dyn Fn(Instance, Turn, T) -> BoxFuture<'static, Result<String, ActorError>> + Send + Sync>;
 
-/// Each field is also a key of the same name, with hyphens.
-#[derive(Clone, Copy, Debug)]
+/// The limits of a type of actor. Each field is also a key of the same name, with hyphens.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields, default)]
 #[non_exhaustive]
 pub struct TypeSettings {
     /// An actor that has had no call, timer or reminder for this long is deactivated; 60 minutes.
@@ -51,23 +56,31 @@ impl Default for TypeSettings {
 
 impl TypeSettings {
     /// Reads the block at `path`.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](lease_core::Error::Config) if the block has an unknown key or a bad value.
     pub fn from_config(config: &Config, path: &str) -> Result<Self> {
-        let keys = ["idle-timeout", "scan-interval", "mailbox-size", "reentrancy", "max-depth"];
-        let (block, usual) = (config.block(path, &keys)?, Self::default());
-        Ok(Self {
-            idle_timeout: block.duration("idle-timeout")?.unwrap_or(usual.idle_timeout),
-            scan_interval: block.duration("scan-interval")?.unwrap_or(usual.scan_interval),
-            mailbox_size: block.parse("mailbox-size")?.unwrap_or(usual.mailbox_size),
-            reentrancy: block.parse("reentrancy")?.unwrap_or(usual.reentrancy),
-            max_depth: block.parse("max-depth")?.unwrap_or(usual.max_depth),
-        })
+        config.read(path)
     }
 }
 
 /// The code of a type of actor. Each activation has a value `A`, for what need not outlive it.
 ///
 /// Every handler is one [turn](Turn). The value is shared, because turns can be re-entrant.
-pub struct ActorType<A>(HostedType, PhantomData<fn() -> A>);
+///
+/// ```
+/// use lease_actors::{ActorType, Method};
+///
+/// const GREET: Method<String, String> = Method::new("greeter", "greet");
+///
+/// let greeter = ActorType::new("greeter", |id| format!("Hello from {id}"))
+///     .method(GREET, async |greeting, _turn, name| Ok(format!("{greeting}, {name}")));
+/// ```
+pub struct ActorType<A> {
+    hosted: HostedType,
+    instance: PhantomData<fn() -> A>,
+}
 
 /// An [`ActorType`] of any value type, made with `into()`.
 pub struct HostedType {
@@ -75,14 +88,14 @@ pub struct HostedType {
     pub(crate) settings: TypeSettings,
     pub(crate) create: Box<dyn Fn(&str) -> Instance + Send + Sync>,
     pub(crate) methods: BTreeMap<&'static str, Handler<String>>,
-    pub(crate) activate: Option<Handler<()>>,
-    pub(crate) deactivate: Option<Handler<()>>,
-    pub(crate) remind: Option<Handler<Reminder>>,
-    /// Reported at the start.
-    pub(crate) mistake: Option<String>,
+    pub(crate) on_activate: Option<Handler<()>>,
+    pub(crate) on_deactivate: Option<Handler<()>>,
+    pub(crate) on_reminder: Option<Handler<Reminder>>,
+    /// A mistake in the calls that built it, which is reported at the start.
+    pub(crate) definition_error: Option<String>,
 }
 
-fn own<A: Send + Sync + 'static>(instance: Instance) -> Arc<A> {
+fn downcast<A: Send + Sync + 'static>(instance: Instance) -> Arc<A> {
     instance.downcast().expect("an instance is made by its own type")
 }
 
@@ -93,33 +106,33 @@ where
     F: Future<Output = TurnResult> + Send + 'static,
 {
     Box::new(move |instance, turn, input| {
-        run(own(instance), turn, input)
+        run(downcast(instance), turn, input)
             .map_ok(|()| String::new())
-            .map_err(ActorError::of_handler)
+            .map_err(ActorError::from_handler)
             .boxed()
     })
 }
 
 impl<A: Send + Sync + 'static> ActorType<A> {
-    /// A type with no methods yet. `create` is given the id, at each activation.
+    /// Creates a type with no methods yet. `create` is given the id, at each activation.
     pub fn new(name: &'static str, create: impl Fn(&str) -> A + Send + Sync + 'static) -> Self {
         let hosted = HostedType {
             name,
             settings: TypeSettings::default(),
             create: Box::new(move |id| Arc::new(create(id))),
             methods: BTreeMap::new(),
-            activate: None,
-            deactivate: None,
-            remind: None,
-            mistake: None,
+            on_activate: None,
+            on_deactivate: None,
+            on_reminder: None,
+            definition_error: None,
         };
-        Self(hosted, PhantomData)
+        Self { hosted, instance: PhantomData }
     }
 
-    /// In place of the defaults.
+    /// Replaces the default settings.
     #[must_use]
     pub fn settings(mut self, settings: TypeSettings) -> Self {
-        self.0.settings = settings;
+        self.hosted.settings = settings;
         self
     }
 
@@ -139,35 +152,37 @@ impl<A: Send + Sync + 'static> ActorType<A> {
             let unreadable =
                 |error| ActorError::Invalid(format!("the argument is not valid: {error}"));
             let work = decode(&body)
-                .map(|argument| run(own(instance), turn, argument))
+                .map(|argument| run(downcast(instance), turn, argument))
                 .map_err(unreadable);
             async move {
-                let reply = work?.await.map_err(ActorError::of_handler)?;
+                let reply = work?.await.map_err(ActorError::from_handler)?;
                 encode(&reply).map_err(|error| ActorError::Failed(format!("its reply: {error}")))
             }
             .boxed()
         };
         let Method { actor_type, name, .. } = method;
-        if self.0.methods.insert(name, Box::new(handler)).is_some() {
-            self.0.mistake = Some(format!("it has the method {name:?} twice"));
-        } else if actor_type != self.0.name {
-            self.0.mistake = Some(format!("its method {name:?} is one of the type {actor_type:?}"));
+        if self.hosted.methods.insert(name, Box::new(handler)).is_some() {
+            self.hosted.definition_error = Some(format!("it has the method {name:?} twice"));
+        } else if actor_type != self.hosted.name {
+            self.hosted.definition_error =
+                Some(format!("its method {name:?} is one of the type {actor_type:?}"));
         }
         self
     }
 
-    /// Runs before an activation's first turn. An error fails that turn, and the next one tries again.
+    /// Sets the hook that runs before an activation's first turn. An error fails that turn, and the
+    /// next one tries again.
     #[must_use]
     pub fn on_activate<F>(mut self, run: impl Fn(Arc<A>, Turn) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = TurnResult> + Send + 'static,
     {
-        self.0.activate = Some(hook(move |actor, turn, ()| run(actor, turn)));
+        self.hosted.on_activate = Some(hook(move |actor, turn, ()| run(actor, turn)));
         self
     }
 
-    /// Runs when the actor has been idle, or its shard is handed over. An error is logged. It does not
-    /// run after a crash, a panic, the loss of the lease or a failed commit.
+    /// Sets the hook that runs when the actor has been idle, or its shard is handed over. An error is
+    /// logged. It does not run after a crash, a panic, the loss of the lease or a failed commit.
     #[must_use]
     pub fn on_deactivate<F>(
         mut self,
@@ -176,12 +191,12 @@ impl<A: Send + Sync + 'static> ActorType<A> {
     where
         F: Future<Output = TurnResult> + Send + 'static,
     {
-        self.0.deactivate = Some(hook(move |actor, turn, ()| run(actor, turn)));
+        self.hosted.on_deactivate = Some(hook(move |actor, turn, ()| run(actor, turn)));
         self
     }
 
-    /// Runs when a reminder is due. That it has run is committed with the turn's writes, and after an
-    /// error it runs again.
+    /// Sets the handler of reminders. That one has run is committed with the turn's writes, and after
+    /// an error it runs again.
     #[must_use]
     pub fn on_reminder<F>(
         mut self,
@@ -190,14 +205,14 @@ impl<A: Send + Sync + 'static> ActorType<A> {
     where
         F: Future<Output = TurnResult> + Send + 'static,
     {
-        self.0.remind = Some(hook(run));
+        self.hosted.on_reminder = Some(hook(run));
         self
     }
 }
 
 impl<A> From<ActorType<A>> for HostedType {
     fn from(actor_type: ActorType<A>) -> Self {
-        actor_type.0
+        actor_type.hosted
     }
 }
 

@@ -1,26 +1,44 @@
+//! Calls to actors.
+
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use lease_cluster::layer::Roll;
 use lease_cluster::{CallError, CallSettings, Cluster};
 use lease_sharding::Router;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::SetOnce;
+use tokio::time::timeout;
 
-use crate::error::check_name;
-use crate::method::{encode, to_json};
-use crate::request::{Edit, Operation, Reply, Request, TurnId};
-use crate::{ActorError, Method, Reminder, Schedule, terms};
+use crate::error::{ActorError, check_name};
+use crate::method::{Method, encode, to_json};
+use crate::request::{Edit, NewReminder, Operation, Reply, Request, TurnId};
+use crate::schedule::{Reminder, Schedule};
+use crate::shared_config::find_group;
 
 type GroupRouter = Router<Request, Reply>;
 
 /// Calls actors, wherever they are. Clones share everything.
 ///
 /// Inside a turn, use [`Turn::call`](crate::Turn::call), which knows the chain of calls.
+///
+/// ```
+/// use lease_actors::{ActorClient, ActorError, Method};
+///
+/// const ADD: Method<u64, u64> = Method::new("counter", "add");
+///
+/// async fn count_visit(client: &ActorClient) -> Result<u64, ActorError> {
+///     client.call(ADD, "visits", &1).await
+/// }
+/// ```
+///
+/// # Errors
+///
+/// Each call fails with an [`ActorError`], which says whether the turn
+/// [may have committed](ActorError::may_have_committed).
 #[derive(Clone)]
 pub struct ActorClient(Arc<Shared>);
 
@@ -28,15 +46,16 @@ struct Shared {
     cluster: Cluster,
     calls: CallSettings,
     own_types: Vec<&'static str>,
-    /// Set once the group has started.
-    own: Arc<SetOnce<GroupRouter>>,
-    /// For the types of other groups.
-    found: Mutex<HashMap<String, GroupRouter>>,
-    finding: tokio::sync::Mutex<()>,
+    /// The router for `own_types`. It is set once their group has started.
+    own_router: Arc<SetOnce<GroupRouter>>,
+    /// The routers for the types of other groups, by type.
+    other_routers: Mutex<HashMap<String, GroupRouter>>,
+    /// Held while the store is asked for a type's group.
+    lookup_lock: tokio::sync::Mutex<()>,
 }
 
 impl ActorClient {
-    /// A client for a node that hosts no actors. The node must [listen](Cluster::listen).
+    /// Creates a client on a node that hosts no actors. The node must [listen](Cluster::listen).
     pub fn new(cluster: &Cluster, calls: CallSettings) -> Self {
         Self::hosting(cluster, calls, Vec::new(), Arc::default())
     }
@@ -45,10 +64,16 @@ impl ActorClient {
         cluster: &Cluster,
         calls: CallSettings,
         own_types: Vec<&'static str>,
-        own: Arc<SetOnce<GroupRouter>>,
+        own_router: Arc<SetOnce<GroupRouter>>,
     ) -> Self {
-        let (found, finding) = Default::default();
-        Self(Arc::new(Shared { cluster: cluster.clone(), calls, own_types, own, found, finding }))
+        Self(Arc::new(Shared {
+            cluster: cluster.clone(),
+            calls,
+            own_types,
+            own_router,
+            other_routers: Mutex::default(),
+            lookup_lock: tokio::sync::Mutex::default(),
+        }))
     }
 
     /// Calls a method of the actor `id`, which is activated if need be. It runs at most once.
@@ -62,7 +87,7 @@ impl ActorClient {
         A: Serialize + 'static,
         R: DeserializeOwned + 'static,
     {
-        self.call_in(Vec::new(), method, id, argument).await?.decode()
+        self.call_in_chain(Vec::new(), method, id, argument).await?.decode()
     }
 
     /// Sets a reminder, in place of any with that name.
@@ -74,18 +99,19 @@ impl ActorClient {
         schedule: Schedule,
         data: &impl Serialize,
     ) -> Result<(), ActorError> {
-        let set = Some((schedule, to_json(data)?));
+        let set = Some(NewReminder { schedule, data: to_json(data)? });
         self.edit(actor_type, id, vec![Edit::Reminder { name: name.to_owned(), set }]).await
     }
 
-    /// A reminder that has runs left.
+    /// Reads a reminder, if it has runs left.
     pub async fn reminder(
         &self,
         actor_type: &str,
         id: &str,
         name: &str,
     ) -> Result<Option<Reminder>, ActorError> {
-        let stored = self.ask(actor_type, id, Operation::ReadReminder(name.to_owned())).await?;
+        let operation = Operation::ReadReminder { name: name.to_owned() };
+        let stored = self.request(actor_type, id, operation).await?;
         let reminder: Option<Reminder> = stored.decode()?;
         Ok(reminder.map(|reminder| Reminder { name: name.to_owned(), ..reminder }))
     }
@@ -101,14 +127,15 @@ impl ActorClient {
     }
 
     /// Calls a method for the turns in `chain`, which are waiting for it.
-    pub(crate) async fn call_in<A: Serialize + 'static, R>(
+    pub(crate) async fn call_in_chain<A: Serialize + 'static, R>(
         &self,
         chain: Vec<TurnId>,
         method: Method<A, R>,
         id: &str,
         argument: &A,
     ) -> Reply {
-        let operation = Operation::Invoke(method.name.into(), encode(argument)?);
+        let argument = encode(argument)?;
+        let operation = Operation::Invoke { method: method.name.into(), argument };
         self.send(id, Request { actor_type: method.actor_type.into(), operation, chain }).await
     }
 
@@ -118,63 +145,61 @@ impl ActorClient {
         id: &str,
         edits: Vec<Edit>,
     ) -> Result<(), ActorError> {
-        self.ask(actor_type, id, Operation::Edit(edits)).await.map(drop)
+        self.request(actor_type, id, Operation::Edit { edits }).await?;
+        Ok(())
     }
 
-    pub(crate) async fn ask(&self, actor_type: &str, id: &str, operation: Operation) -> Reply {
+    /// Sends an operation that no turn is waiting for.
+    pub(crate) async fn request(&self, actor_type: &str, id: &str, operation: Operation) -> Reply {
         let actor_type = Cow::Owned(actor_type.to_owned());
-        let is_read = matches!(operation, Operation::Read(_) | Operation::ReadReminder(_));
+        let is_read = matches!(operation, Operation::Read { .. } | Operation::ReadReminder { .. });
         let reply = self.send(id, Request { actor_type, operation, chain: Vec::new() }).await;
         if is_read { reply.map_err(ActorError::without_doubt) } else { reply }
     }
 
     async fn send(&self, id: &str, request: Request) -> Reply {
         check_name("an actor's id", id)?;
-        match self.0.own.get().filter(|_| self.0.own_types.contains(&&*request.actor_type)) {
-            Some(router) => router.call(id, request).await?,
-            None => Box::pin(self.send_elsewhere(id, request)).await,
+        let is_own = self.0.own_types.contains(&&*request.actor_type);
+        match self.0.own_router.get() {
+            Some(router) if is_own => router.call(id, request).await?,
+            _ => Box::pin(self.find_and_send(id, request)).await,
         }
     }
 
-    async fn send_elsewhere(&self, id: &str, request: Request) -> Reply {
+    async fn find_and_send(&self, id: &str, request: Request) -> Reply {
         let actor_type = request.actor_type.to_string();
-        let slow = |_| {
-            ActorError::Unavailable(format!("the group of {actor_type:?} was not found in time"))
+        let Ok(router) = timeout(self.0.calls.call_timeout, self.router_for(&actor_type)).await
+        else {
+            let why = format!("the group of {actor_type:?} was not found in time");
+            return Err(ActorError::Unavailable(why));
         };
-        let router = tokio::time::timeout(self.0.calls.call_timeout, self.find(&actor_type)).await;
-        let reply = router.map_err(slow)??.call(id, request).await;
+        let reply = router?.call(id, request).await;
         if matches!(reply, Err(CallError::NoHost(_))) {
             // After a full stop the type may be in another group.
-            self.0.found.lock().remove(&actor_type);
+            self.0.other_routers.lock().remove(&actor_type);
         }
         reply?
     }
 
-    async fn find(&self, actor_type: &str) -> Result<GroupRouter, ActorError> {
-        let Shared { cluster, calls, own_types, own, found, finding } = &*self.0;
-        if own_types.contains(&actor_type) {
-            return Ok(own.wait().await.clone());
+    async fn router_for(&self, actor_type: &str) -> Result<GroupRouter, ActorError> {
+        let shared = &*self.0;
+        if shared.own_types.contains(&actor_type) {
+            return Ok(shared.own_router.wait().await.clone());
         }
-        let known = || found.lock().get(actor_type).cloned();
-        if let Some(router) = known() {
+        let cached = || shared.other_routers.lock().get(actor_type).cloned();
+        if let Some(router) = cached() {
             return Ok(router);
         }
-        let _one_at_a_time = finding.lock().await;
-        if let Some(router) = known() {
+        let _lookup = shared.lookup_lock.lock().await;
+        if let Some(router) = cached() {
             return Ok(router);
         }
-        let failed = |error: lease_core::Error| ActorError::Unavailable(error.to_string());
-        let roll = terms::venue(cluster).and_then(|venue| Roll::new(&venue)).map_err(failed)?;
-        let group = roll
-            .list()
-            .await
-            .map_err(failed)?
-            .iter()
-            .find_map(|it| terms::group_of(it, actor_type));
+        let unavailable = |error: lease_core::Error| ActorError::Unavailable(error.to_string());
+        let group = find_group(&shared.cluster, actor_type).await.map_err(unavailable)?;
         let mut group = group.ok_or_else(|| ActorError::UnknownType(actor_type.to_owned()))?;
-        group.calls = *calls;
-        let router = Router::new(cluster, &group).await.map_err(failed)?;
-        found.lock().insert(actor_type.to_owned(), router.clone());
+        group.calls = shared.calls;
+        let router = Router::new(&shared.cluster, &group).await.map_err(unavailable)?;
+        shared.other_routers.lock().insert(actor_type.to_owned(), router.clone());
         Ok(router)
     }
 }

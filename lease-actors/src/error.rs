@@ -1,3 +1,5 @@
+//! The failures of a call on an actor.
+
 use std::error::Error;
 
 use lease_cluster::CallError;
@@ -48,15 +50,17 @@ impl ActorError {
     }
 
     /// Converts what a handler has returned. If a call in doubt caused it, the doubt is passed on.
-    pub(crate) fn of_handler(error: Box<dyn Error + Send + Sync>) -> Self {
-        if let Some(inner) = error.downcast_ref::<Self>().filter(|it| it.may_have_committed()) {
+    pub(crate) fn from_handler(error: Box<dyn Error + Send + Sync>) -> Self {
+        if let Some(inner) = error.downcast_ref::<Self>().filter(|inner| inner.may_have_committed())
+        {
             return inner.clone();
         }
         let is_in_doubt = |cause: &(dyn Error + 'static)| {
             cause.downcast_ref().is_some_and(Self::may_have_committed)
                 || cause.downcast_ref().is_some_and(CallError::may_have_run)
         };
-        let mut causes = std::iter::successors(Some(&*error as &dyn Error), |it| (*it).source());
+        let mut causes =
+            std::iter::successors(Some(&*error as &dyn Error), |cause| (*cause).source());
         let failure = Self::Failed(error.to_string());
         if causes.any(is_in_doubt) { failure.after_inner_write() } else { failure }
     }
@@ -91,14 +95,14 @@ impl From<CallError> for ActorError {
     }
 }
 
-const LONGEST_NAME: usize = 512;
+const MAX_NAME_BYTES: usize = 512;
 
-/// For an id, a key, and the name of a reminder or a timer. PostgreSQL's text cannot hold a NUL.
+/// Checks an id, a key, or the name of a reminder or a timer. PostgreSQL's text cannot hold a NUL.
 pub(crate) fn check_name(what: &str, name: &str) -> Result<(), ActorError> {
-    if (1..=LONGEST_NAME).contains(&name.len()) && !name.contains('\0') {
+    if (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains('\0') {
         return Ok(());
     }
     Err(ActorError::Invalid(format!(
-        "{what} must be 1 to {LONGEST_NAME} bytes of UTF-8, with no NUL"
+        "{what} must be 1 to {MAX_NAME_BYTES} bytes of UTF-8, with no NUL"
     )))
 }

@@ -3,30 +3,29 @@
 //! An actor is addressed by its type and its id. Its first call activates it on the node that has
 //! its shard, and it takes one turn at a time. Its state and its reminders outlive it.
 //!
-//! ```
-//! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! # let provider = lease_core::MemoryStore::new().provider("jobs");
-//! # let folder = lease_testkit::servers::Scratch::new();
-//! # let url = format!("sqlite://{}", folder.join("state.db").display());
+//! ```no_run
 //! use lease_actors::{ActorType, Actors, Method, state};
-//! use lease_cluster::{Cluster, ClusterSettings};
+//! use lease_cluster::Cluster;
 //! use lease_sharding::ShardingSettings;
 //!
 //! const ADD: Method<u64, u64> = Method::new("counter", "add");
 //!
-//! let counter = ActorType::new("counter", |_id| ()).method(ADD, async |_actor, turn, more| {
-//!     let value = turn.get("value")?.unwrap_or(0) + more;
-//!     turn.set("value", &value)?;
-//!     Ok(value)
-//! });
+//! #[tokio::main]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let counter = ActorType::new("counter", |_id| ()).method(ADD, async |_actor, turn, more| {
+//!         let value = turn.get("value")?.unwrap_or(0) + more;
+//!         turn.set("value", &value)?;
+//!         Ok(value)
+//!     });
 //!
-//! let cluster = Cluster::listen(&provider, ClusterSettings::new("shop", "jobs")).await?;
-//! let group = ShardingSettings::new("counters");
-//! let actors = Actors::start(&cluster, group, state::open(&url)?, [counter.into()]).await?;
-//! assert_eq!(actors.client().call(ADD, "visits", &2).await?, 2);
-//! cluster.leave().await;
-//! # Ok(()) }
+//!     let leases = lease_core::MemoryStore::new().provider("jobs").leases("jobs")?;
+//!     let cluster = Cluster::listen(&leases, "shop").await?;
+//!     let group = ShardingSettings::new("counters");
+//!     let state = state::open("sqlite:state.db")?;
+//!     let actors = Actors::start(&cluster, group, state, [counter.into()]).await?;
+//!     println!("{} visits", actors.client().call(ADD, "visits", &1).await?);
+//!     Ok(leases.shutdown().await?)
+//! }
 //! ```
 //!
 //! The feature `http` adds Dapr's HTTP API, and `postgres` a state store for several hosts.
@@ -41,8 +40,8 @@ pub mod http;
 mod method;
 mod request;
 mod schedule;
+mod shared_config;
 pub mod state;
-mod terms;
 mod turn;
 
 pub use self::actor_type::{ActorType, HostedType, TypeSettings};

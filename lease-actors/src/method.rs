@@ -1,10 +1,12 @@
+//! The typed name of a method, and the JSON of its argument and reply.
+
 use std::any::TypeId;
 use std::marker::PhantomData;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::ActorError;
+use crate::error::ActorError;
 
 /// A method of an actor type, with an argument `A` and a reply `R`. Hosts and callers share it.
 ///
@@ -17,7 +19,7 @@ pub struct Method<A, R> {
 }
 
 impl<A, R> Method<A, R> {
-    /// The names are those in the HTTP API's routes.
+    /// Names a method. The two names are also those in the HTTP API's routes.
     pub const fn new(actor_type: &'static str, name: &'static str) -> Self {
         Self { actor_type, name, types: PhantomData }
     }

@@ -1,14 +1,17 @@
-//! What a client sends to an actor's host.
+//! What a client sends to an actor's host, and what comes back.
+//!
+//! Every part has named fields, and unknown ones are ignored, so a later release can add some.
 
 use std::borrow::Cow;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::error::ActorError;
 use crate::method::decode;
-use crate::{ActorError, Schedule};
+use crate::schedule::Schedule;
 
-/// A turn of some actor, anywhere in the cluster.
+/// The id of a turn of some actor, anywhere in the cluster.
 pub(crate) type TurnId = u64;
 
 #[derive(Serialize, Deserialize)]
@@ -22,25 +25,33 @@ pub(crate) struct Request {
     pub(crate) chain: Vec<TurnId>,
 }
 
-/// Each is one turn. Values and data are JSON.
+/// What one turn does. Arguments, values and data are JSON.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Operation {
-    Invoke(Cow<'static, str>, String),
-    Read(String),
-    ReadReminder(String),
-    Edit(Vec<Edit>),
+    Invoke { method: Cow<'static, str>, argument: String },
+    Read { key: String },
+    ReadReminder { name: String },
+    Edit { edits: Vec<Edit> },
 }
 
-/// `None` deletes.
+/// One change to an actor. `None` deletes.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Edit {
     Value { key: String, value: Option<String> },
-    Reminder { name: String, set: Option<(Schedule, String)> },
-    Timer { name: String, set: Option<(Schedule, Callback)> },
+    Reminder { name: String, set: Option<NewReminder> },
+    Timer { name: String, set: Option<NewTimer> },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct NewReminder {
+    pub(crate) schedule: Schedule,
+    pub(crate) data: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Callback {
+pub(crate) struct NewTimer {
+    pub(crate) schedule: Schedule,
+    /// The method that each run calls.
     pub(crate) method: String,
     pub(crate) argument: String,
 }
@@ -67,5 +78,66 @@ impl Success {
                 ActorError::Invalid(why)
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// Passes `sent` through MessagePack into a `T`, and back.
+    fn round_trip<T: Serialize + DeserializeOwned>(sent: &Value) -> Value {
+        let read: T = rmp_serde::from_slice(&rmp_serde::to_vec_named(sent).unwrap()).unwrap();
+        rmp_serde::from_slice(&rmp_serde::to_vec_named(&read).unwrap()).unwrap()
+    }
+
+    /// Adds a field to each struct. The names of enum variants are the ones in capitals.
+    fn from_a_later_release(mut value: Value) -> Value {
+        match &mut value {
+            Value::Object(fields) => {
+                fields.values_mut().for_each(|field| *field = from_a_later_release(field.take()));
+                if !fields.keys().any(|key| key.starts_with(char::is_uppercase)) {
+                    fields.insert("later".to_owned(), json!([1]));
+                }
+            }
+            Value::Array(items) => {
+                items.iter_mut().for_each(|item| *item = from_a_later_release(item.take()));
+            }
+            _ => {}
+        }
+        value
+    }
+
+    #[test]
+    fn requests_are_pinned_and_open_with_fields_from_a_later_release() {
+        let schedule = json!({"dueTime": "1s", "period": "2s", "ttl": "9s"});
+        let timer = json!({"schedule": schedule, "method": "add", "argument": "1"});
+        let edits = json!([
+            {"Value": {"key": "k", "value": null}},
+            {"Reminder": {"name": "r", "set": {"schedule": schedule, "data": "1"}}},
+            {"Timer": {"name": "t", "set": timer}},
+        ]);
+        for operation in [
+            json!({"Invoke": {"method": "add", "argument": "1"}}),
+            json!({"Read": {"key": "k"}}),
+            json!({"ReadReminder": {"name": "r"}}),
+            json!({"Edit": {"edits": edits}}),
+        ] {
+            let pinned = json!({"type": "cart", "op": operation, "chain": [7]});
+            assert_eq!(round_trip::<Request>(&from_a_later_release(pinned.clone())), pinned);
+        }
+    }
+
+    #[test]
+    fn replies_are_pinned_and_open_with_fields_from_a_later_release() {
+        let success = json!({"Ok": {"body": "1", "may_have_committed": true}});
+        assert_eq!(round_trip::<Reply>(&from_a_later_release(success.clone())), success);
+        let kinds = "Invalid UnknownType UnknownMethod Failed Busy Unavailable Timeout InDoubt";
+        for kind in kinds.split(' ') {
+            let failure = json!({"Err": {kind: "why"}});
+            assert_eq!(round_trip::<Reply>(&failure), failure);
+        }
     }
 }

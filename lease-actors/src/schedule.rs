@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::ActorError;
+use crate::error::ActorError;
 use crate::state::format;
 
 pub(crate) fn now() -> i64 {
@@ -20,6 +20,10 @@ pub(crate) fn now() -> i64 {
 /// When a timer or a reminder runs, in Dapr's spellings. By default that is once, at once.
 ///
 /// A duration is written `1h30m` or `PT1H30M`, and a time as in RFC 3339. Days and months are UTC's.
+///
+/// ```
+/// let hourly_for_a_day = lease_actors::Schedule::due("1h").period("1h").ttl("24h");
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Schedule {
@@ -32,78 +36,98 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// The first run: a time, or a duration from now.
+    /// Creates a schedule with its first run: a time, or a duration from now.
     pub fn due(due_time: impl Into<String>) -> Self {
         Self { due_time: due_time.into(), ..Self::default() }
     }
 
-    /// A duration between runs. `R5/PT1M30S` also limits them to five.
+    /// Sets the duration between runs. `R5/PT1M30S` also limits them to five.
     #[must_use]
     pub fn period(self, period: impl Into<String>) -> Self {
         Self { period: period.into(), ..self }
     }
 
-    /// No run falls due after this: a time, or a duration from the first run.
+    /// Sets the end, after which no run falls due: a time, or a duration from the first run.
     #[must_use]
     pub fn ttl(self, ttl: impl Into<String>) -> Self {
         Self { ttl: ttl.into(), ..self }
     }
 
+    /// Checks the schedule, and returns its progress before the first run.
     pub(crate) fn start(&self, now: i64) -> Result<Progress, ActorError> {
-        let invalid = |field: &str, text: &str, example: &str| {
-            let text: String = text.chars().take(64).collect();
-            ActorError::Invalid(format!("{field} {text:?} is not valid; write it like {example}"))
+        let next = parse_time("dueTime", &self.due_time, now)?;
+        let period = Period::parse(&self.period)
+            .filter(|period| period.is_usable_from(next.max(0)))
+            .ok_or_else(|| invalid("period", &self.period, "1h30m or R5/PT1M30S"))?;
+        let ends = match self.ttl.as_str() {
+            "" => None,
+            ttl => Some(parse_time("ttl", ttl, next)?),
         };
-        let instant = |field, text: &str, from| {
-            let time = text.trim().parse::<Timestamp>().ok().map(Timestamp::as_millisecond);
-            let time = time.or_else(|| add(from, span(text)?));
-            time.ok_or_else(|| invalid(field, text, "1h30m, PT1H30M or 2030-01-01T00:00:00Z"))
-        };
-        let next = instant("dueTime", &self.due_time, now)?;
-        let cadence = self.cadence().filter(|(_, period)| {
-            period.is_zero() || add(next.max(0), *period).is_some_and(|second| second > next.max(0))
-        });
-        let (runs_left, _) =
-            cadence.ok_or_else(|| invalid("period", &self.period, "1h30m or R5/PT1M30S"))?;
-        let ends =
-            Some(&self.ttl).filter(|ttl| !ttl.is_empty()).map(|ttl| instant("ttl", ttl, next));
-        match ends.transpose()? {
-            Some(ends) if ends <= next.max(now) => {
-                Err(ActorError::Invalid("the ttl ends before the first run".to_owned()))
-            }
-            ends => Ok(Progress { next, runs_left, ends }),
+        if ends.is_some_and(|ends| ends <= next.max(now)) {
+            return Err(ActorError::Invalid("the ttl ends before the first run".to_owned()));
         }
+        Ok(Progress { next, runs_left: period.runs, ends })
     }
 
-    /// What is left after the run that fell due at `progress.next`, and was made at `now`. Runs that
-    /// were missed in between are left out, and not counted.
+    /// Returns what is left after the run that fell due at `progress.next`, and was made at `now`.
+    /// Runs that were missed in between are left out, and not counted.
     pub(crate) fn advance(&self, progress: Progress, now: i64) -> Option<Progress> {
-        let period = self.cadence()?.1;
-        let mut next = add(progress.next, period).filter(|next| *next > progress.next)?;
-        if period.get_years() == 0 && period.get_months() == 0 && next <= now {
+        let interval = Period::parse(&self.period)?.interval;
+        let mut next = add(progress.next, interval).filter(|next| *next > progress.next)?;
+        let has_fixed_length = interval.get_years() == 0 && interval.get_months() == 0;
+        if has_fixed_length && next <= now {
             let step = next - progress.next;
             next += (now - next) / step * step;
         }
         while next <= now {
-            next = add(next, period).filter(|later| *later > next)?;
+            next = add(next, interval).filter(|later| *later > next)?;
         }
         let runs_left = progress.runs_left.map(|runs| runs.saturating_sub(1));
         let is_over = runs_left == Some(0) || progress.ends.is_some_and(|ends| ends <= next);
         (!is_over).then_some(Progress { next, runs_left, ..progress })
     }
+}
 
-    fn cadence(&self) -> Option<(Option<u32>, Span)> {
-        match self.period.trim().strip_prefix('R').and_then(|rest| rest.split_once('/')) {
-            Some(("", period)) => Some((None, span(period)?)),
-            Some((runs, period)) => {
-                Some((Some(runs.parse().ok().filter(|it| *it > 0)?), span(period)?))
-            }
-            None => Some((None, span(&self.period)?)),
-        }
+/// The field `period`, parsed.
+struct Period {
+    /// How many runs there are, if that is limited.
+    runs: Option<u32>,
+    /// The time between two runs. Zero stands for a single run.
+    interval: Span,
+}
+
+impl Period {
+    fn parse(text: &str) -> Option<Self> {
+        let repetition = text.trim().strip_prefix('R').and_then(|rest| rest.split_once('/'));
+        let (runs, interval) = repetition.unwrap_or(("", text));
+        let runs = match runs {
+            "" => None,
+            count => Some(count.parse().ok().filter(|count| *count > 0)?),
+        };
+        Some(Self { runs, interval: parse_span(interval)? })
+    }
+
+    /// Says whether a second run, if there is one, comes at least a millisecond after `first`.
+    fn is_usable_from(&self, first: i64) -> bool {
+        self.interval.is_zero() || add(first, self.interval).is_some_and(|second| second > first)
     }
 }
 
-fn span(text: &str) -> Option<Span> {
+fn invalid(field: &str, text: &str, example: &str) -> ActorError {
+    let text: String = text.chars().take(64).collect();
+    ActorError::Invalid(format!("{field} {text:?} is not valid; write it like {example}"))
+}
+
+/// Reads a time, or a duration that counts from `from`.
+fn parse_time(field: &str, text: &str, from: i64) -> Result<i64, ActorError> {
+    if let Ok(time) = text.trim().parse::<Timestamp>() {
+        return Ok(time.as_millisecond());
+    }
+    let time = parse_span(text).and_then(|span| add(from, span));
+    time.ok_or_else(|| invalid(field, text, "1h30m, PT1H30M or 2030-01-01T00:00:00Z"))
+}
+
+fn parse_span(text: &str) -> Option<Span> {
     match text.trim() {
         "" | "0" => Some(Span::new()),
         // Go also takes the Greek letter for the micro sign, and Dapr's Python client sends it.
@@ -121,7 +145,7 @@ fn add(time: i64, span: Span) -> Option<i64> {
 pub(crate) struct Progress {
     #[serde(rename = "next_unix_ms")]
     pub(crate) next: i64,
-    /// The next one included.
+    /// How many runs are left, the next one included.
     runs_left: Option<u32>,
     #[serde(rename = "ends_unix_ms")]
     pub(crate) ends: Option<i64>,
@@ -133,7 +157,7 @@ pub struct Reminder {
     /// Its name.
     #[serde(skip)]
     pub name: String,
-    /// As it was given.
+    /// Its schedule, as it was given.
     pub schedule: Schedule,
     pub(crate) data: Box<RawValue>,
     pub(crate) progress: Progress,
@@ -159,7 +183,7 @@ impl Reminder {
         Ok(Self { name: name.to_owned(), ..reminder })
     }
 
-    /// What was given with it.
+    /// Reads the data that it was set with.
     pub fn data<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
         serde_json::from_str(self.data.get())
     }

@@ -1,3 +1,5 @@
+//! What an actor's code is given.
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -5,42 +7,80 @@ use lease_core::FencingToken;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::error::check_name;
-use crate::host::{Cell, Changes, Host};
-use crate::method::{encode, to_json};
-use crate::request::{Callback, Edit, TurnId};
-use crate::{ActorError, Method, Schedule};
+use crate::client::ActorClient;
+use crate::error::{ActorError, check_name};
+use crate::method::{Method, encode, to_json};
+use crate::request::{Edit, NewReminder, NewTimer, TurnId};
+use crate::schedule::Schedule;
+
+/// What a turn needs of the actor that it runs on. The host implements it.
+pub(crate) trait TurnContext: Send + Sync {
+    fn actor_type(&self) -> &str;
+
+    fn actor_id(&self) -> &str;
+
+    fn token(&self) -> FencingToken;
+
+    fn client(&self) -> &ActorClient;
+
+    /// Returns the JSON of a value, as `turn` has left it so far.
+    fn read(&self, turn: TurnId, key: &str) -> Result<Option<Arc<str>>, ActorError>;
+
+    /// Adds `edit` to what `turn` will commit.
+    fn edit(&self, turn: TurnId, edit: Edit) -> Result<(), ActorError>;
+
+    /// Counts a call that `turn` makes, and returns its chain.
+    fn begin_call(&self, turn: TurnId) -> Result<Vec<TurnId>, ActorError>;
+
+    /// Stops counting a call of `turn`, because it is known to have written nothing.
+    fn end_call_without_write(&self, turn: TurnId);
+}
 
 /// One call, timer, reminder or hook of an actor, and its way to its state and to other actors.
 ///
 /// What it sets and deletes is committed together when the handler returns `Ok`, before the reply.
-/// After that the turn is over, and its methods fail.
+///
+/// ```
+/// use lease_actors::{Turn, TurnResult};
+///
+/// fn deposit(turn: &Turn, amount: u64) -> TurnResult<u64> {
+///     let balance = turn.get("balance")?.unwrap_or(0) + amount;
+///     turn.set("balance", &balance)?;
+///     Ok(balance)
+/// }
+/// ```
+///
+/// # Errors
+///
+/// Its methods fail with [`ActorError::Unavailable`] once the turn is over. They fail with
+/// [`ActorError::Invalid`] for a bad key, name or schedule, or a value that JSON cannot hold.
 #[derive(Clone)]
 pub struct Turn {
-    pub(crate) cell: Arc<Cell>,
+    actor: Arc<dyn TurnContext>,
     pub(crate) id: TurnId,
 }
 
 impl Turn {
-    /// The actor's id.
+    pub(crate) fn new(actor: Arc<dyn TurnContext>, id: TurnId) -> Self {
+        Self { actor, id }
+    }
+
+    /// Returns the actor's id.
     pub fn id(&self) -> &str {
-        &self.cell.id
+        self.actor.actor_id()
     }
 
-    /// The fencing token of the actor's shard, for writes to anything but its own state.
+    /// Returns the fencing token of the actor's shard, for writes to anything but its own state.
     pub fn token(&self) -> FencingToken {
-        self.host().fence.token
+        self.actor.token()
     }
 
-    /// A value of the actor's state, as this turn has left it so far.
+    /// Reads a value of the actor's state, as this turn has left it so far.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, ActorError> {
-        let unreadable = |error| {
+        let Some(json) = self.actor.read(self.id, key)? else { return Ok(None) };
+        serde_json::from_str(&json).map(Some).map_err(|error| {
             ActorError::Invalid(format!("the value of {key:?} is of another type: {error}"))
-        };
-        self.cell
-            .read(self.id, key)?
-            .map(|json| serde_json::from_str(&json).map_err(unreadable))
-            .transpose()
+        })
     }
 
     /// Sets a value, which is stored as JSON.
@@ -60,7 +100,8 @@ impl Turn {
         schedule: Schedule,
         data: &impl Serialize,
     ) -> Result<(), ActorError> {
-        self.edit(Edit::Reminder { name: name.to_owned(), set: Some((schedule, to_json(data)?)) })
+        let reminder = NewReminder { schedule, data: to_json(data)? };
+        self.edit(Edit::Reminder { name: name.to_owned(), set: Some(reminder) })
     }
 
     /// Deletes a reminder, if there is one.
@@ -76,8 +117,9 @@ impl Turn {
         callback: Method<A, R>,
         argument: &A,
     ) -> Result<(), ActorError> {
-        let callback = Callback { method: callback.name.to_owned(), argument: encode(argument)? };
-        self.edit(Edit::Timer { name: name.to_owned(), set: Some((schedule, callback)) })
+        let method = callback.name.to_owned();
+        let timer = NewTimer { schedule, method, argument: encode(argument)? };
+        self.edit(Edit::Timer { name: name.to_owned(), set: Some(timer) })
     }
 
     /// Deletes a timer, if there is one.
@@ -100,14 +142,14 @@ impl Turn {
         A: Serialize + 'static,
         R: DeserializeOwned + 'static,
     {
-        let chain = self.cell.begin_call(self.id)?;
-        let reply = self.host().group.client.call_in(chain, method, id, argument).await;
+        let chain = self.actor.begin_call(self.id)?;
+        let reply = self.actor.client().call_in_chain(chain, method, id, argument).await;
         let may_have_committed = match &reply {
             Ok(success) => success.may_have_committed,
             Err(error) => error.may_have_committed(),
         };
         if !may_have_committed {
-            self.cell.end_call_without_write(self.id);
+            self.actor.end_call_without_write(self.id);
         }
         reply?.decode()
     }
@@ -117,18 +159,14 @@ impl Turn {
             Edit::Value { key, .. } => check_name("a key", key)?,
             Edit::Reminder { name, .. } | Edit::Timer { name, .. } => check_name("a name", name)?,
         }
-        self.cell.change(self.id, |changes: &mut Changes| changes.add(edit, self.cell.hosted()))
-    }
-
-    fn host(&self) -> &Host {
-        &self.cell.host
+        self.actor.edit(self.id, edit)
     }
 }
 
 impl fmt::Debug for Turn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Turn")
-            .field("type", &self.cell.hosted().name)
+            .field("type", &self.actor.actor_type())
             .field("id", &self.id())
             .finish()
     }

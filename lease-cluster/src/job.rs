@@ -1,26 +1,34 @@
 //! Work that runs only while a lease is held.
 
 use std::future::poll_fn;
-use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::task::Poll;
-use std::time::Duration;
 
-use futures_util::FutureExt;
 use lease_core::{FencingToken, LeaseGuard, Result};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 /// What a job returns. After an error it is started again.
 pub type JobResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
-/// One run of a singleton or a shard, under one grant.
+/// One run of a singleton or a shard, under one grant of its lease.
 ///
 /// The job's future is not polled once the grant has ended, not even after a pause of the process.
+///
+/// ```
+/// use lease_cluster::{Job, JobResult};
+///
+/// async fn send_invoices(job: Job) -> JobResult {
+///     while !job.is_stopping() {
+///         println!("sending a batch with token {}", job.token()?);
+///         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+///     }
+///     Ok(())
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Job(Arc<Shared>);
 
@@ -37,12 +45,16 @@ struct Shared {
 }
 
 impl Job {
-    /// The grant's fencing token. It fails only for a lease class without tokens.
+    /// Returns the grant's fencing token.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](lease_core::Error::Unsupported) for a lease class without tokens.
     pub fn token(&self) -> Result<FencingToken> {
         self.0.token.clone()
     }
 
-    /// Whether the job may still act at this instant. It never blocks.
+    /// Says whether the job may still act at this instant. It never blocks.
     pub fn check_lease(&self) -> bool {
         let is_held = self.0.guard.upgrade().is_some_and(|guard| guard.check_lease());
         is_held && !self.0.is_aborted.load(SeqCst)
@@ -53,7 +65,7 @@ impl Job {
         self.0.stop.cancelled().await;
     }
 
-    /// Whether [`stopping`](Self::stopping) has resolved.
+    /// Says whether [`stopping`](Self::stopping) has resolved.
     pub fn is_stopping(&self) -> bool {
         self.0.stop.is_cancelled()
     }
@@ -64,18 +76,35 @@ impl Job {
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        tokio::spawn(self.confine(task))
+        tokio::spawn(self.while_held(task))
     }
 
-    /// The future that [`spawn`](Self::spawn) would run. The lease is not released while it exists.
-    pub fn confine<F: Future>(&self, work: F) -> impl Future<Output = Option<F::Output>> + use<F> {
-        let (job, running) = (self.clone(), self.0.tasks.token());
+    pub(crate) fn new(guard: &Arc<LeaseGuard>) -> Self {
+        Self(Arc::new(Shared {
+            guard: Arc::downgrade(guard),
+            token: guard.token(),
+            stop: CancellationToken::new(),
+            abort: CancellationToken::new(),
+            is_aborted: AtomicBool::new(false),
+            tasks: TaskTracker::new(),
+        }))
+    }
+
+    /// Wraps `work` so that it is polled only while the lease is held. The lease is not released
+    /// while the returned future exists.
+    pub(crate) fn while_held<F: Future>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = Option<F::Output>> + use<F> {
+        let job = self.clone();
+        let tracked = self.0.tasks.token();
         async move {
-            let _until_the_work_is_dropped = running;
-            let (mut work, mut aborted) = (pin!(work), pin!(job.0.abort.cancelled()));
+            let _tracked = tracked;
+            let mut work = pin!(work);
+            let mut aborted = pin!(job.0.abort.cancelled());
             poll_fn(|context| {
                 if !job.check_lease() {
-                    job.0.stop.cancel();
+                    job.request_stop();
                     return Poll::Ready(None);
                 }
                 match work.as_mut().poll(context) {
@@ -86,98 +115,17 @@ impl Job {
             .await
         }
     }
-}
 
-/// How a supervised job ended.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Ending {
-    /// It returned `Ok` without being asked to.
-    Finished,
-    /// It returned an error, or panicked, without being asked to stop.
-    Failed(String),
-    /// It was asked to stop, or lost its lease.
-    Stopped,
-}
-
-/// Runs `work` under `guard`, and releases once nothing of it runs any more.
-///
-/// It is signalled when `stop` resolves or the guard winds down. It is aborted `limit` after that, or
-/// when the grant ends.
-pub async fn supervise<F>(
-    guard: LeaseGuard,
-    stop: impl Future<Output = ()>,
-    limit: Duration,
-    work: impl FnOnce(Job) -> F + Send + 'static,
-) -> Ending
-where
-    F: Future<Output = JobResult> + Send + 'static,
-{
-    let (name, guard) = (guard.settings().name.clone(), Arc::new(guard));
-    let job = Job(Arc::new(Shared {
-        guard: Arc::downgrade(&guard),
-        token: guard.token(),
-        stop: CancellationToken::new(),
-        abort: CancellationToken::new(),
-        is_aborted: AtomicBool::new(false),
-        tasks: TaskTracker::new(),
-    }));
-    let own = job.clone();
-    let task = job.spawn(async move {
-        let result = AssertUnwindSafe(async { work(own.clone()).await }).catch_unwind().await;
-        let failure = match result {
-            Ok(result) => result.err().map(|error| error.to_string()),
-            Err(_) => Some("it panicked".to_owned()),
-        };
-        // A job may return because its own check was false, before it has been signalled.
-        (failure, own.is_stopping() || !own.check_lease())
-    });
-    let overdue = async {
-        tokio::select! {
-            () = stop => {}
-            () = guard.wind_down() => {}
-        }
-        job.0.stop.cancel();
-        sleep(limit).await;
-        tracing::warn!("the job of {name:?} did not stop within {limit:?}, and is aborted");
-    };
-    let outcome = tokio::select! {
-        biased;
-        outcome = task => outcome.ok().flatten(),
-        () = overdue => None,
-        _ = guard.lost() => None,
-    };
-    job.0.stop.cancel();
-    job.0.is_aborted.store(true, SeqCst);
-    job.0.abort.cancel();
-    job.0.tasks.close();
-    job.0.tasks.wait().await;
-    // If a check has it at this moment, that one drops it, which releases too.
-    if let Some(guard) = Arc::into_inner(guard)
-        && let Err(error) = guard.release().await
-    {
-        tracing::warn!("{error}");
+    pub(crate) fn request_stop(&self) {
+        self.0.stop.cancel();
     }
 
-    let (failure, was_asked) = outcome.unwrap_or((None, true));
-    failure.iter().for_each(|why| tracing::warn!("the job of {name:?} failed: {why}"));
-    if was_asked { Ending::Stopped } else { failure.map_or(Ending::Finished, Ending::Failed) }
-}
-
-/// Jittered waits between failures, from one second up to thirty. A long calm starts it again.
-#[derive(Debug, Default)]
-pub struct Backoff {
-    /// The last wait's length, and its end.
-    last: Option<(Duration, Instant)>,
-}
-
-impl Backoff {
-    const LONGEST: Duration = Duration::from_secs(30);
-
-    /// Waits.
-    pub async fn wait(&mut self) {
-        let recent = self.last.filter(|(_, end)| end.elapsed() < Self::LONGEST);
-        let wait = recent.map_or(Duration::from_secs(1), |(last, _)| (last * 2).min(Self::LONGEST));
-        sleep(wait.mul_f64(1.0 + fastrand::f64() / 5.0)).await;
-        self.last = Some((wait, Instant::now()));
+    /// Drops all of the job's work, and waits until nothing of it is left.
+    pub(crate) async fn abort(&self) {
+        self.request_stop();
+        self.0.is_aborted.store(true, SeqCst);
+        self.0.abort.cancel();
+        self.0.tasks.close();
+        self.0.tasks.wait().await;
     }
 }

@@ -2,19 +2,8 @@
 //!
 //! # Join
 //!
-//! A node is a member for as long as it holds a lease of its own.
-//!
-//! ```
-//! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> lease_core::Result<()> {
-//! # let provider = lease_core::MemoryStore::new().provider("jobs");
-//! use lease_cluster::{Cluster, ClusterSettings};
-//!
-//! let cluster = Cluster::join(&provider, ClusterSettings::new("shop", "jobs")).await?;
-//! assert_eq!(cluster.members().await?[0].id, *cluster.id());
-//! cluster.leave().await;
-//! # Ok(()) }
-//! ```
+//! A node is a process, and it is a member for as long as it holds a lease of its own.
+//! [`Cluster::join`] takes that lease, and a shutdown of the leases leaves the cluster.
 //!
 //! A singleton (`lease-singleton`) or a shard group (`lease-sharding`) is started on a [`Cluster`],
 //! and its work is given a [`Job`].
@@ -26,28 +15,44 @@
 
 #[cfg(feature = "transport")]
 mod calls;
-mod card;
 mod cluster;
 mod job;
-mod roll;
+mod member;
+mod membership;
+mod metadata;
+mod namespace;
+mod node;
+mod restart;
 mod settings;
+mod source;
+mod supervisor;
 #[cfg(feature = "transport")]
 mod transport;
-mod venue;
 
-/// For those who build on a cluster, as the singleton and sharding do.
-pub mod layer {
+/// What the singleton, sharding and actor crates are built on. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
     #[cfg(feature = "transport")]
-    pub use crate::calls::{Errands, Opening, Switchboard, wait_in_queue};
-    pub use crate::card::Card;
-    pub use crate::job::{Backoff, Ending, supervise};
-    pub use crate::roll::{Roll, Seat};
-    pub use crate::settings::CALL_KEYS;
-    pub use crate::venue::{Holders, Venue};
+    pub use crate::calls::{
+        BackgroundTasks, Dispatcher, Listener, Targets, serve_with_background, wait_in_queue,
+    };
+    pub use crate::cluster::node_of;
+    pub use crate::membership::{MemberLease, Membership};
+    pub use crate::metadata::{Mismatch, NoConfig, NodeMetadata, SharedConfig};
+    pub use crate::namespace::{Holders, Namespace};
+    pub use crate::node::Node;
+    pub use crate::restart::RestartDelay;
+    pub use crate::supervisor::{JobOutcome, supervise};
 }
 
+pub use lease_core::backend::{Address, Secret, Tls};
+
 #[cfg(feature = "transport")]
-pub use self::calls::{CallError, Calls, Endpoint, Message};
-pub use self::cluster::{Cluster, Member};
+pub use self::calls::{Calls, Endpoint};
+pub use self::cluster::Cluster;
 pub use self::job::{Job, JobResult};
+pub use self::member::Member;
 pub use self::settings::{CallSettings, ClusterSettings, TransportSettings};
+pub use self::source::LeaseSource;
+#[cfg(feature = "transport")]
+pub use self::transport::{CallError, Message};

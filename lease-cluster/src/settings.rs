@@ -1,112 +1,119 @@
+//! The settings of a node, and of its calls.
+
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use lease_core::backend::{Address, Block, Secret, Tls};
+use lease_core::backend::{Address, Secret, Tls};
 use lease_core::{Config, Result};
+use serde::{Deserialize, Deserializer, de};
 
 /// Which cluster to join, and as what. Each field is also a key of the same name, with hyphens.
-#[derive(Clone, Debug)]
+///
+/// ```
+/// let mut settings = lease_cluster::ClusterSettings::named("shop");
+/// settings.roles.push("worker".to_owned());
+/// ```
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ClusterSettings {
-    /// Clusters with different names can share a store.
+    /// The cluster's name, of 1 to 64 bytes. Clusters with different names can share a store.
     pub name: String,
-    /// The path of the lease block whose store the cluster uses.
+    /// The path of the lease block whose store the cluster uses. If it is empty, that is the block
+    /// of the `Leases` which the node joins from.
     pub use_lease: String,
-    /// What this node may run.
+    /// Labels of this node. A singleton or a group can be limited to the nodes with one of them.
+    #[serde(default)]
     pub roles: Vec<String>,
-    /// It applies only to a node that listens.
+    /// How the node takes calls, if it listens.
+    #[serde(default)]
     pub transport: TransportSettings,
 }
 
+impl ClusterSettings {
+    /// Returns the defaults for a cluster in the store of the lease block `use_lease`.
+    pub fn new(name: impl Into<String>, use_lease: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            use_lease: use_lease.into(),
+            roles: Vec::new(),
+            transport: TransportSettings::default(),
+        }
+    }
+
+    /// Returns the defaults for a cluster that is joined from `Leases`.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self::new(name, "")
+    }
+
+    /// Reads the block at `path`.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](lease_core::Error::Config) if the block lacks `name` or `use-lease`, or has an
+    /// unknown key or a bad value.
+    pub fn from_config(config: &Config, path: &str) -> Result<Self> {
+        config.read(path)
+    }
+}
+
+impl From<&str> for ClusterSettings {
+    fn from(name: &str) -> Self {
+        Self::named(name)
+    }
+}
+
 /// How a node takes calls.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields, default)]
 #[non_exhaustive]
 pub struct TransportSettings {
-    /// A free port on loopback by default. Any other IP address needs a `secret`.
+    /// Where to listen: a free port on loopback by default. Any other IP address needs a `secret`.
     pub listen: SocketAddr,
     /// Where the other nodes reach this one, if not at `listen`. Port 0 stands for the bound port.
+    #[serde(deserialize_with = "host_with_optional_port")]
     pub advertise: Option<Address>,
-    /// The same on all nodes. It is never sent.
+    /// What a caller must know. It is the same on all nodes, and is never sent.
     pub secret: Option<Secret>,
-    /// `tls-ca`, `tls-cert` and `tls-key`: mutual TLS, with a certificate for the advertised host.
+    /// Mutual TLS, with a certificate for the advertised host: `tls-ca`, `tls-cert` and `tls-key`.
     pub tls: Option<Tls>,
-    /// In bytes, for a message and for a reply; 4 MiB by default.
+    /// The most bytes in a message or a reply; 4 MiB by default.
     pub max_message_size: usize,
 }
 
-/// How the calls of one singleton, shard group or endpoint are bounded, on each node.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct CallSettings {
-    /// From the call to its reply, the wait for a host included; 30s by default.
-    pub call_timeout: Duration,
-    /// How many calls may wait for a host; 1,000 by default.
-    pub buffer_size: usize,
-    /// How many calls may be running here, and how many on their way from here; 10,000 by default.
-    pub max_calls: usize,
-}
-
-/// The keys of [`CallSettings`].
-pub const CALL_KEYS: [&str; 3] = ["call-timeout", "buffer-size", "max-calls"];
-
-impl ClusterSettings {
-    /// A node with no role.
-    pub fn new(name: impl Into<String>, use_lease: impl Into<String>) -> Self {
-        let transport = TransportSettings {
+impl Default for TransportSettings {
+    fn default() -> Self {
+        Self {
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             advertise: None,
             secret: None,
             tls: None,
             max_message_size: 4 << 20,
-        };
-        Self { name: name.into(), use_lease: use_lease.into(), roles: Vec::new(), transport }
-    }
-
-    /// Reads the block at `path`, which must set `name` and `use-lease`.
-    pub fn from_config(config: &Config, path: &str) -> Result<Self> {
-        const KEYS: [&str; 10] = [
-            "name",
-            "use-lease",
-            "roles",
-            "listen",
-            "advertise",
-            "secret",
-            "tls-ca",
-            "tls-cert",
-            "tls-key",
-            "max-message-size",
-        ];
-        let block = config.block(path, &KEYS)?;
-        let required =
-            |key| block.text(key)?.ok_or_else(|| block.error(format_args!("`{key}` is not set")));
-        let mut settings = Self::new(required("name")?, required("use-lease")?);
-        settings.roles = block.list("roles")?.unwrap_or_default();
-
-        let transport = &mut settings.transport;
-        let address = |text: String| {
-            Address::parse(text.trim(), 0)
-                .ok_or_else(|| block.error("`advertise` is not HOST or HOST:PORT"))
-        };
-        transport.listen = block.parse("listen")?.unwrap_or(transport.listen);
-        transport.advertise = block.text("advertise")?.map(address).transpose()?;
-        transport.secret = block.secret("secret")?;
-        transport.tls = block.tls()?;
-        transport.max_message_size =
-            block.parse("max-message-size")?.unwrap_or(transport.max_message_size);
-        Ok(settings)
+        }
     }
 }
 
-impl CallSettings {
-    /// Reads its keys from the block of a singleton or a group.
-    pub fn from_block(block: &Block) -> Result<Self> {
-        let usual = Self::default();
-        Ok(Self {
-            call_timeout: block.duration("call-timeout")?.unwrap_or(usual.call_timeout),
-            buffer_size: block.parse("buffer-size")?.unwrap_or(usual.buffer_size),
-            max_calls: block.parse("max-calls")?.unwrap_or(usual.max_calls),
-        })
+fn host_with_optional_port<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Address>, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    match Address::parse(text.trim(), 0) {
+        Some(address) => Ok(Some(address)),
+        None => Err(de::Error::custom("it is not HOST or HOST:PORT")),
     }
+}
+
+/// The limits on the calls of one singleton, shard group or endpoint, on each node.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields, default)]
+#[non_exhaustive]
+pub struct CallSettings {
+    /// The longest time from a call to its reply, the wait for a host included; 30s by default.
+    pub call_timeout: Duration,
+    /// How many calls may wait for a host; 1,000 by default.
+    pub buffer_size: usize,
+    /// How many calls may be running here, and how many on their way from here; 10,000 by default.
+    pub max_calls: usize,
 }
 
 impl Default for CallSettings {

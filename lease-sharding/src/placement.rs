@@ -9,42 +9,97 @@ use std::collections::BTreeSet;
 use lease_core::OwnerName;
 use twox_hash::XxHash64;
 
-/// For each shard, its node. It is empty if there is no node.
-pub(crate) fn place(nodes: &BTreeSet<OwnerName>, shards: u32) -> Vec<&OwnerName> {
+use crate::shard::Shard;
+
+/// Returns the shards, out of `count`, that fall to `node`.
+pub(crate) fn shards_of(
+    node: &OwnerName,
+    nodes: &BTreeSet<OwnerName>,
+    count: u32,
+) -> BTreeSet<Shard> {
+    let owners = (0..count).zip(place(nodes, count));
+    owners.filter(|(_, owner)| *owner == node).map(|(id, _)| Shard { id, count }).collect()
+}
+
+/// Returns the node of each shard, or nothing if there is no node.
+fn place(nodes: &BTreeSet<OwnerName>, shards: u32) -> Vec<&OwnerName> {
     if nodes.is_empty() {
         return Vec::new();
     }
     let nodes = Vec::from_iter(nodes);
-    let mut pairs = Vec::with_capacity(nodes.len() * shards as usize);
-    for (index, node) in (0u32..).zip(&nodes) {
-        let seed = XxHash64::oneshot(0, node.as_str().as_bytes());
-        pairs.extend((0..shards).map(|it| (XxHash64::oneshot(seed, &it.to_le_bytes()), it, index)));
-    }
-    pairs.sort_unstable();
-
-    // Loads are `usual`, or one less, or one more. The slack keeps a change from setting off long
-    // chains of moves. It shrinks to nothing where `usual` steps, so that the step moves nothing.
-    let (count, total) = (nodes.len(), shards as usize);
-    let usual = ((total + count / 2) / count).max(1);
-    let slack = (count / 2).saturating_sub(total.abs_diff(usual * count)) * 2 / 3;
-    let mut above_least = total - (usual - 1) * count;
-    let mut above_usual = total.saturating_sub(usual * count) + slack;
-    let (mut loads, mut owners) = (vec![0; count], vec![None; total]);
-    for (_, shard, node) in pairs {
-        let (load, owner) = (&mut loads[node as usize], &mut owners[shard as usize]);
-        let (is_above_least, is_above_usual) = (*load + 1 >= usual, *load >= usual);
-        let is_full = *load > usual
-            || (is_above_least && above_least == 0)
-            || (is_above_usual && above_usual == 0);
-        if owner.is_none() && !is_full {
-            above_least -= usize::from(is_above_least);
-            above_usual -= usize::from(is_above_usual);
-            *load += 1;
+    let mut loads = Loads::new(nodes.len(), shards as usize);
+    let mut owners = vec![None; shards as usize];
+    for Pair { shard, node, .. } in pairs_best_first(&nodes, shards) {
+        let owner = &mut owners[shard as usize];
+        if owner.is_none() && loads.try_add(node as usize) {
             *owner = Some(nodes[node as usize]);
         }
     }
     // A shard that every node had refused would mean that there was less room than there are shards.
     owners.into_iter().map(|owner| owner.expect("there is room for every shard")).collect()
+}
+
+/// A shard on a node. Pairs sort by their fields in this order, and the lowest score is the best.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Pair {
+    score: u64,
+    shard: u32,
+    node: u32,
+}
+
+fn pairs_best_first(nodes: &[&OwnerName], shards: u32) -> Vec<Pair> {
+    let mut pairs = Vec::with_capacity(nodes.len() * shards as usize);
+    for (node, name) in (0..).zip(nodes) {
+        let seed = XxHash64::oneshot(0, name.as_str().as_bytes());
+        for shard in 0..shards {
+            let score = XxHash64::oneshot(seed, &shard.to_le_bytes());
+            pairs.push(Pair { score, shard, node });
+        }
+    }
+    pairs.sort_unstable();
+    pairs
+}
+
+/// How many shards each node has. In the end that is `usual`, or one less, or one more.
+struct Loads {
+    by_node: Vec<usize>,
+    usual: usize,
+    /// How many more shards may take a node to `usual` or above.
+    left_above_least: usize,
+    /// How many more shards may take a node above `usual`.
+    left_above_usual: usize,
+}
+
+impl Loads {
+    fn new(nodes: usize, shards: usize) -> Self {
+        let usual = ((shards + nodes / 2) / nodes).max(1);
+        // The slack keeps a change from setting off long chains of moves. It shrinks to nothing where
+        // `usual` steps, so that the step moves nothing.
+        let slack = (nodes / 2).saturating_sub(shards.abs_diff(usual * nodes)) * 2 / 3;
+        Self {
+            by_node: vec![0; nodes],
+            usual,
+            left_above_least: shards - (usual - 1) * nodes,
+            left_above_usual: shards.saturating_sub(usual * nodes) + slack,
+        }
+    }
+
+    /// Gives `node` one more shard if it has room, and says whether it had.
+    fn try_add(&mut self, node: usize) -> bool {
+        let load = self.by_node[node] + 1;
+        let is_above_least = load >= self.usual;
+        let is_above_usual = load > self.usual;
+        let is_full = load > self.usual + 1
+            || (is_above_least && self.left_above_least == 0)
+            || (is_above_usual && self.left_above_usual == 0);
+        if is_full {
+            return false;
+        }
+        self.left_above_least -= usize::from(is_above_least);
+        self.left_above_usual -= usize::from(is_above_usual);
+        self.by_node[node] = load;
+        true
+    }
 }
 
 #[cfg(test)]
@@ -93,7 +148,7 @@ mod tests {
         }
     }
 
-    /// Nodes of two releases that wished differently could leave a shard with no owner.
+    /// Nodes of two releases that placed differently could leave a shard with no owner.
     #[test]
     fn placement_is_the_same_in_every_release() {
         let nodes = ["a", "b", "c"].map(|name| name.parse().unwrap()).into();

@@ -1,68 +1,94 @@
+//! Messages to entities.
+
 use std::fmt;
 use std::sync::Arc;
 
-use lease_cluster::layer::{Holders, Roll, Switchboard, Venue};
+use lease_cluster::internal::{
+    Dispatcher, Holders, Listener, Membership, Namespace, Targets, node_of,
+};
 use lease_cluster::{CallError, Calls, Cluster, Job, JobResult, Message};
 use lease_core::Result;
 
-use crate::{Shard, Sharding, ShardingSettings};
+use crate::settings::ShardingSettings;
+use crate::shard::Shard;
+use crate::sharding::Sharding;
+use crate::shared_config::GroupConfig;
 
 /// Sends messages `M` to entities, wherever their shards are. Clones share one buffer.
+///
+/// An entity is anything with an id, such as a cart. [`Sharding::start_with_calls`] has an example.
 pub struct Router<M, R> {
-    board: Arc<Switchboard<(String, M), R>>,
+    dispatcher: Arc<Dispatcher<(String, M), R>>,
     shards: u32,
 }
 
 impl<M: Message, R: Message> Router<M, R> {
-    /// A router for a node that hosts no shard. The node must [listen](Cluster::listen).
+    /// Creates a router on a node that hosts no shard.
     ///
-    /// It fails if the group's live nodes have another number of shards.
+    /// # Errors
+    ///
+    /// Those of [`Sharding::start`]. Also [`Config`](lease_core::Error::Config) if the node does not
+    /// [listen](Cluster::listen).
     pub async fn new(cluster: &Cluster, settings: &ShardingSettings) -> Result<Self> {
-        let venue = settings.venue(cluster)?;
-        let router = Self::on(cluster, settings, &venue, venue.follow()?)?;
-        Roll::new(&venue)?.await_agreement().await.map(|()| router)
+        let namespace = settings.namespace(cluster)?;
+        let router = Self::with_holders(cluster, settings, &namespace, namespace.watch_holders()?)?;
+        Membership::new(&namespace)?.check_compatible().await?;
+        Ok(router)
     }
 
-    fn on(
+    fn with_holders(
         cluster: &Cluster,
         settings: &ShardingSettings,
-        venue: &Venue,
+        namespace: &Namespace<GroupConfig>,
         holders: Holders,
     ) -> Result<Self> {
-        let (shards, number) = (settings.shards, |name: &str| name.parse().ok());
-        let board =
-            Switchboard::new(cluster, venue, holders, (shards as usize, number), settings.calls)?;
-        Ok(Self { board, shards })
+        let node = node_of(cluster);
+        let targets = Targets::Numbered(settings.shards);
+        let dispatcher = Dispatcher::new(node, namespace, holders, targets, settings.calls)?;
+        Ok(Self { dispatcher, shards: settings.shards })
     }
 
-    /// Makes one call, which runs at most once. During a handoff it waits for the next host.
+    /// Makes one call, which runs at most once. During a handover it waits for the next host.
     ///
     /// Calls that are under way together may run in any order.
+    ///
+    /// # Errors
+    ///
+    /// A [`CallError`], which says whether the call [may have run](CallError::may_have_run).
     pub async fn call(&self, entity: impl Into<String>, message: M) -> Result<R, CallError> {
         let entity = entity.into();
-        self.board.call(Shard::of(&entity, self.shards).id as usize, (entity, message)).await
+        let shard = Shard::of(&entity, self.shards);
+        self.dispatcher.call(shard.id as usize, (entity, message)).await
     }
 }
 
 impl Sharding {
-    /// [`start`](Self::start) for shards that take messages, each with its entity's id. The node must
-    /// [listen](Cluster::listen).
+    /// [Starts](Self::start) shards that take messages, each with its entity's id, and returns a
+    /// router for sending them.
     ///
     /// ```
-    /// # #[tokio::main(flavor = "current_thread")]
-    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    /// # use {lease_cluster::*, lease_sharding::*};
-    /// # let provider = lease_core::MemoryStore::new().provider("jobs");
-    /// let cluster = Cluster::listen(&provider, ClusterSettings::new("shop", "jobs")).await?;
-    /// let settings = ShardingSettings::new("carts");
-    /// let (_sharding, carts) = Sharding::start_with_calls(&cluster, settings, async |_shard, _job, calls| {
-    ///     calls.serve(async |(cart, item): (String, String)| format!("{item} is in {cart}")).await;
-    ///     Ok(())
-    /// })
-    /// .await?;
-    /// assert_eq!(carts.call("cart-1", "tea".to_owned()).await?, "tea is in cart-1");
-    /// # Ok(()) }
+    /// use lease_cluster::Cluster;
+    /// use lease_sharding::{Sharding, ShardingSettings};
+    ///
+    /// #[tokio::main(flavor = "current_thread")]
+    /// async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    ///     let leases = lease_core::MemoryStore::new().provider("jobs").leases("jobs")?;
+    ///     let cluster = Cluster::listen(&leases, "shop").await?;
+    ///     let settings = ShardingSettings::new("carts");
+    ///     let (_carts, router) = Sharding::start_with_calls(&cluster, settings, async |_, _, calls| {
+    ///         calls.serve(async |(cart, item): (String, String)| format!("{item} is in {cart}")).await;
+    ///         Ok(())
+    ///     })
+    ///     .await?;
+    ///     assert_eq!(router.call("cart-1", "tea".to_owned()).await?, "tea is in cart-1");
+    ///     Ok(leases.shutdown().await?)
+    /// }
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`start`](Self::start). Also [`Config`](lease_core::Error::Config) if the node does
+    /// not [listen](Cluster::listen), or has started this group already.
     pub async fn start_with_calls<M: Message, R: Message, F>(
         cluster: &Cluster,
         settings: ShardingSettings,
@@ -71,20 +97,22 @@ impl Sharding {
     where
         F: Future<Output = JobResult> + Send + 'static,
     {
-        let venue = settings.venue(cluster)?;
-        let holders = venue.follow()?;
-        let router = Router::on(cluster, &settings, &venue, holders.clone())?;
-        let line = router.board.open()?;
-        let job = move |shard: Shard, run: Job| {
-            job(shard, run.clone(), line.calls(shard.id as usize, &run))
+        let namespace = settings.namespace(cluster)?;
+        let holders = namespace.watch_holders()?;
+        let router = Router::with_holders(cluster, &settings, &namespace, holders.clone())?;
+        let listener = Listener::new(&router.dispatcher)?;
+        let job_with_calls = move |shard: Shard, run: Job| {
+            let calls = listener.calls(shard.id as usize, &run);
+            job(shard, run, calls)
         };
-        Ok((Self::launch(cluster, settings, holders, venue, job).await?, router))
+        let sharding = Self::launch(cluster, settings, namespace, holders, job_with_calls).await?;
+        Ok((sharding, router))
     }
 }
 
 impl<M, R> Clone for Router<M, R> {
     fn clone(&self) -> Self {
-        Self { board: Arc::clone(&self.board), shards: self.shards }
+        Self { dispatcher: Arc::clone(&self.dispatcher), shards: self.shards }
     }
 }
 

@@ -1,14 +1,20 @@
+//! The settings of a shard group.
+
 use std::time::Duration;
 
-use lease_cluster::layer::{CALL_KEYS, Venue};
+use lease_cluster::internal::{Namespace, node_of};
 use lease_cluster::{CallSettings, Cluster};
 use lease_core::{Config, Error, Result};
+use serde::Deserialize;
+
+use crate::shared_config::GroupConfig;
 
 /// Each shard is a lease that every node lists.
 const MAX_SHARDS: u32 = 4096;
 
-/// Each field is also a key of the same name, with hyphens.
-#[derive(Clone, Debug)]
+/// How a group's shards are placed. Each field is also a key of the same name, with hyphens.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ShardingSettings {
     /// The group's name: the same on all nodes, and 1 to 64 bytes.
@@ -17,53 +23,63 @@ pub struct ShardingSettings {
     pub use_lease: Option<String>,
     /// Only nodes with this role host shards.
     pub role: Option<String>,
-    /// 1 to 4,096, and 256 by default. It can change only while no node of the group runs.
+    /// How many shards there are: 1 to 4,096, and 256 by default. It can change only while no node
+    /// of the group runs.
+    #[serde(default = "default_shards")]
     pub shards: u32,
     /// How long after the last of a burst of joins the shards move; 1s by default.
+    #[serde(default = "default_settle")]
     pub settle: Duration,
     /// How long a shard may take to stop, with its lease kept, before it is aborted; 10s by default.
+    #[serde(default = "default_drain_timeout")]
     pub drain_timeout: Duration,
-    /// For messages to entities.
+    /// The limits on messages to entities.
+    #[serde(default)]
     pub calls: CallSettings,
 }
 
+fn default_shards() -> u32 {
+    256
+}
+
+fn default_settle() -> Duration {
+    Duration::from_secs(1)
+}
+
+fn default_drain_timeout() -> Duration {
+    Duration::from_secs(10)
+}
+
 impl ShardingSettings {
-    /// The defaults.
+    /// Returns the defaults for the group `name`.
     pub fn new(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
             use_lease: None,
             role: None,
-            shards: 256,
-            settle: Duration::from_secs(1),
-            drain_timeout: Duration::from_secs(10),
+            shards: default_shards(),
+            settle: default_settle(),
+            drain_timeout: default_drain_timeout(),
             calls: CallSettings::default(),
         }
     }
 
-    /// Reads the block at `path`, which must set `name`.
+    /// Reads the block at `path`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Config`] if the block lacks `name`, or has an unknown key or a bad value.
     pub fn from_config(config: &Config, path: &str) -> Result<Self> {
-        let own = ["name", "use-lease", "role", "shards", "settle", "drain-timeout"];
-        let block = config.block(path, &[&own[..], &CALL_KEYS].concat())?;
-        let usual = Self::new(block.text("name")?.ok_or_else(|| block.error("`name` is not set"))?);
-        Ok(Self {
-            use_lease: block.text("use-lease")?,
-            role: block.text("role")?,
-            shards: block.parse("shards")?.unwrap_or(usual.shards),
-            settle: block.duration("settle")?.unwrap_or(usual.settle),
-            drain_timeout: block.duration("drain-timeout")?.unwrap_or(usual.drain_timeout),
-            calls: CallSettings::from_block(&block)?,
-            ..usual
-        })
+        config.read(path)
     }
 
-    pub(crate) fn venue(&self, cluster: &Cluster) -> Result<Venue> {
+    pub(crate) fn namespace(&self, cluster: &Cluster) -> Result<Namespace<GroupConfig>> {
         if !(1..=MAX_SHARDS).contains(&self.shards) {
             let problem = format!("`shards` is {}; it must be 1 to {MAX_SHARDS}", self.shards);
             return Err(Error::Config(problem.into()));
         }
-        let mut venue = cluster.venue().within("shards")?.within(&self.name)?;
-        venue.card.terms.insert("shards".to_owned(), self.shards.to_string());
-        Ok(venue.using(self.use_lease.clone()))
+        let namespace = node_of(cluster).namespace().child("shards")?.child(&self.name)?;
+        let config = GroupConfig { shards: self.shards };
+        Ok(namespace.in_block(self.use_lease.clone()).with_config(config))
     }
 }

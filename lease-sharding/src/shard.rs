@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use twox_hash::XxHash64;
 
-/// The upper half of the id's XXH64, with seed 0.
+/// Hashes an entity's id: the upper half of its XXH64, with seed 0.
 pub fn entity_hash(entity: &str) -> u32 {
     (XxHash64::oneshot(0, entity.as_bytes()) >> 32) as u32
 }
@@ -18,17 +18,17 @@ pub struct Shard {
 }
 
 impl Shard {
-    /// The shard of `entity`, in a group with `count` of them.
+    /// Returns the shard of `entity`, in a group with `count` of them.
     pub fn of(entity: &str, count: u32) -> Self {
         Self { id: ((u64::from(entity_hash(entity)) * u64::from(count)) >> 32) as u32, count }
     }
 
-    /// Its number, from zero.
+    /// Returns its number, from zero.
     pub fn id(self) -> u32 {
         self.id
     }
 
-    /// The [hashes](entity_hash) of its entities. Store an entity's hash, and this finds it under any
+    /// Returns the [hashes](entity_hash) of its entities. Store an entity's hash, and this finds it under any
     /// number of shards.
     pub fn hashes(self) -> RangeInclusive<u32> {
         let first = |id: u32| (u64::from(id) << 32).div_ceil(self.count.max(1).into());

@@ -1,23 +1,47 @@
+//! The handle of a shard group on one node.
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use lease_cluster::layer::{Holders, Roll, Venue};
+use lease_cluster::internal::{Holders, Membership, Namespace, node_of};
 use lease_cluster::{Cluster, Job, JobResult};
 use lease_core::Result;
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::host::Host;
-use crate::{Shard, ShardingSettings};
+use crate::settings::ShardingSettings;
+use crate::shard::Shard;
+use crate::shared_config::GroupConfig;
 
 /// This node's part in a shard group. Dropping it hands its shards over, in the background.
+///
+/// ```
+/// use lease_cluster::Cluster;
+/// use lease_sharding::{Sharding, ShardingSettings};
+///
+/// #[tokio::main(flavor = "current_thread")]
+/// async fn main() -> lease_core::Result<()> {
+///     let leases = lease_core::MemoryStore::new().provider("jobs").leases("jobs")?;
+///     let cluster = Cluster::join(&leases, "shop").await?;
+///     let _orders = Sharding::start(&cluster, ShardingSettings::new("orders"), async |shard, job| {
+///         println!("consuming partition {shard} with token {}", job.token()?);
+///         job.stopping().await;
+///         Ok(())
+///     })
+///     .await?;
+///     // This stops the shards, and hands them over.
+///     leases.shutdown().await
+/// }
+/// ```
 #[derive(Debug)]
 #[must_use = "dropping it stops the shards"]
 pub struct Sharding {
     running: watch::Receiver<BTreeSet<Shard>>,
-    end: watch::Receiver<Option<Result<()>>>,
+    /// Set when this node hosts no more.
+    result: watch::Receiver<Option<Result<()>>>,
     stop: CancellationToken,
-    _stop: DropGuard,
+    _stop_on_drop: DropGuard,
     _cluster: Cluster,
 }
 
@@ -27,7 +51,12 @@ impl Sharding {
     /// A job should return once it is [asked to](Job::stopping). It is aborted if its lease is lost
     /// first. One that returns unasked, or panics, is started again after a wait.
     ///
-    /// It fails if the group's live nodes have another number of shards.
+    /// # Errors
+    ///
+    /// - [`Config`](lease_core::Error::Config) if the settings are not valid, or a live node of the
+    ///   group has another number of shards or an incompatible release.
+    /// - [`Unsupported`](lease_core::Error::Unsupported) for a lease class that cannot list.
+    /// - The store's error, if it has never answered.
     pub async fn start<F>(
         cluster: &Cluster,
         settings: ShardingSettings,
@@ -36,52 +65,67 @@ impl Sharding {
     where
         F: Future<Output = JobResult> + Send + 'static,
     {
-        let venue = settings.venue(cluster)?;
-        Self::launch(cluster, settings, venue.follow()?, venue, job).await
+        let namespace = settings.namespace(cluster)?;
+        let holders = namespace.watch_holders()?;
+        Self::launch(cluster, settings, namespace, holders, job).await
     }
 
     pub(crate) async fn launch<F>(
         cluster: &Cluster,
         settings: ShardingSettings,
+        namespace: Namespace<GroupConfig>,
         holders: Holders,
-        venue: Venue,
         job: impl Fn(Shard, Job) -> F + Send + Sync + 'static,
     ) -> Result<Self>
     where
         F: Future<Output = JobResult> + Send + 'static,
     {
-        let roll = Roll::new(&venue)?;
-        let seat = match cluster.has_role(settings.role.as_deref()) {
-            true => Some(roll.enrol().await?),
-            false => roll.await_agreement().await.map(|()| None)?,
+        let node = node_of(cluster);
+        let membership = Membership::new(&namespace)?;
+        let member_lease = if node.has_role(settings.role.as_deref()) {
+            Some(membership.join().await?)
+        } else {
+            membership.check_compatible().await?;
+            None
         };
-        let ((report, end), (sender, running)) =
-            (watch::channel(None), watch::channel(BTreeSet::new()));
-        let host = Arc::new(Host { settings, venue, roll, holders, running: sender, job });
-        let stop = cluster.spawn(async move |stop| {
-            let result = match seat {
-                Some(seat) => host.run(seat, stop).await,
+        let (running_sender, running) = watch::channel(BTreeSet::new());
+        let (result_sender, result) = watch::channel(None);
+        let host = Host { settings, namespace, membership, holders, running: running_sender, job };
+        let host = Arc::new(host);
+        let stop = node.spawn(async move |stop| {
+            let result = match member_lease {
+                Some(lease) => host.run(lease, stop).await,
                 None => {
                     stop.cancelled().await;
                     Ok(())
                 }
             };
-            report.send_replace(Some(result.inspect_err(|error| tracing::error!("{error}"))));
+            if let Err(error) = &result {
+                tracing::error!("{error}");
+            }
+            result_sender.send_replace(Some(result));
         });
-        Ok(Self { running, end, _stop: stop.clone().drop_guard(), stop, _cluster: cluster.clone() })
+        let _stop_on_drop = stop.clone().drop_guard();
+        Ok(Self { running, result, stop, _stop_on_drop, _cluster: cluster.clone() })
     }
 
-    /// The shards that run on this node, and each change.
+    /// Watches the shards that run on this node.
     pub fn running(&self) -> watch::Receiver<BTreeSet<Shard>> {
         self.running.clone()
     }
 
-    /// Resolves when this node hosts no more. That is an error if it was cut off, and found on its
-    /// return that the group has another number of shards.
+    /// Resolves when this node hosts no more.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](lease_core::Error::Config) if the node was cut off, and on its return is refused
+    /// as [`start`](Self::start) would be.
     pub async fn ended(&self) -> Result<()> {
-        let mut end = self.end.clone();
-        let end = end.wait_for(Option::is_some).await;
-        end.ok().and_then(|end| end.clone()).unwrap_or(Ok(()))
+        match self.result.clone().wait_for(Option::is_some).await {
+            Ok(result) => result.clone().unwrap_or(Ok(())),
+            // The runtime has shut down.
+            Err(_) => Ok(()),
+        }
     }
 
     /// Drains this node's shards, and hands them over.

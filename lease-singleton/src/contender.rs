@@ -4,35 +4,35 @@ use std::collections::HashSet;
 use std::future::pending;
 use std::sync::Arc;
 
-use lease_cluster::layer::{Backoff, Ending, Holders, supervise};
+use lease_cluster::internal::{Holders, JobOutcome, RestartDelay, supervise};
 use lease_cluster::{Job, JobResult};
 use lease_core::{Error, Holder, LeaseGuard, LeaseHandle, Result};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Phase, SingletonSettings, State};
+use crate::settings::SingletonSettings;
+use crate::state::{Phase, State};
 
-pub(crate) struct Contender {
+pub(crate) struct Contender<J> {
     pub(crate) settings: SingletonSettings,
     pub(crate) lease: LeaseHandle,
     pub(crate) has_role: bool,
-    /// Followed only if `min-members` asks for more than this node.
+    /// The cluster's members. They are followed only if `min-members` asks for more than this node.
     pub(crate) members: Option<Holders>,
     pub(crate) state: watch::Sender<State>,
+    pub(crate) job: Arc<J>,
 }
 
-impl Contender {
-    pub(crate) async fn run<F>(
-        self,
-        stop: CancellationToken,
-        holders: Option<Holders>,
-        job: Arc<impl Fn(Job) -> F + Send + Sync + 'static>,
-    ) where
-        F: Future<Output = JobResult> + Send + 'static,
-    {
+impl<J, F> Contender<J>
+where
+    J: Fn(Job) -> F + Send + Sync + 'static,
+    F: Future<Output = JobResult> + Send + 'static,
+{
+    /// Competes until `stop`, or until the job has finished here.
+    pub(crate) async fn run(self, stop: CancellationToken, holders: Option<Holders>) {
         tokio::select! {
-            () = self.compete(&stop, job) => {}
-            () = self.show_holder(holders) => {}
+            () = self.compete(&stop) => {}
+            () = self.report_holder(holders) => {}
         }
         self.state.send_modify(|state| {
             state.phase = Phase::Ended;
@@ -40,96 +40,77 @@ impl Contender {
         });
     }
 
-    async fn compete<F>(
-        &self,
-        stop: &CancellationToken,
-        job: Arc<impl Fn(Job) -> F + Send + Sync + 'static>,
-    ) where
-        F: Future<Output = JobResult> + Send + 'static,
-    {
-        let mut backoff = Backoff::default();
+    async fn compete(&self, stop: &CancellationToken) {
+        let mut delay = RestartDelay::default();
         while let Some(held) = stop.run_until_cancelled(self.hold()).await {
-            let failure = match held {
-                Ok(guard) => match self.serve(guard, stop, Arc::clone(&job)).await {
-                    Ending::Finished => return,
-                    Ending::Stopped => None,
-                    Ending::Failed(why) => Some(why),
-                },
+            let outcome = match held {
+                Ok(guard) => self.run_job(guard, stop).await,
                 Err(Error::ShutDown) => return,
                 Err(error) => {
                     tracing::error!("the singleton {:?} cannot start: {error}", self.settings.name);
-                    Some(error.to_string())
+                    JobOutcome::Failed(error.to_string())
                 }
             };
-            let has_failed = failure.is_some();
-            self.state
-                .send_modify(|state| (state.phase, state.failure) = (Phase::Waiting, failure));
-            if has_failed {
-                stop.run_until_cancelled(backoff.wait()).await;
+            match outcome {
+                JobOutcome::Finished => return,
+                JobOutcome::Stopped => self.report(Phase::Waiting, None),
+                JobOutcome::Failed(why) => {
+                    self.report(Phase::Waiting, Some(why));
+                    stop.run_until_cancelled(delay.wait()).await;
+                }
             }
         }
     }
 
+    /// Waits for the lease, but only while there are enough members.
     async fn hold(&self) -> Result<LeaseGuard> {
         if !self.has_role {
             return pending().await;
         }
         loop {
-            self.until_members_suffice(true).await;
+            self.enough_members().await;
             tokio::select! {
                 biased;
-                () = self.until_members_suffice(false) => {}
+                () = self.too_few_members() => {}
                 held = self.lease.hold() => return held,
             }
         }
     }
 
-    async fn serve<F>(
-        &self,
-        guard: LeaseGuard,
-        stop: &CancellationToken,
-        job: Arc<impl Fn(Job) -> F + Send + Sync + 'static>,
-    ) -> Ending
-    where
-        F: Future<Output = JobResult> + Send + 'static,
-    {
+    async fn run_job(&self, guard: LeaseGuard, stop: &CancellationToken) -> JobOutcome {
         let must_stop = async {
-            stop.run_until_cancelled(self.until_members_suffice(false)).await;
+            stop.run_until_cancelled(self.too_few_members()).await;
         };
-        self.state.send_modify(|state| (state.phase, state.failure) = (Phase::Running, None));
+        self.report(Phase::Running, None);
         let state = self.state.clone();
-        let work = move |run: Job| {
-            let watched = run.clone();
-            run.spawn(async move {
-                watched.stopping().await;
-                state.send_modify(|state| state.phase = Phase::Stopping);
-            });
-            job(run)
+        let start = Arc::clone(&self.job);
+        let work = move |job: Job| {
+            job.spawn(report_stopping(job.clone(), state));
+            start(job)
         };
         supervise(guard, must_stop, self.settings.stop_timeout, work).await
     }
 
-    /// Resolves when there are enough members, or with `false` when there are not.
-    async fn until_members_suffice(&self, wanted: bool) {
-        let suffice = |holders: &Arc<[Holder]>| {
-            // A node that has just started cannot yet be sure of those that died long ago.
-            let nodes: HashSet<_> = holders
-                .iter()
-                .filter(|it| !it.looks_abandoned)
-                .map(|holder| &holder.owner)
-                .collect();
-            nodes.len() >= self.settings.min_members
-        };
-        let is_so = match self.members.clone() {
-            Some(mut members) => members.wait_for(|now| suffice(now) == wanted).await.is_ok(),
-            None => wanted,
-        };
-        if !is_so {
-            pending().await
+    async fn enough_members(&self) {
+        if let Some(members) = &self.members {
+            until_member_count(members, |count| count >= self.settings.min_members).await;
         }
     }
 
-    async fn show_holder(&self, holders: Option<Holders>) {
+    async fn too_few_members(&self) {
+        let Some(members) = &self.members else { return pending().await };
+        until_member_count(members, |count| count < self.settings.min_members).await;
+    }
+
+    fn report(&self, phase: Phase, failure: Option<String>) {
+        self.state.send_modify(|state| {
+            state.phase = phase;
+            state.failure = failure;
+        });
+    }
+
+    /// Keeps the holder in the state up to date. It never resolves.
+    async fn report_holder(&self, holders: Option<Holders>) {
         if let Some(mut holders) = holders {
             while holders.changed().await.is_ok() {
                 let holder = holders.borrow_and_update().first().map(|holder| holder.owner.clone());
@@ -138,4 +119,25 @@ impl Contender {
         }
         pending().await
     }
+}
+
+async fn report_stopping(job: Job, state: watch::Sender<State>) {
+    job.stopping().await;
+    state.send_modify(|state| state.phase = Phase::Stopping);
+}
+
+/// Resolves when the number of live nodes meets `condition`.
+async fn until_member_count(members: &Holders, condition: impl Fn(usize) -> bool) {
+    let mut members = members.clone();
+    let is_met = members.wait_for(|holders| condition(count_nodes(holders))).await.is_ok();
+    if !is_met {
+        // The provider has shut down, so the number changes no more.
+        pending().await
+    }
+}
+
+fn count_nodes(holders: &[Holder]) -> usize {
+    // A node that has just started cannot yet be sure of those that died long ago.
+    let live = holders.iter().filter(|holder| !holder.looks_abandoned);
+    live.map(|holder| &holder.owner).collect::<HashSet<_>>().len()
 }

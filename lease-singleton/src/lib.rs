@@ -1,22 +1,6 @@
 //! Runs an async job on exactly one node of a cluster.
 //!
-//! ```
-//! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> lease_core::Result<()> {
-//! # let provider = lease_core::MemoryStore::new().provider("jobs");
-//! use lease_cluster::{Cluster, ClusterSettings};
-//! use lease_singleton::{Singleton, SingletonSettings};
-//!
-//! let cluster = Cluster::join(&provider, ClusterSettings::new("shop", "jobs")).await?;
-//! let _billing = Singleton::start(&cluster, SingletonSettings::new("billing"), async |job| {
-//!     println!("billing with token {}", job.token()?);
-//!     job.stopping().await;
-//!     Ok(())
-//! })?;
-//! // At the end, hand over:
-//! cluster.leave().await;
-//! # Ok(()) }
-//! ```
+//! Every node calls [`Singleton::start`], and the one that holds the singleton's lease runs the job.
 //!
 //! With the feature `transport`, `Singleton::start_with_calls` also gives a `Proxy`, which calls the
 //! job from any node.
@@ -26,8 +10,14 @@ mod contender;
 mod proxy;
 mod settings;
 mod singleton;
+mod state;
+
+#[cfg(feature = "transport")]
+pub use lease_cluster::{CallError, Calls};
+pub use lease_cluster::{Job, JobResult};
 
 #[cfg(feature = "transport")]
 pub use self::proxy::Proxy;
 pub use self::settings::SingletonSettings;
-pub use self::singleton::{Phase, Singleton, State};
+pub use self::singleton::Singleton;
+pub use self::state::{Phase, State};

@@ -1,58 +1,85 @@
+//! Calls to a singleton.
+
 use std::fmt;
 use std::sync::Arc;
 
-use lease_cluster::layer::{Holders, Switchboard, Venue};
+use lease_cluster::internal::{Dispatcher, Holders, Listener, Namespace, Targets, node_of};
 use lease_cluster::{CallError, Calls, Cluster, Job, JobResult, Message};
 use lease_core::Result;
 
-use crate::singleton::LEASE;
-use crate::{Singleton, SingletonSettings};
+use crate::settings::SingletonSettings;
+use crate::singleton::{LEASE, Singleton};
+
+/// The dispatcher's number for the singleton's one lease.
+const TARGET: usize = 0;
 
 /// Calls a singleton wherever it runs, with messages `M` and replies `R`. Clones share one buffer.
-pub struct Proxy<M, R>(Arc<Switchboard<M, R>>);
+///
+/// [`Singleton::start_with_calls`] has an example.
+pub struct Proxy<M, R> {
+    dispatcher: Arc<Dispatcher<M, R>>,
+}
 
 impl<M: Message, R: Message> Proxy<M, R> {
-    /// A proxy for a node that never runs the singleton. The node must [listen](Cluster::listen).
+    /// Creates a proxy on a node that never runs the singleton.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](lease_core::Error::Config) if the node does not [listen](Cluster::listen), or
+    /// `use-lease` names no valid block.
     pub fn new(cluster: &Cluster, settings: &SingletonSettings) -> Result<Self> {
-        let venue = settings.venue(cluster)?;
-        Self::on(cluster, settings, &venue, venue.follow()?)
+        let namespace = settings.namespace(cluster)?;
+        Self::with_holders(cluster, settings, &namespace, namespace.watch_holders()?)
     }
 
-    fn on(
+    fn with_holders(
         cluster: &Cluster,
         settings: &SingletonSettings,
-        venue: &Venue,
+        namespace: &Namespace,
         holders: Holders,
     ) -> Result<Self> {
-        let number = |name: &str| (name == LEASE).then_some(0);
-        Switchboard::new(cluster, venue, holders, (1, number), settings.calls).map(Self)
+        let node = node_of(cluster);
+        let targets = Targets::One(LEASE);
+        Ok(Self { dispatcher: Dispatcher::new(node, namespace, holders, targets, settings.calls)? })
     }
 
     /// Makes one call, which runs at most once. During a handover it waits for the next host.
     ///
     /// Calls that are under way together may run in any order.
+    ///
+    /// # Errors
+    ///
+    /// A [`CallError`], which says whether the call [may have run](CallError::may_have_run).
     pub async fn call(&self, message: M) -> Result<R, CallError> {
-        self.0.call(0, message).await
+        self.dispatcher.call(TARGET, message).await
     }
 }
 
 impl Singleton {
-    /// [`start`](Self::start) for a job that takes calls. The node must [listen](Cluster::listen).
+    /// [Starts](Self::start) a job that takes calls, and returns a proxy for making them.
     ///
     /// ```
-    /// # #[tokio::main(flavor = "current_thread")]
-    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    /// # use {lease_cluster::*, lease_singleton::*};
-    /// # let provider = lease_core::MemoryStore::new().provider("jobs");
-    /// let cluster = Cluster::listen(&provider, ClusterSettings::new("shop", "jobs")).await?;
-    /// let settings = SingletonSettings::new("doubler");
-    /// let (_singleton, proxy) = Singleton::start_with_calls(&cluster, settings, async |_job, calls| {
-    ///     calls.serve(async |number: u32| number * 2).await;
-    ///     Ok(())
-    /// })?;
-    /// assert_eq!(proxy.call(21).await?, 42);
-    /// # Ok(()) }
+    /// use lease_cluster::Cluster;
+    /// use lease_singleton::{Singleton, SingletonSettings};
+    ///
+    /// #[tokio::main(flavor = "current_thread")]
+    /// async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    ///     let leases = lease_core::MemoryStore::new().provider("jobs").leases("jobs")?;
+    ///     let cluster = Cluster::listen(&leases, "shop").await?;
+    ///     let settings = SingletonSettings::new("doubler");
+    ///     let (_doubler, proxy) = Singleton::start_with_calls(&cluster, settings, async |_job, calls| {
+    ///         calls.serve(async |number: u32| number * 2).await;
+    ///         Ok(())
+    ///     })?;
+    ///     assert_eq!(proxy.call(21).await?, 42);
+    ///     Ok(leases.shutdown().await?)
+    /// }
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`start`](Self::start). Also [`Config`](lease_core::Error::Config) if the node does
+    /// not [listen](Cluster::listen), or has started this singleton already.
     pub fn start_with_calls<M: Message, R: Message, F>(
         cluster: &Cluster,
         settings: SingletonSettings,
@@ -61,18 +88,22 @@ impl Singleton {
     where
         F: Future<Output = JobResult> + Send + 'static,
     {
-        let venue = settings.venue(cluster)?;
-        let holders = venue.follow()?;
-        let proxy = Proxy::on(cluster, &settings, &venue, holders.clone())?;
-        let line = proxy.0.open()?;
-        let job = move |run: Job| job(run.clone(), line.calls(0, &run));
-        Ok((Self::launch(cluster, settings, &venue, Some(holders), job)?, proxy))
+        let namespace = settings.namespace(cluster)?;
+        let holders = namespace.watch_holders()?;
+        let proxy = Proxy::with_holders(cluster, &settings, &namespace, holders.clone())?;
+        let listener = Listener::new(&proxy.dispatcher)?;
+        let job_with_calls = move |run: Job| {
+            let calls = listener.calls(TARGET, &run);
+            job(run, calls)
+        };
+        let singleton = Self::launch(cluster, settings, &namespace, Some(holders), job_with_calls)?;
+        Ok((singleton, proxy))
     }
 }
 
 impl<M, R> Clone for Proxy<M, R> {
     fn clone(&self) -> Self {
-        Self(Arc::clone(&self.0))
+        Self { dispatcher: Arc::clone(&self.dispatcher) }
     }
 }
 

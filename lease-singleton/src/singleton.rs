@@ -1,50 +1,46 @@
+//! The handle of a singleton on one node.
+
 use std::sync::Arc;
 
-use lease_cluster::layer::{Holders, Roll, Venue};
+use lease_cluster::internal::{Holders, Membership, Namespace, node_of};
 use lease_cluster::{Cluster, Job, JobResult};
-use lease_core::{Error, OwnerName, Result};
+use lease_core::{Error, Result};
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::SingletonSettings;
 use crate::contender::Contender;
+use crate::settings::SingletonSettings;
+use crate::state::{Phase, State};
 
-/// The name of its lease, within its venue.
+/// The name of a singleton's lease, within its namespace.
 pub(crate) const LEASE: &str = "lease";
 
 /// This node's part in a singleton. Dropping it stops the job here, in the background.
+///
+/// ```
+/// use lease_cluster::Cluster;
+/// use lease_singleton::{Singleton, SingletonSettings};
+///
+/// #[tokio::main(flavor = "current_thread")]
+/// async fn main() -> lease_core::Result<()> {
+///     let leases = lease_core::MemoryStore::new().provider("jobs").leases("jobs")?;
+///     let cluster = Cluster::join(&leases, "shop").await?;
+///     let _billing = Singleton::start(&cluster, SingletonSettings::new("billing"), async |job| {
+///         println!("billing with token {}", job.token()?);
+///         job.stopping().await;
+///         Ok(())
+///     })?;
+///     // This stops the job, and hands it over.
+///     leases.shutdown().await
+/// }
+/// ```
 #[derive(Debug)]
 #[must_use = "dropping the singleton stops it"]
 pub struct Singleton {
     state: watch::Receiver<State>,
     stop: CancellationToken,
-    _stop: DropGuard,
+    _stop_on_drop: DropGuard,
     _cluster: Cluster,
-}
-
-/// What a node knows of a singleton.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct State {
-    /// What it does here.
-    pub phase: Phase,
-    /// The node that was last seen to have its lease, if the lease class can tell.
-    pub holder: Option<OwnerName>,
-    /// Why the job last failed here, or why the lease cannot be had. The next start clears it.
-    pub failure: Option<String>,
-}
-
-/// What a singleton does on one node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
-    /// For the lease, for more members, or after a failure. A node without the role stays here.
-    Waiting,
-    /// The job runs.
-    Running,
-    /// The job has been asked to stop.
-    Stopping,
-    /// The job returned `Ok` by itself, or the singleton was stopped. This node competes no more.
-    Ended,
 }
 
 impl Singleton {
@@ -52,6 +48,12 @@ impl Singleton {
     ///
     /// The job should return once it is [asked to](Job::stopping). It is aborted if the lease is lost
     /// first, and started again, here or elsewhere, after that and after an error or a panic.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::InvalidInput`] unless the name has 1 to 64 bytes.
+    /// - [`Error::Config`] if `use-lease` names no valid block.
+    /// - [`Error::Unsupported`] for `min-members` above 1 with a lease class that cannot list.
     pub fn start<F>(
         cluster: &Cluster,
         settings: SingletonSettings,
@@ -60,40 +62,51 @@ impl Singleton {
     where
         F: Future<Output = JobResult> + Send + 'static,
     {
-        let venue = settings.venue(cluster)?;
-        let holders = match venue.follow() {
+        let namespace = settings.namespace(cluster)?;
+        let holders = match namespace.watch_holders() {
+            Ok(holders) => Some(holders),
             Err(Error::Unsupported(_)) => None,
-            other => Some(other?),
+            Err(error) => return Err(error),
         };
-        Self::launch(cluster, settings, &venue, holders, job)
+        Self::launch(cluster, settings, &namespace, holders, job)
     }
 
     pub(crate) fn launch<F>(
         cluster: &Cluster,
         settings: SingletonSettings,
-        venue: &Venue,
+        namespace: &Namespace,
         holders: Option<Holders>,
         job: impl Fn(Job) -> F + Send + Sync + 'static,
     ) -> Result<Self>
     where
         F: Future<Output = JobResult> + Send + 'static,
     {
-        let (sender, state) =
-            watch::channel(State { phase: Phase::Waiting, holder: None, failure: None });
+        let node = node_of(cluster);
+        let members = if settings.min_members > 1 {
+            Some(Membership::new(node.namespace())?.watch_holders()?)
+        } else {
+            None
+        };
+        let waiting = State { phase: Phase::Waiting, holder: None, failure: None };
+        let (sender, state) = watch::channel(waiting);
         let contender = Contender {
-            lease: venue.lease(LEASE)?,
-            has_role: cluster.has_role(settings.role.as_deref()),
-            members: (settings.min_members > 1)
-                .then(|| Roll::new(cluster.venue())?.follow())
-                .transpose()?,
+            lease: namespace.lease(LEASE)?,
+            has_role: node.has_role(settings.role.as_deref()),
+            members,
             state: sender,
             settings,
+            job: Arc::new(job),
         };
-        let stop = cluster.spawn(|stop| contender.run(stop, holders, Arc::new(job)));
-        Ok(Self { state, _stop: stop.clone().drop_guard(), stop, _cluster: cluster.clone() })
+        let stop = node.spawn(|stop| contender.run(stop, holders));
+        Ok(Self {
+            state,
+            _stop_on_drop: stop.clone().drop_guard(),
+            stop,
+            _cluster: cluster.clone(),
+        })
     }
 
-    /// The present state, and each change, as for a readiness probe.
+    /// Watches the singleton's state on this node, as for a readiness probe.
     pub fn state(&self) -> watch::Receiver<State> {
         self.state.clone()
     }

@@ -1,67 +1,47 @@
-//! What a turn has set and deleted, until it commits. `None` deletes.
+//! What a turn has set and deleted, until it commits.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
 
-use crate::request::{Callback, Edit};
-use crate::schedule::{Progress, now};
-use crate::{ActorError, HostedType, Reminder, Schedule};
+use crate::actor_type::HostedType;
+use crate::error::ActorError;
+use crate::method::to_json;
+use crate::request::{Edit, NewReminder, NewTimer};
+use crate::schedule::{Progress, Reminder, now};
+use crate::state::{Entry, EntryKind};
 
+/// The writes of one turn. In each map, `None` deletes.
 #[derive(Default)]
-pub(crate) struct Changes {
+pub(super) struct Changes {
     pub(super) values: BTreeMap<String, Option<Arc<str>>>,
     pub(super) reminders: BTreeMap<String, Option<Reminder>>,
     pub(super) timers: BTreeMap<String, Option<Timer>>,
     /// A re-entrant turn has committed a key that this one had already written.
-    pub(super) is_overtaken: bool,
+    pub(super) has_conflict: bool,
 }
 
+/// A timer that has been set.
 #[derive(Clone)]
 pub(super) struct Timer {
-    pub(super) schedule: Schedule,
+    pub(super) definition: NewTimer,
     pub(super) progress: Progress,
-    pub(super) callback: Callback,
 }
 
 impl Changes {
-    pub(crate) fn add(&mut self, edit: Edit, hosted: &HostedType) -> Result<(), ActorError> {
+    pub(super) fn add(&mut self, edit: Edit, hosted: &HostedType) -> Result<(), ActorError> {
         match edit {
-            Edit::Value { key, value } => drop(self.values.insert(key, value.map(Arc::from))),
-            Edit::Reminder { name, set: None } => drop(self.reminders.insert(name, None)),
-            Edit::Timer { name, set: None } => drop(self.timers.insert(name, None)),
-            Edit::Reminder { set: Some(_), .. } if hosted.remind.is_none() => {
-                return Err(ActorError::Invalid(format!(
-                    "the type {:?} takes no reminders",
-                    hosted.name
-                )));
+            Edit::Value { key, value } => {
+                self.values.insert(key, value.map(Arc::from));
             }
-            Edit::Reminder { name, set: Some((schedule, data)) } => {
-                let data = RawValue::from_string(data)
-                    .map_err(|it| ActorError::Invalid(it.to_string()))?;
-                let reminder = Reminder {
-                    name: name.clone(),
-                    progress: schedule.start(now())?,
-                    schedule,
-                    data,
-                    unknown_fields: serde_json::Map::new(),
-                };
-                self.reminders.insert(name, Some(reminder));
+            Edit::Reminder { name, set } => {
+                let reminder = set.map(|new| start_reminder(&name, new, hosted)).transpose()?;
+                self.reminders.insert(name, reminder);
             }
-            Edit::Timer { set: Some((_, callback)), .. }
-                if !hosted.methods.contains_key(&*callback.method) =>
-            {
-                return Err(ActorError::Invalid(format!(
-                    "the callback {:?} is no method",
-                    callback.method
-                )));
-            }
-            Edit::Timer { name, set: Some((schedule, callback)) } => {
-                self.timers.insert(
-                    name,
-                    Some(Timer { progress: schedule.start(now())?, schedule, callback }),
-                );
+            Edit::Timer { name, set } => {
+                let timer = set.map(|new| start_timer(new, hosted)).transpose()?;
+                self.timers.insert(name, timer);
             }
         }
         Ok(())
@@ -70,4 +50,46 @@ impl Changes {
     pub(super) fn needs_the_store(&self) -> bool {
         !self.values.is_empty() || !self.reminders.is_empty()
     }
+
+    /// Returns the values and the reminders as the state store takes them.
+    pub(super) fn to_entries(&self) -> Result<Vec<Entry>, ActorError> {
+        let mut entries = Vec::new();
+        for (key, value) in &self.values {
+            let value = value.as_deref().map(String::from);
+            entries.push(Entry { kind: EntryKind::Value, key: key.clone(), value });
+        }
+        for (name, reminder) in &self.reminders {
+            let due = reminder.as_ref().map(|reminder| reminder.progress.next);
+            let value = reminder.as_ref().map(to_json).transpose()?;
+            entries.push(Entry { kind: EntryKind::Reminder { due }, key: name.clone(), value });
+        }
+        Ok(entries)
+    }
+}
+
+fn start_reminder(
+    name: &str,
+    NewReminder { schedule, data }: NewReminder,
+    hosted: &HostedType,
+) -> Result<Reminder, ActorError> {
+    if hosted.on_reminder.is_none() {
+        return Err(ActorError::Invalid(format!("the type {:?} takes no reminders", hosted.name)));
+    }
+    let data =
+        RawValue::from_string(data).map_err(|error| ActorError::Invalid(error.to_string()))?;
+    Ok(Reminder {
+        name: name.to_owned(),
+        progress: schedule.start(now())?,
+        schedule,
+        data,
+        unknown_fields: serde_json::Map::new(),
+    })
+}
+
+fn start_timer(definition: NewTimer, hosted: &HostedType) -> Result<Timer, ActorError> {
+    let method = definition.method.as_str();
+    if !hosted.methods.contains_key(method) {
+        return Err(ActorError::Invalid(format!("the callback {method:?} is no method")));
+    }
+    Ok(Timer { progress: definition.schedule.start(now())?, definition })
 }

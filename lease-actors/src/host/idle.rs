@@ -5,71 +5,71 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
-use lease_cluster::layer::Errands;
+use lease_cluster::internal::BackgroundTasks;
 use tokio::time::{Instant, sleep};
 
-use super::Host;
-use super::cell::{Cell, Memory};
-use super::mailbox::Visit;
+use super::cell::ActorCell;
+use super::registry::{CellRef, Registries, Registry};
+use super::state::CachedState;
 
 /// How many of a shard's actors are deactivated at once.
-const AT_ONCE: usize = 16;
+const CONCURRENCY: usize = 16;
 
-/// One actor's hook can activate another again.
+/// How often a handover goes through the actors, since one's hook can activate another again.
 const MAX_ROUNDS: usize = 3;
 
-impl Host {
-    pub(super) async fn scan_for_idle(self: &Arc<Self>, errands: &Errands) {
-        let scans = self.group.types.iter().enumerate().map(|(kind, hosted)| async move {
-            loop {
-                sleep(hosted.settings.scan_interval).await;
-                self.deactivate(kind, hosted.settings.idle_timeout, errands).await;
-            }
-        });
-        join_all(scans).await;
-    }
+/// Deactivates the actors that have been idle for too long, until the future is dropped.
+pub(super) async fn scan_for_idle(registries: &Registries, tasks: &BackgroundTasks) {
+    let scans = registries.values().map(|registry| async move {
+        let settings = registry.hosted.settings;
+        loop {
+            sleep(settings.scan_interval).await;
+            deactivate_idle(registry, settings.idle_timeout, tasks).await;
+        }
+    });
+    join_all(scans).await;
+}
 
-    /// For a handover, once no new calls come.
-    pub(super) async fn deactivate_all(self: &Arc<Self>, errands: &Errands) {
-        for _ in 0..MAX_ROUNDS {
-            errands.drained().await;
-            for kind in 0..self.cells.len() {
-                self.deactivate(kind, Duration::ZERO, errands).await;
-            }
+/// Deactivates every actor for a handover, once no new calls come.
+pub(super) async fn deactivate_all(registries: &Registries, tasks: &BackgroundTasks) {
+    for _ in 0..MAX_ROUNDS {
+        tasks.drained().await;
+        for registry in registries.values() {
+            deactivate_idle(registry, Duration::ZERO, tasks).await;
         }
     }
-
-    async fn deactivate(self: &Arc<Self>, kind: usize, idle_for: Duration, errands: &Errands) {
-        let mut cells: Vec<_> = self.cells[kind].lock().values().cloned().collect();
-        cells.retain(|cell| cell.is_idle(idle_for));
-        let one = async |cell: Arc<Cell>| {
-            drop(errands.spawn(retire(self.visit(kind, &cell.id), idle_for)).await)
-        };
-        stream::iter(cells).for_each_concurrent(AT_ONCE, one).await;
-    }
 }
 
-impl Cell {
-    fn is_idle(&self, idle_for: Duration) -> bool {
-        let mut mind = self.mind.lock();
-        mind.turns.is_empty()
-            && mind.idle_since.get_or_insert_with(Instant::now).elapsed() >= idle_for
-    }
+async fn deactivate_idle(registry: &Arc<Registry>, idle_for: Duration, tasks: &BackgroundTasks) {
+    let mut cells = registry.snapshot();
+    cells.retain(|cell| is_idle(cell, idle_for));
+    let deactivate_one = async |cell: Arc<ActorCell>| {
+        let _ = tasks.spawn(deactivate(registry.get(&cell.id), idle_for)).await;
+    };
+    stream::iter(cells).for_each_concurrent(CONCURRENCY, deactivate_one).await;
 }
 
-async fn retire(visit: Visit, idle_for: Duration) {
-    let (cell, Ok(_its_turn)) = (&visit.0, visit.enter(&[]).await) else { return };
-    if !cell.is_idle(idle_for) {
+fn is_idle(cell: &ActorCell, idle_for: Duration) -> bool {
+    let mut state = cell.state.lock();
+    state.turns.is_empty()
+        && state.idle_since.get_or_insert_with(Instant::now).elapsed() >= idle_for
+}
+
+async fn deactivate(cell: CellRef, idle_for: Duration) {
+    let Ok(_permit) = cell.lock_turn(&[]).await else { return };
+    // A call may have come first.
+    if !is_idle(&cell, idle_for) {
         return;
     }
-    let instance = cell.mind.lock().activation().ok().and_then(|it| it.instance.clone());
-    if let Some((hook, instance)) = cell.hosted().deactivate.as_ref().zip(instance)
-        && let Err(error) = cell.turn(Vec::new(), |turn| hook(instance, turn, ())).await
+    let instance = cell.state.lock().instance();
+    if let Some(hook) = &cell.hosted.on_deactivate
+        && let Some(instance) = instance
+        && let Err(error) = cell.run_turn(Vec::new(), |turn| hook(instance, turn, ())).await
     {
-        tracing::warn!("deactivating {} {:?} failed: {error}", cell.hosted().name, cell.id);
+        tracing::warn!("deactivating {} failed: {error}", *cell);
     }
     // The cell stays until its doubt is settled. The next scan tries again.
-    if matches!(cell.mind.lock().memory, Memory::InDoubt(_)) {
+    if matches!(cell.state.lock().cached, CachedState::InDoubt(_)) {
         let _ = cell.load().await;
     }
     cell.discard();

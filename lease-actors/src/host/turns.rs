@@ -1,72 +1,25 @@
-//! From a request to its reply.
+//! Runs one turn, and activates the actor first if need be. The caller holds the turn lock.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 
-use super::Host;
-use super::cell::{Cell, Memory, OpenTurn, discarded};
+use super::cell::ActorCell;
 use super::changes::Changes;
-use super::mailbox::gate;
+use super::state::{CachedState, OpenTurn, TurnLock, discarded, new_turn_lock};
 use crate::actor_type::Instance;
-use crate::method::to_json;
-use crate::request::{Edit, Operation, Reply, Request, Success, TurnId};
-use crate::{ActorError, Turn};
+use crate::error::ActorError;
+use crate::request::{Reply, Success, TurnId};
+use crate::turn::Turn;
 
-impl Host {
-    pub(super) async fn handle(self: Arc<Self>, id: String, request: Request) -> Reply {
-        let Request { actor_type, operation, chain } = request;
-        let kind = self.group.types.iter().position(|hosted| hosted.name == actor_type);
-        let kind = kind.ok_or_else(|| ActorError::UnknownType(actor_type.into_owned()))?;
-        let methods = &self.group.types[kind].methods;
-        if let Operation::Invoke(name, _) = &operation
-            && !methods.contains_key(&**name)
-        {
-            return Err(ActorError::UnknownMethod(name.to_string()));
-        }
-        let visit = self.visit(kind, &id);
-        visit.check_room()?;
-        let (cell, _its_turn) = (&visit.0, visit.enter(&chain).await?);
-        match operation {
-            Operation::Invoke(name, argument) => {
-                let instance = cell.instance(&chain).await?;
-                cell.turn(chain, |turn| methods[&*name](instance, turn, argument)).await
-            }
-            other => Box::pin(cell.attend(other)).await,
-        }
-    }
-}
-
-impl Cell {
-    /// What needs none of the actor's code. A timer needs an activation to live in.
-    async fn attend(self: &Arc<Self>, operation: Operation) -> Reply {
-        let is_timer = |edit: &Edit| matches!(edit, Edit::Timer { set: Some(_), .. });
-        match &operation {
-            Operation::Edit(edits) if edits.iter().any(is_timer) => drop(self.instance(&[]).await?),
-            _ => self.load().await?,
-        }
-        let work = |turn: Turn| match operation {
-            Operation::Read(key) => {
-                Ok(self.read(turn.id, &key)?.as_deref().unwrap_or_default().to_owned())
-            }
-            Operation::ReadReminder(name) => {
-                to_json(&self.mind.lock().activation()?.reminders.get(&name))
-            }
-            Operation::Edit(edits) => {
-                edits.into_iter().try_for_each(|it| turn.edit(it)).map(|()| String::new())
-            }
-            Operation::Invoke(..) => unreachable!("the caller does these"),
-        };
-        self.turn(Vec::new(), |turn| std::future::ready(work(turn))).await
-    }
-
-    /// The user's value, after activating the actor if need be. The caller has the gate.
+impl ActorCell {
+    /// Returns the user's value, after activating the actor if need be.
     pub(super) async fn instance(
         self: &Arc<Self>,
         chain: &[TurnId],
     ) -> Result<Instance, ActorError> {
-        let present = self.mind.lock().activation().ok().and_then(|it| it.instance.clone());
+        let present = self.state.lock().instance();
         match present {
             Some(instance) => Ok(instance),
             None => Box::pin(self.activate(chain)).await,
@@ -75,27 +28,27 @@ impl Cell {
 
     async fn activate(self: &Arc<Self>, chain: &[TurnId]) -> Result<Instance, ActorError> {
         self.load().await?;
-        let (hosted, mut made) = (self.hosted(), None);
-        let slot = &mut made;
-        let work = move |turn| async move {
-            let instance = slot.insert((hosted.create)(&self.id));
-            // Before the hook, whose calls may come back.
-            self.mind.lock().activation()?.instance = Some(Arc::clone(instance));
-            match &hosted.activate {
-                Some(hook) => hook(Arc::clone(instance), turn, ()).await,
+        let mut created = None;
+        let work = async |turn| {
+            let instance = (self.hosted.create)(&self.id);
+            created = Some(Arc::clone(&instance));
+            // It is set before the hook runs, whose calls may come back.
+            self.state.lock().activation()?.instance = Some(Arc::clone(&instance));
+            match &self.hosted.on_activate {
+                Some(hook) => hook(instance, turn, ()).await,
                 None => Ok(String::new()),
             }
         };
-        if let Err(error) = self.turn(chain.to_vec(), work).await {
+        if let Err(error) = self.run_turn(chain.to_vec(), work).await {
             self.discard();
             // Whatever the hook has written, the call that needed the activation has not run.
             return Err(error.without_doubt());
         }
-        made.ok_or_else(discarded)
+        created.ok_or_else(discarded)
     }
 
-    /// Runs `work` and commits what it wrote. The caller has the gate, and has loaded the actor.
-    pub(super) async fn turn<F>(
+    /// Runs `work` on the loaded actor, and commits what it wrote.
+    pub(super) async fn run_turn<F>(
         self: &Arc<Self>,
         chain: Vec<TurnId>,
         work: impl FnOnce(Turn) -> F,
@@ -103,58 +56,64 @@ impl Cell {
     where
         F: Future<Output = Result<String, ActorError>>,
     {
-        let (id, inner) = (fastrand::u64(..), self.hosted().settings.reentrancy.then(gate));
-        {
-            let mut mind = self.mind.lock();
-            let changes = matches!(mind.memory, Memory::Loaded(_)).then(Changes::default);
-            mind.turns.push(OpenTurn {
-                id,
-                chain,
-                gate: inner.clone(),
-                changes,
-                calls_that_may_commit: 0,
-            });
-        }
-        let turn = Turn { cell: Arc::clone(self), id };
+        let inner_lock = self.hosted.settings.reentrancy.then(new_turn_lock);
+        let turn = self.open_turn(chain, inner_lock.clone());
         let outcome = AssertUnwindSafe(async { work(turn).await }).catch_unwind().await;
-        // A call that this turn gave up on may still be inside it.
-        let last_inside = match &inner {
-            Some(inner) => inner.acquire().await.ok(),
-            None => None,
+        let ended = match inner_lock {
+            Some(lock) => {
+                // A call that this turn gave up on may still be inside it.
+                let _permit = lock.acquire().await;
+                let ended = self.close_turn();
+                lock.close();
+                ended
+            }
+            None => self.close_turn(),
         };
-        let ended = {
-            let mut mind = self.mind.lock();
-            mind.idle_since = None;
-            mind.turns.pop().expect("only a turn removes its own entry")
-        };
-        inner.iter().for_each(|inner| inner.close());
-        drop(last_inside);
 
-        let body = outcome.unwrap_or_else(|_| {
+        let body = outcome.unwrap_or_else(|_panic| {
             self.discard();
             Err(ActorError::Failed("it panicked".to_owned()))
         });
-        let mut reply = self.finish(body, ended.changes).await;
-        if ended.calls_that_may_commit > 0 {
-            reply = reply
-                .map(|success| Success { may_have_committed: true, ..success })
-                .map_err(ActorError::after_inner_write);
+        let reply = self.finish(body, ended.changes).await;
+        if ended.calls_that_may_commit == 0 {
+            return reply;
         }
-        reply
+        match reply {
+            Ok(success) => Ok(Success { may_have_committed: true, ..success }),
+            Err(error) => Err(error.after_inner_write()),
+        }
     }
 
-    /// Makes the changes of a turn stand, unless it has failed.
+    fn open_turn(self: &Arc<Self>, chain: Vec<TurnId>, inner_lock: Option<TurnLock>) -> Turn {
+        let id = fastrand::u64(..);
+        let mut state = self.state.lock();
+        let changes = matches!(state.cached, CachedState::Loaded(_)).then(Changes::default);
+        state.turns.push(OpenTurn { id, chain, inner_lock, changes, calls_that_may_commit: 0 });
+        Turn::new(Arc::<Self>::clone(self), id)
+    }
+
+    fn close_turn(&self) -> OpenTurn {
+        let mut state = self.state.lock();
+        state.idle_since = None;
+        state.turns.pop().expect("only a turn removes its own entry")
+    }
+
+    /// Commits the changes of a turn, unless it has failed.
     async fn finish(&self, body: Result<String, ActorError>, changes: Option<Changes>) -> Reply {
         let body = body?;
         let changes = changes.ok_or_else(discarded)?;
-        let may_have_committed = changes.needs_the_store() || !changes.timers.is_empty();
         if changes.needs_the_store() {
             Box::pin(self.commit(changes)).await?;
-        } else if !self.host.job.check_lease() {
+            return Ok(Success { body, may_have_committed: true });
+        }
+        // No commit checks the token, so only the lease can say that what the turn read is current.
+        if !self.shard.job.check_lease() {
             return Err(ActorError::Unavailable("its host has lost the shard".to_owned()));
-        } else if !changes.timers.is_empty() {
+        }
+        let has_timers = !changes.timers.is_empty();
+        if has_timers {
             self.apply(changes)?;
         }
-        Ok(Success { body, may_have_committed })
+        Ok(Success { body, may_have_committed: has_timers })
     }
 }

@@ -44,7 +44,7 @@ fn has_token(headers: &HeaderMap, token: &str) -> bool {
 
 /// Checks every host that the request names. A browser always names one.
 ///
-/// A page can point its own name at 127.0.0.1 (DNS rebinding), and then only that name betrays it.
+/// A page can point its own name at 127.0.0.1 (DNS rebinding), and then only that name shows it.
 fn names_loopback(request: &Request) -> bool {
     let mut in_headers = request.headers().get_all(HOST).iter();
     let in_target = request.uri().authority();

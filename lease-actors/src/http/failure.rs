@@ -1,9 +1,11 @@
+//! The error responses.
+
 use axum::extract::rejection::{PathRejection, StringRejection};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 
-use crate::ActorError;
+use crate::error::ActorError;
 
 const MALFORMED: &str = "ERR_MALFORMED_REQUEST";
 

@@ -1,3 +1,5 @@
+//! The routes under `/v1.0/actors`.
+
 use std::collections::BTreeMap;
 
 use axum::Router;
@@ -11,15 +13,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::failure::Failure;
+use crate::client::ActorClient;
 use crate::method::{decode, to_json};
-use crate::request::{Callback, Edit, Operation};
-use crate::{ActorClient, Schedule};
+use crate::request::{Edit, NewReminder, NewTimer, Operation};
+use crate::schedule::Schedule;
 
 /// Half of the default `max-message-size`, so that a body is not accepted on one node and too large to
 /// be passed on by another.
 const MAX_BODY: usize = 2 << 20;
 
-type Answer = Result<Response, Failure>;
+type RouteResult = Result<Response, Failure>;
 
 pub(super) fn all(client: ActorClient) -> Router {
     let under = |rest| format!("/v1.0/actors/{{actor_type}}/{{id}}/{rest}");
@@ -68,39 +71,38 @@ impl<S: Send + Sync> FromRequest<S> for Call {
     async fn from_request(request: Request, state: &S) -> Result<Self, Failure> {
         let (mut parts, body) = request.into_parts();
         let Path(call) = Path::<Self>::from_request_parts(&mut parts, state).await?;
-        Ok(Self {
-            body: String::from_request(Request::from_parts(parts, body), state).await?,
-            ..call
-        })
+        let body = String::from_request(Request::from_parts(parts, body), state).await?;
+        Ok(Self { body, ..call })
     }
 }
 
 impl Call {
-    async fn edit(&self, client: &ActorClient, edits: Vec<Edit>) -> Answer {
+    async fn edit(&self, client: &ActorClient, edits: Vec<Edit>) -> RouteResult {
         client.edit(&self.actor_type, &self.id, edits).await?;
         Ok(StatusCode::NO_CONTENT.into_response())
     }
 }
 
-fn json(body: impl IntoResponse) -> Answer {
+fn json(body: impl IntoResponse) -> RouteResult {
     Ok(([(CONTENT_TYPE, "application/json")], body).into_response())
 }
 
-fn text(value: Option<Box<RawValue>>) -> String {
+fn json_text(value: Option<Box<RawValue>>) -> String {
     value.as_deref().map_or("null", RawValue::get).to_owned()
 }
 
-async fn invoke(State(client): State<ActorClient>, call: Call) -> Answer {
-    let operation = Operation::Invoke(call.name.into(), call.body);
-    json(client.ask(&call.actor_type, &call.id, operation).await?.body)
+async fn invoke(State(client): State<ActorClient>, call: Call) -> RouteResult {
+    let operation = Operation::Invoke { method: call.name.into(), argument: call.body };
+    json(client.request(&call.actor_type, &call.id, operation).await?.body)
 }
 
-async fn read_state(State(client): State<ActorClient>, call: Call) -> Answer {
-    let value = client.ask(&call.actor_type, &call.id, Operation::Read(call.name)).await?.body;
+async fn read_state(State(client): State<ActorClient>, call: Call) -> RouteResult {
+    let operation = Operation::Read { key: call.name };
+    let value = client.request(&call.actor_type, &call.id, operation).await?.body;
     if value.is_empty() { Ok(StatusCode::NO_CONTENT.into_response()) } else { json(value) }
 }
 
-async fn write_state(State(client): State<ActorClient>, call: Call) -> Answer {
+async fn write_state(State(client): State<ActorClient>, call: Call) -> RouteResult {
     #[derive(Deserialize)]
     struct Step {
         operation: Verb,
@@ -125,7 +127,7 @@ async fn write_state(State(client): State<ActorClient>, call: Call) -> Answer {
                 "ttlInSeconds is not supported; a reminder can delete a value",
             ));
         }
-        Ok(Edit::Value { key, value: matches!(operation, Verb::Upsert).then(|| text(value)) })
+        Ok(Edit::Value { key, value: matches!(operation, Verb::Upsert).then(|| json_text(value)) })
     };
     let steps: Vec<Step> = serde_json::from_str(&call.body)?;
     call.edit(&client, steps.into_iter().map(edit).collect::<Result<_, _>>()?).await
@@ -134,7 +136,7 @@ async fn write_state(State(client): State<ActorClient>, call: Call) -> Answer {
 /// The body of a reminder or a timer. A misspelt field would silently run it at once, or only once.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Timing {
+struct TimerBody {
     due_time: Option<String>,
     period: Option<String>,
     ttl: Option<String>,
@@ -145,24 +147,28 @@ struct Timing {
     _name: Option<IgnoredAny>,
 }
 
-impl Timing {
-    fn of(call: &Call) -> Result<(Schedule, Self), Failure> {
-        let mut timing = decode::<Option<Self>>(&call.body)?.unwrap_or_default();
-        let [due, period, ttl] = [&mut timing.due_time, &mut timing.period, &mut timing.ttl]
-            .map(|it| it.take().unwrap_or_default());
-        Ok((Schedule::due(due).period(period).ttl(ttl), timing))
+impl TimerBody {
+    fn parse(call: &Call) -> Result<Self, Failure> {
+        Ok(decode::<Option<Self>>(&call.body)?.unwrap_or_default())
+    }
+
+    fn schedule(&self) -> Schedule {
+        Schedule::due(self.due_time.as_deref().unwrap_or_default())
+            .period(self.period.as_deref().unwrap_or_default())
+            .ttl(self.ttl.as_deref().unwrap_or_default())
     }
 }
 
-async fn set_reminder(State(client): State<ActorClient>, call: Call) -> Answer {
-    let (schedule, timing) = Timing::of(&call)?;
-    let set = Some((schedule, text(timing.data)));
+async fn set_reminder(State(client): State<ActorClient>, call: Call) -> RouteResult {
+    let body = TimerBody::parse(&call)?;
+    let schedule = body.schedule();
+    let set = Some(NewReminder { schedule, data: json_text(body.data) });
     call.edit(&client, vec![Edit::Reminder { name: call.name.clone(), set }]).await
 }
 
-async fn read_reminder(State(client): State<ActorClient>, call: Call) -> Answer {
+async fn read_reminder(State(client): State<ActorClient>, call: Call) -> RouteResult {
     #[derive(Serialize)]
-    struct Shown<'a> {
+    struct ReminderBody<'a> {
         #[serde(flatten)]
         schedule: &'a Schedule,
         data: &'a RawValue,
@@ -176,21 +182,22 @@ async fn read_reminder(State(client): State<ActorClient>, call: Call) -> Answer 
     };
     let reminder =
         client.reminder(&call.actor_type, &call.id, &call.name).await?.ok_or_else(missing)?;
-    json(to_json(&Shown { schedule: &reminder.schedule, data: &reminder.data })?)
+    json(to_json(&ReminderBody { schedule: &reminder.schedule, data: &reminder.data })?)
 }
 
-async fn delete_reminder(State(client): State<ActorClient>, call: Call) -> Answer {
+async fn delete_reminder(State(client): State<ActorClient>, call: Call) -> RouteResult {
     call.edit(&client, vec![Edit::Reminder { name: call.name.clone(), set: None }]).await
 }
 
-async fn set_timer(State(client): State<ActorClient>, call: Call) -> Answer {
-    let (schedule, timing) = Timing::of(&call)?;
+async fn set_timer(State(client): State<ActorClient>, call: Call) -> RouteResult {
+    let body = TimerBody::parse(&call)?;
+    let schedule = body.schedule();
     let method =
-        timing.callback.ok_or_else(|| Failure::malformed("`callback` must name a method"))?;
-    let set = Some((schedule, Callback { method, argument: text(timing.data) }));
+        body.callback.ok_or_else(|| Failure::malformed("`callback` must name a method"))?;
+    let set = Some(NewTimer { schedule, method, argument: json_text(body.data) });
     call.edit(&client, vec![Edit::Timer { name: call.name.clone(), set }]).await
 }
 
-async fn delete_timer(State(client): State<ActorClient>, call: Call) -> Answer {
+async fn delete_timer(State(client): State<ActorClient>, call: Call) -> RouteResult {
     call.edit(&client, vec![Edit::Timer { name: call.name.clone(), set: None }]).await
 }

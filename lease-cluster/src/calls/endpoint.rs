@@ -1,74 +1,99 @@
+//! Calls to a given member.
+
 use std::marker::PhantomData;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use lease_core::Result;
 use tokio::time::Instant;
 
-use super::{CallError, Limit, Message, run_to_end};
-use crate::transport::{Registration, Transport, route};
-use crate::{CallSettings, Cluster, Member};
+use super::limit::CallLimit;
+use super::running::StartedCall;
+use crate::cluster::{Cluster, node_of};
+use crate::member::Member;
+use crate::settings::CallSettings;
+use crate::transport::{CallError, Message, Registration, Transport, route};
 
 /// A named call from one member to another, with messages `M` and replies `R`.
 ///
 /// ```
-/// # #[tokio::main(flavor = "current_thread")]
-/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// # let provider = lease_core::MemoryStore::new().provider("jobs");
-/// use lease_cluster::{CallSettings, Cluster, ClusterSettings, Endpoint};
+/// use lease_cluster::{CallSettings, Cluster, Endpoint};
 ///
-/// let cluster = Cluster::listen(&provider, ClusterSettings::new("shop", "jobs")).await?;
-/// let mut length = Endpoint::new(&cluster, "length", CallSettings::default())?;
-/// length.serve(|text: String| async move { text.len() })?;
-/// for member in cluster.members().await? {
-///     assert_eq!(length.call(&member, &"four".to_owned()).await?, 4);
+/// #[tokio::main(flavor = "current_thread")]
+/// async fn main() -> Result<(), Box<dyn std::error::Error>> {
+///     let leases = lease_core::MemoryStore::new().provider("jobs").leases("jobs")?;
+///     let cluster = Cluster::listen(&leases, "shop").await?;
+///     let mut length = Endpoint::new(&cluster, "length", CallSettings::default())?;
+///     length.serve(|text: String| async move { text.len() })?;
+///     for member in cluster.members().await? {
+///         assert_eq!(length.call(&member, &"four".to_owned()).await?, 4);
+///     }
+///     Ok(leases.shutdown().await?)
 /// }
-/// # Ok(()) }
 /// ```
 pub struct Endpoint<M, R> {
     transport: Arc<Transport>,
     route: hyper::Uri,
     settings: CallSettings,
-    sending: Limit,
-    serving: Option<Registration>,
+    sending: CallLimit,
+    registration: Option<Registration>,
     types: PhantomData<fn(M) -> R>,
 }
 
 impl<M: Message, R: Message> Endpoint<M, R> {
-    /// The endpoint with this name. The node must [listen](Cluster::listen).
+    /// Opens the endpoint with this name.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](lease_core::Error::Config) if the node does not [listen](Cluster::listen), and
+    /// [`InvalidInput`](lease_core::Error::InvalidInput) unless the name has 1 to 64 bytes.
     pub fn new(cluster: &Cluster, name: &str, settings: CallSettings) -> Result<Self> {
+        let node = node_of(cluster);
         Ok(Self {
-            transport: Arc::clone(cluster.transport()?),
-            route: route(&cluster.venue().within("endpoints")?.within(name)?),
-            sending: Limit::new(settings.max_calls, "on their way", "max-calls"),
+            transport: Arc::clone(node.transport()?),
+            route: route(node.namespace().child("endpoints")?.child(name)?.prefix()),
+            sending: CallLimit::sending(&settings),
             settings,
-            serving: None,
+            registration: None,
             types: PhantomData,
         })
     }
 
-    /// Answers its calls on this node, until the endpoint is dropped.
+    /// Answers the endpoint's calls on this node, until it is dropped.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](lease_core::Error::Config) if this node serves that name already.
     pub fn serve<F>(&mut self, handler: impl Fn(M) -> F + Send + Sync + 'static) -> Result<()>
     where
         F: Future<Output = R> + Send + 'static,
     {
-        let (handler, running) =
-            (Arc::new(handler), Limit::new(self.settings.max_calls, "running", "max-calls"));
-        let admit = move |message| {
-            let (handler, room) = (Arc::clone(&handler), running.enter()?);
-            let call =
-                AssertUnwindSafe(async move { (handler(message).await, room).0 }).catch_unwind();
-            Ok(run_to_end(call.map(|reply| reply.map_err(|_| CallError::panicked())).boxed()))
+        let handler = Arc::new(handler);
+        let running = CallLimit::running(&self.settings);
+        let start = move |message| {
+            let permit = running.try_acquire()?;
+            let handler = Arc::clone(&handler);
+            let work = async move {
+                let _permit = permit;
+                handler(message).await
+            };
+            let call = AssertUnwindSafe(work).catch_unwind().map_err(|_| CallError::panicked());
+            Ok(StartedCall::new(call.boxed()).reply())
         };
-        self.serving = Some(self.transport.register(&self.route, admit)?);
+        self.registration = Some(self.transport.register(&self.route, start)?);
         Ok(())
     }
 
     /// Calls `member` once.
+    ///
+    /// # Errors
+    ///
+    /// A [`CallError`], which says whether the call [may have run](CallError::may_have_run).
     pub async fn call(&self, member: &Member, message: &M) -> Result<R, CallError> {
-        let (_room, deadline) =
-            (self.sending.enter()?, Instant::now() + self.settings.call_timeout);
-        self.transport.send(member, &self.route, self.transport.encode(message)?, deadline).await
+        let _permit = self.sending.try_acquire()?;
+        let deadline = Instant::now() + self.settings.call_timeout;
+        let body = self.transport.encode(message)?;
+        self.transport.send(member, &self.route, body, deadline).await
     }
 }

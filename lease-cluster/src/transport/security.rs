@@ -16,11 +16,16 @@ use crate::settings::TransportSettings;
 
 pub(super) struct Security {
     key: Hmac<Sha256>,
-    pub(super) tls: Option<(TlsAcceptor, TlsConnector)>,
+    pub(super) tls: Option<MutualTls>,
+}
+
+pub(super) struct MutualTls {
+    pub(super) acceptor: TlsAcceptor,
+    pub(super) connector: TlsConnector,
 }
 
 /// The headers that open a connection to one node.
-pub(super) struct Pass {
+pub(super) struct Credentials {
     pub(super) node: HeaderValue,
     pub(super) authorization: HeaderValue,
 }
@@ -36,17 +41,17 @@ impl Security {
         Ok(Self { key, tls: settings.tls.as_ref().map(mutual_tls).transpose()? })
     }
 
-    pub(super) fn pass(&self, node: &OwnerName) -> Pass {
+    pub(super) fn credentials_for(&self, node: &OwnerName) -> Credentials {
         let header = |text: String| HeaderValue::try_from(text).expect("hex digits are valid");
         let proof = self.key.clone().chain_update(node.as_str()).finalize().into_bytes();
-        Pass {
+        Credentials {
             node: header(hex::encode(&Sha256::digest(node.as_str())[..8])),
             authorization: header(format!("Bearer {}", hex::encode(proof))),
         }
     }
 }
 
-fn mutual_tls(keys: &Tls) -> Result<(TlsAcceptor, TlsConnector)> {
+fn mutual_tls(keys: &Tls) -> Result<MutualTls> {
     // With the system's authorities, anyone could get a certificate that may call.
     let (Some(_), Some(identity)) = (keys.authority()?, keys.read_identity()?) else {
         return Err(Error::Config(
@@ -57,5 +62,5 @@ fn mutual_tls(keys: &Tls) -> Result<(TlsAcceptor, TlsConnector)> {
     let trust = keys.read_trust()?;
     let server = tls::server_config(trust.clone(), identity.clone())?;
     let client = tls::client_config(trust, Some(identity), rustls::DEFAULT_VERSIONS)?;
-    Ok((Arc::new(server).into(), Arc::new(client).into()))
+    Ok(MutualTls { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
 }

@@ -1,3 +1,5 @@
+//! Takes the calls of other nodes.
+
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::pin::pin;
@@ -7,9 +9,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
-use hyper::header::AUTHORIZATION;
+use hyper::header::{AUTHORIZATION, HeaderValue};
 use hyper::server::conn::http2::Builder;
 use hyper::service::service_fn;
 use hyper::{Request, Response};
@@ -23,33 +26,43 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::security::{Pass, Security};
-use super::{GOODBYE, KEEP_ALIVE, wire};
-use crate::calls::{Call, CallError};
+use super::error::CallError;
+use super::security::{Credentials, Security};
+use super::wire::{self, KEEP_ALIVE};
 
-/// On one connection. The limits that matter are those of each route.
+/// How long the other nodes get to finish their calls and disconnect.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+
+const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The most calls at once on one connection. The limits that matter are those of each route.
 const MAX_STREAMS: u32 = 16_384;
 
-type Route = dyn Fn(Bytes) -> Result<Call<Bytes>, CallError> + Send + Sync;
+/// The encoded reply of a call that has started.
+type PendingReply = BoxFuture<'static, Result<Bytes, CallError>>;
+
+/// Starts the call in a body, or says why it does not run.
+type Route = dyn Fn(Bytes) -> Result<PendingReply, CallError> + Send + Sync;
 
 pub(super) struct Server {
-    pub(super) security: Security,
+    security: Arc<Security>,
     pub(super) max_message_size: usize,
     pub(super) routes: RwLock<HashMap<String, Arc<Route>>>,
     pub(super) closing: CancellationToken,
     pub(super) connections: TaskTracker,
-    pass: Pass,
+    /// What a caller must show.
+    credentials: Credentials,
 }
 
 impl Server {
     pub(super) fn start(
         listener: TcpListener,
         node: &OwnerName,
-        security: Security,
+        security: Arc<Security>,
         max_message_size: usize,
     ) -> Arc<Self> {
         let server = Arc::new(Self {
-            pass: security.pass(node),
+            credentials: security.credentials_for(node),
             security,
             max_message_size,
             routes: RwLock::default(),
@@ -64,7 +77,9 @@ impl Server {
     async fn accept(self: Arc<Self>, listener: TcpListener) {
         loop {
             match listener.accept().await {
-                Ok((socket, _)) => drop(self.connections.spawn(Arc::clone(&self).serve(socket))),
+                Ok((socket, _)) => {
+                    self.connections.spawn(Arc::clone(&self).serve(socket));
+                }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
                     sleep(Duration::from_millis(100)).await;
@@ -76,19 +91,23 @@ impl Server {
     async fn serve(self: Arc<Self>, socket: TcpStream) -> Option<()> {
         socket.set_nodelay(true).ok()?;
         let socket = match &self.security.tls {
-            Some((tls, _)) => Either::Left(timeout(GOODBYE, tls.accept(socket)).await.ok()?.ok()?),
+            Some(tls) => {
+                let handshake = timeout(TLS_HANDSHAKE_TIMEOUT, tls.acceptor.accept(socket));
+                Either::Left(handshake.await.ok()?.ok()?)
+            }
             None => Either::Right(socket),
         };
-        let is_known = AtomicBool::new(false);
+        let is_authenticated = AtomicBool::new(false);
         let service = service_fn(|request: Request<Incoming>| {
-            let admitted = if is_known.load(Relaxed) { Ok(()) } else { self.check(&request) };
-            is_known.store(admitted.is_ok(), Relaxed);
+            let is_handshake = !is_authenticated.load(Relaxed);
+            let admitted = if is_handshake { self.check_handshake(&request) } else { Ok(()) };
+            is_authenticated.store(admitted.is_ok(), Relaxed);
             let server = Arc::clone(&self);
             async move {
                 admitted?;
                 server.answer(request).await
             }
-            .map(respond)
+            .map(move |result| Ok::<_, Infallible>(respond(result, is_handshake)))
         });
         let mut http = Builder::new(TokioExecutor::new());
         http.timer(TokioTimer::new())
@@ -99,48 +118,50 @@ impl Server {
             .max_pending_accept_reset_streams(MAX_STREAMS as usize);
         let mut connection =
             pin!(http.auto_date_header(false).serve_connection(TokioIo::new(socket), service));
-        let stranger_lingers = async {
+        let handshake_overdue = async {
             sleep(KEEP_ALIVE).await;
-            if is_known.load(Relaxed) {
+            if is_authenticated.load(Relaxed) {
                 std::future::pending::<()>().await;
             }
         };
         tokio::select! {
             _ = connection.as_mut() => return None,
-            () = stranger_lingers => return None,
+            () = handshake_overdue => return None,
             () = self.closing.cancelled() => {}
         }
         // The other side is told which of its calls will not be started.
         connection.as_mut().graceful_shutdown();
-        timeout(GOODBYE, connection).await.ok()?.ok()
+        timeout(CLOSE_TIMEOUT, connection).await.ok()?.ok()
     }
 
-    /// Before the body is read.
-    fn check(&self, request: &Request<Incoming>) -> Result<(), CallError> {
+    /// Checks the first request of a connection, before its body is read.
+    fn check_handshake(&self, request: &Request<Incoming>) -> Result<(), CallError> {
         let header = |name| request.headers().get(name).map_or(&[][..], |value| value.as_bytes());
-        if header(wire::NODE) != self.pass.node.as_bytes() {
+        if header(wire::NODE_HEADER) != self.credentials.node.as_bytes() {
             return Err(CallError::NoHost("another node has its host's address".to_owned()));
         }
-        match bool::from(header(AUTHORIZATION.as_str()).ct_eq(self.pass.authorization.as_bytes())) {
-            true => Ok(()),
-            false => Err(CallError::Refused("its host has another `secret`".to_owned())),
+        let proof = header(AUTHORIZATION.as_str());
+        if !bool::from(proof.ct_eq(self.credentials.authorization.as_bytes())) {
+            return Err(CallError::Refused("its host has another `secret`".to_owned()));
         }
+        wire::check_protocol(request.headers())
     }
 
     async fn answer(&self, request: Request<Incoming>) -> Result<Bytes, CallError> {
         let (head, body) = request.into_parts();
         let route = head.uri.path();
         if route == "/" {
-            // The greeting of a new connection.
+            // The handshake of a new connection.
             return Ok(Bytes::new());
         }
         let serve = self.routes.read().get(route).cloned();
         let serve =
             serve.ok_or_else(|| CallError::NoHost(format!("that node does not serve {route}")))?;
         let body = Limited::new(body, self.max_message_size).collect().await.map_err(|error| {
-            match error.is::<LengthLimitError>() {
-                true => wire::too_large(self.max_message_size),
-                false => CallError::NoHost(error.to_string()),
+            if error.is::<LengthLimitError>() {
+                wire::too_large(self.max_message_size)
+            } else {
+                CallError::NoHost(error.to_string())
             }
         })?;
 
@@ -148,10 +169,18 @@ impl Server {
     }
 }
 
-fn respond(result: Result<Bytes, CallError>) -> Result<Response<Full<Bytes>>, Infallible> {
-    Ok(result.map(|reply| Response::new(reply.into())).unwrap_or_else(|error| {
-        let mut response = Response::new(wire::reason(&error).to_owned().into());
-        *response.status_mut() = wire::status(&error);
-        response
-    }))
+fn respond(result: Result<Bytes, CallError>, is_handshake: bool) -> Response<Full<Bytes>> {
+    let mut response = match result {
+        Ok(reply) => Response::new(reply.into()),
+        Err(error) => {
+            let mut response = Response::new(wire::reason(&error).to_owned().into());
+            *response.status_mut() = wire::status(&error);
+            response
+        }
+    };
+    if is_handshake {
+        let protocol = HeaderValue::from_static(wire::PROTOCOL);
+        response.headers_mut().insert(wire::PROTOCOL_HEADER, protocol);
+    }
+    response
 }

@@ -19,8 +19,8 @@ impl Backoff {
         Self::from_builder(builder(first / 2, longest / 2).with_jitter())
     }
 
-    /// Makes exact delays, for the engine, whose runs must replay.
-    pub(crate) fn without_jitter(first: Duration, longest: Duration) -> Self {
+    /// Makes exact delays, for schedules that are documented or must replay.
+    pub fn without_jitter(first: Duration, longest: Duration) -> Self {
         Self::from_builder(builder(first, longest))
     }
 

@@ -13,9 +13,9 @@ use tokio_postgres::Row;
 use tokio_postgres::types::{FromSqlOwned, Type};
 
 use self::client::{Parameter, Pool, convert, is_rolled_back};
-use super::{
-    Actor, CONNECTION_WAIT, Commit, Entry, EntryKind, Fence, StateStore, format, nothing_written,
-};
+use super::format;
+use super::sql::{CONNECTION_WAIT, nothing_written};
+use super::store::{Actor, Commit, Entry, EntryKind, Fence, StateStore};
 
 /// State in a PostgreSQL database. Its tables are made at the first start.
 pub struct PostgresState(Pool);
@@ -34,7 +34,7 @@ impl PostgresState {
     }
 
     /// Reads one value from the only row of `leasehold_actor_store`.
-    async fn about_the_store<T: FromSqlOwned>(&self, expression: &str) -> Result<T> {
+    async fn select_from_store_row<T: FromSqlOwned>(&self, expression: &str) -> Result<T> {
         let select = format!("SELECT {expression} FROM leasehold_actor_store");
         let no_row = || Error::Damaged("leasehold_actor_store has no row".into());
         column(self.query(&select, &[]).await?.first().ok_or_else(no_row)?, 0)
@@ -54,9 +54,9 @@ impl StateStore for PostgresState {
             connection.run_script(&statements::create_tables()).await.map_err(convert)?;
         }
         // Alone, because a newer format may have other columns.
-        format::check("the state in PostgreSQL", self.about_the_store("format").await?)?;
+        format::check("the state in PostgreSQL", self.select_from_store_row("format").await?)?;
         // A copy of the database on the same server is another store.
-        let id: String = self.about_the_store("id || '-' || current_database()").await?;
+        let id: String = self.select_from_store_row("id || '-' || current_database()").await?;
         Ok(format!("PostgreSQL {id}"))
     }
 
@@ -99,7 +99,7 @@ impl StateStore for PostgresState {
             version = column::<i64>(row, 0)?.cast_unsigned();
             // An actor with no entries has one row, with no key.
             if let Some(key) = column(row, 2)? {
-                let kind = EntryKind::of_row(column(row, 1)?);
+                let kind = EntryKind::from_row(column(row, 1)?);
                 entries.push(Entry { kind, key, value: column(row, 3)? });
             }
         }

@@ -10,7 +10,7 @@ use lease_sqlite::file::{FileId, Hazard};
 use parking_lot::Mutex;
 use rusqlite::{ErrorCode, OpenFlags, Transaction, TransactionBehavior};
 
-use crate::state::nothing_written;
+use crate::state::sql::nothing_written;
 
 /// How long a call waits for another process's write lock.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);

@@ -9,16 +9,22 @@ use tokio::time::Instant;
 /// Joins that never end must not put the placement off for ever.
 const MAX_DELAYS: u32 = 5;
 
-/// A node that goes stops counting at once. One that comes counts once no more have come for a while.
-pub(crate) struct Settling {
+/// Delays joins, and not departures. A node that has joined counts once no more have for a while.
+pub(crate) struct JoinDebouncer {
     delay: Duration,
     live: BTreeSet<OwnerName>,
     settled: BTreeSet<OwnerName>,
-    /// The first and the last join that do not count yet.
-    burst: Option<(Instant, Instant)>,
+    burst: Option<Burst>,
 }
 
-impl Settling {
+/// The joins that do not count yet.
+#[derive(Clone, Copy)]
+struct Burst {
+    first: Instant,
+    last: Instant,
+}
+
+impl JoinDebouncer {
     pub(crate) fn new(delay: Duration) -> Self {
         Self { delay, live: BTreeSet::new(), settled: BTreeSet::new(), burst: None }
     }
@@ -27,20 +33,24 @@ impl Settling {
         &self.settled
     }
 
-    pub(crate) fn handle_members(&mut self, live: BTreeSet<OwnerName>, now: Instant) {
+    /// Takes the nodes that are live at `now`.
+    pub(crate) fn update(&mut self, live: BTreeSet<OwnerName>, now: Instant) {
         if !live.is_subset(&self.live) {
-            self.burst = Some((self.burst.map_or(now, |(first, _)| first), now));
+            let first = self.burst.map_or(now, |burst| burst.first);
+            self.burst = Some(Burst { first, last: now });
         }
         self.settled.retain(|node| live.contains(node));
         self.live = live;
         if self.next_wake().is_some_and(|due| due <= now) {
-            (self.settled, self.burst) = (self.live.clone(), None);
+            self.settled = self.live.clone();
+            self.burst = None;
         }
     }
 
-    /// When to call [`handle_members`](Self::handle_members) even if nothing has changed.
+    /// Returns when to call [`update`](Self::update) even if nothing has changed.
     pub(crate) fn next_wake(&self) -> Option<Instant> {
-        self.burst.map(|(first, last)| (last + self.delay).min(first + self.delay * MAX_DELAYS))
+        let Burst { first, last } = self.burst?;
+        Some((last + self.delay).min(first + self.delay * MAX_DELAYS))
     }
 }
 
@@ -51,10 +61,10 @@ mod tests {
     /// Each step is a time in tenths of the delay, the live nodes, and those that must count.
     fn play(steps: &[(u64, &str, &str)]) {
         let set = |names: &str| names.chars().map(|it| it.to_string().parse().unwrap()).collect();
-        let (start, mut settling) = (Instant::now(), Settling::new(Duration::from_secs(10)));
+        let (start, mut debouncer) = (Instant::now(), JoinDebouncer::new(Duration::from_secs(10)));
         for (second, live, settled) in steps {
-            settling.handle_members(set(live), start + Duration::from_secs(*second));
-            assert_eq!(settling.members(), &set(settled), "at {second}");
+            debouncer.update(set(live), start + Duration::from_secs(*second));
+            assert_eq!(debouncer.members(), &set(settled), "at {second}");
         }
     }
 

@@ -1,0 +1,92 @@
+//! The part of an actor that changes, behind its lock.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+use super::changes::{Changes, Timer};
+use super::timer_queue::DueTimer;
+use crate::actor_type::Instance;
+use crate::error::ActorError;
+use crate::request::TurnId;
+use crate::schedule::Reminder;
+
+/// A fair lock, as a semaphore with one permit. That of a re-entrant turn is closed when it ends.
+pub(super) type TurnLock = Arc<Semaphore>;
+
+pub(super) fn new_turn_lock() -> TurnLock {
+    Arc::new(Semaphore::new(1))
+}
+
+#[derive(Default)]
+pub(super) struct ActorState {
+    pub(super) cached: CachedState,
+    /// The open turns. Each but the first is a re-entrant one, inside the one before.
+    pub(super) turns: Vec<OpenTurn>,
+    /// When a scan first found that the last turn had ended. So a turn need not read the clock.
+    pub(super) idle_since: Option<Instant>,
+    /// While a task runs this actor's timers: those that have fallen due since it started.
+    pub(super) due_timers: Option<VecDeque<DueTimer>>,
+}
+
+/// What this node knows of the actor's stored state.
+#[derive(Default)]
+pub(super) enum CachedState {
+    #[default]
+    Empty,
+    /// A commit on this version was not answered, and may still arrive.
+    InDoubt(u64),
+    Loaded(Activation),
+}
+
+/// What has been committed, and what lives only as long as this copy of it.
+#[derive(Default)]
+pub(super) struct Activation {
+    pub(super) version: u64,
+    pub(super) values: BTreeMap<String, Arc<str>>,
+    pub(super) reminders: BTreeMap<String, Reminder>,
+    pub(super) timers: BTreeMap<String, Timer>,
+    /// The user's value. There is none until the actor's code is needed.
+    pub(super) instance: Option<Instance>,
+}
+
+pub(super) struct OpenTurn {
+    pub(super) id: TurnId,
+    /// The turns that wait for this one.
+    pub(super) chain: Vec<TurnId>,
+    /// Where the calls of its own chain queue, if the type is re-entrant.
+    pub(super) inner_lock: Option<TurnLock>,
+    /// `None` once the activation that it began on has been discarded.
+    pub(super) changes: Option<Changes>,
+    /// Its calls that have written, are in doubt, are under way or were given up on.
+    pub(super) calls_that_may_commit: usize,
+}
+
+/// Returns the error for a turn that can no longer act.
+pub(super) fn discarded() -> ActorError {
+    ActorError::Unavailable("the turn is over, or its activation has been discarded".to_owned())
+}
+
+impl ActorState {
+    pub(super) fn activation(&mut self) -> Result<&mut Activation, ActorError> {
+        match &mut self.cached {
+            CachedState::Loaded(activation) => Ok(activation),
+            CachedState::Empty | CachedState::InDoubt(_) => Err(discarded()),
+        }
+    }
+
+    /// Returns the user's value, if the actor is active.
+    pub(super) fn instance(&mut self) -> Option<Instance> {
+        self.activation().ok()?.instance.clone()
+    }
+
+    pub(super) fn changes(&mut self, turn: TurnId) -> Result<&mut Changes, ActorError> {
+        self.open_turn(turn).and_then(|open| open.changes.as_mut()).ok_or_else(discarded)
+    }
+
+    pub(super) fn open_turn(&mut self, turn: TurnId) -> Option<&mut OpenTurn> {
+        self.turns.iter_mut().find(|open| open.id == turn)
+    }
+}

@@ -1,0 +1,126 @@
+//! Who is waiting for a call.
+//!
+//! A handler that drains takes no new work. But a call under way may itself be waiting for a call to
+//! that handler, or to another that drains, and neither could then ever finish. So each call carries
+//! the chain of handlers that wait for it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::error::Elapsed;
+use tokio::time::timeout;
+
+use crate::job::Job;
+use crate::transport::CallError;
+
+/// The most time that is set aside for telling a caller that its call has not run.
+const REPLY_MARGIN: Duration = Duration::from_secs(1);
+
+tokio::task_local! {
+    /// The call whose handler is being polled.
+    pub(super) static CURRENT_CALL: Arc<CallState>;
+}
+
+/// The handlers that wait for a call, and how long its caller will. It travels with the call.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct CallChain {
+    /// The ids of the handlers.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    handlers: Vec<u64>,
+    /// One of them was draining when it made its call.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    blocks_drain: bool,
+    /// How much longer the caller would wait, when it sent the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time_left: Option<Duration>,
+}
+
+impl CallChain {
+    /// Returns the chain of a call that is made here, by a caller who waits for `time_left`.
+    pub(super) fn current(time_left: Duration) -> Self {
+        let mut chain = CURRENT_CALL.try_with(|call| call.chain_below()).unwrap_or_default();
+        chain.time_left = Some(time_left);
+        chain
+    }
+}
+
+/// The identity and the state of the handler that serves one job's calls.
+pub(super) struct HandlerState {
+    pub(super) id: u64,
+    pub(super) job: Job,
+    is_draining: AtomicBool,
+}
+
+impl HandlerState {
+    pub(super) fn new(job: Job) -> Arc<Self> {
+        Arc::new(Self { id: fastrand::u64(..), job, is_draining: AtomicBool::new(false) })
+    }
+
+    pub(super) fn start_draining(&self) {
+        self.is_draining.store(true, SeqCst);
+    }
+
+    /// Says whether a call may start. During a drain, only one that a drain waits for may.
+    pub(super) fn admits(&self, chain: &CallChain) -> bool {
+        let is_draining = self.is_draining.load(SeqCst);
+        let is_wanted = !is_draining || chain.blocks_drain || chain.handlers.contains(&self.id);
+        is_wanted && self.job.check_lease()
+    }
+}
+
+/// One call on its host.
+pub(super) struct CallState {
+    handler: Arc<HandlerState>,
+    chain: CallChain,
+    /// False until the handler is first polled, and while it [waits in a queue](wait_in_queue).
+    has_started: AtomicBool,
+}
+
+impl CallState {
+    pub(super) fn new(handler: &Arc<HandlerState>, chain: CallChain) -> Arc<Self> {
+        Arc::new(Self { handler: Arc::clone(handler), chain, has_started: AtomicBool::new(false) })
+    }
+
+    pub(super) fn mark_started(&self) {
+        self.has_started.store(true, SeqCst);
+    }
+
+    /// Returns the error for a call that ended with its job.
+    pub(super) fn stopped_error(&self) -> CallError {
+        if self.has_started.load(SeqCst) {
+            CallError::InDoubt("its host was stopped".to_owned())
+        } else {
+            CallError::NoHost("its host was stopped while it waited".to_owned())
+        }
+    }
+
+    /// Returns the chain of a call that this one makes.
+    fn chain_below(&self) -> CallChain {
+        let own_id = self.handler.id;
+        let others = self.chain.handlers.iter().copied().filter(|id| *id != own_id);
+        CallChain {
+            handlers: others.chain([own_id]).collect(),
+            blocks_drain: self.chain.blocks_drain || self.handler.is_draining.load(SeqCst),
+            time_left: None,
+        }
+    }
+}
+
+/// Waits for `its_turn` for up to `limit`, in a handler that has done nothing yet.
+///
+/// The caller can then be told that its call did not run. So this gives up a little before the
+/// caller would, and a host that stops meanwhile reports [`CallError::NoHost`].
+pub async fn wait_in_queue<F: Future>(limit: Duration, its_turn: F) -> Result<F::Output, Elapsed> {
+    let Ok(call) = CURRENT_CALL.try_with(Arc::clone) else { return timeout(limit, its_turn).await };
+    let limit = match call.chain.time_left {
+        Some(time_left) => limit.min(time_left - REPLY_MARGIN.min(time_left / 5)),
+        None => limit,
+    };
+    call.has_started.store(false, SeqCst);
+    let output = timeout(limit, its_turn).await;
+    call.mark_started();
+    output
+}

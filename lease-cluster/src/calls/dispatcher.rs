@@ -1,0 +1,235 @@
+//! Calls to whichever node holds a lease.
+//!
+//! The listing of the holders only says where to try. A node admits a call only while its own check
+//! of the lease is true, and otherwise says that the call did not run. Only such a call is sent again.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use lease_core::backend::Backoff;
+use lease_core::{OwnerName, Result};
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::chain::CallChain;
+use super::handler::LocalHandler;
+use super::hosts::{Host, Targets, follow_hosts};
+use super::limit::CallLimit;
+use super::running::StartedCall;
+use crate::member::Member;
+use crate::metadata::SharedConfig;
+use crate::namespace::{Holders, Namespace};
+use crate::node::Node;
+use crate::settings::CallSettings;
+use crate::transport::{CallError, Message, Registration, Transport, route};
+
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const LONGEST_RETRY: Duration = Duration::from_millis(500);
+
+/// A call on the wire.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Envelope<M> {
+    /// The number of the lease whose holder should answer.
+    target: usize,
+    #[serde(default)]
+    chain: CallChain,
+    message: M,
+}
+
+/// What becomes of a call that is offered to this node.
+enum Admission<M, R> {
+    Started(StartedCall<R>),
+    /// This node is the host, and too many calls are running.
+    Rejected(CallError),
+    /// This node is not the host, or is draining. The message is given back.
+    NotHere(M),
+}
+
+/// Routes calls to the holders of a namespace's leases.
+pub struct Dispatcher<M, R> {
+    transport: Arc<Transport>,
+    route: hyper::Uri,
+    node_id: OwnerName,
+    is_listening: AtomicBool,
+    call_timeout: Duration,
+    /// For each target, its handler if it runs here.
+    handlers: Vec<RwLock<Option<LocalHandler<M, R>>>>,
+    /// For each target, its holder. Receivers are also woken when a handler is added here.
+    hosts: watch::Sender<Vec<Host>>,
+    waiting: CallLimit,
+    sending: CallLimit,
+    running: CallLimit,
+    _follower: AbortOnDropHandle<()>,
+}
+
+impl<M: Message, R: Message> Dispatcher<M, R> {
+    /// Creates the dispatcher for `targets` in `namespace`, whose holders are `holders`.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](lease_core::Error::Config) if the node does not listen.
+    pub fn new<C: SharedConfig>(
+        node: &Node,
+        namespace: &Namespace<C>,
+        holders: Holders,
+        targets: Targets,
+        settings: CallSettings,
+    ) -> Result<Arc<Self>> {
+        let transport = Arc::clone(node.transport()?);
+        let route = match targets {
+            Targets::One(_) => route(namespace.prefix()),
+            // With another count, a number means something else.
+            Targets::Numbered(count) => route(namespace.child(&count.to_string())?.prefix()),
+        };
+        let handlers = (0..targets.count()).map(|_| RwLock::default()).collect();
+        let hosts = watch::Sender::new(vec![Host::Nobody; targets.count()]);
+        let follower = follow_hosts(namespace.clone(), targets, holders, hosts.clone());
+        Ok(Arc::new(Self {
+            transport,
+            route,
+            node_id: namespace.node_id().clone(),
+            is_listening: AtomicBool::new(false),
+            call_timeout: settings.call_timeout,
+            handlers,
+            hosts,
+            waiting: CallLimit::waiting(&settings),
+            sending: CallLimit::sending(&settings),
+            running: CallLimit::running(&settings),
+            _follower: AbortOnDropHandle::new(tokio::spawn(follower)),
+        }))
+    }
+
+    /// Calls the holder of the lease with the number `target`, waiting for one if need be.
+    pub async fn call(&self, target: usize, message: M) -> Result<R, CallError> {
+        // A loop of calls that never wait must not keep the heartbeats from running.
+        tokio::task::coop::consume_budget().await;
+        match self.admit(target, &CallChain::current(self.call_timeout), message) {
+            Admission::Started(StartedCall::Finished(result)) => result,
+            Admission::Started(call) => reply_by(Instant::now() + self.call_timeout, call).await,
+            Admission::Rejected(error) => Err(error),
+            Admission::NotHere(message) => Box::pin(self.find_host(target, message)).await,
+        }
+    }
+
+    async fn find_host(&self, target: usize, mut message: M) -> Result<R, CallError> {
+        let deadline = Instant::now() + self.call_timeout;
+        let mut hosts = self.hosts.subscribe();
+        let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
+        let mut why = "nobody holds the lease".to_owned();
+        loop {
+            let host = hosts.borrow_and_update()[target].clone();
+            let chain = CallChain::current(deadline.saturating_duration_since(Instant::now()));
+            message = match self.admit(target, &chain, message) {
+                Admission::Started(call) => return reply_by(deadline, call).await,
+                Admission::Rejected(error) => return Err(error),
+                Admission::NotHere(message) => message,
+            };
+            match &host {
+                Host::Member(member) if self.needs_the_network(member) => {
+                    let body =
+                        self.transport.encode(&Envelope { target, chain, message: &message })?;
+                    let _permit = self.sending.try_acquire()?;
+                    match self.transport.send(member, &self.route, body, deadline).await {
+                        Err(CallError::NoHost(reason)) => why = reason,
+                        result => return result,
+                    }
+                }
+                Host::Incompatible(conflict) => why.clone_from(conflict),
+                Host::Member(_) | Host::Nobody => {}
+            }
+
+            let _permit = self.waiting.try_acquire()?;
+            let delay = backoff.next_delay();
+            let next_try = match host {
+                Host::Member(_) => deadline.min(Instant::now() + delay),
+                // Only a change of the holder can help.
+                Host::Nobody | Host::Incompatible(_) => deadline,
+            };
+            let _ = timeout_at(next_try, hosts.changed()).await;
+            if Instant::now() >= deadline {
+                let why = format!("no host took it within `call-timeout` ({why})");
+                return Err(CallError::NoHost(why));
+            }
+        }
+    }
+
+    /// Says whether `host` is another node, or another dispatcher on this node.
+    fn needs_the_network(&self, host: &Member) -> bool {
+        host.id != self.node_id || !self.is_listening.load(Relaxed)
+    }
+
+    /// Starts a call, if this node is its host.
+    fn admit(&self, target: usize, chain: &CallChain, message: M) -> Admission<M, R> {
+        let Some(slot) = self.handlers.get(target) else { return Admission::NotHere(message) };
+        // The call is counted under the lock, so a handler that was removed has counted all its calls.
+        let call = match slot.read().as_ref().filter(|handler| handler.state.admits(chain)) {
+            Some(handler) => match self.running.try_acquire() {
+                Ok(permit) => handler.call(message, chain.clone(), permit),
+                Err(busy) => return Admission::Rejected(busy),
+            },
+            None => return Admission::NotHere(message),
+        };
+        Admission::Started(StartedCall::new(call))
+    }
+
+    /// Takes the calls of other nodes too, until the result is dropped.
+    pub(super) fn register(self: &Arc<Self>) -> Result<Registration> {
+        self.is_listening.store(true, Relaxed);
+        let dispatcher = Arc::clone(self);
+        let start = move |envelope: Envelope<M>| {
+            let Envelope { target, chain, message } = envelope;
+            match dispatcher.admit(target, &chain, message) {
+                Admission::Started(call) => Ok(call.reply()),
+                Admission::Rejected(error) => Err(error),
+                Admission::NotHere(_) => {
+                    Err(CallError::NoHost("its host is handing over".to_owned()))
+                }
+            }
+        };
+        self.transport.register(&self.route, start)
+    }
+}
+
+impl<M, R> Dispatcher<M, R> {
+    pub(super) fn add_handler(&self, target: usize, handler: LocalHandler<M, R>) {
+        *self.handlers[target].write() = Some(handler);
+        self.hosts.send_modify(|_| ());
+    }
+
+    /// Removes the handler with this id. One that is served outside its job's tasks can outlast the
+    /// job, and must then spare the handler of a later one.
+    pub(super) fn remove_handler(&self, target: usize, id: u64) {
+        // It is dropped outside the lock.
+        let _handler = self.handlers[target].write().take_if(|handler| handler.state.id == id);
+    }
+}
+
+async fn reply_by<R: Message>(deadline: Instant, call: StartedCall<R>) -> Result<R, CallError> {
+    timeout_at(deadline, call.reply()).await.unwrap_or(Err(CallError::Timeout))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn envelope_is_pinned_and_opens_with_fields_from_a_later_release() {
+        let time_left = json!({"secs": 3, "nanos": 0});
+        let chain = json!({"handlers": [9], "blocks_drain": true, "time_left": time_left});
+        let pinned = json!({"target": 7, "chain": chain, "message": "hello"});
+        let mut later = pinned.clone();
+        later["trace"] = json!([1]);
+        later["chain"]["priority"] = json!(1);
+
+        let received = rmp_serde::to_vec_named(&later).unwrap();
+        let envelope: Envelope<String> = rmp_serde::from_slice(&received).unwrap();
+        let sent = rmp_serde::to_vec_named(&envelope).unwrap();
+        assert_eq!(rmp_serde::from_slice::<Value>(&sent).unwrap(), pinned);
+    }
+}
