@@ -21,12 +21,12 @@ const COUNT: usize = 100_000;
 const TOUCH: Method<(), ()> = Method::new("idler", "touch");
 
 /// It keeps nothing, so all that is counted is the host's.
-struct Sink(AtomicBool);
+struct NullStore(AtomicBool);
 
 #[async_trait]
-impl StateStore for Sink {
+impl StateStore for NullStore {
     async fn identity(&self) -> Result<String> {
-        Ok("sink".to_owned())
+        Ok("store".to_owned())
     }
 
     async fn raise(&self, _: &Fence, _: &str) -> Result<bool> {
@@ -54,12 +54,14 @@ async fn idle_actors_and_waiting_reminders_cost_no_task_and_memory_returns() {
     let idler = ActorType::new("idler", |_| ())
         .method(TOUCH, async |_, _, ()| Ok(()))
         .on_reminder(async |_, _, _| Ok(()));
-    let (mut group, sink) = (ShardingSettings::new("idlers"), Arc::new(Sink(false.into())));
+    let mut group = ShardingSettings::new("idlers");
+    let store = Arc::new(NullStore(false.into()));
     group.shards = 16;
-    let actors = Actors::start(&cluster, group, sink.clone(), [idler.into()]).await.unwrap();
+    let actors = Actors::start(&cluster, group, store.clone(), [idler.into()]).await.unwrap();
     tokio::time::sleep(Duration::from_secs(60)).await;
     let usage = || {
-        let (heap, runtime) = (HEAP.stats(), tokio::runtime::Handle::current());
+        let heap = HEAP.stats();
+        let runtime = tokio::runtime::Handle::current();
         (heap.bytes_allocated - heap.bytes_deallocated, runtime.metrics().num_alive_tasks())
     };
     let (bytes, tasks) = usage();
@@ -74,7 +76,7 @@ async fn idle_actors_and_waiting_reminders_cost_no_task_and_memory_returns() {
     assert!((100..1024).contains(&each()), "{} bytes an actor", each());
     tokio::time::sleep(Duration::from_secs(3700)).await;
     assert!(each() < 5, "{} bytes stay", each());
-    assert!(!sink.0.load(SeqCst), "an actor that writes nothing has written");
+    assert!(!store.0.load(SeqCst), "an actor that writes nothing has written");
 
     for id in 0..COUNT {
         actors

@@ -61,7 +61,8 @@ mod tests {
     /// Each step is a time in tenths of the delay, the live nodes, and those that must count.
     fn play(steps: &[(u64, &str, &str)]) {
         let set = |names: &str| names.chars().map(|it| it.to_string().parse().unwrap()).collect();
-        let (start, mut debouncer) = (Instant::now(), JoinDebouncer::new(Duration::from_secs(10)));
+        let start = Instant::now();
+        let mut debouncer = JoinDebouncer::new(Duration::from_secs(10));
         for (second, live, settled) in steps {
             debouncer.update(set(live), start + Duration::from_secs(*second));
             assert_eq!(debouncer.members(), &set(settled), "at {second}");

@@ -123,7 +123,8 @@ mod tests {
                 let owners = place(&nodes, shards);
                 let loads =
                     nodes.iter().map(|node| owners.iter().filter(|it| **it == node).count());
-                let (least, most) = (loads.clone().min().unwrap(), loads.max().unwrap());
+                let least = loads.clone().min().unwrap();
+                let most = loads.max().unwrap();
                 assert!(owners.len() == shards as usize && most - least <= 2, "{count} {shards}");
             }
         }

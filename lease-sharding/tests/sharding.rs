@@ -12,17 +12,17 @@ use lease_sharding::{Sharding, ShardingSettings};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-const T: Duration = Duration::from_secs(120);
+const TTL: Duration = Duration::from_secs(120);
 const SECOND: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
-struct Stage {
+struct Fixture {
     store: MemoryStore,
-    tally: Arc<Mutex<Tally>>,
+    counters: Arc<Mutex<Counters>>,
 }
 
 #[derive(Default)]
-struct Tally {
+struct Counters {
     running: HashSet<u32>,
     starts: usize,
     overlaps: usize,
@@ -40,15 +40,15 @@ impl Node {
     }
 }
 
-struct Running(Stage, u32);
+struct Running(Fixture, u32);
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.0.tally.lock().running.remove(&self.1);
+        self.0.counters.lock().running.remove(&self.1);
     }
 }
 
-impl Stage {
+impl Fixture {
     /// Its shards take `drain` to stop.
     async fn try_node(
         &self,
@@ -58,13 +58,14 @@ impl Stage {
         let link = self.store.separate_link();
         let cluster =
             Cluster::join(&link.provider("jobs"), ClusterSettings::new("shop", "jobs")).await?;
-        let (mut settings, stage) = (ShardingSettings::new("many"), self.clone());
+        let mut settings = ShardingSettings::new("many");
+        let fixture = self.clone();
         change(&mut settings);
         let sharding = Sharding::start(&cluster, settings, move |shard, job| {
-            let mut tally = stage.tally.lock();
-            tally.starts += 1;
-            tally.overlaps += usize::from(!tally.running.insert(shard.id()));
-            let running = Running(stage.clone(), shard.id());
+            let mut counters = fixture.counters.lock();
+            counters.starts += 1;
+            counters.overlaps += usize::from(!counters.running.insert(shard.id()));
+            let running = Running(fixture.clone(), shard.id());
             async move {
                 let _until_the_end = running;
                 job.stopping().await;
@@ -81,65 +82,67 @@ impl Stage {
 
     /// How many shards run, and how many have started since the last call.
     fn count(&self) -> (usize, usize) {
-        let mut tally = self.tally.lock();
-        assert_eq!(tally.overlaps, 0, "a shard had two hosts");
-        (tally.running.len(), std::mem::take(&mut tally.starts))
+        let mut counters = self.counters.lock();
+        assert_eq!(counters.overlaps, 0, "a shard had two hosts");
+        (counters.running.len(), std::mem::take(&mut counters.starts))
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn burst_of_joins_is_placed_once_and_evenly() {
-    let (stage, mut nodes) = (Stage::default(), Vec::new());
+    let fixture = Fixture::default();
+    let mut nodes = Vec::new();
     for _ in 0..5 {
-        nodes.push(stage.node().await);
+        nodes.push(fixture.node().await);
         sleep(SECOND / 2).await;
     }
     sleep(SECOND).await;
-    assert_eq!(stage.count(), (256, 256));
+    assert_eq!(fixture.count(), (256, 256));
     assert!(nodes.iter().all(|node| (50..=52).contains(&node.load())));
 
-    nodes.push(stage.node().await);
+    nodes.push(fixture.node().await);
     sleep(SECOND * 2).await;
-    assert!(matches!(stage.count(), (256, 42..=75)));
+    assert!(matches!(fixture.count(), (256, 42..=75)));
     nodes.remove(0).cluster.leave().await;
     sleep(SECOND / 2).await;
-    assert!(matches!(stage.count(), (256, 42..=75)), "a leave needs no settling");
+    assert!(matches!(fixture.count(), (256, 42..=75)), "a leave needs no settling");
 }
 
 #[tokio::test(start_paused = true)]
 async fn cut_off_node_stops_in_time_and_returns_unaided() {
-    let stage = Stage::default();
+    let fixture = Fixture::default();
     // They never stop by themselves.
-    let deaf = || stage.try_node(T * 100, |it| it.drain_timeout = T);
-    let (a, b) = (deaf().await.unwrap(), stage.node().await);
+    let never_stopping = || fixture.try_node(TTL * 100, |it| it.drain_timeout = TTL);
+    let a = never_stopping().await.unwrap();
+    let b = fixture.node().await;
     sleep(SECOND * 2).await;
     a.link.hang();
-    sleep(T * 9 / 10).await;
+    sleep(TTL * 9 / 10).await;
     assert!(a.load() == 0 && b.load() <= 129);
-    sleep(T / 10).await;
+    sleep(TTL / 10).await;
     assert_eq!(b.load(), 256);
     a.link.recover();
-    sleep(T / 4).await;
-    assert!(a.load() >= 127 && stage.count().0 == 256);
+    sleep(TTL / 4).await;
+    assert!(a.load() >= 127 && fixture.count().0 == 256);
 }
 
 #[tokio::test(start_paused = true)]
 async fn drain_is_cut_short_by_its_timeout() {
-    let stage = Stage::default();
-    let a = stage.try_node(T * 100, |_| {}).await.unwrap();
+    let fixture = Fixture::default();
+    let a = fixture.try_node(TTL * 100, |_| {}).await.unwrap();
     sleep(SECOND * 2).await;
-    let b = stage.node().await;
+    let b = fixture.node().await;
     sleep(SECOND * 10).await;
     assert_eq!((a.load(), b.load()), (256, 0));
     sleep(SECOND * 2).await;
-    assert!(b.load() >= 127 && stage.count().0 == 256);
+    assert!(b.load() >= 127 && fixture.count().0 == 256);
 }
 
 #[tokio::test(start_paused = true)]
 async fn other_count_is_refused_until_the_last_shard_has_drained() {
-    let stage = Stage::default();
-    let other = || stage.try_node(SECOND, |it| it.shards = 8);
-    let a = stage.try_node(SECOND * 5, |_| {}).await.unwrap();
+    let fixture = Fixture::default();
+    let other = || fixture.try_node(SECOND, |it| it.shards = 8);
+    let a = fixture.try_node(SECOND * 5, |_| {}).await.unwrap();
     sleep(SECOND * 2).await;
     let while_draining = async {
         sleep(SECOND).await;
@@ -153,30 +156,50 @@ async fn other_count_is_refused_until_the_last_shard_has_drained() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn shard_that_the_first_release_holds_refuses_this_one() {
+    let fixture = Fixture::default();
+    let old =
+        fixture.store.provider("jobs").get_lease("shop/shards/many/7", "jobs", "old").unwrap();
+    old.set_note(r#"{"format":1,"terms":{"shards":"256"}}"#).unwrap();
+    let guard = old.hold().await.unwrap();
+    let refusal = fixture.try_node(SECOND, |_| {}).await.err().unwrap().to_string();
+    assert!(refusal.contains("runs an older release"), "{refusal}");
+
+    guard.release().await.unwrap();
+    let _node = fixture.node().await;
+    sleep(SECOND * 2).await;
+    // The first release refuses a holder whose note has any format but 1.
+    let inspector = fixture.store.provider("jobs").inspect("jobs").unwrap();
+    let note = inspector.holder("shop/shards/many/7").await.unwrap().unwrap().note.unwrap();
+    assert_eq!(note.as_str(), r#"{"format":2,"shared_config":{"shards":256}}"#);
+}
+
+#[tokio::test(start_paused = true)]
 async fn node_that_returns_to_another_count_ends() {
-    let stage = Stage::default();
-    let a = stage.node().await;
+    let fixture = Fixture::default();
+    let a = fixture.node().await;
     sleep(SECOND * 2).await;
     a.link.hang();
-    sleep(T * 2).await;
-    let b = stage.try_node(SECOND, |it| it.shards = 8).await.unwrap();
+    sleep(TTL * 2).await;
+    let b = fixture.try_node(SECOND, |it| it.shards = 8).await.unwrap();
     a.link.recover();
     assert!(a.sharding.ended().await.unwrap_err().to_string().contains("shards is 256 here"));
-    sleep(T).await;
-    assert_eq!((a.load(), b.load(), stage.count().0), (0, 8, 8));
+    sleep(TTL).await;
+    assert_eq!((a.load(), b.load(), fixture.count().0), (0, 8, 8));
 }
 
 #[tokio::test(start_paused = true)]
 async fn node_without_the_role_hosts_nothing_and_bad_counts_are_refused() {
-    let stage = Stage::default();
+    let fixture = Fixture::default();
     let config =
         Config::from_toml("[many]\nname = 'many'\nrole = 'worker'\nsettle = '2 seconds'").unwrap();
     let read = ShardingSettings::from_config(&config, "many").unwrap();
-    let (a, b) = (stage.try_node(SECOND, |it| *it = read).await.unwrap(), stage.node().await);
-    sleep(T).await;
+    let a = fixture.try_node(SECOND, |it| *it = read).await.unwrap();
+    let b = fixture.node().await;
+    sleep(TTL).await;
     assert_eq!((a.load(), b.load()), (0, 256));
     for shards in [0, 4097] {
-        let error = stage.try_node(SECOND, |it| it.shards = shards).await.err().unwrap();
+        let error = fixture.try_node(SECOND, |it| it.shards = shards).await.err().unwrap();
         assert!(error.to_string().contains("1 to 4096"));
     }
 }
@@ -185,8 +208,8 @@ async fn node_without_the_role_hosts_nothing_and_bad_counts_are_refused() {
 async fn shard_that_ends_by_itself_is_started_again() {
     let provider = MemoryStore::new().provider("jobs");
     let cluster = Cluster::join(&provider, ClusterSettings::new("shop", "jobs")).await.unwrap();
-    let (mut settings, (started, mut starts)) =
-        (ShardingSettings::new("many"), tokio::sync::mpsc::unbounded_channel());
+    let mut settings = ShardingSettings::new("many");
+    let (started, mut starts) = tokio::sync::mpsc::unbounded_channel();
     settings.shards = 1;
     let job = move |_, job: lease_cluster::Job| {
         std::future::ready(started.send(job.token()).map_err(Into::into))
@@ -198,13 +221,14 @@ async fn shard_that_ends_by_itself_is_started_again() {
 #[tokio::test(start_paused = true)]
 async fn seeded_churn_never_gives_a_shard_two_hosts() {
     for seed in 0..10 {
-        let (stage, mut rng, mut nodes) =
-            (Stage::default(), fastrand::Rng::with_seed(seed), Vec::<Node>::new());
+        let fixture = Fixture::default();
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut nodes = Vec::<Node>::new();
         for _ in 0..25 {
             let node = rng.usize(..nodes.len().max(1));
             match if nodes.len() < 2 { 0 } else { rng.u8(..5) } {
                 0 | 1 => nodes.push(
-                    stage.try_node(SECOND * rng.u32(..15), |it| it.shards = 16).await.unwrap(),
+                    fixture.try_node(SECOND * rng.u32(..15), |it| it.shards = 16).await.unwrap(),
                 ),
                 2 => drop(nodes.remove(node)),
                 3 => nodes[node].link.hang(),
@@ -213,19 +237,19 @@ async fn seeded_churn_never_gives_a_shard_two_hosts() {
             sleep(SECOND * rng.choice([0, 1, 5, 110]).unwrap()).await;
         }
         nodes.iter().for_each(|node| node.link.recover());
-        sleep(T * 2).await;
+        sleep(TTL * 2).await;
         let loads = nodes.iter().map(Node::load);
         assert!(
-            stage.count().0 == 16 && loads.clone().max().unwrap() - loads.min().unwrap() <= 2,
+            fixture.count().0 == 16 && loads.clone().max().unwrap() - loads.min().unwrap() <= 2,
             "{seed}"
         );
     }
 }
 
-/// Every call goes round all the shards, so each handoff meets calls that need a draining shard.
+/// Every call goes round all the shards, so each handover meets calls that need a draining shard.
 #[cfg(feature = "transport")]
 #[tokio::test]
-async fn handlers_that_call_each_other_do_not_hold_up_a_handoff() {
+async fn handlers_that_call_each_other_do_not_hold_up_a_handover() {
     use lease_sharding::Router;
 
     let store = MemoryStore::new();
@@ -234,11 +258,11 @@ async fn handlers_that_call_each_other_do_not_hold_up_a_handoff() {
             Cluster::listen(&store.provider("jobs"), ClusterSettings::new("shop", "jobs"))
                 .await
                 .unwrap();
-        let (mut settings, shared) = (
-            ShardingSettings::new("many"),
-            Arc::new(tokio::sync::SetOnce::<Router<u32, ()>>::new()),
-        );
-        (settings.shards, settings.settle, settings.drain_timeout) = (4, Duration::ZERO, T);
+        let mut settings = ShardingSettings::new("many");
+        let shared = Arc::new(tokio::sync::SetOnce::<Router<u32, ()>>::new());
+        settings.shards = 4;
+        settings.settle = Duration::ZERO;
+        settings.drain_timeout = TTL;
         let own = Arc::clone(&shared);
         let started = Sharding::start_with_calls(&cluster, settings, move |_, _, calls| {
             let router = Arc::clone(&own);
@@ -273,6 +297,6 @@ async fn handlers_that_call_each_other_do_not_hold_up_a_handoff() {
     };
     tokio::select! {
         _ = calls => {}
-        () = lease_testkit::soon("the handoffs end", churn) => {}
+        () = lease_testkit::soon("the handovers end", churn) => {}
     }
 }

@@ -6,8 +6,8 @@ use lease_core::Error;
 use lease_testkit::servers::Scratch;
 use rusqlite::Connection;
 
-use crate::rig::Step::Add;
-use crate::rig::{Node, Rig};
+use crate::fixture::Step::Add;
+use crate::fixture::{Fixture, Node};
 
 fn assert_names_a_newer_release(message: &str) {
     assert!(message.contains("format 2") && message.contains("newer release"), "{message}");
@@ -15,10 +15,10 @@ fn assert_names_a_newer_release(message: &str) {
 }
 
 /// Sets a reminder of the actor `a`, and then changes its stored JSON as a later release might.
-async fn store_reminder(rig: &Rig, node: &Node, change: &str) -> Connection {
+async fn store_reminder(fixture: &Fixture, node: &Node, change: &str) -> Connection {
     let schedule = Schedule::due("1h").period("1h");
-    node.client().set_reminder("puppet", "a", "r", schedule, &[Add(1)]).await.unwrap();
-    let file = Connection::open(rig.state_file()).unwrap();
+    node.client().set_reminder("script", "a", "r", schedule, &[Add(1)]).await.unwrap();
+    let file = Connection::open(fixture.state_file()).unwrap();
     file.execute_batch(&format!("UPDATE leasehold_actor_entries SET {change}")).unwrap();
     file
 }
@@ -40,9 +40,9 @@ async fn newer_sqlite_file_is_named_and_left_alone() {
 
 #[tokio::test]
 async fn newer_reminder_is_named() {
-    let rig = Rig::new();
-    let node = rig.node().await;
-    store_reminder(&rig, &node, r#"value = '{"format": 2, "schedule": "@hourly"}'"#).await;
+    let fixture = Fixture::new();
+    let node = fixture.node().await;
+    store_reminder(&fixture, &node, r#"value = '{"format": 2, "schedule": "@hourly"}'"#).await;
     let Err(ActorError::Unavailable(message)) = node.run("a", &[]).await else {
         panic!("the actor was loaded");
     };
@@ -51,14 +51,14 @@ async fn newer_reminder_is_named() {
 
 #[tokio::test]
 async fn reminder_keeps_its_unknown_fields_when_it_runs() {
-    let rig = Rig::new();
-    let first = rig.node().await;
+    let fixture = Fixture::new();
+    let first = fixture.node().await;
     let due_now =
         "due_unix_ms = 0, value = json_set(value, '$.later', 7, '$.progress.next_unix_ms', 0)";
-    let file = store_reminder(&rig, &first, due_now).await;
+    let file = store_reminder(&fixture, &first, due_now).await;
     first.actors.stop().await;
 
-    rig.node().await.reaches("a", 1).await;
+    fixture.node().await.reaches("a", 1).await;
     let later = "SELECT value ->> 'later' FROM leasehold_actor_entries WHERE kind = 'reminder'";
     assert_eq!(file.query_row(later, [], |row| row.get(0)), Ok(Some(7)));
 }

@@ -1,7 +1,7 @@
 use lease_actors::http::{HttpServer, HttpSettings};
 use lease_testkit::http;
 
-use crate::rig::{Node, Rig};
+use crate::fixture::{Fixture, Node};
 
 async fn serve(node: &Node, token: Option<&str>) -> HttpServer {
     let mut settings = HttpSettings::default();
@@ -13,7 +13,7 @@ async fn serve(node: &Node, token: Option<&str>) -> HttpServer {
 /// Each line is a request, with its body, its status and a part of its answer.
 async fn play(server: &HttpServer, script: &[(&str, &str, u16, &str)]) {
     for (head, body, status, part) in script {
-        let head = head.replacen(" ~", " /v1.0/actors/puppet/a%2Fb%20%E6%8A%A5/", 1);
+        let head = head.replacen(" ~", " /v1.0/actors/script/a%2Fb%20%E6%8A%A5/", 1);
         let (got, answer) = http(server.address(), &head, body).await.unwrap();
         assert!(got == *status && answer.contains(part), "{head}: {got} {answer}");
         if got >= 400 && !head.starts_with("HEAD") {
@@ -25,8 +25,9 @@ async fn play(server: &HttpServer, script: &[(&str, &str, u16, &str)]) {
 
 #[tokio::test]
 async fn every_route_answers_as_daprs_does() {
-    let node = Rig::new().node().await;
-    let (server, add) = (serve(&node, None).await, r#"[{"Add": 1}]"#);
+    let node = Fixture::new().node().await;
+    let server = serve(&node, None).await;
+    let add = r#"[{"Add": 1}]"#;
     let upsert = r#"[{"operation": "upsert", "request": {"key": "value", "value": 40}},
         {"operation": "upsert", "request": {"key": "big", "value": 123456789012345678901234567890}}]"#;
     let reminder = r#"{"dueTime": "1h", "period": "R5/PT1M", "ttl": "", "data": {"a": 1}}"#;
@@ -66,7 +67,7 @@ async fn every_route_answers_as_daprs_does() {
 
 #[tokio::test]
 async fn bad_requests_are_refused_and_change_nothing() {
-    let node = Rig::new().node().await;
+    let node = Fixture::new().node().await;
     let after_a_good_one = |bad| {
         format!(r#"[{{"operation": "upsert", "request": {{"key": "value", "value": 1}}}}, {bad}]"#)
     };
@@ -76,8 +77,8 @@ async fn bad_requests_are_refused_and_change_nothing() {
         ("POST ~method/walk", "", 404, "walk"),
         ("HEAD ~method/run", "", 405, ""),
         ("PATCH ~state", "", 405, ""),
-        ("POST /v1.0/actors/muppet/a/method/run", "", 400, "muppet"),
-        ("POST /v1.0/actors/puppet/%FF/method/run", "", 400, "UTF-8"),
+        ("POST /v1.0/actors/unknown/a/method/run", "", 400, "unknown"),
+        ("POST /v1.0/actors/script/%FF/method/run", "", 400, "UTF-8"),
         ("GET /v1.0/state", "", 404, ""),
         ("POST ~state", "", 400, "body"),
         (
@@ -113,7 +114,7 @@ async fn bad_requests_are_refused_and_change_nothing() {
 
 #[tokio::test]
 async fn without_a_token_only_loopback_names_are_served() {
-    let node = Rig::new().node().await;
+    let node = Fixture::new().node().await;
     let server = serve(&node, None).await;
     let foreign = [
         "foreign.example",
@@ -129,7 +130,7 @@ async fn without_a_token_only_loopback_names_are_served() {
         let head = format!("GET ~method/run\nhost: {host}");
         play(&server, &[(&head, r#"[{"Add": 1}]"#, 401, "Host")]).await;
     }
-    let absolute = "GET http://foreign.example/v1.0/actors/puppet/a/state/k\nhost: localhost";
+    let absolute = "GET http://foreign.example/v1.0/actors/script/a/state/k\nhost: localhost";
     play(&server, &[(absolute, "", 401, "Host")]).await;
 
     for host in ["localhost", "LocalHost.:3500", "127.0.0.1:3500", "127.8.9.1", "[::1]:3500"] {
@@ -141,7 +142,7 @@ async fn without_a_token_only_loopback_names_are_served() {
 
 #[tokio::test]
 async fn without_a_token_nothing_from_a_web_page_is_served() {
-    let node = Rig::new().node().await;
+    let node = Fixture::new().node().await;
     let server = serve(&node, None).await;
     let from_a_page = [
         "origin: null",
@@ -161,14 +162,14 @@ async fn without_a_token_nothing_from_a_web_page_is_served() {
 
 #[tokio::test]
 async fn failure_after_an_inner_commit_has_a_status_that_warns_of_it() {
-    let node = Rig::new().node().await;
+    let node = Fixture::new().node().await;
     let steps = r#"[{"Call": ["b", [{"Add": 1}]]}, "Fail"]"#;
     play(&serve(&node, None).await, &[("POST ~method/run", steps, 502, "on purpose")]).await;
 }
 
 #[tokio::test]
 async fn token_is_demanded_and_needed_beyond_loopback() {
-    let node = Rig::new().node().await;
+    let node = Fixture::new().node().await;
     let script = [
         ("GET ~state/value", "", 401, "dapr-api-token"),
         ("GET ~state/value\ndapr-api-token: hunter", "", 401, ""),

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod fixture;
 mod formats;
 #[cfg(feature = "http")]
 mod http;
@@ -10,7 +11,6 @@ mod outcomes;
 #[cfg(feature = "postgres")]
 mod psql;
 mod reminders;
-mod rig;
 mod sqlite;
 mod stores;
 mod turns;

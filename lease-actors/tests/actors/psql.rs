@@ -43,7 +43,7 @@ impl Home {
     fn new() -> Self {
         let home = Self(Scratch::new());
         home.self_sign("ca", "authority");
-        home.self_sign("other", "stranger");
+        home.self_sign("other", "unrelated");
         home
     }
 

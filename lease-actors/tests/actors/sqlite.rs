@@ -16,7 +16,7 @@ const FILES: [&str; 3] = ["state.db", "state.db-wal", "state.db-shm"];
 async fn open(path: &Path) -> SqliteState {
     let store = SqliteState::new(path).unwrap();
     store.identity().await.unwrap();
-    assert!(store.raise(&fence("a", 1), "puppet").await.unwrap());
+    assert!(store.raise(&fence("a", 1), "script").await.unwrap());
     store
 }
 

@@ -15,7 +15,7 @@ pub(crate) fn fence(layout: &str, token: u64) -> Fence {
 }
 
 pub(crate) fn actor(fence: &Fence) -> Actor<'_> {
-    Actor { fence, actor_type: "puppet", id: ID }
+    Actor { fence, actor_type: "script", id: ID }
 }
 
 pub(crate) fn entry(kind: EntryKind, key: &str, value: Option<&str>) -> Entry {
@@ -28,11 +28,13 @@ async fn keeps_its_promises(url: &str, other_url: &str) {
     assert!(identities.iter().all(|it| *it == identities[0]));
     assert_ne!(state::open(other_url).unwrap().identity().await.unwrap(), identities[0]);
 
-    let (store, old, new) = (&clients[0], fence("a", 5), fence("a", 6));
+    let store = &clients[0];
+    let old = fence("a", 5);
+    let new = fence("a", 6);
     let reminder = entry(EntryKind::Reminder { due: Some(9) }, "k", Some("{}"));
     let entries = [reminder.clone(), entry(EntryKind::Value, "k", Some("1e400"))];
     assert_eq!(store.commit(actor(&old), 0, &entries).await.unwrap(), Commit::Fenced);
-    assert!(store.raise(&old, "puppet").await.unwrap());
+    assert!(store.raise(&old, "script").await.unwrap());
     // As after a restore from a backup that is older than the actor.
     assert_eq!(store.commit(actor(&old), 3, &entries).await.unwrap(), Commit::Stale);
     assert_eq!(store.load(actor(&old)).await.unwrap(), (0, vec![]));
@@ -43,7 +45,7 @@ async fn keeps_its_promises(url: &str, other_url: &str) {
 
     // The successor has only raised its fence, so the version alone would let the old host in.
     assert!(
-        store.raise(&new, "puppet").await.unwrap() && !store.raise(&old, "puppet").await.unwrap()
+        store.raise(&new, "script").await.unwrap() && !store.raise(&old, "script").await.unwrap()
     );
     let delete = [entry(EntryKind::Value, "k", None)];
     assert_eq!(store.commit(actor(&old), 1, &delete).await.unwrap(), Commit::Fenced);
@@ -54,16 +56,16 @@ async fn keeps_its_promises(url: &str, other_url: &str) {
     assert_eq!(store.load(actor(&new)).await.unwrap(), (2, vec![reminder]));
 
     let resharded = Fence::new("shop", "b", Shard::of(ID, 100), FencingToken::new(1));
-    assert!(store.raise(&resharded, "puppet").await.unwrap());
+    assert!(store.raise(&resharded, "script").await.unwrap());
     assert_eq!(store.commit(actor(&new), 2, &[]).await.unwrap(), Commit::Fenced);
     assert_eq!(
-        store.reminders(&resharded, "puppet").await.unwrap(),
+        store.reminders(&resharded, "script").await.unwrap(),
         [(ID.to_owned(), "k".to_owned(), 9)]
     );
     let other_shard = Fence::new("shop", "b", Shard::of("another", 100), FencingToken::new(1));
     let other_cluster = Fence::new("bank", "b", resharded.shard, FencingToken::new(1));
     for other in [&other_shard, &other_cluster] {
-        assert_eq!(store.reminders(other, "puppet").await.unwrap(), []);
+        assert_eq!(store.reminders(other, "script").await.unwrap(), []);
     }
     assert_eq!(store.load(actor(&other_cluster)).await.unwrap(), (0, vec![]));
 }
@@ -113,7 +115,7 @@ mod postgres {
         let store = state::open(&(Postgres::url(server.host.address(0), &database) + query));
         let store = store.unwrap();
         store.identity().await.unwrap();
-        store.raise(&fence("a", 1), "puppet").await.unwrap();
+        store.raise(&fence("a", 1), "script").await.unwrap();
         (database, store)
     }
 
@@ -232,7 +234,7 @@ mod postgres {
         crash().await;
         assert_eq!(store.identity().await.unwrap(), identity);
 
-        assert!(store.raise(&fence, "puppet").await.unwrap());
+        assert!(store.raise(&fence, "script").await.unwrap());
         crash().await;
         for version in 0..5 {
             assert_eq!(store.commit(actor(&fence), version, &[]).await.unwrap(), Commit::Done);
@@ -250,7 +252,7 @@ mod postgres {
         let store = state::open(&url).unwrap();
         let fence = fence("a", 1);
         store.identity().await.unwrap();
-        store.raise(&fence, "puppet").await.unwrap();
+        store.raise(&fence, "script").await.unwrap();
 
         let refuse = "ALTER TABLE leasehold_actors ADD CHECK (version < 2)";
         server.sql(&database, refuse).await.unwrap();
@@ -269,7 +271,8 @@ mod postgres {
 
     #[tokio::test]
     async fn silent_connection_is_replaced() {
-        let (server, link) = (Postgres::shared().await, Link::new());
+        let server = Postgres::shared().await;
+        let link = Link::new();
         let url = Postgres::url(link.proxy(server.host.address(0)).await, &server.database().await);
         let store = state::open(&url).unwrap();
         store.identity().await.unwrap();

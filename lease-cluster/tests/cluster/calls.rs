@@ -31,7 +31,8 @@ struct Node {
 
 impl Node {
     async fn start(store: &MemoryStore, change: impl FnOnce(&mut TransportSettings)) -> Self {
-        let (cluster, runs) = (listen(store, change).await.unwrap(), Arc::<AtomicUsize>::default());
+        let cluster = listen(store, change).await.unwrap();
+        let runs = Arc::<AtomicUsize>::default();
         let mut repeat = Endpoint::new(&cluster, "re/peat ?", CallSettings::default()).unwrap();
         let counter = Arc::clone(&runs);
         let handler = move |(text, times): (String, usize)| {
@@ -69,9 +70,10 @@ async fn call_without_the_secret_is_refused_and_harms_nothing() {
     let with = |secret: Option<&'static str>| {
         Node::start(&store, move |it| it.secret = secret.map(Into::into))
     };
-    let (host, friend) = (with(Some("right")).await, with(Some("right")).await);
-    for stranger in [with(None).await, with(Some("wrong")).await] {
-        let refusal = stranger.call(&host, "a", 1).await.unwrap_err();
+    let host = with(Some("right")).await;
+    let trusted = with(Some("right")).await;
+    for untrusted in [with(None).await, with(Some("wrong")).await] {
+        let refusal = untrusted.call(&host, "a", 1).await.unwrap_err();
         assert!(
             matches!(&refusal, CallError::Refused(why) if why.contains("`secret`")),
             "{refusal}"
@@ -81,7 +83,7 @@ async fn call_without_the_secret_is_refused_and_harms_nothing() {
         tokio::net::TcpStream::connect(host.member().await.address.unwrap()).await.unwrap();
     raw.write_all(b"POST / HTTP/1.1\r\n\r\n").await.unwrap();
     assert_eq!(host.runs.load(SeqCst), 0);
-    assert_eq!(friend.call(&host, "a", 2).await.unwrap(), "aa");
+    assert_eq!(trusted.call(&host, "a", 2).await.unwrap(), "aa");
 }
 
 #[tokio::test]
@@ -115,7 +117,8 @@ async fn unsafe_listeners_are_refused() {
     let store = MemoryStore::new();
     let refusal = async |secret: Option<&str>| {
         let change = |it: &mut TransportSettings| {
-            (it.listen, it.secret) = ("0.0.0.0:0".parse().unwrap(), secret.map(Into::into));
+            it.listen = "0.0.0.0:0".parse().unwrap();
+            it.secret = secret.map(Into::into);
         };
         listen(&store, change).await.unwrap_err().to_string()
     };
@@ -137,8 +140,8 @@ async fn tls_works_with_one_self_signed_certificate_for_all_nodes() {
     let store = MemoryStore::new();
     let tls = tls_from(&Certificates::new(), "self-signed-ca.pem", "self-signed-ca.pem");
     let host = Node::start(&store, |it| it.tls = tls.clone()).await;
-    let friend = Node::start(&store, |it| it.tls = tls).await;
-    assert_eq!(friend.call(&host, "a", 1).await.unwrap(), "a");
+    let trusted = Node::start(&store, |it| it.tls = tls).await;
+    assert_eq!(trusted.call(&host, "a", 1).await.unwrap(), "a");
 }
 
 #[tokio::test]
@@ -156,25 +159,32 @@ async fn tls_explains_a_certificate_that_cannot_be_used() {
 
 #[tokio::test]
 async fn tls_admits_only_the_same_authority() {
-    let (store, ours, theirs) = (MemoryStore::new(), Certificates::new(), Certificates::new());
+    let store = MemoryStore::new();
+    let ours = Certificates::new();
+    let theirs = Certificates::new();
     let host = Node::start(&store, |it| it.tls = tls(&ours)).await;
     for other in [None, tls(&theirs)] {
-        let stranger = Node::start(&store, |it| it.tls = other).await;
-        assert!(!stranger.call(&host, "a", 1).await.unwrap_err().may_have_run());
+        let untrusted = Node::start(&store, |it| it.tls = other).await;
+        assert!(!untrusted.call(&host, "a", 1).await.unwrap_err().may_have_run());
     }
-    let friend = Node::start(&store, |it| it.tls = tls(&ours)).await;
+    let trusted = Node::start(&store, |it| it.tls = tls(&ours)).await;
     assert_eq!(
-        (friend.call(&host, "a", 1).await.unwrap().as_str(), host.runs.load(SeqCst)),
+        (trusted.call(&host, "a", 1).await.unwrap().as_str(), host.runs.load(SeqCst)),
         ("a", 1)
     );
 }
 
 #[tokio::test]
 async fn advertised_address_is_used_and_a_lost_reply_is_in_doubt() {
-    let (store, port, link) = (MemoryStore::new(), Port::reserve(), Link::new());
+    let store = MemoryStore::new();
+    let port = Port::reserve();
+    let link = Link::new();
     let outside = Address::parse(&link.proxy(port.address()).await.to_string(), 0);
-    let host =
-        Node::start(&store, |it| (it.listen, it.advertise) = (port.address(), outside)).await;
+    let host = Node::start(&store, |it| {
+        it.listen = port.address();
+        it.advertise = outside;
+    })
+    .await;
     let caller = Node::start(&store, |_| {}).await;
     caller.call(&host, "a", 1).await.unwrap();
 
@@ -194,24 +204,27 @@ async fn advertised_address_is_used_and_a_lost_reply_is_in_doubt() {
 #[tokio::test]
 async fn calls_have_a_deadline_and_a_bound() {
     let node = Node::start(&MemoryStore::new(), |_| {}).await;
-    let (mut bounded, mut hasty) = (CallSettings::default(), CallSettings::default());
-    (bounded.max_calls, hasty.call_timeout) = (2, Duration::from_millis(100));
-    let [mut host, hasty, patient] = [bounded, hasty, CallSettings::default()]
+    let mut bounded = CallSettings::default();
+    let mut short_timeout = CallSettings::default();
+    bounded.max_calls = 2;
+    short_timeout.call_timeout = Duration::from_millis(100);
+    let [mut host, short_timeout, long_timeout] = [bounded, short_timeout, CallSettings::default()]
         .map(|settings| Endpoint::<(), ()>::new(&node.cluster, "wait", settings).unwrap());
-    let (gate, member) = (Arc::new(Semaphore::new(0)), node.member().await);
-    let waiting = Arc::clone(&gate);
+    let permits = Arc::new(Semaphore::new(0));
+    let member = node.member().await;
+    let waiting = Arc::clone(&permits);
     host.serve(move |()| futures_util::FutureExt::map(Arc::clone(&waiting).acquire_owned(), drop))
         .unwrap();
 
     // They run on after their callers have given up, and so fill the host.
     eventually("two calls run", async || {
-        assert!(hasty.call(&member, &()).await.is_err());
-        Arc::strong_count(&gate) == 4
+        assert!(short_timeout.call(&member, &()).await.is_err());
+        Arc::strong_count(&permits) == 4
     })
     .await;
-    assert!(matches!(patient.call(&member, &()).await, Err(CallError::Busy(_))));
-    gate.add_permits(1);
-    eventually("there is room again", async || patient.call(&member, &()).await.is_ok()).await;
+    assert!(matches!(long_timeout.call(&member, &()).await, Err(CallError::Busy(_))));
+    permits.add_permits(1);
+    eventually("there is room again", async || long_timeout.call(&member, &()).await.is_ok()).await;
 }
 
 #[tokio::test]
@@ -220,7 +233,8 @@ async fn node_that_leaves_under_load_leaves_no_call_in_doubt() {
     let caller = Node::start(&store, |_| {}).await;
     for _ in 0..20 {
         let host = Node::start(&store, |_| {}).await;
-        let (member, message) = (host.member().await, ("a".to_owned(), 1));
+        let member = host.member().await;
+        let message = ("a".to_owned(), 1);
         let keep_calling = async |_| {
             for answered in 0.. {
                 if let Err(error) = caller.repeat.call(&member, &message).await {

@@ -4,4 +4,6 @@
 
 #[cfg(feature = "transport")]
 mod calls;
+#[cfg(feature = "transport")]
+mod handshake;
 mod members;

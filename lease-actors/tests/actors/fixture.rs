@@ -20,13 +20,13 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 /// It does the steps in order, and replies with its value.
-pub(crate) const RUN: Method<Vec<Step>, i64> = Method::new("puppet", "run");
+pub(crate) const RUN: Method<Vec<Step>, i64> = Method::new("script", "run");
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Step {
     Add(i64),
     Note(String),
-    /// Until the rig's gate is open.
+    /// Waits until the fixture's `proceed` is true.
     Wait,
     Fail,
     Panic,
@@ -45,10 +45,10 @@ pub(crate) enum Step {
 }
 
 #[derive(Clone)]
-pub(crate) struct Rig {
+pub(crate) struct Fixture {
     pub(crate) leases: MemoryStore,
-    pub(crate) state: Arc<Unsteady>,
-    pub(crate) gate: watch::Sender<bool>,
+    pub(crate) state: Arc<FaultyStore>,
+    pub(crate) proceed: watch::Sender<bool>,
     /// What the hook with this name does.
     pub(crate) hooks: Arc<Mutex<HashMap<&'static str, Vec<Step>>>>,
     log: Arc<Mutex<Vec<String>>>,
@@ -76,19 +76,25 @@ impl Node {
     }
 }
 
-impl Rig {
+impl Fixture {
     pub(crate) fn new() -> Self {
         let folder = Arc::new(Scratch::new());
         let inner = SqliteState::new(folder.join("state.db")).unwrap();
         let state =
-            Arc::new(Unsteady { inner, next: Mutex::default(), held_back: Mutex::default() });
-        let (gate, hooks, log) = Default::default();
-        Self { leases: MemoryStore::new(), state, gate, hooks, log, folder }
+            Arc::new(FaultyStore { inner, next: Mutex::default(), delayed: Mutex::default() });
+        Self {
+            leases: MemoryStore::new(),
+            state,
+            proceed: watch::Sender::default(),
+            hooks: Arc::default(),
+            log: Arc::default(),
+            folder,
+        }
     }
 
     pub(crate) async fn cluster(&self) -> (MemoryStore, Cluster) {
-        let (link, config) =
-            (self.leases.separate_link(), Config::from_url("jobs", "memory:?heartbeat-timeout=5s"));
+        let link = self.leases.separate_link();
+        let config = Config::from_url("jobs", "memory:?heartbeat-timeout=5s");
         let provider = LeaseProvider::new(config).register("memory", link.clone());
         (link, Cluster::listen(&provider, ClusterSettings::new("shop", "jobs")).await.unwrap())
     }
@@ -101,26 +107,27 @@ impl Rig {
         &self,
         change: impl FnOnce(&mut ShardingSettings, &mut TypeSettings),
     ) -> Result<Node> {
-        let (mut group, mut settings) = (group("puppets"), TypeSettings::default());
+        let mut group = group("scripts");
+        let mut settings = TypeSettings::default();
         change(&mut group, &mut settings);
         let hook = |name| {
-            move |rig: Arc<Rig>, turn: Turn| async move {
-                rig.log.lock().push(format!("{name} {}", turn.id()));
-                let steps = rig.hooks.lock().get(name).cloned().unwrap_or_default();
-                obey(rig, turn, steps).await.map(drop)
+            move |fixture: Arc<Fixture>, turn: Turn| async move {
+                fixture.log.lock().push(format!("{name} {}", turn.id()));
+                let steps = fixture.hooks.lock().get(name).cloned().unwrap_or_default();
+                run_steps(fixture, turn, steps).await.map(drop)
             }
         };
-        let rig = self.clone();
-        let puppet = ActorType::new("puppet", move |_| rig.clone())
+        let fixture = self.clone();
+        let script = ActorType::new("script", move |_| fixture.clone())
             .settings(settings)
-            .method(RUN, obey)
+            .method(RUN, run_steps)
             .on_activate(hook("activate"))
             .on_deactivate(hook("deactivate"))
-            .on_reminder(async |rig, turn, reminder| {
-                obey(rig, turn, reminder.data()?).await.map(drop)
+            .on_reminder(async |fixture, turn, reminder| {
+                run_steps(fixture, turn, reminder.data()?).await.map(drop)
             });
         let (link, cluster) = self.cluster().await;
-        let actors = Actors::start(&cluster, group, self.state.clone(), [puppet.into()]).await?;
+        let actors = Actors::start(&cluster, group, self.state.clone(), [script.into()]).await?;
         Ok(Node { link, cluster, actors })
     }
 
@@ -139,7 +146,8 @@ impl Rig {
 
 pub(crate) fn group(name: &str) -> ShardingSettings {
     let mut group = ShardingSettings::new(name);
-    (group.shards, group.settle) = (4, Duration::ZERO);
+    group.shards = 4;
+    group.settle = Duration::ZERO;
     group
 }
 
@@ -147,25 +155,33 @@ pub(crate) fn note(text: &str) -> Step {
     Step::Note(text.to_owned())
 }
 
-async fn obey(rig: Arc<Rig>, turn: Turn, steps: Vec<Step>) -> TurnResult<i64> {
+async fn run_steps(fixture: Arc<Fixture>, turn: Turn, steps: Vec<Step>) -> TurnResult<i64> {
     let value = || turn.get("value").map(Option::unwrap_or_default);
     for step in steps {
         match step {
             Step::Add(more) => turn.set("value", &(value()? + more))?,
-            Step::Note(text) => rig.log.lock().push(text),
-            Step::Wait => drop(rig.gate.subscribe().wait_for(|is_open| *is_open).await),
+            Step::Note(text) => fixture.log.lock().push(text),
+            Step::Wait => {
+                let _ = fixture.proceed.subscribe().wait_for(|proceed| *proceed).await;
+            }
             Step::Fail => return Err("on purpose".into()),
             Step::Panic => panic!("on purpose"),
-            Step::Call(id, steps) => drop(turn.call(RUN, &id, &steps).await?),
-            Step::Try(id, steps) => drop(turn.call(RUN, &id, &steps).await),
-            Step::Abandon(id, steps) => drop(turn.call(RUN, &id, &steps).now_or_never()),
+            Step::Call(id, steps) => {
+                turn.call(RUN, &id, &steps).await?;
+            }
+            Step::Try(id, steps) => {
+                let _ = turn.call(RUN, &id, &steps).await;
+            }
+            Step::Abandon(id, steps) => {
+                let _ = turn.call(RUN, &id, &steps).now_or_never();
+            }
             Step::Recurse => {
                 turn.call(RUN, turn.id(), &vec![note("deeper"), Step::Recurse]).await?;
             }
-            Step::Fork(steps) => drop(tokio::try_join!(
-                turn.call(RUN, turn.id(), &steps),
-                turn.call(RUN, turn.id(), &steps)
-            )?),
+            Step::Fork(steps) => {
+                let call = || turn.call(RUN, turn.id(), &steps);
+                tokio::try_join!(call(), call())?;
+            }
             Step::Timer(schedule, steps) => turn.set_timer("timer", schedule, RUN, &steps)?,
             Step::RemindAs(name, schedule, steps) => turn.set_reminder(&name, schedule, &steps)?,
             Step::Remind(schedule, steps) => turn.set_reminder("reminder", schedule, &steps)?,
@@ -175,25 +191,25 @@ async fn obey(rig: Arc<Rig>, turn: Turn, steps: Vec<Step>) -> TurnResult<i64> {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Mishap {
+pub(crate) enum Fault {
     LoseTheReply,
     /// It arrives after the next read.
-    HoldBack,
+    Delay,
     /// Reads hang.
     NeverLoad,
 }
 
-type Kept = (Fence, String, u64, Vec<Entry>);
+type DelayedCommit = (Fence, String, u64, Vec<Entry>);
 
-pub(crate) struct Unsteady {
+pub(crate) struct FaultyStore {
     pub(crate) inner: SqliteState,
     /// What happens to the next commit, or to reads.
-    pub(crate) next: Mutex<Option<Mishap>>,
-    held_back: Mutex<Option<Kept>>,
+    pub(crate) next: Mutex<Option<Fault>>,
+    delayed: Mutex<Option<DelayedCommit>>,
 }
 
 #[async_trait]
-impl StateStore for Unsteady {
+impl StateStore for FaultyStore {
     async fn identity(&self) -> Result<String> {
         self.inner.identity().await
     }
@@ -211,10 +227,11 @@ impl StateStore for Unsteady {
     }
 
     async fn load(&self, actor: Actor<'_>) -> Result<(u64, Vec<Entry>)> {
-        if matches!(*self.next.lock(), Some(Mishap::NeverLoad)) {
+        if matches!(*self.next.lock(), Some(Fault::NeverLoad)) {
             return std::future::pending().await;
         }
-        let (loaded, late) = (self.inner.load(actor).await, self.held_back.lock().take());
+        let loaded = self.inner.load(actor).await;
+        let late = self.delayed.lock().take();
         if let Some((fence, id, version, entries)) = late {
             self.inner.commit(Actor { fence: &fence, id: &id, ..actor }, version, &entries).await?;
         }
@@ -222,16 +239,16 @@ impl StateStore for Unsteady {
     }
 
     async fn commit(&self, actor: Actor<'_>, version: u64, entries: &[Entry]) -> Result<Commit> {
-        let mishap = self.next.lock().take();
-        match mishap {
-            None | Some(Mishap::NeverLoad) => {
+        let fault = self.next.lock().take();
+        match fault {
+            None | Some(Fault::NeverLoad) => {
                 return self.inner.commit(actor, version, entries).await;
             }
-            Some(Mishap::LoseTheReply) => {
+            Some(Fault::LoseTheReply) => {
                 assert_eq!(self.inner.commit(actor, version, entries).await?, Commit::Done)
             }
-            Some(Mishap::HoldBack) => {
-                *self.held_back.lock() =
+            Some(Fault::Delay) => {
+                *self.delayed.lock() =
                     Some((actor.fence.clone(), actor.id.to_owned(), version, entries.to_vec()));
             }
         }
