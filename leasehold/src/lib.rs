@@ -53,10 +53,8 @@
 //!
 //! See [`backend`].
 
-#[cfg(feature = "actors")]
+#[cfg(feature = "actors-core")]
 pub use lease_actors as actors;
-#[cfg(feature = "cluster")]
-pub use lease_cluster as cluster;
 pub use lease_core::{
     Clock, Config, Detail, EndpointHealth, Error, FencingToken, GrantId, HeartbeatTimeout, Holder,
     Inspector, Lease, LeaseGuard, LeaseHandle, LeaseName, LeaseProvider, LeaseSettings, Leases,
@@ -77,6 +75,17 @@ pub use lease_singleton as singleton;
 pub use lease_sqlite as sqlite;
 #[cfg(feature = "zookeeper")]
 pub use lease_zookeeper as zookeeper;
+
+/// Who is in a cluster, and calls between its nodes. Start with [`Cluster`](cluster::Cluster).
+#[cfg(feature = "cluster")]
+pub mod cluster {
+    pub use lease_cluster::{
+        Address, CallSettings, Cluster, ClusterSettings, Job, JobResult, LeaseSource, Member,
+        Secret, Tls, TransportSettings,
+    };
+    #[cfg(feature = "transport")]
+    pub use lease_cluster::{CallError, Calls, Endpoint, Message};
+}
 
 /// Returns the leases of the store at `url`. It checks the URL, and does not contact the store.
 ///
