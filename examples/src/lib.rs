@@ -3,7 +3,7 @@
 
 mod node;
 
-pub use self::node::{Farewell, NodeOptions, exit};
+pub use self::node::{NodeOptions, PrintOnDrop, exit};
 
 macro_rules! pages {
     ($($name:ident = $file:literal),* $(,)?) => {$(

@@ -2,9 +2,8 @@ use std::error::Error;
 use std::net::SocketAddr;
 use std::process::ExitCode;
 
-use leasehold::backend::Address;
-use leasehold::cluster::{Cluster, ClusterSettings};
-use leasehold::{Config, LeaseProvider};
+use leasehold::Leases;
+use leasehold::cluster::{Address, Cluster, ClusterSettings};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// The options of every example that joins a cluster.
@@ -22,24 +21,24 @@ pub struct NodeOptions {
 }
 
 impl NodeOptions {
-    /// Joins the cluster with this name.
-    pub async fn join(self, name: &str) -> leasehold::Result<(LeaseProvider, Cluster)> {
+    /// Joins the cluster with this name. Shutting the leases down leaves it.
+    pub async fn join(self, name: &str) -> leasehold::Result<(Leases, Cluster)> {
         let log = tracing_subscriber::fmt().with_writer(std::io::stderr);
         log.with_max_level(tracing_subscriber::filter::LevelFilter::WARN).init();
 
-        let provider = leasehold::provider(Config::from_url("store", self.store));
-        let mut settings = ClusterSettings::new(name, "store");
+        let leases = leasehold::open(self.store)?;
+        let mut settings = ClusterSettings::named(name);
         settings.transport.listen = self.listen;
         settings.transport.advertise = self.advertise;
         settings.transport.secret = std::env::var("CLUSTER_SECRET").ok().map(Into::into);
-        let cluster = Cluster::listen(&provider, settings).await?;
-        Ok((provider, cluster))
+        let cluster = Cluster::listen(&leases, settings).await?;
+        Ok((leases, cluster))
     }
 
     /// Resolves at TERM or Ctrl-C, counted from this call.
     pub fn terminated() -> std::io::Result<impl Future<Output = ()>> {
-        let (mut term, mut int) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut term = signal(SignalKind::terminate())?;
+        let mut int = signal(SignalKind::interrupt())?;
         Ok(async move {
             tokio::select! {
                 _ = term.recv() => {}
@@ -50,9 +49,9 @@ impl NodeOptions {
 }
 
 /// Prints a line when it is dropped, which an aborted job's values are too.
-pub struct Farewell(pub String);
+pub struct PrintOnDrop(pub String);
 
-impl Drop for Farewell {
+impl Drop for PrintOnDrop {
     fn drop(&mut self) {
         println!("{}", self.0);
     }
@@ -60,7 +59,11 @@ impl Drop for Farewell {
 
 /// Prints an error as a sentence.
 pub fn exit(result: Result<(), Box<dyn Error>>) -> ExitCode {
-    result
-        .inspect_err(|error| eprintln!("{error}"))
-        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        }
+    }
 }

@@ -57,17 +57,16 @@ async fn run(options: Options) -> Result<(), Box<dyn std::error::Error>> {
         .method(GET, async |_, turn, ()| get(&turn))
         .on_reminder(async |_, turn, _reminder| increment(&turn).map(drop));
     let mut http = HttpSettings::default();
-    (http.listen, http.token) =
-        (options.http, std::env::var("DAPR_API_TOKEN").ok().map(Into::into));
+    http.listen = options.http;
+    http.token = std::env::var("DAPR_API_TOKEN").ok().map(Into::into);
 
     let state = state::open(&options.state)?;
-    let (provider, cluster) = options.node.join("counters").await?;
+    let (leases, cluster) = options.node.join("counters").await?;
     let serve = async {
-        let actors =
-            Actors::start(&cluster, ShardingSettings::new("counters"), state, [counter.into()])
-                .await?;
-        let (server, terminated) =
-            (HttpServer::start(actors.client(), http).await?, NodeOptions::terminated()?);
+        let group = ShardingSettings::new("counters");
+        let actors = Actors::start(&cluster, group, state, [counter.into()]).await?;
+        let server = HttpServer::start(actors.client(), http).await?;
+        let terminated = NodeOptions::terminated()?;
         println!("listening on http://{}", server.address());
         tokio::select! {
             result = actors.ended() => result?,
@@ -76,8 +75,7 @@ async fn run(options: Options) -> Result<(), Box<dyn std::error::Error>> {
         Ok::<_, Box<dyn std::error::Error>>(())
     };
     let result = serve.await;
-    cluster.leave().await;
-    provider.shutdown().await?;
+    leases.shutdown().await?;
     result
 }
 

@@ -5,7 +5,7 @@
 //! ```
 
 use clap::Parser;
-use examples::{Farewell, NodeOptions};
+use examples::{NodeOptions, PrintOnDrop};
 use leasehold::sharding::{Sharding, ShardingSettings};
 
 /// Each shard has one worker, on one node
@@ -19,14 +19,14 @@ struct Options {
 }
 
 async fn run(options: Options) -> Result<(), Box<dyn std::error::Error>> {
-    let (provider, cluster) = options.node.join("workers").await?;
+    let (leases, cluster) = options.node.join("workers").await?;
     let mut settings = ShardingSettings::new("partitions");
     settings.shards = options.shards;
 
     let work = async {
         let sharding = Sharding::start(&cluster, settings, async |shard, job| {
             println!("shard started id={shard} token={}", job.token()?);
-            let _farewell = Farewell(format!("shard stopped id={shard}"));
+            let _on_stop = PrintOnDrop(format!("shard stopped id={shard}"));
             job.stopping().await;
             Ok(())
         });
@@ -36,8 +36,7 @@ async fn run(options: Options) -> Result<(), Box<dyn std::error::Error>> {
         result = work => result,
         () = NodeOptions::terminated()? => Ok(()),
     };
-    cluster.leave().await;
-    provider.shutdown().await?;
+    leases.shutdown().await?;
     Ok(result?)
 }
 

@@ -7,7 +7,7 @@
 use std::time::{Duration, SystemTime};
 
 use clap::Parser;
-use examples::{Farewell, NodeOptions};
+use examples::{NodeOptions, PrintOnDrop};
 use leasehold::backend::to_unix_millis;
 use leasehold::singleton::{Singleton, SingletonSettings};
 use tokio::time::MissedTickBehavior;
@@ -20,14 +20,14 @@ struct Options {
 }
 
 async fn run(options: Options) -> Result<(), Box<dyn std::error::Error>> {
-    let (provider, cluster) = options.node.join("time").await?;
+    let (leases, cluster) = options.node.join("time").await?;
     let terminated = NodeOptions::terminated()?;
 
     let settings = SingletonSettings::new("clock");
     let (_singleton, clock) =
         Singleton::start_with_calls(&cluster, settings, async |job, calls| {
             println!("singleton started token={}", job.token()?);
-            let _farewell = Farewell("singleton stopped".to_owned());
+            let _on_stop = PrintOnDrop("singleton stopped".to_owned());
             calls.serve(async |(): ()| to_unix_millis(SystemTime::now())).await;
             Ok(())
         })?;
@@ -47,8 +47,7 @@ async fn run(options: Options) -> Result<(), Box<dyn std::error::Error>> {
         () = sync => {}
         () = terminated => {}
     }
-    cluster.leave().await;
-    Ok(provider.shutdown().await?)
+    Ok(leases.shutdown().await?)
 }
 
 #[tokio::main]
