@@ -1,9 +1,10 @@
 //! The open state file.
 
+use std::cell::Cell;
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lease_core::{Detail, Error, Result};
 use lease_sqlite::file::{FileId, Hazard};
@@ -124,14 +125,24 @@ fn create_if_missing(path: &Path) -> std::io::Result<()> {
     Ok(())
 }
 
+/// Waits a moment, and says whether SQLite should try again. Its own waits grow to 100 ms, in which a
+/// busier process takes every turn.
+fn wait_for_write_lock(earlier_tries: i32) -> bool {
+    thread_local! {
+        /// On a loaded machine a sleep takes much longer than asked, so tries are no measure of time.
+        static FIRST_TRY: Cell<Instant> = Cell::new(Instant::now());
+    }
+    if earlier_tries == 0 {
+        FIRST_TRY.set(Instant::now());
+    }
+    std::thread::sleep(Duration::from_millis(1));
+    FIRST_TRY.get().elapsed() < BUSY_TIMEOUT
+}
+
 fn connect(path: &Path) -> rusqlite::Result<rusqlite::Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let mut sql = rusqlite::Connection::open_with_flags(path, flags)?;
-    // SQLite's own waits grow to 100 ms, in which a busier process takes every turn.
-    sql.busy_handler(Some(|tries: i32| {
-        std::thread::sleep(Duration::from_millis(1));
-        u128::from(tries.unsigned_abs()) < BUSY_TIMEOUT.as_millis()
-    }))?;
+    sql.busy_handler(Some(wait_for_write_lock))?;
     // The read at the end makes SQLite open its log.
     let set_up = "PRAGMA journal_mode = wal; PRAGMA synchronous = FULL; PRAGMA schema_version";
     // Two processes that both change the journal's mode are not made to wait: one is refused.
