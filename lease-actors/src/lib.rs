@@ -18,7 +18,7 @@
 //!         Ok(value)
 //!     });
 //!
-//!     let leases = lease_core::MemoryStore::new().provider("jobs").leases("jobs")?;
+//!     let leases = lease_core::MemoryStore::new().leases();
 //!     let cluster = Cluster::listen(&leases, "shop").await?;
 //!     let group = ShardingSettings::new("counters");
 //!     let state = state::open("sqlite:state.db")?;

@@ -23,7 +23,7 @@ use crate::transport::Transport;
 ///
 /// #[tokio::main(flavor = "current_thread")]
 /// async fn main() -> lease_core::Result<()> {
-///     let leases = lease_core::MemoryStore::new().provider("jobs").leases("jobs")?;
+///     let leases = lease_core::MemoryStore::new().leases();
 ///     let cluster = Cluster::join(&leases, "shop").await?;
 ///     assert_eq!(cluster.members().await?[0].id, *cluster.id());
 ///     leases.shutdown().await

@@ -72,7 +72,7 @@ impl Sharding {
     ///
     /// #[tokio::main(flavor = "current_thread")]
     /// async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    ///     let leases = lease_core::MemoryStore::new().provider("jobs").leases("jobs")?;
+    ///     let leases = lease_core::MemoryStore::new().leases();
     ///     let cluster = Cluster::listen(&leases, "shop").await?;
     ///     let settings = ShardingSettings::new("carts");
     ///     let (_carts, router) = Sharding::start_with_calls(&cluster, settings, async |_, _, calls| {

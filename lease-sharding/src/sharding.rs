@@ -22,7 +22,7 @@ use crate::shared_config::GroupConfig;
 ///
 /// #[tokio::main(flavor = "current_thread")]
 /// async fn main() -> lease_core::Result<()> {
-///     let leases = lease_core::MemoryStore::new().provider("jobs").leases("jobs")?;
+///     let leases = lease_core::MemoryStore::new().leases();
 ///     let cluster = Cluster::join(&leases, "shop").await?;
 ///     let _orders = Sharding::start(&cluster, ShardingSettings::new("orders"), async |shard, job| {
 ///         println!("consuming partition {shard} with token {}", job.token()?);

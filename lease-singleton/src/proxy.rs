@@ -64,7 +64,7 @@ impl Singleton {
     ///
     /// #[tokio::main(flavor = "current_thread")]
     /// async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    ///     let leases = lease_core::MemoryStore::new().provider("jobs").leases("jobs")?;
+    ///     let leases = lease_core::MemoryStore::new().leases();
     ///     let cluster = Cluster::listen(&leases, "shop").await?;
     ///     let settings = SingletonSettings::new("doubler");
     ///     let (_doubler, proxy) = Singleton::start_with_calls(&cluster, settings, async |_job, calls| {

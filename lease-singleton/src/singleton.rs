@@ -23,7 +23,7 @@ pub(crate) const LEASE: &str = "lease";
 ///
 /// #[tokio::main(flavor = "current_thread")]
 /// async fn main() -> lease_core::Result<()> {
-///     let leases = lease_core::MemoryStore::new().provider("jobs").leases("jobs")?;
+///     let leases = lease_core::MemoryStore::new().leases();
 ///     let cluster = Cluster::join(&leases, "shop").await?;
 ///     let _billing = Singleton::start(&cluster, SingletonSettings::new("billing"), async |job| {
 ///         println!("billing with token {}", job.token()?);

@@ -22,7 +22,7 @@ use crate::transport::{CallError, Message, Registration, Transport, route};
 ///
 /// #[tokio::main(flavor = "current_thread")]
 /// async fn main() -> Result<(), Box<dyn std::error::Error>> {
-///     let leases = lease_core::MemoryStore::new().provider("jobs").leases("jobs")?;
+///     let leases = lease_core::MemoryStore::new().leases();
 ///     let cluster = Cluster::listen(&leases, "shop").await?;
 ///     let mut length = Endpoint::new(&cluster, "length", CallSettings::default())?;
 ///     length.serve(|text: String| async move { text.len() })?;

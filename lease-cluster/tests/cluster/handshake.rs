@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use tokio::net::{TcpListener, TcpStream};
 
 async fn node() -> (Cluster, Member) {
-    let leases = MemoryStore::new().provider("jobs").leases("jobs").unwrap();
+    let leases = MemoryStore::new().leases();
     let cluster = Cluster::listen(&leases, "shop").await.unwrap();
     let member = cluster.members().await.unwrap().remove(0);
     (cluster, member)
