@@ -5,29 +5,41 @@ use etcd_client::Client;
 use lease_core::backend::{Backend, Block, LeaseFactory};
 use lease_core::{Error, Result};
 
-use crate::connection::{Cluster, Connection, Dialer};
+use crate::connection::Connection;
+use crate::dial::{Cluster, Dialer};
 use crate::record::Keys;
 use crate::store::EtcdStore;
 
 /// etcd silently raises a shorter TTL to this.
-const LEAST_TIMEOUT: Duration = Duration::from_secs(2);
+const MIN_TTL: Duration = Duration::from_secs(2);
 const DEFAULT_PORT: u16 = 2379;
 const KEYS: [&str; 8] =
     ["prefix", "endpoints", "user", "password", "tls", "tls-ca", "tls-cert", "tls-key"];
 
-/// The `etcd` lease class.
+/// Opens the stores of the `etcd` lease class.
+///
+/// ```
+/// use lease_core::{Config, LeaseProvider};
+/// use lease_etcd::EtcdFactory;
+///
+/// let config = Config::from_url("jobs", "etcd://etcd-1:2379?prefix=shop");
+/// let provider = LeaseProvider::new(config).register("etcd", EtcdFactory::new());
+/// let leases = provider.leases("jobs")?;
+/// let lease = leases.lease("nightly-report")?;
+/// # Ok::<(), lease_core::Error>(())
+/// ```
 #[derive(Clone, Default)]
 pub struct EtcdFactory {
     client: Option<Client>,
 }
 
 impl EtcdFactory {
-    /// Connects as each block says.
+    /// Returns a factory that connects as each block says.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Uses a client that the application already has, so that a block's only key is `prefix`.
+    /// Returns a factory that uses the application's client, so that a block's only key is `prefix`.
     ///
     /// Failover, reconnection and credentials are then up to that client.
     pub fn with_client(client: Client) -> Self {
@@ -38,7 +50,7 @@ impl EtcdFactory {
 impl LeaseFactory for EtcdFactory {
     fn open(&self, block: &Block) -> Result<Backend> {
         let timeouts = block.timeouts()?;
-        if timeouts.heartbeat_timeout().finite().is_some_and(|timeout| timeout < LEAST_TIMEOUT) {
+        if timeouts.heartbeat_timeout().finite().is_some_and(|ttl| ttl < MIN_TTL) {
             return Err(block.error("`heartbeat-timeout` must be at least 2s on etcd"));
         }
         let keys = Keys::new(block.text("prefix")?.as_deref().unwrap_or("leasehold"));
@@ -47,12 +59,11 @@ impl LeaseFactory for EtcdFactory {
             None => {
                 let (endpoints, tls) =
                     block.endpoints(DEFAULT_PORT, &[("http", false), ("https", true)])?;
-                let (credentials, timeout) = (block.credentials()?, timeouts.operation_timeout());
                 Dialer::Own(Box::new(Cluster {
                     endpoints,
                     tls,
-                    credentials,
-                    timeout,
+                    credentials: block.credentials()?,
+                    timeout: timeouts.operation_timeout(),
                     probe: keys.probe(),
                 }))
             }

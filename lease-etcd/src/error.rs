@@ -6,8 +6,15 @@ use etcd_client::Error as EtcdError;
 use lease_core::{Detail, Error};
 use tonic::Code;
 
-/// Whether etcd said that a session has expired.
-pub(crate) fn is_lease_gone(error: &EtcdError) -> bool {
+/// Returns `None` in place of the error that an etcd lease has expired.
+pub(crate) fn unless_expired<T>(result: Result<T, EtcdError>) -> Result<Option<T>, EtcdError> {
+    match result {
+        Err(error) if is_lease_gone(&error) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn is_lease_gone(error: &EtcdError) -> bool {
     match error {
         EtcdError::GRpcStatus(status) => status.code() == Code::NotFound,
         EtcdError::LeaseKeepAliveError(message) => message == "lease not found",
@@ -15,6 +22,7 @@ pub(crate) fn is_lease_gone(error: &EtcdError) -> bool {
     }
 }
 
+/// Converts a failure of the client, and names `store` in the message.
 pub(crate) fn convert(store: &str, error: EtcdError) -> Error {
     let status = match error {
         EtcdError::GRpcStatus(status) if status.source().is_some() => {

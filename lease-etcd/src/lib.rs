@@ -6,7 +6,8 @@
 //!
 //! let config = Config::from_url("jobs", "etcd://etcd-1:2379,etcd-2:2379?heartbeat-timeout=15s");
 //! let provider = LeaseProvider::new(config).register("etcd", EtcdFactory::new());
-//! let lease = provider.get_lease("nightly-report", "jobs", "worker-1")?;
+//! let leases = provider.leases("jobs")?;
+//! let lease = leases.lease("nightly-report")?;
 //! # Ok::<(), lease_core::Error>(())
 //! ```
 //!
@@ -14,14 +15,17 @@
 //! one keep-alive renews hundreds of them. Building this crate needs `protoc`.
 
 mod channel;
+mod claim;
 mod config;
 mod connection;
 mod data_loss;
+mod dial;
 mod error;
 mod pool;
 mod probe;
 mod record;
 mod renew;
+mod response;
 mod revoke;
 mod session;
 mod store;

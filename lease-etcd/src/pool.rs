@@ -1,4 +1,4 @@
-//! Which of a session's etcd leases each key hangs on.
+//! Which of a session's etcd leases each key is attached to.
 //!
 //! For a user who is not root, etcd checks the permission of every key on a lease at each put. So a
 //! session takes further etcd leases, each with a limited number of keys.
@@ -9,6 +9,7 @@ use lease_core::{GrantId, Moment};
 
 const MAX_KEYS: usize = 512;
 
+/// The etcd leases of one session.
 #[derive(Default)]
 pub(crate) struct Pool {
     /// The session's id, which is also that of its first etcd lease.
@@ -48,7 +49,7 @@ impl Pool {
         self.leases.insert(lease, EtcdLease { keys: 0, counted_from });
     }
 
-    /// The etcd lease that this grant has, or else one with room, if there is one.
+    /// Returns the etcd lease that this grant has, or else one with room, if there is one.
     pub(crate) fn place(&mut self, grant: GrantId) -> Option<Placement> {
         if let Some(&lease) = self.placed.get(&grant) {
             return Some(Placement { lease, counted_from: self.leases.get(&lease)?.counted_from });
@@ -61,12 +62,13 @@ impl Pool {
 
     /// Makes room, once a grant has no key.
     pub(crate) fn remove_grant(&mut self, grant: GrantId) {
-        if let Some(entry) = self.placed.remove(&grant).and_then(|it| self.leases.get_mut(&it)) {
+        let Some(lease) = self.placed.remove(&grant) else { return };
+        if let Some(entry) = self.leases.get_mut(&lease) {
             entry.keys -= 1;
         }
     }
 
-    /// Forgets an etcd lease that is gone, and gives the moment from which it was last counted.
+    /// Forgets an etcd lease that is gone, and returns the moment from which it was last counted.
     pub(crate) fn remove_lease(&mut self, lease: i64) -> Option<Moment> {
         let removed = self.leases.remove(&lease)?;
         self.placed.retain(|_, placed| *placed != lease);

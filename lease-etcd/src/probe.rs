@@ -11,9 +11,9 @@ use lease_core::backend::Probe;
 use lease_core::{Error, GrantId, Result, async_trait};
 use tonic::Code;
 
-use crate::connection::Dialer;
+use crate::dial::Dialer;
 use crate::error::convert;
-use crate::store::found;
+use crate::response::found;
 
 /// The two keys, as they were after this client's write.
 pub(crate) struct Written {
@@ -45,10 +45,9 @@ impl Probe for Dialer {
         match client.kv_client().txn(txn).await.map_err(|error| convert(&self.name(), error)) {
             Ok(response) => {
                 let mut keys = found(&response).flatten();
-                Ok(keys
-                    .next()
-                    .zip(keys.next())
-                    .map(|(fresh, cluster_id)| Written { fresh, cluster_id }))
+                let Some(fresh) = keys.next() else { return Ok(None) };
+                let Some(cluster_id) = keys.next() else { return Ok(None) };
+                Ok(Some(Written { fresh, cluster_id }))
             }
             Err(Error::NotPermitted(_)) => Ok(None),
             Err(error) => Err(error),

@@ -8,6 +8,8 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 /// With `/` escaped, a name is one segment, so no name can reach into another prefix's keys.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'/').add(b'%');
 
+/// Names the keys under one prefix.
+#[derive(Clone)]
 pub(crate) struct Keys {
     prefix: String,
 }
@@ -17,7 +19,7 @@ impl Keys {
         Self { prefix: prefix.trim_end_matches('/').to_owned() }
     }
 
-    /// The key of a lease. For the start of a name, it is the start of the keys.
+    /// Returns the key of a lease. For the start of a name, it is the start of the keys.
     pub(crate) fn lease(&self, name: &str) -> String {
         let escape = |c: char| match c.is_ascii() {
             true => utf8_percent_encode(c.encode_utf8(&mut [0]), ESCAPED).collect(),
@@ -26,36 +28,40 @@ impl Keys {
         format!("{}/leases/{}", self.prefix, name.chars().map(escape).collect::<String>())
     }
 
-    /// The lease that has this key, if any has.
+    /// Returns the lease that has this key, if any has.
     pub(crate) fn name(&self, key: &[u8]) -> Option<LeaseName> {
         let escaped = key.strip_prefix(self.prefix.as_bytes())?.strip_prefix(b"/leases/")?;
         let name = LeaseName::new(percent_decode(escaped).decode_utf8().ok()?).ok()?;
         (self.lease(name.as_str()).as_bytes() == key).then_some(name)
     }
 
+    /// Returns the key of a session's fence.
     pub(crate) fn fence(&self, session: i64) -> String {
         format!("{}/sessions/{session:016x}", self.prefix)
     }
 
-    /// The key that proves the endpoints to be one cluster. Reading it also shows that there is a quorum.
+    /// Returns the key that proves the endpoints to be one cluster. Reading it also shows that there
+    /// is a quorum.
     pub(crate) fn probe(&self) -> String {
         format!("{}/probe", self.prefix)
     }
 }
 
-/// True while `key` holds this grant. etcd compares whole values only, but a value starts with the
-/// grant's id, and all such values lie in one range.
+/// Returns conditions that are true while `key` holds this grant. etcd compares whole values only,
+/// but a value starts with the grant's id, and all such values lie in one range.
 pub(crate) fn is_grant(key: &str, id: GrantId) -> [Compare; 2] {
     let start = format!(r#"{{"format":{},"grant":"{id}""#, Occupant::FORMAT).into_bytes();
     let end = [&start[..], &[0xff]].concat();
     [Compare::value(key, CompareOp::Greater, start), Compare::value(key, CompareOp::Less, end)]
 }
 
-/// The token is the revision of the claim. A later write to the key puts it into the value.
+/// Returns the token of a claim, which is its revision. A later write to the key puts it into the
+/// value.
 pub(crate) fn token(revision: i64) -> FencingToken {
     FencingToken::new(revision.unsigned_abs())
 }
 
+/// Returns the holder that a stored key names.
 pub(crate) fn decode(name: &LeaseName, stored: &KeyValue) -> Result<Holder> {
     let occupant = Occupant::from_json(stored.value()).map_err(|problem| {
         Error::damaged(
@@ -69,7 +75,6 @@ pub(crate) fn decode(name: &LeaseName, stored: &KeyValue) -> Result<Holder> {
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
 
     #[test]

@@ -6,16 +6,18 @@
 //! an earlier session is moved over.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, PutOptions, Txn, TxnOp, TxnResponse};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use lease_core::backend::{Grant, Occupant, Renewal, UnknownFields};
 use lease_core::{Moment, Result};
 
+use crate::connection::Connection;
 use crate::pool::Placement;
-use crate::record;
-use crate::session::{Session, revision};
-use crate::store::{EtcdStore, found};
+use crate::record::{self, Keys};
+use crate::response::{found, revision};
+use crate::session::{Session, Sessions};
 
 /// etcd's default limit on the operations of a transaction.
 const MAX_OPERATIONS: usize = 128;
@@ -42,9 +44,9 @@ struct Scanned {
 }
 
 impl Scanned {
-    /// Whether the key is in its place, and was last written by the grant's claim, or by one of this
-    /// client's `moves` with no deletion before it. Any other write, such as an eviction, calls for
-    /// its value.
+    /// Says whether the key is in its place, and was last written by the grant's claim, or by one of
+    /// this client's `moves` with no deletion before it. Any other write, such as an eviction, calls
+    /// for its value.
     fn is_untouched(&self, entry: &Entry, moves: &HashSet<i64>) -> bool {
         let token = entry.grant.token;
         let is_as_claimed = record::token(self.modified) == token;
@@ -53,17 +55,27 @@ impl Scanned {
     }
 }
 
-impl EtcdStore {
-    pub(crate) async fn heartbeat(
-        &self,
-        grants: &[Grant],
-        sent_at: Moment,
-    ) -> Result<Vec<Renewal>> {
+/// Renews a block's grants.
+#[derive(Clone)]
+pub(crate) struct Heartbeats {
+    connection: Arc<Connection>,
+    sessions: Arc<Sessions>,
+    keys: Keys,
+}
+
+impl Heartbeats {
+    pub(crate) fn new(connection: Arc<Connection>, sessions: Arc<Sessions>, keys: Keys) -> Self {
+        Self { connection, sessions, keys }
+    }
+
+    /// Sends one heartbeat, and returns what became of each grant.
+    pub(crate) async fn renew(&self, grants: &[Grant], sent_at: Moment) -> Result<Vec<Renewal>> {
         let keys: Vec<_> = grants.iter().map(|it| self.keys.lease(it.name.as_str())).collect();
         for _ in 0..MAX_ROUNDS {
-            let session = match self.timeouts.heartbeat_timeout().finite() {
-                Some(_) => Some(self.renewed_session(sent_at).await?),
-                None => None,
+            let session = if self.sessions.keys_expire() {
+                Some(self.sessions.renewed(sent_at).await?)
+            } else {
+                None
             };
             let Some(entries) = self.entries(grants, &keys, session.as_ref(), sent_at).await?
             else {
@@ -74,17 +86,18 @@ impl EtcdStore {
             };
             let renewal = |entry: &Entry| match losses.remove(entry.key) {
                 Some(gone) => {
-                    self.pool.lock().remove_grant(entry.grant.id);
+                    self.sessions.remove_grant(entry.grant.id);
                     gone
                 }
                 None => Renewal::Renewed { counted_from: entry.placement.counted_from },
             };
             return Ok(entries.iter().map(renewal).collect());
         }
-        Err(self.unsettled())
+        Err(self.connection.changed_mid_request())
     }
 
-    /// Gives each key its place in `session`, or with none no etcd lease. `None` asks for another round.
+    /// Gives each key its etcd lease in `session`, or none if there is no session. `None` asks for
+    /// another round.
     async fn entries<'a>(
         &self,
         grants: &'a [Grant],
@@ -95,7 +108,7 @@ impl EtcdStore {
         let mut entries = Vec::with_capacity(grants.len());
         for (grant, key) in grants.iter().zip(keys) {
             let placement = match session {
-                Some(session) => self.place(session, grant.id).await?,
+                Some(session) => self.sessions.place(session, grant.id).await?,
                 None => Some(Placement { lease: 0, counted_from: sent_at }),
             };
             let Some(placement) = placement else { return Ok(None) };
@@ -104,41 +117,44 @@ impl EtcdStore {
         Ok(Some(entries))
     }
 
-    /// The keys that no longer hold their grants. All the others are in their places. `None` asks for
-    /// another round.
+    /// Returns the keys that no longer hold their grants. All the others are in their places. `None`
+    /// asks for another round.
     async fn confirm<'a>(
         &self,
         entries: &[Entry<'a>],
         session: Option<&Session>,
     ) -> Result<Option<HashMap<&'a str, Renewal>>> {
-        let mut doubtful = entries.to_vec();
+        let mut unconfirmed = entries.to_vec();
         if let Some(session) = session.filter(|_| entries.len() > MAX_OPERATIONS) {
             let Some(found) = self.scan(entries, session).await? else { return Ok(None) };
-            let pool = self.pool.lock();
-            doubtful.retain(|entry| {
+            let moves = self.sessions.moves();
+            unconfirmed.retain(|entry| {
                 let scanned = found.get(entry.key.as_bytes());
-                !scanned.is_some_and(|scanned| scanned.is_untouched(entry, &pool.moves))
+                !scanned.is_some_and(|scanned| scanned.is_untouched(entry, &moves))
             });
         }
         let chunks: Vec<_> =
-            doubtful.chunks(MAX_OPERATIONS).map(|it| self.inspect(it, session)).collect();
-        let losses: Vec<_> = stream::iter(chunks).buffer_unordered(PIPELINE).try_collect().await?;
-        Ok(losses
-            .into_iter()
-            .collect::<Option<Vec<_>>>()
-            .map(|it| it.into_iter().flatten().collect()))
+            unconfirmed.chunks(MAX_OPERATIONS).map(|it| self.inspect(it, session)).collect();
+        let answers: Vec<_> = stream::iter(chunks).buffer_unordered(PIPELINE).try_collect().await?;
+        let mut losses = HashMap::new();
+        for answer in answers {
+            let Some(lost) = answer else { return Ok(None) };
+            losses.extend(lost);
+        }
+        Ok(Some(losses))
     }
 
-    /// Reads the range of the keys, without values.
+    /// Reads the range of the keys, without values. `None` asks for another round.
     async fn scan(
         &self,
         entries: &[Entry<'_>],
         session: &Session,
     ) -> Result<Option<HashMap<Vec<u8>, Scanned>>> {
         let keys = || entries.iter().map(|entry| entry.key);
-        let (first, last) = (keys().min().unwrap_or_default(), keys().max().unwrap_or_default());
+        let first = keys().min().unwrap_or_default();
+        let last = keys().max().unwrap_or_default();
         let range = GetOptions::new().with_range(format!("{last}\0")).with_keys_only();
-        let mut response = self.get(first.to_owned(), range).await?;
+        let mut response = self.connection.get(first.to_owned(), range).await?;
         let by_key = |stored: KeyValue| {
             let scanned = Scanned {
                 lease: stored.lease(),
@@ -147,22 +163,24 @@ impl EtcdStore {
             };
             (stored.into_key_value().0, scanned)
         };
-        let is_same_term = self.is_same_term(session, response.header());
+        let is_same_term = self.sessions.check_term(session, response.header());
         Ok(is_same_term.then(|| response.take_kvs().into_iter().map(by_key).collect()))
     }
 
-    /// [`confirm`](Self::confirm) by reading each value, for as many keys as fit one transaction.
+    /// Does [`confirm`](Self::confirm) by reading each value, for as many keys as fit one transaction.
     async fn inspect<'a>(
         &self,
         entries: &[Entry<'a>],
         session: Option<&Session>,
     ) -> Result<Option<Vec<(&'a str, Renewal)>>> {
         let reads: Vec<_> = entries.iter().map(|entry| TxnOp::get(entry.key, None)).collect();
-        let response = self.txn(Txn::new().and_then(reads)).await?;
-        if session.is_some_and(|session| !self.is_same_term(session, response.header())) {
+        let response = self.connection.txn(Txn::new().and_then(reads)).await?;
+        if session.is_some_and(|session| !self.sessions.check_term(session, response.header())) {
             return Ok(None);
         }
-        let (mut losses, mut unchanged, mut moves) = (Vec::new(), Vec::new(), Vec::new());
+        let mut losses = Vec::new();
+        let mut unchanged = Vec::new();
+        let mut moves = Vec::new();
         let mut found = found(&response);
         for &Entry { grant, key, placement: Placement { lease, .. } } in entries {
             let stored = found.next().flatten();
@@ -181,7 +199,8 @@ impl EtcdStore {
                 }
                 Some((_, ours)) if ours.grant == grant.id => {}
                 other => {
-                    losses.push((key, Renewal::Gone { successor: other.map(|it| it.1.owner) }))
+                    let successor = other.map(|(_, occupant)| occupant.owner);
+                    losses.push((key, Renewal::Gone { successor }));
                 }
             }
         }
@@ -190,9 +209,10 @@ impl EtcdStore {
         }
         // The new session was granted after every keep-alive that counted on the old one, so a move
         // never brings an expiry forward.
-        let moved = self.txn_on_session(Txn::new().when(unchanged).and_then(moves)).await?;
+        let txn = Txn::new().when(unchanged).and_then(moves);
+        let moved = self.connection.txn_on_session(txn).await?;
         let Some(moved) = moved.filter(TxnResponse::succeeded) else { return Ok(None) };
-        self.pool.lock().moves.insert(revision(moved.header())?);
+        self.sessions.moves().insert(revision(moved.header())?);
         Ok(Some(losses))
     }
 }

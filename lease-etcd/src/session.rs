@@ -1,4 +1,4 @@
-//! The etcd leases that a block's keys hang on, and the fence that stops late claims.
+//! The etcd leases that a block's keys are attached to, and the fence that stops late claims.
 //!
 //! A claim that timed out may still arrive, and its key would then live for as long as the session.
 //! So every claim is conditional on the revision of the session's fence key. Writing that key fails
@@ -8,22 +8,27 @@
 //! it knew, however well its successor has seen them renewed (etcd issue 15247). It cannot know one
 //! that was granted after it had been deposed.
 
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use etcd_client::{GetOptions, PutOptions, ResponseHeader, Txn, TxnOp};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use lease_core::{Clock, Error, GrantId, Moment, Result};
+use lease_core::{Clock, GrantId, Moment, Result, TimeoutSettings};
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use crate::error::is_lease_gone;
+use crate::connection::Connection;
 use crate::pool::{Placement, Pool};
-use crate::store::EtcdStore;
+use crate::record::Keys;
+use crate::response::revision;
 
-/// With an infinite timeout no lease key hangs on the session, which then only carries the fence.
+/// With an infinite timeout no lease key is attached to the session, which only has the fence.
 const FENCE_ONLY_TTL: Duration = Duration::from_secs(60);
 
 /// How many keep-alives are at the server at once.
 const PIPELINE: usize = 32;
 
+/// What this client knows of one session.
 #[derive(Clone, Copy)]
 pub(crate) struct Session {
     /// Its first etcd lease. The [`Pool`] has them all.
@@ -38,26 +43,39 @@ pub(crate) struct Session {
     pub(crate) fence: i64,
 }
 
-pub(crate) fn revision(header: Option<&ResponseHeader>) -> Result<i64> {
-    let missing = || Error::Unavailable("etcd answered without a revision".into());
-    header.map(ResponseHeader::revision).ok_or_else(missing)
+/// Keeps a block's current session alive, and replaces it when it is gone or outdated.
+pub(crate) struct Sessions {
+    connection: Arc<Connection>,
+    keys: Keys,
+    timeouts: TimeoutSettings,
+    current: Mutex<Option<Session>>,
+    /// The current session's. It is locked after `current`.
+    pool: Mutex<Pool>,
+    /// Lets one claim at a time renew the session or add an etcd lease.
+    refreshing: tokio::sync::Mutex<()>,
 }
 
-/// `None` if etcd no longer has the session.
-pub(crate) fn unless_expired<T>(
-    result: Result<T, etcd_client::Error>,
-) -> Result<Option<T>, etcd_client::Error> {
-    match result {
-        Err(error) if is_lease_gone(&error) => Ok(None),
-        other => other.map(Some),
+impl Sessions {
+    pub(crate) fn new(connection: Arc<Connection>, keys: Keys, timeouts: TimeoutSettings) -> Self {
+        Self {
+            connection,
+            keys,
+            timeouts,
+            current: Mutex::default(),
+            pool: Mutex::default(),
+            refreshing: tokio::sync::Mutex::default(),
+        }
     }
-}
 
-impl EtcdStore {
-    /// A session that was kept alive no more than a heartbeat before `sent_at`.
-    pub(crate) async fn fresh_session(&self, sent_at: Moment) -> Result<Session> {
+    /// Says whether the leases' keys are attached to the session. With an infinite TTL they are not.
+    pub(crate) fn keys_expire(&self) -> bool {
+        self.timeouts.heartbeat_timeout().finite().is_some()
+    }
+
+    /// Returns a session that was kept alive no more than a heartbeat before `sent_at`.
+    pub(crate) async fn fresh(&self, sent_at: Moment) -> Result<Session> {
         let oldest = sent_at - self.timeouts.heartbeat_interval().min(self.ttl() / 2);
-        let fresh = || self.session().filter(|it| !it.is_outdated && it.renewed_at >= oldest);
+        let fresh = || self.current().filter(|it| !it.is_outdated && it.renewed_at >= oldest);
         if let Some(session) = fresh() {
             return Ok(session);
         }
@@ -66,19 +84,19 @@ impl EtcdStore {
         if let Some(session) = fresh() {
             return Ok(session);
         }
-        self.renewed_session(sent_at).await
+        self.renewed(sent_at).await
     }
 
-    /// A session whose TTL has started again since `sent_at`.
-    pub(crate) async fn renewed_session(&self, sent_at: Moment) -> Result<Session> {
-        let old = self.session();
+    /// Returns a session whose TTL has started again since `sent_at`.
+    pub(crate) async fn renewed(&self, sent_at: Moment) -> Result<Session> {
+        let old = self.current();
         if let Some(session) = old.filter(|session| !session.is_outdated)
             && self.keep_all_alive(session.id, sent_at).await?
         {
             return Ok(session);
         }
-        let new = self.new_session(sent_at, old).await?;
-        let mut current = self.session.lock();
+        let new = self.create(sent_at, old).await?;
+        let mut current = self.current.lock();
         match *current {
             // Another call was faster. Ours has no key yet, and expires.
             Some(other) if old.is_none_or(|old| old.id != other.id) => Ok(other),
@@ -89,34 +107,37 @@ impl EtcdStore {
         }
     }
 
-    async fn new_session(&self, sent_at: Moment, old: Option<Session>) -> Result<Session> {
-        self.data_loss.check_history(&self.connection).await?;
-        let read = self.get(self.keys.probe(), GetOptions::new().with_count_only()).await?;
+    async fn create(&self, sent_at: Moment, old: Option<Session>) -> Result<Session> {
+        self.check_history().await?;
+        let count_only = GetOptions::new().with_count_only();
+        let read = self.connection.get(self.keys.probe(), count_only).await?;
         let term = read.header().map_or(0, ResponseHeader::raft_term);
-        let id = self.grant_lease(self.ttl()).await?;
-        // `abandon` moves only the present session's fence, so the old one's claims must fail now.
+        let id = self.connection.grant_lease(self.ttl()).await?;
+        // `abandon` moves only the current session's fence, so the old one's claims must fail now.
         let old_fence = old.map(|old| TxnOp::delete(self.keys.fence(old.id), None));
-        let fence = self.write_fence(id, old_fence).await?.ok_or_else(|| self.unsettled())?;
-        self.data_loss.wrote_fence(self.keys.fence(id), fence);
+        let fence = self.write_fence(id, old_fence).await?;
+        let fence = fence.ok_or_else(|| self.connection.changed_mid_request())?;
+        self.connection.data_loss.wrote_fence(self.keys.fence(id), fence);
         Ok(Session { id, renewed_at: sent_at, term, is_outdated: false, fence })
     }
 
-    /// Makes an etcd lease, and gives its id.
-    pub(crate) async fn grant_lease(&self, ttl: Duration) -> Result<i64> {
-        let seconds = ttl.as_secs_f64().ceil() as i64;
-        let granted = self.connection.call(|client| {
-            let mut leases = client.lease_client();
-            async move { leases.grant(seconds, None).await }
-        });
-        Ok(granted.await?.id())
+    /// Looks for the last fence in etcd's history. An idle client's session ends by itself, and a
+    /// new store may have passed the old revision since.
+    async fn check_history(&self) -> Result<()> {
+        let data_loss = &self.connection.data_loss;
+        let Some((key, revision)) = data_loss.last_fence() else { return Ok(()) };
+        if self.connection.was_missing(key, revision).await? {
+            data_loss.notice();
+        }
+        Ok(())
     }
 
-    /// Whether an answer that went through a quorum is from the term of `session`. If it is not,
-    /// that session is replaced at its next use.
-    pub(crate) fn is_same_term(&self, session: &Session, header: Option<&ResponseHeader>) -> bool {
+    /// Says whether an answer that went through a quorum is from the term of `session`. If it is
+    /// not, that session is replaced at its next use.
+    pub(crate) fn check_term(&self, session: &Session, header: Option<&ResponseHeader>) -> bool {
         // With an infinite timeout, no lease depends on the session.
-        let is_same = self.timeouts.heartbeat_timeout().finite().is_none()
-            || header.is_some_and(|header| header.raft_term() == session.term);
+        let is_same =
+            !self.keys_expire() || header.is_some_and(|header| header.raft_term() == session.term);
         self.update_session(session.id, |known| known.is_outdated |= !is_same);
         is_same
     }
@@ -125,12 +146,12 @@ impl EtcdStore {
         self.timeouts.heartbeat_timeout().finite().unwrap_or(FENCE_ONLY_TTL)
     }
 
-    pub(crate) fn session(&self) -> Option<Session> {
-        *self.session.lock()
+    pub(crate) fn current(&self) -> Option<Session> {
+        *self.current.lock()
     }
 
-    /// The etcd lease for a grant's key, which is made if all are full. `None` if `session` has
-    /// been replaced.
+    /// Returns the etcd lease for a grant's key, which is made if all are full. Returns `None` if
+    /// `session` has been replaced.
     pub(crate) async fn place(
         &self,
         session: &Session,
@@ -138,11 +159,12 @@ impl EtcdStore {
     ) -> Result<Option<Placement>> {
         if let Some(placement) = self.place_if_room(session, grant) {
             return Ok(Some(placement));
-        } else if !self.pool.lock().belongs_to(session.id) {
+        }
+        if !self.pool.lock().belongs_to(session.id) {
             return Ok(None);
         }
         let asked = Clock::boot().now();
-        let lease = self.grant_lease(self.ttl()).await?;
+        let lease = self.connection.grant_lease(self.ttl()).await?;
         let mut pool = self.pool.lock();
         if !pool.belongs_to(session.id) {
             return Ok(None);
@@ -151,7 +173,7 @@ impl EtcdStore {
         Ok(pool.place(grant))
     }
 
-    /// [`place`](Self::place) for a claim. Of many at once, only one makes a new etcd lease.
+    /// Does [`place`](Self::place) for a claim. Of many at once, only one makes a new etcd lease.
     pub(crate) async fn place_claim(
         &self,
         session: &Session,
@@ -166,7 +188,17 @@ impl EtcdStore {
 
     fn place_if_room(&self, session: &Session, grant: GrantId) -> Option<Placement> {
         let mut pool = self.pool.lock();
-        pool.belongs_to(session.id).then(|| pool.place(grant))?
+        if pool.belongs_to(session.id) { pool.place(grant) } else { None }
+    }
+
+    /// Makes room on an etcd lease, once a grant has no key.
+    pub(crate) fn remove_grant(&self, grant: GrantId) {
+        self.pool.lock().remove_grant(grant);
+    }
+
+    /// Locks and returns the revisions of the writes that moved keys to the current session.
+    pub(crate) fn moves(&self) -> MappedMutexGuard<'_, HashSet<i64>> {
+        MutexGuard::map(self.pool.lock(), |pool| &mut pool.moves)
     }
 
     /// Restarts the TTL of the session's etcd leases, and says whether it is still the session.
@@ -176,66 +208,67 @@ impl EtcdStore {
         let keep_alives = stream::iter(leases).map(|lease| self.keep_alive(lease, sent_at));
         keep_alives.buffer_unordered(PIPELINE).try_collect::<()>().await?;
         self.update_session(id, |it| it.renewed_at = it.renewed_at.max(sent_at));
-        Ok(self.session().is_some_and(|session| session.id == id))
+        Ok(self.current().is_some_and(|session| session.id == id))
     }
 
     async fn keep_alive(&self, lease: i64, sent_at: Moment) -> Result<()> {
-        // Opening the stream sends one keep-alive and awaits its answer.
-        let stream = self.connection.call(|client| {
-            let mut leases = client.lease_client();
-            async move { unless_expired(leases.keep_alive(lease).await) }
-        });
-        match stream.await? {
-            Some(_) => self.pool.lock().renewed(lease, sent_at),
-            None => self.lease_gone(lease),
+        if self.connection.keep_alive(lease).await? {
+            self.pool.lock().renewed(lease, sent_at);
+        } else {
+            self.lease_gone(lease);
         }
         Ok(())
     }
 
     /// Ends the session, and with it whatever keys it has.
-    pub(crate) async fn close_session(&self) -> Result<()> {
-        self.session.lock().take();
+    pub(crate) async fn close(&self) -> Result<()> {
+        self.current.lock().take();
         let leases = std::mem::take(&mut *self.pool.lock()).leases();
-        let revoke = |lease| {
-            self.connection.call(move |client| {
-                let mut leases = client.lease_client();
-                async move { unless_expired(leases.revoke(lease).await).map(drop) }
-            })
-        };
-        stream::iter(leases).map(revoke).buffer_unordered(PIPELINE).try_collect().await
+        let revocations = stream::iter(leases).map(|lease| self.connection.revoke_lease(lease));
+        revocations.buffer_unordered(PIPELINE).try_collect().await
     }
 
     /// Fails the claims that are on their way. So does the end of a session, which removes its fence.
     pub(crate) async fn move_fence(&self, session: i64) -> Result<()> {
         match self.write_fence(session, None).await? {
-            Some(fence) => self.update_session(session, |known| known.fence = fence),
+            Some(fence) => self.saw_fence(session, fence),
             None => self.lease_gone(session),
         }
         Ok(())
     }
 
-    /// The fence's new revision, unless the session has expired.
+    /// Writes the fence and returns its new revision, unless the session has expired.
     async fn write_fence(&self, session: i64, also: Option<TxnOp>) -> Result<Option<i64>> {
         let options = PutOptions::new().with_lease(session);
         let put = TxnOp::put(self.keys.fence(session), r#"{"format":1}"#, Some(options));
         let operations: Vec<_> = [put].into_iter().chain(also).collect();
-        let written = self.txn_on_session(Txn::new().and_then(operations)).await?;
+        let written = self.connection.txn_on_session(Txn::new().and_then(operations)).await?;
         written.map(|response| revision(response.header())).transpose()
     }
 
-    pub(crate) fn update_session(&self, id: i64, update: impl FnOnce(&mut Session)) {
-        self.session.lock().as_mut().filter(|session| session.id == id).map(update);
+    /// Notes the revision of a session's fence.
+    pub(crate) fn saw_fence(&self, session: i64, revision: i64) {
+        self.update_session(session, |known| known.fence = revision);
     }
 
-    /// Call only when etcd has said that this etcd lease is gone. With its first, the session ends.
+    fn update_session(&self, id: i64, update: impl FnOnce(&mut Session)) {
+        if let Some(session) = self.current.lock().as_mut()
+            && session.id == id
+        {
+            update(session);
+        }
+    }
+
+    /// Forgets an etcd lease. Call it only when etcd has said that the lease is gone. With its first
+    /// etcd lease, the session ends.
     pub(crate) fn lease_gone(&self, lease: i64) {
         // Under this lock, so that nobody finds the session ended before the loss is noted.
-        let mut session = self.session.lock();
+        let mut session = self.current.lock();
         session.take_if(|session| session.id == lease);
         let Some(counted_from) = self.pool.lock().remove_lease(lease) else { return };
         // The last tenth allows for the server's clock.
         if Clock::boot().now() < counted_from + self.ttl() / 10 * 9 {
-            self.data_loss.notice();
+            self.connection.data_loss.notice();
         }
     }
 }

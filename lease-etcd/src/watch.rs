@@ -9,10 +9,11 @@ use crate::connection::Connection;
 use crate::error::convert;
 use crate::record::Keys;
 
+/// Reports changes to `hints`, until the watch ends.
 pub(crate) async fn forward(connection: &Connection, keys: &Keys, hints: &Hints) -> Result<()> {
     let converted = |error| convert(&connection.describe(), error);
     connection
-        .0
+        .failover
         .follow(|client| follow(client.watch_client(), keys, hints).map_err(converted))
         .await
 }
