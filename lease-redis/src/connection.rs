@@ -1,75 +1,65 @@
-//! A connection to the primary that has the prefix's keys.
-//!
-//! The library's own managers neither follow a failover nor notice a silent connection, and its
-//! cluster client may run a script twice. So only its plain connections are used.
+//! Requests to whichever server is the primary, and what they show of data loss.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use lease_core::backend::Dial;
-use lease_core::{Clock, Error, Result, async_trait};
-use parking_lot::Mutex;
+use lease_core::backend::Failover;
+use lease_core::{Clock, Error, Moment, Result};
+use redis::{FromRedisValue, Pipeline};
 
-use crate::config::{Mode, Settings};
-use crate::error::convert;
-use crate::info::Info;
-use crate::name_check::NameCheck;
-use crate::primary::{Authority, Primary};
-use crate::socket::connect;
-use crate::witnesses::Witnesses;
+use crate::dial::Deployment;
+use crate::expiry::ReadTime;
+use crate::primary::Primary;
+use crate::restart_wait::RestartWait;
+use crate::settings::Settings;
 
-pub(crate) struct Deployment(pub(crate) Arc<Settings>);
+/// A block's connection to Redis.
+pub(crate) struct Connection {
+    pub(crate) failover: Failover<Deployment>,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) restart_wait: RestartWait,
+}
 
-#[async_trait]
-impl Dial for Deployment {
-    type Client = Primary;
-
-    /// The seeds of a Cluster are tried in turn. Sentinels are all asked.
-    fn endpoints(&self) -> usize {
-        if matches!(self.0.mode, Mode::Cluster) { self.0.endpoints.len() } else { 1 }
+impl Connection {
+    pub(crate) fn new(settings: Arc<Settings>, restart_wait: Duration) -> Self {
+        let failover = Failover::new(Deployment(Arc::clone(&settings)));
+        Self { failover, settings, restart_wait: RestartWait::new(restart_wait) }
     }
 
-    async fn dial(&self, endpoint: usize) -> Result<Primary> {
-        let settings = &self.0;
-        let dialled_at = Clock::boot().now();
-        let first = &settings.endpoints[endpoint];
-        let witnesses = match &settings.mode {
-            Mode::Standalone => None,
-            Mode::Sentinel { .. } => Some(Witnesses::new(settings, settings.endpoints.clone())),
-            Mode::Cluster => Some(Witnesses::of_cluster(settings, first).await?),
-        };
-        let address = match &witnesses {
-            Some(witnesses) => witnesses.elect().await?,
-            None => first.clone(),
-        };
-        let mut connection = connect(settings, &address, &settings.login).await?;
+    pub(crate) fn describe(&self) -> String {
+        self.settings.describe()
+    }
 
-        let store = format!("Redis at {address}");
-        let text = redis::cmd("INFO").query_async::<String>(&mut connection).await;
-        let info = Info::new(&text.map_err(|error| convert(&store, error))?);
-        let refuse = |kind: fn(_) -> Error, problem| kind(format!("{store} {problem}").into());
-        if info.is_sentinel() {
-            return Err(refuse(Error::Config, "is a Sentinel; use redis+sentinel://"));
-        } else if info.is_in_cluster() && matches!(settings.mode, Mode::Standalone) {
-            return Err(refuse(Error::Config, "is part of a Cluster; use redis+cluster://"));
-        } else if !info.is_primary() {
-            return Err(refuse(Error::Unavailable, "is a replica"));
-        }
-        let epoch = info.epoch().ok_or_else(|| {
-            let problem =
-                "shows no run_id and master_replid in INFO, by which a restart is noticed";
-            refuse(Error::Unsafe, problem)
-        })?;
+    /// Returns the error for a reply that no script gives.
+    pub(crate) fn unexpected(&self) -> Error {
+        Error::Unavailable(format!("{} gave an unexpected reply", self.describe()).into())
+    }
 
-        let authority = match witnesses {
-            Some(witnesses) => Authority::Quorum(witnesses),
-            None => {
-                let name = NameCheck::new(epoch.run_id.clone(), dialled_at);
-                name.saw_replicas(&info);
-                Authority::Name(name)
-            }
-        };
-        let settings = Arc::clone(settings);
-        let last_info = Mutex::new((dialled_at, info));
-        Ok(Primary { settings, connection, address, epoch, authority, last_info })
+    /// Does [`Primary::check_name`] for every request but a heartbeat. Those requests share one check
+    /// in each heartbeat interval.
+    pub(crate) async fn check_name(&self, primary: &Primary) -> Result<Moment> {
+        primary.check_name(Clock::boot().now() - self.settings.heartbeat_interval).await
+    }
+
+    /// Makes one read, and says when.
+    pub(crate) async fn read<T: FromRedisValue>(
+        &self,
+        command: redis::Cmd,
+    ) -> Result<(ReadTime, T)> {
+        let asked = Clock::boot().now();
+        let mut commands = Pipeline::new();
+        commands
+            .add_command(command)
+            .cmd("TIME")
+            .hget(&self.settings.keys.state, "wait_from_unix_ms");
+        let answers = self.failover.call(|primary| async move {
+            self.check_name(&primary).await?;
+            primary.query(&commands).await
+        });
+        let (answer, (seconds, micros), wait_from): (T, (u32, u32), Option<Vec<u8>>) =
+            answers.await?;
+        self.restart_wait.saw_marker(wait_from.as_deref());
+        let millis = u64::from(seconds) * 1000 + u64::from(micros) / 1000;
+        Ok((ReadTime::new(asked, millis), answer))
     }
 }

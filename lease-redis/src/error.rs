@@ -3,12 +3,13 @@
 use lease_core::{Detail, Error};
 use redis::{ErrorKind, RedisError};
 
-/// The error of a pipeline's first failed command. The pipeline's own hides its code.
+/// Returns the error of a pipeline's first failed command. The pipeline's own hides its code.
 pub(crate) fn first(error: RedisError) -> RedisError {
     let errors = error.clone().into_server_errors();
     errors.and_then(|errors| Some(errors.first()?.1.clone())).map_or(error, RedisError::from)
 }
 
+/// Converts a failure of the client, and names `store` in the message.
 pub(crate) fn convert(store: &str, error: RedisError) -> Error {
     let error = first(error);
     let text = error.detail().unwrap_or_default();

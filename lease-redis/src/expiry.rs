@@ -1,15 +1,17 @@
 //! When a holder counts as dead.
 //!
 //! Redis has only a wall clock, and a step of it would free a live lease. So a record expires as on
-//! a store with no clock: once this client has seen it unchanged for the holder's timeout. The
+//! a store with no clock: once this client has seen it unchanged for the holder's TTL. The
 //! claim then names that very text, and fails if there has been a heartbeat since.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use lease_core::backend::ObservedRecords;
 use lease_core::{Clock, Holder, LeaseName, Moment, Result};
+use parking_lot::Mutex;
 
-use crate::store::RedisStore;
+use crate::settings::Settings;
 
 /// When a read was sent, and the server's time as it was answered.
 #[derive(Clone, Copy)]
@@ -24,8 +26,18 @@ impl ReadTime {
     }
 }
 
-impl RedisStore {
-    /// Notes a record that was just read, and gives its holder unless it is free or has expired.
+/// Tells from the records that this client has read which of them have expired.
+pub(crate) struct Expiry {
+    settings: Arc<Settings>,
+    observed: Mutex<ObservedRecords<Arc<[u8]>>>,
+}
+
+impl Expiry {
+    pub(crate) fn new(settings: Arc<Settings>) -> Self {
+        Self { settings, observed: Mutex::default() }
+    }
+
+    /// Notes a record that was just read, and returns its holder unless it is free or has expired.
     pub(crate) fn observe(
         &self,
         name: &LeaseName,
@@ -37,7 +49,7 @@ impl RedisStore {
         Ok(self.observed.lock().saw(name, record, now).holder(name, time.asked, now, time.server))
     }
 
-    /// The text of the lease's record, if it had been seen unchanged for its timeout by `asked`.
+    /// Returns the text of the lease's record, if it had been seen unchanged for its TTL by `asked`.
     pub(crate) fn expired_text(&self, name: &LeaseName, asked: Moment) -> Option<Arc<[u8]>> {
         let observed = self.observed.lock().last(name)?;
         let holder = observed.holder(name, asked, asked, SystemTime::now());

@@ -31,7 +31,7 @@ impl Info {
         self.is("role", "master")
     }
 
-    /// Valkey has its own name for the field.
+    /// Says whether it is a Sentinel. Valkey has its own name for the field.
     pub(crate) fn is_sentinel(&self) -> bool {
         self.is("redis_mode", "sentinel") || self.is("server_mode", "sentinel")
     }
@@ -44,8 +44,8 @@ impl Info {
         Some(Epoch { run_id: self.text("run_id")?, replid: self.text("master_replid")? })
     }
 
-    /// Whether the server is still the primary of `epoch`. It needs only the section `replication`,
-    /// since a restart would have ended the connection.
+    /// Says whether the server is still the primary of `epoch`. It needs only the section
+    /// `replication`, since a restart would have ended the connection.
     pub(crate) fn is_in(&self, epoch: &Epoch) -> bool {
         self.is_primary() && self.is("master_replid", &epoch.replid)
     }
@@ -54,17 +54,18 @@ impl Info {
         self.0.get("connected_slaves").unwrap_or(0)
     }
 
-    /// Whether it has a replica, or had one lately: the backlog is kept for an hour by default.
+    /// Says whether it has a replica, or had one lately: by default the backlog is kept for an hour.
     pub(crate) fn has_had_replica(&self) -> bool {
         self.replicas() > 0 || self.is("repl_backlog_active", "1")
     }
 
-    /// Whether the server took its data over from another primary.
+    /// Says whether the server took its data over from another primary.
     pub(crate) fn was_promoted(&self) -> bool {
         self.text("master_replid2").is_some_and(|id| id.bytes().any(|digit| digit != b'0'))
     }
 
-    /// Whether it was emptied, or given another role, since it started. It needs `commandstats`.
+    /// Says whether it was emptied, or given another role, since it started. It needs the
+    /// section `commandstats`.
     pub(crate) fn was_reset(&self) -> bool {
         ["flushall", "flushdb", "swapdb", "slaveof", "replicaof"].iter().any(|command| {
             let stats = self.text(&format!("cmdstat_{command}"));
@@ -72,12 +73,12 @@ impl Info {
         })
     }
 
-    /// For how long it has been up at least. It counts in whole seconds.
+    /// Returns for how long it has been up at least. It counts in whole seconds.
     pub(crate) fn uptime(&self) -> Duration {
         Duration::from_secs(self.0.get::<u64>("uptime_in_seconds").unwrap_or(0).saturating_sub(1))
     }
 
-    /// Why the server's settings could make it lose a lease, if they could.
+    /// Returns why the server's settings could make it lose a lease, if they could.
     pub(crate) fn hazard(&self, is_infinite: bool) -> Option<String> {
         let Some(policy) = self.text("maxmemory_policy") else {
             return Some("INFO shows no maxmemory_policy, so it may evict any key".to_owned());

@@ -1,28 +1,53 @@
 //! Listings, which must not take a holder that the server has forgotten for one that has gone.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use lease_core::{Clock, Holder, LeaseName, Result};
+use lease_core::{Clock, Holder, LeaseName, Moment, Result};
+use parking_lot::Mutex;
 
+use crate::connection::Connection;
+use crate::expiry::Expiry;
+use crate::runner::ScriptRunner;
 use crate::scripts;
-use crate::store::RedisStore;
 
-pub(crate) enum Scanned {
+/// What a scan found under one name.
+enum Scanned {
     Held(Holder),
     /// The text of a record that is free or has expired.
     Dead(Vec<u8>),
 }
 
-impl RedisStore {
-    /// During the restart wait a release leaves a marker. So a holder that was listed before, and has
-    /// no record at all, may be about to write it back. It stays listed until its time is up.
+/// Lists and sweeps the records under a prefix.
+pub(crate) struct Listing {
+    connection: Arc<Connection>,
+    runner: Arc<ScriptRunner>,
+    expiry: Arc<Expiry>,
+    /// What the last listing of each name showed, and when it was asked for.
+    listed: Mutex<HashMap<LeaseName, (Holder, Moment)>>,
+}
+
+impl Listing {
+    pub(crate) fn new(
+        connection: Arc<Connection>,
+        runner: Arc<ScriptRunner>,
+        expiry: Arc<Expiry>,
+    ) -> Self {
+        Self { connection, runner, expiry, listed: Mutex::default() }
+    }
+
+    /// Returns the holders under `prefix`.
+    ///
+    /// During the restart wait a release leaves a tombstone. So a holder that was listed before, and
+    /// has no record at all, may be about to write it back. It stays listed until its time is up.
     pub(crate) async fn holders(&self, prefix: &str) -> Result<Vec<Holder>> {
         let asked = Clock::boot().now();
         let records = self.scan(prefix).await?;
         let is_missing =
             |name: &LeaseName| name.as_str().starts_with(prefix) && !records.contains_key(name);
         let misses_any = self.listed.lock().keys().any(is_missing);
-        let is_waiting = misses_any && self.call(&scripts::SWEEP, &[]).await? == [b"waiting"];
+        let is_waiting =
+            misses_any && self.runner.call(&scripts::SWEEP, &[]).await? == [b"waiting"];
 
         let mut listed = self.listed.lock();
         listed.retain(|name, (holder, seen)| {
@@ -51,7 +76,7 @@ impl RedisStore {
     }
 
     /// Deletes the free and expired records under `prefix`.
-    pub(crate) async fn delete_dead(&self, prefix: &str) -> Result<()> {
+    pub(crate) async fn sweep(&self, prefix: &str) -> Result<()> {
         let records = self.scan(prefix).await?;
         let mut names_and_texts = Vec::new();
         for (name, record) in &records {
@@ -60,32 +85,32 @@ impl RedisStore {
             }
         }
         for arguments in names_and_texts.chunks(2000) {
-            self.call(&scripts::SWEEP, arguments).await?;
+            self.runner.call(&scripts::SWEEP, arguments).await?;
         }
         Ok(())
     }
 
-    /// Every record under `prefix`. A scan may give a field twice.
-    pub(crate) async fn scan(&self, prefix: &str) -> Result<HashMap<LeaseName, Scanned>> {
-        let keys = &self.settings.keys;
+    /// Returns every record under `prefix`. A scan may give a field twice.
+    async fn scan(&self, prefix: &str) -> Result<HashMap<LeaseName, Scanned>> {
+        let keys = &self.connection.settings.keys;
         let escape = |c: char| ["\\*?[]".contains(c).then_some('\\'), Some(c)];
         let pattern: String = prefix.chars().flat_map(escape).flatten().chain(['*']).collect();
-        let (mut records, mut cursor) = (HashMap::new(), 0);
+        let mut records = HashMap::new();
+        let mut cursor = 0;
         loop {
             let mut scan = redis::cmd("HSCAN");
             scan.arg(&keys.leases).arg(cursor).arg("MATCH").arg(&pattern).arg("COUNT").arg(1000);
-            let (time, (next, fields)): (_, (u64, Vec<Vec<u8>>)) = self.read(scan).await?;
+            let (time, (next, fields)): (_, (u64, Vec<Vec<u8>>)) =
+                self.connection.read(scan).await?;
             for [name, record] in fields.as_chunks().0 {
-                if let Some(name) = str::from_utf8(name).ok().and_then(|it| LeaseName::new(it).ok())
-                {
-                    let holder = self
-                        .observe(&name, record, time)
-                        .unwrap_or_else(|_| Some(Holder::of_damaged_record(&name)));
-                    records.insert(
-                        name,
-                        holder.map_or_else(|| Scanned::Dead(record.clone()), Scanned::Held),
-                    );
-                }
+                let Ok(name) = str::from_utf8(name) else { continue };
+                let Ok(name) = LeaseName::new(name) else { continue };
+                let scanned = match self.expiry.observe(&name, record, time) {
+                    Ok(Some(holder)) => Scanned::Held(holder),
+                    Ok(None) => Scanned::Dead(record.clone()),
+                    Err(_) => Scanned::Held(Holder::of_damaged_record(&name)),
+                };
+                records.insert(name, scanned);
             }
             cursor = next;
             if cursor == 0 {

@@ -14,9 +14,9 @@ use lease_core::{Clock, Error, Moment, Result};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
-use crate::config::Settings;
 use crate::error::convert;
 use crate::info::Info;
+use crate::settings::Settings;
 use crate::socket::connect;
 
 /// The least time between two checks, so that a flood of claims cannot use up the local ports.
@@ -46,7 +46,7 @@ struct Replicas {
 }
 
 impl NameCheck {
-    /// For the server with this `run_id`, to which a connection begun at `dialled_at` has led.
+    /// Starts with the server of this `run_id`, to which a connection begun at `dialled_at` has led.
     pub(crate) fn new(run_id: String, dialled_at: Moment) -> Self {
         Self {
             run_id,
@@ -74,10 +74,11 @@ impl NameCheck {
 
         let begun = Clock::boot().now();
         let info = if self.is_replicated.load(SeqCst) {
-            Some(ask_anew(settings).await?)
+            Some(info_from_new_connection(settings).await?)
         } else {
             let limit = OPTIONAL_CHECK.min(settings.heartbeat_interval);
-            timeout(limit, ask_anew(settings)).await.ok().and_then(Result::ok)
+            let answer = timeout(limit, info_from_new_connection(settings)).await;
+            answer.ok().and_then(Result::ok)
         };
         if info.is_some_and(|info| info.epoch().is_none_or(|epoch| epoch.run_id != self.run_id)) {
             let problem = format!("{} now leads to another server", settings.describe());
@@ -104,14 +105,14 @@ impl NameCheck {
         *replicas = Replicas { usual: count, missing_since: None };
     }
 
-    /// Whether the server lacks a replica that it had, and that may have been promoted.
+    /// Says whether the server lacks a replica that it had, and that may have been promoted.
     pub(crate) fn lacks_a_replica(&self) -> bool {
         self.replicas.lock().missing_since.is_some()
     }
 }
 
 /// Asks whichever server the name leads to now.
-async fn ask_anew(settings: &Settings) -> Result<Info> {
+async fn info_from_new_connection(settings: &Settings) -> Result<Info> {
     let mut connection = connect(settings, &settings.endpoints[0], &settings.login).await?;
     let text = redis::cmd("INFO").query_async::<String>(&mut connection).await;
     Ok(Info::new(&text.map_err(|error| convert(&settings.describe(), error))?))

@@ -8,19 +8,20 @@ use lease_core::{Clock, Error, Moment, Result};
 use parking_lot::Mutex;
 use redis::{FromRedisValue, Pipeline};
 
-use crate::config::Settings;
 use crate::error::convert;
 use crate::info::{Epoch, Info};
 use crate::name_check::NameCheck;
-use crate::socket::Connection;
-use crate::witnesses::Witnesses;
+use crate::quorum::PrimaryQuorum;
+use crate::settings::Settings;
+use crate::socket::ServerConnection;
 
 /// For how long a look at the server's settings serves later claims.
 const RECHECK: Duration = Duration::from_secs(10);
 
+/// A connection to the server that was the primary when it was made.
 pub(crate) struct Primary {
     pub(crate) settings: Arc<Settings>,
-    pub(crate) connection: Connection,
+    pub(crate) connection: ServerConnection,
     pub(crate) address: Address,
     /// A connection serves one epoch. In the next its calls fail, and so it is replaced.
     pub(crate) epoch: Epoch,
@@ -32,7 +33,7 @@ pub(crate) struct Primary {
 /// Who says which server is the primary. One that has been deposed may not know it.
 pub(crate) enum Authority {
     /// The Sentinels, or the nodes of a Cluster.
-    Quorum(Witnesses),
+    Quorum(PrimaryQuorum),
     /// The name of a standalone server.
     Name(NameCheck),
 }
@@ -43,8 +44,8 @@ impl Primary {
         answer.map_err(|error| convert(&self.settings.describe(), error))
     }
 
-    /// Call before a request. It makes sure that a standalone server's name led here at `oldest` or
-    /// later, and gives the latest moment from which a grant may count.
+    /// Makes sure that a standalone server's name led here at `oldest` or later, and returns the
+    /// latest moment from which a grant may count. Call it before a request.
     pub(crate) async fn check_name(&self, oldest: Moment) -> Result<Moment> {
         match &self.authority {
             Authority::Name(name) => name.confirm(&self.settings, oldest).await,
@@ -52,17 +53,19 @@ impl Primary {
         }
     }
 
-    /// Call after a request, sent at `sent_at`, that counts only on the primary.
+    /// Fails unless this server is still the primary. Call it after a request, sent at `sent_at`,
+    /// that counts only there.
     ///
     /// Any two majorities share a member, and none goes back to a deposed primary. So if one still
     /// names this server, the request was sent before a successor's wait could start.
     pub(crate) async fn confirm(&self, sent_at: Moment) -> Result<()> {
         match &self.authority {
-            Authority::Quorum(witnesses) if witnesses.elect().await? != self.address => {
+            Authority::Quorum(quorum) if quorum.primary().await? != self.address => {
                 Err(self.deposed())
             }
             Authority::Name(name) if name.lacks_a_replica() => {
-                name.confirm(&self.settings, sent_at).await.map(drop)
+                name.confirm(&self.settings, sent_at).await?;
+                Ok(())
             }
             Authority::Quorum(_) | Authority::Name(_) => Ok(()),
         }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 /// A record, with its stored text for a version. Every write changes that text.
 pub(crate) type Record = Versioned<Arc<[u8]>>;
 
-/// All have the prefix as their hash tag, so that a Cluster keeps them on one node.
+/// The keys of one prefix. All have it as their hash tag, so that a Cluster keeps them on one node.
 pub(crate) struct Keys {
     /// A hash from a lease's name to its record. It has no TTL, so a `volatile-` policy spares it.
     pub(crate) leases: String,
@@ -43,7 +43,7 @@ impl Keys {
     }
 }
 
-/// Its last heartbeat is on the server's clock.
+/// Returns a record's occupant, whose last heartbeat is on the server's clock.
 fn occupant(text: &[u8]) -> Result<Option<Occupant>, Box<dyn std::error::Error>> {
     /// What the scripts add to an occupant.
     #[derive(Deserialize)]

@@ -1,4 +1,9 @@
 //! What this client knows of the marker, and of the wait that follows a loss of data.
+//!
+//! The marker, in the prefix's state hash, names the epoch in which scripts last ran. If it is
+//! missing or from another epoch, the server may have forgotten a holder. Nothing is then granted
+//! for `restart-wait`. That is at least one TTL, so by its end each forgotten holder has either
+//! written its grant back or stopped.
 
 use std::time::Duration;
 
@@ -32,7 +37,7 @@ impl RestartWait {
         self.state.lock().last_marked = Some(Clock::boot().now());
     }
 
-    /// Whether a marker that is missing now has been lost, and not merely never written.
+    /// Says whether a marker that is missing now has been lost, and not merely never written.
     pub(crate) fn had_marker(&self) -> bool {
         self.state.lock().last_marked.is_some_and(|at| Clock::boot().now() - at < self.length)
     }
@@ -53,7 +58,7 @@ impl RestartWait {
         }
     }
 
-    /// When this client last saw the marker change.
+    /// Returns when this client last saw the marker change.
     pub(crate) fn lost_at(&self) -> Option<Moment> {
         self.state.lock().lost_at
     }
@@ -65,6 +70,7 @@ impl RestartWait {
         state.ends_at = state.ends_at.max(Some(Clock::boot().now() + left));
     }
 
+    /// Returns what is left of the wait, by this client's clock.
     pub(crate) fn left(&self) -> Duration {
         self.state.lock().ends_at.map_or(Duration::ZERO, |end| end - Clock::boot().now())
     }

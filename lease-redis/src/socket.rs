@@ -18,8 +18,8 @@ use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::config::{Login, Settings};
 use crate::error::convert;
+use crate::settings::{Login, Settings};
 
 /// Redis's longest first answer, the one about protected mode, is about a quarter of this.
 const LONGEST_ANSWER: u64 = 4096;
@@ -28,7 +28,7 @@ type Socket = Either<TcpStream, TlsStream<TcpStream>>;
 
 /// A connection for commands. It closes when its last clone is dropped.
 #[derive(Clone)]
-pub(crate) struct Connection {
+pub(crate) struct ServerConnection {
     commands: MultiplexedConnection,
     /// Left alone, the task would wait for ever for the answers of a silent server.
     _driver: Arc<AbortOnDropHandle<()>>,
@@ -39,7 +39,7 @@ pub(crate) async fn connect(
     settings: &Settings,
     address: &Address,
     login: &Login,
-) -> Result<Connection> {
+) -> Result<ServerConnection> {
     let info = connection_info(login)?;
     let socket = open(settings, address).await?;
     // Time limits are the engine's. The library's own are a second or less.
@@ -48,7 +48,7 @@ pub(crate) async fn connect(
         .await
         .map_err(|error| convert(&describe(address), error))?;
     let driver = AbortOnDropHandle::new(tokio::spawn(driver));
-    Ok(Connection { commands, _driver: Arc::new(driver) })
+    Ok(ServerConnection { commands, _driver: Arc::new(driver) })
 }
 
 /// Opens a connection for subscriptions, and logs in.
@@ -116,7 +116,7 @@ async fn open_tcp(address: &Address) -> io::Result<TcpStream> {
     Ok(tcp)
 }
 
-impl ConnectionLike for Connection {
+impl ConnectionLike for ServerConnection {
     fn req_packed_command<'a>(&'a mut self, command: &'a Cmd) -> RedisFuture<'a, Value> {
         self.commands.req_packed_command(command)
     }

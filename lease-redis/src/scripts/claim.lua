@@ -3,16 +3,17 @@ local name = ARGV[5]
 local grant = ARGV[6]
 local occupant = ARGV[7] -- as JSON
 local replaces = ARGV[8] -- the id of a live grant, or ""
-local expired_text = ARGV[9] -- a record that the client has seen unchanged for its timeout, or ""
+local expired_text = ARGV[9] -- a record that the client has seen unchanged for its TTL, or ""
 local is_client_waiting = ARGV[10] == '1' -- by its own clock, the restart wait is not over
 
--- It only tells whether another setting is still in use, and so may trust the wall clock.
+-- Says whether a record is live by the wall clock. That will do, since it only tells whether another
+-- setting is still in use.
 local function seems_live(record)
   return not record.freed
     and (record.timeout_ms == cjson.null or now <= record.heartbeat_unix_ms + record.timeout_ms)
 end
 
--- A wait that is shorter than another client's timeout would not outlast that client's lease.
+-- A wait that is shorter than another client's TTL would not outlast that client's lease.
 local counters = redis.call('HMGET', state, 'last_token', 'restart_wait_ms')
 if counters[2] and tonumber(counters[2]) ~= wait then
   for _, other in ipairs(redis.call('HKEYS', leases)) do

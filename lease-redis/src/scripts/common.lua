@@ -4,7 +4,9 @@
 -- ARGV[2]  this client's restart wait in milliseconds; 0 is off
 -- ARGV[3]  the server's run_id, and ARGV[4] its master_replid, as this client knows them. Some
 --          services allow no INFO in a script, so the client reads them, before and afterwards.
-local leases, state, abandoned = KEYS[1], KEYS[2], KEYS[3]
+local leases = KEYS[1]
+local state = KEYS[2]
+local abandoned = KEYS[3]
 local channel = ARGV[1]
 local wait = tonumber(ARGV[2])
 
@@ -20,12 +22,13 @@ local micros = time[1] * 1000000 + time[2]
 local now = math.floor(micros / 1000)
 local wait_left = wait > 0 and math.max(wait_from + wait + 1 - now, 0) or 0
 
--- Lua's own conversion, and cjson's, keep only 14 digits.
+-- Returns all the digits of a number. Lua's own conversion, and cjson's, keep only 14 digits.
 local function digits(number)
   return string.format('%.0f', number)
 end
 
--- A lease's record and its text. The record is nil if there is none, and false if it is unreadable.
+-- Returns a lease's record and its text. The record is nil if there is none, and false if it is
+-- unreadable.
 local function read(name)
   local text = redis.call('HGET', leases, name)
   if not text then return nil end
@@ -45,12 +48,13 @@ local function write(name, record)
   redis.call('HSET', leases, name, cjson.encode(record))
 end
 
--- A user who may not publish only loses the hints.
+-- Tells the waiters of a change. A user who may not publish only loses the hints.
 local function announce(sign, name)
   redis.pcall('PUBLISH', channel, sign .. name)
 end
 
--- At maxmemory, Redis refuses a script's writes only until it has made one, and it allows a deletion.
+-- Lets this script write at maxmemory. There Redis refuses a script's writes only until it has made
+-- one, and it allows a deletion.
 local function write_despite_maxmemory()
   redis.call('HDEL', state, '')
 end
@@ -61,7 +65,7 @@ local function raise_last_token(token)
   end
 end
 
--- For a day, no claim with this id is granted, and no such grant is written back.
+-- Bars an id for a day: no claim with it is granted, and no such grant is written back.
 local function forbid(grant)
   local DAY = 86400000
   redis.call('ZREMRANGEBYSCORE', abandoned, '-inf', digits(now - DAY))

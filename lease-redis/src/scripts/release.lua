@@ -13,7 +13,7 @@ local was_forgotten = wait_left > 0 and token ~= '' and record ~= false
 if not (is_there or was_forgotten) then return { 'released', '0' } end
 
 if wait_left > 0 and token ~= '' then
-  -- It stays as a marker, or a late heartbeat, or an evicted holder's, would write the grant back.
+  -- It stays as a tombstone, or a late heartbeat, or an evicted holder's, would write the grant back.
   write_despite_maxmemory()
   write(name, { format = 1, grant = grant, token = token, owner = '-', timeout_ms = 1, freed = true })
   raise_last_token(tonumber(token))

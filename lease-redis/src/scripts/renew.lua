@@ -3,7 +3,9 @@
 write_despite_maxmemory()
 local answers = { 'renewed' }
 for index = 5, #ARGV, 3 do
-  local name, grant, whole = ARGV[index], ARGV[index + 1], ARGV[index + 2]
+  local name = ARGV[index]
+  local grant = ARGV[index + 1]
+  local whole = ARGV[index + 2]
   local record = read(name)
   local answer = '-' .. (record and not record.freed and record.owner or '')
   if record and record.grant == grant then

@@ -14,37 +14,39 @@ use lease_core::backend::{Address, Dial, Failover};
 use lease_core::{EndpointHealth, Error, Result, async_trait};
 use redis::{RedisResult, pipe};
 
-use crate::config::{Mode, Settings};
 use crate::error::convert;
-use crate::socket::{Connection, connect};
+use crate::settings::{Mode, Settings};
+use crate::socket::{ServerConnection, connect};
 
-pub(crate) struct Witnesses {
+/// The voters, of whom a majority must name the primary.
+pub(crate) struct PrimaryQuorum {
     settings: Arc<Settings>,
-    all: Vec<Failover<Witness>>,
+    voters: Vec<Failover<Voter>>,
 }
 
-struct Witness {
+/// A Sentinel, or a node of a Cluster.
+struct Voter {
     settings: Arc<Settings>,
     address: Address,
 }
 
-/// What one witness says.
+/// What one voter says.
 #[derive(Debug, PartialEq)]
-struct Opinion {
+struct Vote {
     /// Its own id, so that one reached by two addresses counts once.
     id: String,
     primary: Option<Address>,
-    /// How many witnesses it knows of, itself included.
-    electorate: usize,
+    /// How many voters it knows of, itself included.
+    voter_count: usize,
     /// The addresses of a Cluster's nodes.
     nodes: Vec<Address>,
 }
 
 #[async_trait]
-impl Dial for Witness {
-    type Client = Connection;
+impl Dial for Voter {
+    type Client = ServerConnection;
 
-    async fn dial(&self, _: usize) -> Result<Connection> {
+    async fn dial(&self, _: usize) -> Result<ServerConnection> {
         let login = match &self.settings.mode {
             Mode::Sentinel { login, .. } => login,
             _ => &self.settings.login,
@@ -53,43 +55,46 @@ impl Dial for Witness {
     }
 }
 
-impl Witnesses {
+impl PrimaryQuorum {
     pub(crate) fn new(settings: &Arc<Settings>, addresses: Vec<Address>) -> Self {
-        let witness = |address| Failover::new(Witness { settings: Arc::clone(settings), address });
-        Self { settings: Arc::clone(settings), all: addresses.into_iter().map(witness).collect() }
+        let voter = |address| Failover::new(Voter { settings: Arc::clone(settings), address });
+        Self { settings: Arc::clone(settings), voters: addresses.into_iter().map(voter).collect() }
     }
 
-    /// All the nodes that `seed` knows of.
+    /// Returns the quorum of all the nodes that `seed` knows of.
     pub(crate) async fn of_cluster(settings: &Arc<Settings>, seed: &Address) -> Result<Self> {
-        let nodes = ask(&Self::new(settings, vec![seed.clone()]).all[0]).await?.nodes;
+        let seed = Self::new(settings, vec![seed.clone()]);
+        let nodes = ask(&seed.voters[0]).await?.nodes;
         Ok(Self::new(settings, nodes.into_iter().map(|node| settings.reachable(node)).collect()))
     }
 
-    /// Asks each witness, and says which answer.
+    /// Asks each voter, and says which answer.
     pub(crate) async fn check(&self, limit: Duration) -> Vec<EndpointHealth> {
         let mut checks = Vec::new();
-        for witness in &self.all {
-            let endpoint = format!("Redis at {}", witness.dialer().address);
-            checks.push(EndpointHealth::of(endpoint, limit, ask(witness)));
+        for voter in &self.voters {
+            let endpoint = format!("Redis at {}", voter.dialer().address);
+            checks.push(EndpointHealth::of(endpoint, limit, ask(voter)));
         }
         join_all(checks).await
     }
 
-    /// The server that a majority names, as soon as one does.
-    pub(crate) async fn elect(&self) -> Result<Address> {
-        let mut opinions: FuturesUnordered<_> = self.all.iter().map(ask).collect();
+    /// Returns the server that a majority names, as soon as one does.
+    pub(crate) async fn primary(&self) -> Result<Address> {
+        let mut answers: FuturesUnordered<_> = self.voters.iter().map(ask).collect();
         let mut votes: HashMap<Address, HashSet<String>> = HashMap::new();
-        // The witnesses' own count matters: those that were listed may all be on one side of a cut.
-        let mut electorate = self.all.len();
-        let (mut refusal, mut failure) = (None, None);
-        while let Some(opinion) = opinions.next().await {
-            match opinion {
-                Ok(Opinion { id, primary, electorate: known, .. }) => {
-                    electorate = electorate.max(known);
+        // The voters' own count matters: those that were listed may all be on one side of a
+        // partition.
+        let mut voter_count = self.voters.len();
+        let mut refusal = None;
+        let mut failure = None;
+        while let Some(vote) = answers.next().await {
+            match vote {
+                Ok(Vote { id, primary, voter_count: known, .. }) => {
+                    voter_count = voter_count.max(known);
                     let Some(primary) = primary else { continue };
                     let voters = votes.entry(primary.clone()).or_default();
                     voters.insert(id);
-                    if voters.len() * 2 > electorate {
+                    if voters.len() * 2 > voter_count {
                         return Ok(self.settings.reachable(primary));
                     }
                 }
@@ -97,10 +102,11 @@ impl Witnesses {
                 Err(error) => refusal = Some(error),
             }
         }
-        let (store, listed) = (self.settings.describe(), self.all.len());
-        if listed * 2 <= electorate && matches!(self.settings.mode, Mode::Sentinel { .. }) {
+        let store = self.settings.describe();
+        let listed = self.voters.len();
+        if listed * 2 <= voter_count && matches!(self.settings.mode, Mode::Sentinel { .. }) {
             let problem = format!(
-                "`endpoints` lists {listed} of {electorate} Sentinels, too few to tell a deposed primary"
+                "`endpoints` lists {listed} of {voter_count} Sentinels, too few to tell a deposed primary"
             );
             return Err(Error::Unsafe(format!("{store}: {problem}; list them all").into()));
         }
@@ -111,20 +117,20 @@ impl Witnesses {
     }
 }
 
-async fn ask(witness: &Failover<Witness>) -> Result<Opinion> {
-    let Witness { settings, address } = witness.dialer();
-    let opinion = witness.call(|connection| async move {
-        let mut connection = Connection::clone(&connection);
-        let opinion = match &settings.mode {
+async fn ask(voter: &Failover<Voter>) -> Result<Vote> {
+    let Voter { settings, address } = voter.dialer();
+    let vote = voter.call(|connection| async move {
+        let mut connection = ServerConnection::clone(&connection);
+        let vote = match &settings.mode {
             Mode::Sentinel { master, .. } => ask_sentinel(&mut connection, master).await,
             _ => ask_node(&mut connection, &settings.keys.leases, address).await,
         };
-        opinion.map_err(|error| convert(&format!("Redis at {address}"), error))
+        vote.map_err(|error| convert(&format!("Redis at {address}"), error))
     });
-    opinion.await
+    vote.await
 }
 
-async fn ask_sentinel(connection: &mut Connection, master: &str) -> RedisResult<Opinion> {
+async fn ask_sentinel(connection: &mut ServerConnection, master: &str) -> RedisResult<Vote> {
     let mut questions = pipe();
     questions.cmd("SENTINEL").arg("MYID");
     questions.cmd("SENTINEL").arg("MASTER").arg(master);
@@ -132,26 +138,30 @@ async fn ask_sentinel(connection: &mut Connection, master: &str) -> RedisResult<
     let (id, state, primary): (String, HashMap<String, String>, Option<(String, u16)>) =
         questions.query_async(connection).await?;
     let count = |field| state.get(field).and_then(|count| count.parse::<usize>().ok()).unwrap_or(0);
-    let electorate = (count("num-other-sentinels") + 1).max(count("quorum"));
-    Ok(Opinion {
+    let voter_count = (count("num-other-sentinels") + 1).max(count("quorum"));
+    Ok(Vote {
         id,
         primary: primary.map(|(host, port)| Address { host, port }),
-        electorate,
+        voter_count,
         nodes: Vec::new(),
     })
 }
 
-async fn ask_node(connection: &mut Connection, key: &str, own: &Address) -> RedisResult<Opinion> {
+async fn ask_node(
+    connection: &mut ServerConnection,
+    key: &str,
+    own: &Address,
+) -> RedisResult<Vote> {
     let mut questions = pipe();
     questions.cmd("CLUSTER").arg("KEYSLOT").arg(key).cmd("CLUSTER").arg("NODES");
     let (slot, nodes): (u16, String) = questions.query_async(connection).await?;
     Ok(read_nodes(&nodes, slot, own))
 }
 
-/// Each line is `ID IP:PORT@BUS[,HOSTNAME,...] FLAGS PRIMARY PING PONG EPOCH LINK SLOT...`.
-fn read_nodes(text: &str, slot: u16, own: &Address) -> Opinion {
-    let mut opinion =
-        Opinion { id: String::new(), primary: None, electorate: 0, nodes: Vec::new() };
+/// Reads the answer to `CLUSTER NODES`. Each line is
+/// `ID IP:PORT@BUS[,HOSTNAME,...] FLAGS PRIMARY PING PONG EPOCH LINK SLOT...`.
+fn read_nodes(text: &str, slot: u16, own: &Address) -> Vote {
+    let mut vote = Vote { id: String::new(), primary: None, voter_count: 0, nodes: Vec::new() };
     for line in text.lines() {
         let [id, place, flags, _, _, _, _, _, ranges @ ..] =
             &line.split(' ').collect::<Vec<_>>()[..]
@@ -162,30 +172,31 @@ fn read_nodes(text: &str, slot: u16, own: &Address) -> Opinion {
         if has_flag("handshake") {
             continue;
         }
-        opinion.electorate += 1;
+        vote.voter_count += 1;
         if has_flag("myself") {
-            opinion.id = (*id).to_owned();
+            vote.id = (*id).to_owned();
         }
         let Some(address) = node_address(place, own).filter(|_| !has_flag("noaddr")) else {
             continue;
         };
-        let has_slot = |range: &&str| {
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            first
-                .parse()
-                .ok()
-                .zip(last.parse().ok())
-                .is_some_and(|(first, last)| (first..=last).contains(&slot))
-        };
-        if has_flag("master") && ranges.iter().any(has_slot) {
-            opinion.primary = Some(address.clone());
+        if has_flag("master") && ranges.iter().any(|range| has_slot(range, slot)) {
+            vote.primary = Some(address.clone());
         }
-        opinion.nodes.push(address);
+        vote.nodes.push(address);
     }
-    opinion
+    vote
 }
 
-/// A node that has met no other does not know its own IP address.
+/// Says whether `range`, which is `FIRST-LAST` or one number, includes `slot`.
+fn has_slot(range: &str, slot: u16) -> bool {
+    let (first, last) = range.split_once('-').unwrap_or((range, range));
+    match (first.parse(), last.parse()) {
+        (Ok(first), Ok(last)) => (first..=last).contains(&slot),
+        _ => false,
+    }
+}
+
+/// Returns a node's address. A node that has met no other does not know its own IP address.
 fn node_address(place: &str, own: &Address) -> Option<Address> {
     let (socket, rest) = place.split_once('@')?;
     let (ip, port) = socket.rsplit_once(':')?;
@@ -213,7 +224,7 @@ mod tests {
         assert_eq!(owner(200).unwrap(), "r1.example:7000");
         assert_eq!(owner(150).unwrap(), "[fd00::2]:7000");
         assert_eq!(owner(300), None);
-        let opinion = read_nodes(text, 0, &own);
-        assert_eq!((opinion.id.as_str(), opinion.electorate, opinion.nodes.len()), ("a", 4, 3));
+        let vote = read_nodes(text, 0, &own);
+        assert_eq!((vote.id.as_str(), vote.voter_count, vote.nodes.len()), ("a", 4, 3));
     }
 }

@@ -4,17 +4,18 @@
 //! connection, and the reply counts only if the server is still in that epoch. No epoch comes back,
 //! so it was the present one when the script ran.
 
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use lease_core::{Clock, Result};
 use redis::{ErrorKind, FromRedisValue, Pipeline, RedisError, Script, ServerErrorKind};
 
+use crate::connection::Connection;
 use crate::error::convert;
 use crate::info::Info;
 use crate::primary::{Authority, Primary};
 use crate::scripts;
-use crate::store::RedisStore;
 
 /// A script's reply: a word that says what happened, and its details.
 pub(crate) type Reply = Vec<Vec<u8>>;
@@ -25,7 +26,36 @@ type Marker = [Vec<u8>; 3];
 /// How often a script is tried while other clients change the marker.
 const MAX_ROUNDS: usize = 3;
 
-impl RedisStore {
+/// Says whether a release or a revocation found its grant.
+pub(crate) fn has_changed(reply: &Reply) -> bool {
+    matches!(&reply[..], [_, found] if found == b"1")
+}
+
+/// Runs a block's scripts, and keeps the marker up to date.
+pub(crate) struct ScriptRunner {
+    connection: Arc<Connection>,
+    has_sent_a_script: AtomicBool,
+}
+
+impl ScriptRunner {
+    pub(crate) fn new(connection: Arc<Connection>) -> Self {
+        Self { connection, has_sent_a_script: AtomicBool::new(false) }
+    }
+
+    /// Says whether any script may have reached a server.
+    pub(crate) fn has_sent_a_script(&self) -> bool {
+        self.has_sent_a_script.load(SeqCst)
+    }
+
+    /// Runs a script that grants and renews nothing.
+    pub(crate) async fn call(&self, script: &Script, arguments: &[&[u8]]) -> Result<Reply> {
+        let reply = self.connection.failover.call(|primary| async move {
+            self.connection.check_name(&primary).await?;
+            self.run(&primary, script, arguments).await
+        });
+        reply.await
+    }
+
     /// Runs a script, after writing the marker of this epoch if that is still to do.
     pub(crate) async fn run(
         &self,
@@ -40,16 +70,16 @@ impl RedisStore {
             primary.check_epoch(&Info::new(&info))?;
             match reply.split_first() {
                 Some((word, marker)) if word == b"new-epoch" => {
-                    let marker = marker.try_into().map_err(|_| self.unexpected())?;
+                    let marker = marker.try_into().map_err(|_| self.connection.unexpected())?;
                     self.mark_epoch(primary, marker).await?;
                 }
                 _ => {
-                    self.restart_wait.script_ran();
+                    self.connection.restart_wait.script_ran();
                     return Ok(reply);
                 }
             }
         }
-        Err(self.unexpected())
+        Err(self.connection.unexpected())
     }
 
     /// Runs a script once, without the check of the epoch. That serves a release that finds its
@@ -61,15 +91,18 @@ impl RedisStore {
         arguments: &[&[u8]],
     ) -> Result<Reply> {
         let commands = self.command(primary, script, arguments);
-        self.send(primary, script, &commands).await.map(|(reply,)| reply)
+        let (reply,) = self.send(primary, script, &commands).await?;
+        Ok(reply)
     }
 
     fn command(&self, primary: &Primary, script: &Script, arguments: &[&[u8]]) -> Pipeline {
-        let keys = &self.settings.keys;
+        let keys = &self.connection.settings.keys;
         let mut commands = Pipeline::new();
         commands.cmd("EVALSHA").arg(script.get_hash());
         commands.arg(3).arg(&keys.leases).arg(&keys.state).arg(&keys.abandoned);
-        commands.arg(&keys.channel).arg(self.restart_wait.length.as_millis().to_string());
+        commands
+            .arg(&keys.channel)
+            .arg(self.connection.restart_wait.length.as_millis().to_string());
         commands.arg(&primary.epoch.run_id).arg(&primary.epoch.replid);
         commands.arg(arguments);
         commands
@@ -91,7 +124,7 @@ impl RedisStore {
             },
             answer => answer,
         };
-        answer.map_err(|error| convert(&self.settings.describe(), error))
+        answer.map_err(|error| convert(&self.connection.describe(), error))
     }
 
     /// Replaces `marker`, which is missing or from another epoch, and starts the wait if one is due.
@@ -113,18 +146,19 @@ impl RedisStore {
             waited = self.waited_already(primary, marker, &info).as_millis().to_string();
         }
 
-        let mut call = scripts::MARK_EPOCH.key(&self.settings.keys.state);
+        let mut call = scripts::MARK_EPOCH.key(&self.connection.settings.keys.state);
         call.arg(&marker[..]).arg(&primary.epoch.run_id).arg(&primary.epoch.replid).arg(waited);
         let marked = call.invoke_async(&mut primary.connection.clone()).await;
-        marked.map_err(|error| convert(&self.settings.describe(), error))
+        marked.map_err(|error| convert(&self.connection.describe(), error))
     }
 
-    /// A server that has only ever been the primary can have lost nothing since its start.
+    /// Returns how much of the wait is over already. A server that has only ever been the primary
+    /// can have lost nothing since its start.
     fn waited_already(&self, primary: &Primary, [run_id, ..]: &Marker, info: &Info) -> Duration {
         let follows_another =
             matches!(primary.authority, Authority::Quorum(_)) && !run_id.is_empty();
         let may_have_lost_since = follows_another
-            || self.restart_wait.had_marker()
+            || self.connection.restart_wait.had_marker()
             || info.was_promoted()
             || info.was_reset()
             // It may have been given the slot of a node that died.
