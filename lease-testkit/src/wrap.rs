@@ -38,7 +38,7 @@ impl<F: LeaseFactory> LeaseFactory for WrappedFactory<F> {
     fn open(&self, block: &Block) -> Result<Backend> {
         match self.factory.open(block)? {
             Backend::Store(store) => Ok(Backend::store(Wrapped::new(store, self.wire.clone()))),
-            Backend::Leases(_) => panic!("a link wraps a store; give a hand-written lease a proxy"),
+            _ => panic!("a link wraps a store; give a hand-written lease a proxy"),
         }
     }
 

@@ -8,6 +8,7 @@ use crate::types::settings::HeartbeatTimeout;
 
 /// A request for a lease.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Claim {
     /// The lease.
     pub name: LeaseName,
@@ -26,8 +27,21 @@ pub struct Claim {
     pub sent_at: Moment,
 }
 
+impl Claim {
+    /// Makes a claim with a new id and no note, which replaces no grant.
+    pub fn new(
+        name: LeaseName,
+        owner: OwnerName,
+        timeout: HeartbeatTimeout,
+        sent_at: Moment,
+    ) -> Self {
+        Self { name, id: GrantId::random(), owner, note: None, timeout, replaces: None, sent_at }
+    }
+}
+
 /// A store's answer to a [`Claim`].
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Claimed {
     /// The lease was free, expired or held by the grant to be replaced, and is now the claimant's.
     Granted {
@@ -43,6 +57,7 @@ pub enum Claimed {
 
 /// What became of one grant in a heartbeat.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Renewal {
     /// The grant stands.
     Renewed {

@@ -13,6 +13,7 @@ use crate::types::settings::LeaseSettings;
 pub type MakeLease = dyn Fn(LeaseSettings) -> Result<Arc<dyn Lease>> + Send + Sync;
 
 /// What serves the leases of one configuration block.
+#[non_exhaustive]
 pub enum Backend {
     /// A store, driven by the engine.
     Store(Arc<dyn LeaseStore>),
@@ -21,12 +22,12 @@ pub enum Backend {
 }
 
 impl Backend {
-    /// Leases kept in `store`.
+    /// Returns a backend whose leases are kept in `store`.
     pub fn store(store: impl LeaseStore) -> Self {
         Self::Store(Arc::new(store))
     }
 
-    /// Leases that `make` builds, one for each name and owner.
+    /// Returns a backend of the leases that `make` builds, one for each name and owner.
     pub fn leases<L: Lease>(
         make: impl Fn(LeaseSettings) -> Result<L> + Send + Sync + 'static,
     ) -> Self {
@@ -41,12 +42,13 @@ pub trait LeaseFactory: Send + Sync + 'static {
     /// Reads a block. It does no I/O: a backend connects when it is first used.
     fn open(&self, block: &Block) -> Result<Backend>;
 
-    /// The keys that this class adds to the common ones. A block with any other key is refused.
+    /// Returns the keys that this class adds to the common ones. A block with any other key is
+    /// refused.
     fn keys(&self) -> &[&str] {
         &[]
     }
 
-    /// The URL schemes that mean this class, besides its own name.
+    /// Returns the URL schemes that mean this class, besides its own name.
     fn schemes(&self) -> &[&str] {
         &[]
     }

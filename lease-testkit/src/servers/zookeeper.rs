@@ -57,7 +57,7 @@ impl ZooKeeperBuilder {
         self
     }
 
-    /// Also serves TLS, with the file `certificate`, and demands a client certificate there.
+    /// Serves TLS too, with the file `certificate`, and demands a client certificate there.
     #[cfg(feature = "tls")]
     #[must_use]
     pub fn mutual_tls(mut self, certificates: &super::Certificates, certificate: &str) -> Self {

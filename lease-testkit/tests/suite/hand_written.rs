@@ -104,12 +104,10 @@ impl HandWritten {
     async fn claim(&self) -> Result<bool> {
         let turn = Arc::clone(&self.turn).lock_owned().await;
         let LeaseSettings { name, owner, timeouts, .. } = self.settings.clone();
-        let id = GrantId::random();
         let key = (name.clone(), owner.clone());
+        let mut claim = Claim::new(name, owner, timeouts.heartbeat_timeout(), self.now());
+        let id = claim.id;
         let mut unsettled = Unsettled(Some((self.clone(), id, turn)));
-        let timeout = timeouts.heartbeat_timeout();
-        let mut claim =
-            Claim { name, id, owner, note: None, timeout, replaces: None, sent_at: self.now() };
         let is_new = self.has(Flaw::FightsBack) || !self.have_held.lock().contains(&key);
         let reclaims = is_new && (self.settings.reclaim || self.has(Flaw::AlwaysReclaims));
         let token = loop {
@@ -121,7 +119,7 @@ impl HandWritten {
                 Claimed::Taken(it) if it.owner == claim.owner && it.timeout.finite().is_none() => {
                     return Err(Error::Config("the holder has this name; see `reclaim`".into()));
                 }
-                Claimed::Taken(_) => return Ok(unsettled.0.take().is_none()),
+                _ => return Ok(unsettled.0.take().is_none()),
             }
         };
         let grant = Grant { name: claim.name, id, token };
