@@ -5,35 +5,27 @@
 //!
 //! # Hold a lease
 //!
-//! A [`LeaseProvider`] makes leases from the blocks of a [`Config`]. [`LeaseHandle::hold`] waits for
-//! its turn and gives a [`LeaseGuard`].
+//! [`Leases`] makes the leases of one store. [`LeaseHandle::run`] waits for its turn, runs the work,
+//! drops it if the lease is lost, and releases.
 //!
 //! ```
-//! # async fn write_report(_: lease_core::FencingToken) {}
-//! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> lease_core::Result<()> {
-//! use lease_core::{Config, LeaseProvider, OwnerName};
+//! use lease_core::{Config, LeaseProvider};
 //!
-//! let provider = LeaseProvider::new(Config::from_url("jobs", "memory:?heartbeat-timeout=15s"));
-//! let lease = provider.get_lease("nightly-report", "jobs", OwnerName::unique())?;
-//!
-//! let guard = lease.hold().await?;
-//! tokio::select! {
-//!     biased;
-//!     cause = guard.lost() => return Err(cause.into()),
-//!     () = write_report(guard.token()?) => {}
+//! #[tokio::main(flavor = "current_thread")]
+//! async fn main() -> lease_core::Result<()> {
+//!     let config = Config::from_url("jobs", "memory:?heartbeat-timeout=15s");
+//!     let leases = LeaseProvider::new(config).leases("jobs")?;
+//!     leases.lease("nightly-report")?.run(async |_guard| println!("only here")).await?;
+//!     leases.shutdown().await
 //! }
-//! guard.release().await?;
-//! provider.shutdown().await
-//! # }
 //! ```
 //!
-//! [`LeaseHandle::run`] does the same in one call. The plain [`Lease`] methods (acquire, check,
-//! release) are there too.
+//! [`LeaseHandle::hold`] gives the [`LeaseGuard`] itself. The plain [`Lease`] methods (acquire,
+//! check, release) are there too.
 //!
 //! # See who holds it
 //!
-//! [`LeaseProvider::inspect`] gives an [`Inspector`], which looks up, follows, lists and evicts.
+//! [`Leases::inspect`] gives an [`Inspector`], which looks up, follows, lists and evicts.
 //!
 //! # Test your own code
 //!

@@ -17,6 +17,20 @@ use crate::types::grant::FencingToken;
 use crate::types::settings::LeaseSettings;
 
 /// One grant of a lease. Dropping it releases that grant, and no later one, in the background.
+///
+/// # Examples
+///
+/// ```
+/// #[tokio::main(flavor = "current_thread")]
+/// async fn main() -> lease_core::Result<()> {
+///     let leases = lease_core::MemoryStore::new().leases();
+///     let guard = leases.lease("nightly-report")?.hold().await?;
+///     let token = guard.token()?;
+///     guard.run(async |_| println!("writing with token {token}")).await?;
+///     guard.release().await?;
+///     leases.shutdown().await
+/// }
+/// ```
 #[must_use = "dropping the guard releases the lease"]
 pub struct LeaseGuard {
     instance: Arc<Instance>,
@@ -32,18 +46,18 @@ impl LeaseGuard {
         Ok(Some(Self { instance: Arc::clone(instance), state }))
     }
 
-    /// The name, owner and timing of the lease.
+    /// Returns the name, owner and timing of the lease.
     pub fn settings(&self) -> &LeaseSettings {
         &self.instance.settings
     }
 
-    /// This grant's fencing token, which stays the same after the grant has ended. It fails only
-    /// for a lease class without tokens.
+    /// Returns this grant's fencing token, which stays the same after the grant has ended. It fails
+    /// only for a lease class without tokens.
     pub fn token(&self) -> Result<FencingToken> {
         self.state.token()
     }
 
-    /// Whether this grant stands at this instant. It never blocks, locks or allocates.
+    /// Says whether this grant stands at this instant. It never blocks, locks or allocates.
     #[inline]
     pub fn check_lease(&self) -> bool {
         // In this order: if the first sees a later grant, the second sees that this one has ended.
@@ -78,14 +92,15 @@ impl LeaseGuard {
         Err(self.state.cause().unwrap_or(LossCause::Expired).into())
     }
 
-    /// When the grant ends if no more heartbeats are confirmed, or `None` once it has ended. For
-    /// every store outside this process, the moment is on [`Clock::boot`](crate::Clock::boot).
+    /// Returns when the grant ends if no more heartbeats are confirmed, or `None` once it has
+    /// ended. For every store outside this process, the moment is on
+    /// [`Clock::boot`](crate::Clock::boot).
     pub fn deadline(&self) -> Result<Option<Moment>> {
         let deadline = self.instance.require_managed("tell its deadline")?.deadline();
         Ok(deadline.filter(|_| self.state.cause().is_none()))
     }
 
-    /// The time until the [deadline](Self::deadline): zero once the grant has ended, and
+    /// Returns the time until the [deadline](Self::deadline): zero once the grant has ended, and
     /// `Duration::MAX` with an infinite timeout.
     pub fn remaining(&self) -> Result<Duration> {
         let clock = self.instance.require_managed("tell the time that remains")?.clock;

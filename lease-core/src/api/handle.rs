@@ -25,6 +25,19 @@ use crate::types::settings::LeaseSettings;
 ///
 /// It is a [`Lease`], and adds guards and waiting. Dropping it does not release the lease. Any of
 /// its futures may be dropped at any point; a claim that was under way is then freed.
+///
+/// # Examples
+///
+/// ```
+/// #[tokio::main(flavor = "current_thread")]
+/// async fn main() -> lease_core::Result<()> {
+///     let leases = lease_core::MemoryStore::new().leases();
+///     let guard = leases.lease("nightly-report")?.hold().await?;
+///     assert!(leases.lease("nightly-report")?.try_hold().await?.is_none());
+///     guard.release().await?;
+///     leases.shutdown().await
+/// }
+/// ```
 #[derive(Clone)]
 pub struct LeaseHandle {
     instance: Arc<Instance>,
@@ -36,17 +49,18 @@ impl LeaseHandle {
         Ok(Self { instance: store.instance(name, owner)?, store })
     }
 
-    /// See [`Lease::settings`].
+    /// Returns the name, owner and timing of this instance.
     pub fn settings(&self) -> &LeaseSettings {
         &self.instance.settings
     }
 
-    /// See [`Lease::acquire`].
+    /// Tries once to take the lease, and says whether it is now held. See [`Lease::acquire`].
     pub async fn acquire(&self) -> Result<bool> {
         Ok(matches!(self.instance.acquire(None).await?, Attempt::Held(_)))
     }
 
-    /// See [`Lease::acquire_with_callback`]. The callback runs on Tokio's blocking pool.
+    /// Acquires, and calls `callback` if the lease is lost. See [`Lease::acquire_with_callback`].
+    /// The callback runs on Tokio's blocking pool.
     pub async fn acquire_with_callback(
         &self,
         callback: impl FnOnce(LossCause) + Send + 'static,
@@ -54,18 +68,19 @@ impl LeaseHandle {
         Ok(matches!(self.instance.acquire(Some(Box::new(callback))).await?, Attempt::Held(_)))
     }
 
-    /// See [`Lease::release`]. After an error the release goes on in the background.
+    /// Frees the lease, and says whether it was held. See [`Lease::release`]. After an error the
+    /// release goes on in the background.
     pub async fn release(&self) -> Result<bool> {
         self.instance.release(None).await
     }
 
-    /// See [`Lease::check_lease`].
+    /// Says whether the lease is held at this instant, with no I/O. See [`Lease::check_lease`].
     #[inline]
     pub fn check_lease(&self) -> bool {
         self.instance.check()
     }
 
-    /// See [`Lease::token`].
+    /// Returns the fencing token of the current grant. See [`Lease::token`].
     pub fn token(&self) -> Result<FencingToken> {
         self.instance.token()
     }

@@ -64,8 +64,10 @@ impl Inspector {
         look_up(&self.driver, &Topic::Prefix(prefix.to_owned())).await
     }
 
-    /// Follows a lease: the present holder, and then each change. A grant that comes and goes between two looks is
-    /// not reported. An error is an item, after which the stream tries again; it ends at shutdown.
+    /// Follows a lease: the present holder, and then each change.
+    ///
+    /// A grant that comes and goes between two looks is not reported. An error is an item, after
+    /// which the stream tries again. It ends at shutdown.
     pub fn watch(
         &self,
         name: &str,
@@ -74,8 +76,10 @@ impl Inspector {
         Ok(holders.map_ok(|mut holders| holders.pop()))
     }
 
-    /// Follows a [`list`](Self::list), as [`watch`](Self::watch) does. There is an item whenever a grant has come or gone, or
-    /// has begun or ceased to [look abandoned](Holder::looks_abandoned).
+    /// Follows a [`list`](Self::list), as [`watch`](Self::watch) does.
+    ///
+    /// There is an item whenever a grant has come or gone, or has begun
+    /// or ceased to [look abandoned](Holder::looks_abandoned).
     pub fn watch_all(
         &self,
         prefix: &str,

@@ -25,7 +25,7 @@ pub trait Dial: Send + Sync + 'static {
     /// A connection. Dropping it closes it.
     type Client: Send + Sync + 'static;
 
-    /// How many endpoints there are to choose from.
+    /// Returns how many endpoints there are to choose from.
     fn endpoints(&self) -> usize {
         1
     }
@@ -57,12 +57,12 @@ impl<C> Connection<C> {
 }
 
 impl<D: Dial> Failover<D> {
-    /// It connects at the first call.
+    /// Makes a connection, which dials at the first call.
     pub fn new(dial: D) -> Self {
         Self { dial, connection: Mutex::new(Connection::new(0)) }
     }
 
-    /// What it connects with.
+    /// Returns what it connects with.
     pub fn dialer(&self) -> &D {
         &self.dial
     }
@@ -91,7 +91,8 @@ impl<D: Dial> Failover<D> {
             .unwrap_or(Ok(()))
     }
 
-    /// See [`LeaseStore::unanswered`](crate::backend::LeaseStore::unanswered).
+    /// Notes that a request has gone unanswered. See
+    /// [`LeaseStore::unanswered`](crate::backend::LeaseStore::unanswered).
     pub fn unanswered(&self, waited: Duration) {
         let connection = self.connection();
         if connection.made.elapsed() >= waited {

@@ -38,7 +38,7 @@ pub fn to_unix_millis(time: SystemTime) -> i64 {
     i64::try_from(since_epoch.as_millis()).unwrap_or(i64::MAX)
 }
 
-/// The reverse of [`to_unix_millis`]. A time outside the years 1970 to 9999 is unknown.
+/// Reverses [`to_unix_millis`]. A time outside the years 1970 to 9999 is unknown.
 pub fn from_unix_millis(millis: i64) -> Option<SystemTime> {
     const YEAR_10000: u64 = 253_402_300_800_000;
     let millis = u64::try_from(millis).ok().filter(|millis| *millis < YEAR_10000)?;
@@ -46,13 +46,14 @@ pub fn from_unix_millis(millis: i64) -> Option<SystemTime> {
 }
 
 impl HeartbeatTimeout {
-    /// The timeout as records store it: milliseconds, rounded up, or `None` if it is infinite.
+    /// Returns the timeout as records store it: milliseconds, rounded up, or `None` if it is
+    /// infinite.
     pub fn to_millis(self) -> Option<i64> {
         let millis = self.finite()?.as_nanos().div_ceil(1_000_000);
         Some(i64::try_from(millis).unwrap_or(i64::MAX))
     }
 
-    /// The reverse of [`to_millis`](Self::to_millis). It gives `None` for a number below one.
+    /// Reverses [`to_millis`](Self::to_millis). It gives `None` for a number below one.
     pub fn from_millis(millis: Option<i64>) -> Option<Self> {
         let Some(millis) = millis else { return Some(Self::Infinite) };
         let millis = u64::try_from(millis).ok().filter(|millis| *millis > 0)?;
@@ -90,7 +91,7 @@ pub struct UnknownFields {
 }
 
 impl UnknownFields {
-    /// Those in an occupant's JSON, other than the ones that the backend itself `adds`.
+    /// Returns those in an occupant's JSON, other than the ones that the backend itself `adds`.
     pub fn of(json: &[u8], adds: &[&str]) -> Self {
         let Ok(Json { grant, unknown: mut fields, .. }) = serde_json::from_slice(json) else {
             return Self::default();
@@ -111,7 +112,7 @@ impl Occupant {
     /// The version of the JSON that [`to_json`](Self::to_json) writes.
     pub const FORMAT: u32 = 1;
 
-    /// The occupant that a claim makes.
+    /// Returns the occupant that a claim makes.
     pub fn new(claim: &Claim) -> Self {
         Self {
             grant: claim.id,
@@ -124,7 +125,7 @@ impl Occupant {
         }
     }
 
-    /// The occupant that stands for a record of this format, if that is newer than
+    /// Returns the occupant that stands for a record of this format, if that is newer than
     /// [`FORMAT`](Self::FORMAT). It never expires, since its timeout cannot be read.
     pub fn of_newer_format(format: u64) -> Option<Self> {
         let owner = || format!("(a newer release, format {format})");
@@ -148,24 +149,25 @@ impl Occupant {
         }
     }
 
-    /// Whether this [stands for a record of a newer format](Self::of_newer_format).
+    /// Says whether this [stands for a record of a newer format](Self::of_newer_format).
     pub fn has_newer_format(&self) -> bool {
         self.grant == GrantId::NEWER_FORMAT
     }
 
-    /// The occupant as a holder of `name`. Its own token, if it has one, beats `token`.
+    /// Returns the occupant as a holder of `name`. Its own token, if it has one, beats `token`.
     pub fn into_holder(self, name: &LeaseName, token: FencingToken) -> Holder {
         let Self { grant, owner, note, timeout, since, last_heartbeat, .. } = self;
         let grant = Grant { name: name.clone(), id: grant, token: self.token.unwrap_or(token) };
         Holder { note, since, last_heartbeat, ..Holder::new(grant, owner, timeout) }
     }
 
-    /// A JSON object that starts with `{"format":1,"grant":"ID"`.
+    /// Returns a JSON object that starts with `{"format":1,"grant":"ID"`.
     pub fn to_json(&self) -> String {
         self.to_json_keeping(&UnknownFields::default())
     }
 
-    /// [`to_json`](Self::to_json) with the unknown fields of an earlier version of this grant.
+    /// Returns [`to_json`](Self::to_json) with the unknown fields of an earlier version of this
+    /// grant.
     pub fn to_json_keeping(&self, unknown: &UnknownFields) -> String {
         let is_same_grant = unknown.grant == Some(self.grant);
         let json = Json {

@@ -19,7 +19,7 @@ pub type LossCallback = Box<dyn FnOnce(LossCause) + Send + 'static>;
 /// deadlines, heartbeats and clean-up right without the engine's help.
 #[async_trait]
 pub trait Lease: Send + Sync + 'static {
-    /// The name, owner and timing of this instance.
+    /// Returns the name, owner and timing of this instance.
     fn settings(&self) -> &LeaseSettings;
 
     /// Tries once to take the lease: `true` if it is now held, `false` if another owner holds it,
@@ -28,8 +28,8 @@ pub trait Lease: Send + Sync + 'static {
     /// The holder's acquire succeeds again and keeps its token and callback. It is not counted.
     async fn acquire(&self) -> Result<bool>;
 
-    /// Like [`acquire`](Self::acquire), and makes `callback` the one that is told if this grant is
-    /// lost. It is called at most once, before another owner can have the lease, and never for a
+    /// Does an [`acquire`](Self::acquire), and makes `callback` the one that is told if this grant
+    /// is lost. It is called at most once, before another owner can have the lease, and never for a
     /// release.
     async fn acquire_with_callback(&self, callback: LossCallback) -> Result<bool>;
 
@@ -37,10 +37,10 @@ pub trait Lease: Send + Sync + 'static {
     /// free, and an error if that is unknown. The check is false from the future's first poll.
     async fn release(&self) -> Result<bool>;
 
-    /// Whether the lease is held at this instant. It never blocks, locks or allocates.
+    /// Says whether the lease is held at this instant. It never blocks, locks or allocates.
     fn check_lease(&self) -> bool;
 
-    /// The fencing token of the current grant, or [`Error::NotHeld`].
+    /// Returns the fencing token of the current grant, or [`Error::NotHeld`].
     fn token(&self) -> Result<FencingToken> {
         Err(Error::Unsupported(NO_TOKENS.into()))
     }

@@ -27,10 +27,10 @@ pub trait Probe: Dial {
     /// Writes a key that no store has yet. `None` if this client may only read.
     async fn write_key(&self, client: &Self::Client) -> Result<Option<Self::Key>>;
 
-    /// Whether the client's store has a key that was just written. The read must not lag.
+    /// Says whether the client's store has a key that was just written. The read must not lag.
     async fn has_key(&self, client: &Self::Client, key: &Self::Key) -> Result<bool>;
 
-    /// Whether the client's store is the one to which a key was written, however long ago.
+    /// Says whether the client's store is the one to which a key was written, however long ago.
     async fn had_key(&self, client: &Self::Client, key: &Self::Key) -> Result<bool>;
 }
 
@@ -51,12 +51,13 @@ impl<D: Probe> OneStore<D> {
         Self { dial, operation_timeout, proven: Mutex::default(), last_key: Default::default() }
     }
 
-    /// What it connects with.
+    /// Returns what it connects with.
     pub fn inner(&self) -> &D {
         &self.dial
     }
 
-    /// See [`LeaseStore::check_endpoints`](crate::backend::LeaseStore::check_endpoints).
+    /// Tries each endpoint. See
+    /// [`LeaseStore::check_endpoints`](crate::backend::LeaseStore::check_endpoints).
     pub async fn check_endpoints(&self, limit: Duration) -> Vec<EndpointHealth> {
         let check =
             |endpoint| EndpointHealth::of(self.dial.describe(endpoint), limit, self.dial(endpoint));
@@ -102,7 +103,8 @@ impl<D: Probe> OneStore<D> {
         Ok(())
     }
 
-    /// The endpoints that show a key written through `writer`. It fails if one answers without it.
+    /// Returns the endpoints that show a key written through `writer`. It fails if one answers
+    /// without it.
     async fn endpoints_with(&self, key: &D::Key, writer: usize) -> Result<BTreeSet<usize>> {
         let ask = |other| async move {
             let read = async { self.dial.has_key(&self.dial.dial(other).await?, key).await };

@@ -28,7 +28,7 @@ pub struct Revocation {
 }
 
 impl Revocation {
-    /// The revocation of `holder`, whose token must be as the store knows it.
+    /// Returns the revocation of `holder`, whose token must be as the store knows it.
     pub(crate) fn of(holder: &Holder) -> Self {
         let grant = holder.to_grant();
         let now = Some(SystemTime::now());
@@ -44,7 +44,7 @@ impl Revocation {
         Self { grant, placeholder }
     }
 
-    /// A claim that writes the placeholder.
+    /// Returns a claim that writes the placeholder.
     pub(crate) fn to_claim(&self, sent_at: Moment) -> Claim {
         Claim {
             name: self.grant.name.clone(),

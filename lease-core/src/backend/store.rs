@@ -15,7 +15,9 @@ use crate::types::grant::{Grant, GrantId};
 use crate::types::holder::Holder;
 use crate::types::names::LeaseName;
 
-/// How a store likes to be driven.
+/// The limits within which the engine uses a store.
+///
+/// Fields may be added, so build it with `..Pace::default()`.
 #[derive(Clone, Copy, Debug)]
 pub struct Pace {
     /// The most grants in one [`LeaseStore::renew`]. With one, each grant keeps its own rhythm.
@@ -44,8 +46,8 @@ impl Default for Pace {
 ///
 /// Each method is one atomic step in the store. Deadlines, timeouts, retries, callbacks and
 /// clean-up are the engine's business, so any future here may be dropped at any point. A
-/// result of [`Error::Unavailable`], [`Error::Timeout`] or [`Error::Full`] means that the request may have taken
-/// effect, or still may. Any other error promises that it has not and will not.
+/// result of [`Error::Unavailable`], [`Error::Timeout`] or [`Error::Full`] means that the request
+/// may have taken effect, or still may. Any other error promises that it has not and will not.
 #[async_trait]
 pub trait LeaseStore: Send + Sync + 'static {
     /// Names the store in messages, with no secret: `etcd at etcd-1:2379`.
@@ -65,11 +67,11 @@ pub trait LeaseStore: Send + Sync + 'static {
     /// that the claim fails if it is still on its way. A read cannot do the second.
     async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()>;
 
-    /// The live holder of a lease.
+    /// Returns the live holder of a lease.
     async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>>;
 
-    /// The live holders of all leases whose names start with `prefix`, in any order. A damaged
-    /// record fails no listing: show it as [`Holder::of_damaged_record`].
+    /// Returns the live holders of all leases whose names start with `prefix`, in any order. A
+    /// damaged record fails no listing: show it as [`Holder::of_damaged_record`].
     async fn list(&self, prefix: &str) -> Result<Vec<Holder>>;
 
     /// Replaces a grant by its placeholder, and says whether the grant was still there. The
@@ -97,8 +99,8 @@ pub trait LeaseStore: Send + Sync + 'static {
         Ok(())
     }
 
-    /// For the health check, once a lease has been claimed and released: looks for what that does
-    /// not show, such as settings that are [unsafe](Error::Unsafe) or a missing right to watch.
+    /// Looks for what the health check's claim and release do not show, such as settings that are
+    /// [unsafe](Error::Unsafe) or a missing right to watch.
     async fn audit(&self) -> Result<()> {
         Ok(())
     }
@@ -113,8 +115,8 @@ pub trait LeaseStore: Send + Sync + 'static {
         Ok(())
     }
 
-    /// When this client last noticed that the store had lost data, perhaps this lease's record.
-    /// Note it before returning any answer that comes from after the loss.
+    /// Returns when this client last noticed that the store had lost data, perhaps this lease's
+    /// record. Note it before returning any answer that comes from after the loss.
     ///
     /// If the lease had been seen held before, it is then not granted for that holder's timeout. A
     /// token that does not grow has the same effect.
@@ -122,8 +124,8 @@ pub trait LeaseStore: Send + Sync + 'static {
         None
     }
 
-    /// The longest time between heartbeats, if this held lease needs them more often than its block
-    /// says. It must not wait for anything.
+    /// Returns the longest time between heartbeats, if this held lease needs them more often than
+    /// its block says. It must not wait for anything.
     fn heartbeat_interval(&self, _name: &LeaseName) -> Option<Duration> {
         None
     }
@@ -136,21 +138,21 @@ pub trait LeaseStore: Send + Sync + 'static {
         Err(Error::Unsupported("this store gives no change hints".into()))
     }
 
-    /// A request has gone unanswered for `waited`. If it used the present connection, later ones
-    /// should use a new one, to another endpoint if there is one.
+    /// Notes that a request has gone unanswered for `waited`. If it used the present connection,
+    /// later ones should use a new one, to another endpoint if there is one.
     fn unanswered(&self, _waited: Duration) {}
 
-    /// The provider has shut down and holds nothing here. Remove what the client itself left.
+    /// Removes what the client itself left, once the provider has shut down and holds nothing here.
     async fn close(&self) -> Result<()> {
         Ok(())
     }
 
-    /// The clock of every [`Moment`] that passes between the engine and this store.
+    /// Returns the clock of every [`Moment`] that passes between the engine and this store.
     fn clock(&self) -> Clock {
         Clock::boot()
     }
 
-    /// How this store likes to be driven.
+    /// Returns the limits on batches, requests and polls.
     fn pace(&self) -> Pace {
         Pace::default()
     }

@@ -25,7 +25,8 @@ impl Error {
     }
 }
 
-/// Client libraries wrap rustls's errors in ways that hide the type, and keep the text.
+/// Explains a TLS failure, if this is one. Client libraries wrap rustls's errors in ways that hide
+/// the type, and keep the text.
 fn tls_refusal(text: &str) -> Option<String> {
     const REFUSING_ALERTS: [&str; 7] = [
         "BadCertificate",

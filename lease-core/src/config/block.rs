@@ -23,17 +23,17 @@ pub struct Block {
 }
 
 impl Block {
-    /// The block's dotted path.
+    /// Returns the block's dotted path.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// An [`Error::Config`] that names this block.
+    /// Returns an [`Error::Config`] that names this block.
     pub fn error(&self, problem: impl fmt::Display) -> Error {
         Error::Config(format!("in block {}: {problem}", quoted(&self.name)).into())
     }
 
-    /// The timing keys, with their defaults.
+    /// Returns the timing keys, with their defaults.
     pub fn timeouts(&self) -> Result<TimeoutSettings> {
         TimeoutSettings::new(
             self.parse("heartbeat-timeout")?,
@@ -54,22 +54,23 @@ impl Block {
         u64::try_from(offset).map_err(|_| self.error("`token-offset` must not be negative"))
     }
 
-    /// A name, or other short text. It must be a string, with no [`StrayCharacter`].
+    /// Returns a name, or other short text. It must be a string, with no [`StrayCharacter`].
     pub fn text(&self, key: &str) -> Result<Option<String>> {
         self.checked_text(key, StrayCharacter::find)
     }
 
-    /// A number, a flag, or anything else that parses from text.
+    /// Returns a number, a flag, or anything else that parses from text.
     pub fn parse<T: FromStr<Err: fmt::Display>>(&self, key: &str) -> Result<Option<T>> {
         self.convert(key, |text| text.trim().parse())
     }
 
-    /// A duration with a unit.
+    /// Returns a duration with a unit.
     pub fn duration(&self, key: &str) -> Result<Option<Duration>> {
         self.convert(key, parse_duration)
     }
 
-    /// An absolute path. A relative one starts from the configuration file's folder, if any.
+    /// Returns an absolute path. A relative one starts from the configuration file's folder, if
+    /// any.
     pub fn path(&self, key: &str) -> Result<Option<PathBuf>> {
         let absolute = |text: String| match text.as_str() {
             "" => Err(std::io::Error::other("the path is empty")),
@@ -79,7 +80,7 @@ impl Block {
         path.map_err(|why| self.error(format_args!("`{key}`: {why}")))
     }
 
-    /// An array of strings, or text with commas or line breaks between the items.
+    /// Returns an array of strings, or text with commas or line breaks between the items.
     pub fn list(&self, key: &str) -> Result<Option<Vec<String>>> {
         let bad_item =
             |number: usize, why: String| self.error(format_args!("item {number} of `{key}` {why}"));
@@ -105,7 +106,7 @@ impl Block {
         numbered.map(checked_item).collect::<Result<_>>().map(Some)
     }
 
-    /// A value to be read when it is needed, and never shown.
+    /// Returns a value to be read when it is needed, and never shown.
     pub fn secret(&self, key: &str) -> Result<Option<Secret>> {
         let Some(source) = self.values.get(key) else { return Ok(None) };
         source.require_string().map_err(|why| self.error(format_args!("`{key}` {why}")))?;
@@ -117,7 +118,7 @@ impl Block {
         self.values.insert(key.to_owned(), Source::Written(Value::String(text)));
     }
 
-    /// A single value of any type, unchecked.
+    /// Returns a single value of any type, unchecked.
     pub(super) fn raw(&self, key: &str) -> Result<Option<String>> {
         let text = self.values.get(key).map(Source::read).transpose();
         text.map_err(|why| self.error(format_args!("`{key}` {why}")))

@@ -19,7 +19,7 @@ struct Entry<T> {
 }
 
 impl<T: Clone> FileCache<T> {
-    /// The value of the file at `path`, as `read` makes it.
+    /// Returns the value of the file at `path`, as `read` makes it.
     ///
     /// It fails only while the file has never given a value. Later errors are logged, so they must
     /// quote no secret.

@@ -18,7 +18,7 @@ pub(super) enum Format {
 }
 
 impl Format {
-    /// The format that a file's extension names, or else TOML.
+    /// Returns the format that a file's extension names, or else TOML.
     pub(super) fn of(path: &Path) -> Self {
         match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             Some("yaml" | "yml") => Self::Yaml,
@@ -55,8 +55,8 @@ fn beyond(exceeded: Exceeded) -> String {
     format!("the configuration {exceeded}")
 }
 
-/// Whether brackets and dotted keys together nest far beyond the limit. The parser limits each of
-/// the two alone, and a tree as deep as their product overflows the stack when it is dropped.
+/// Says whether brackets and dotted keys together nest far beyond the limit. The parser limits each
+/// of the two alone, and a tree as deep as their product overflows the stack when it is dropped.
 fn is_far_too_deep(toml: &str) -> bool {
     // The depth just inside each bracket that is open.
     let mut open = Vec::new();

@@ -47,7 +47,7 @@ pub struct Config {
 }
 
 impl Config {
-    /// A configuration with no blocks.
+    /// Returns a configuration with no blocks.
     pub fn new() -> Self {
         Self::default()
     }
@@ -69,7 +69,8 @@ impl Config {
         Format::Toml.parse(text).and_then(Self::from_root).map_err(|why| Error::Config(why.into()))
     }
 
-    /// A configuration with one block, written as a URL: `etcd://h1:2379?heartbeat-timeout=15s`.
+    /// Returns a configuration with one block, written as a URL:
+    /// `etcd://h1:2379?heartbeat-timeout=15s`.
     pub fn from_url(block: &str, url: impl Into<String>) -> Self {
         Self::new().with(block, "url", url)
     }
@@ -82,7 +83,7 @@ impl Config {
         self
     }
 
-    /// Whether there is a block at this path.
+    /// Says whether there is a block at this path.
     pub fn has_block(&self, block: &str) -> bool {
         self.tables.contains_key(block)
     }

@@ -31,7 +31,7 @@ impl Address {
         Some(Self { host: host.to_owned(), port })
     }
 
-    /// Several addresses, with commas between them.
+    /// Writes several addresses, with commas between them.
     pub fn join(addresses: &[Self]) -> String {
         addresses.iter().map(Self::to_string).collect::<Vec<_>>().join(",")
     }
@@ -52,17 +52,18 @@ pub struct Tls {
 }
 
 impl Tls {
-    /// From PEM text: the certificates to trust, and this side's own certificate and key.
+    /// Makes the settings from PEM text: the certificates to trust, and this side's own certificate
+    /// and key.
     pub fn new(authority: Option<Secret>, identity: Option<(Secret, Secret)>) -> Self {
         Self { authority, identity }
     }
 
-    /// The certificates to trust as PEM, or `None` for the system's.
+    /// Returns the certificates to trust as PEM, or `None` for the system's.
     pub fn authority(&self) -> Result<Option<String>> {
         self.authority.as_ref().map(|authority| pem("tls-ca", authority)).transpose()
     }
 
-    /// The client's certificate and its key as PEM.
+    /// Returns the client's certificate and its key as PEM.
     pub fn identity(&self) -> Result<Option<(String, String)>> {
         let read = |(cert, key): &(_, _)| Ok((pem("tls-cert", cert)?, pem("tls-key", key)?));
         self.identity.as_ref().map(read).transpose()
@@ -76,7 +77,7 @@ fn pem(key: &str, secret: &Secret) -> Result<String> {
 }
 
 impl Block {
-    /// The key `endpoints`, which must be set, and whether to use TLS with them.
+    /// Returns the key `endpoints`, which must be set, and whether to use TLS with them.
     ///
     /// An endpoint may start with one of `schemes`, each given with whether it means TLS. Those, the
     /// flag `tls` and the `tls-` keys must all agree, so that nothing is sent in the clear by accident.
@@ -110,7 +111,7 @@ impl Block {
         Ok((addresses, votes.contains(&true).then(|| tls.unwrap_or(Tls::new(None, None)))))
     }
 
-    /// The `tls-` keys, if any is set.
+    /// Returns the `tls-` keys, if any is set.
     pub fn tls(&self) -> Result<Option<Tls>> {
         let authority = self.secret("tls-ca")?;
         let identity = self
@@ -118,7 +119,7 @@ impl Block {
         Ok((authority.is_some() || identity.is_some()).then_some(Tls { authority, identity }))
     }
 
-    /// The keys `user` and `password`, which must be set together.
+    /// Returns the keys `user` and `password`, which must be set together.
     pub fn credentials(&self) -> Result<Option<(String, Secret)>> {
         self.both(("user", self.text("user")?), ("password", self.secret("password")?))
     }

@@ -55,7 +55,7 @@ struct Layer<'a> {
 }
 
 impl Config {
-    /// The block at `name`. Its own keys beat its URL's, and both beat the fallback's.
+    /// Returns the block at `name`. Its own keys beat its URL's, and both beat the fallback's.
     pub(crate) fn resolve<'a, C: Class + ?Sized>(
         &self,
         name: &str,
@@ -120,8 +120,8 @@ impl Config {
         from_block(&self.block(path, &keys)?, &fields)
     }
 
-    /// For what is built on leases: the block at `path`, which may have only these keys. It has no
-    /// class and no fallback.
+    /// Returns, for what is built on leases, the block at `path`, which may have only these keys.
+    /// It has no class and no fallback.
     pub fn block(&self, path: &str, keys: &[&str]) -> Result<Block> {
         let table = self.tables.get(path).ok_or_else(|| self.no_such_block(path))?;
         let block =
@@ -295,7 +295,7 @@ fn known_keys<'a>(own: impl IntoIterator<Item = &'a &'a str>) -> Vec<&'a str> {
     keys.into_iter().collect()
 }
 
-/// The known key that `key` is most likely a misspelling of.
+/// Returns the known key that `key` is most likely a misspelling of.
 fn nearest<'a>(key: &str, known: &[&'a str]) -> Option<&'a str> {
     let key = key.to_lowercase();
     let candidates =
@@ -303,7 +303,7 @@ fn nearest<'a>(key: &str, known: &[&'a str]) -> Option<&'a str> {
     candidates.min().map(|(_, near)| near)
 }
 
-/// How many typing errors turn `right` into `written`, if that is at most `most`.
+/// Returns how many typing errors turn `right` into `written`, if that is at most `most`.
 fn typos(written: &str, right: &str, most: usize) -> Option<usize> {
     // This spares the long comparison for nearly every key of a large file.
     if written.chars().count().abs_diff(right.len()) > most {

@@ -50,19 +50,19 @@ impl Source {
         }
     }
 
-    /// The value of a key that takes only a string.
+    /// Returns the value of a key that takes only a string.
     pub(super) fn read_string(&self) -> Result<String, String> {
         self.require_string()?;
         self.read()
     }
 
-    /// The items of a list on one line, or on several. There may be none.
+    /// Returns the items of a list on one line, or on several. There may be none.
     pub(super) fn read_items(&self) -> Result<String, String> {
         self.require_string()?;
         self.fetch(Empty::Allowed)
     }
 
-    /// The value as text. No error quotes it, since it may be a secret.
+    /// Returns the value as text. No error quotes it, since it may be a secret.
     pub(super) fn read(&self) -> Result<String, String> {
         self.fetch(Empty::Refused)
     }
@@ -127,7 +127,7 @@ pub struct Secret {
 }
 
 impl Secret {
-    /// The present value. This may read a small file.
+    /// Returns the present value. This may read a small file.
     pub fn reveal(&self) -> Result<String> {
         self.source.read().map_err(|why| Error::Config(format!("{} {why}", self.place).into()))
     }

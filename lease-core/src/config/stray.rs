@@ -51,7 +51,7 @@ impl StrayCharacter {
         Some(Self::Unnormalized(culprit))
     }
 
-    /// Whether a character shows as nothing, passes for a plain space, or controls a terminal.
+    /// Says whether a character shows as nothing, passes for a plain space, or controls a terminal.
     pub fn is_invisible(c: char) -> bool {
         c.is_control()
             || (c.is_whitespace() && c != ' ')

@@ -47,7 +47,7 @@ impl Engine {
         Some(outcome)
     }
 
-    /// The caller has gone. Whatever its claim brings is freed.
+    /// Cancels an acquire whose caller has gone. Whatever its claim brings is freed.
     pub(crate) fn cancel_acquire(&mut self, id: SlotId) {
         let slot = self.slots.get(id);
         slot.caller = None;

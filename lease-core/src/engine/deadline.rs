@@ -11,7 +11,7 @@ const NOT_HELD: u64 = 0;
 pub(crate) struct Deadline(AtomicU64);
 
 impl Deadline {
-    /// The deadline, if it is still ahead.
+    /// Returns the deadline, if it is still ahead.
     ///
     /// A reader who finds it passed clears it, and [`extend`](Self::extend) cannot undo that. So a
     /// heartbeat that races with the deadline cannot make a check true after one was false.

@@ -41,7 +41,7 @@ impl Engine {
         matches!(&self.slots.get(id).state, State::Freeing(it) if matches!(it.target, Target::Released(_)))
     }
 
-    /// Why the slot's clean-up has not succeeded yet.
+    /// Returns why the slot's clean-up has not succeeded yet.
     pub(crate) fn clean_up_error(&mut self, id: SlotId) -> Option<Error> {
         match &self.slots.get(id).state {
             State::Freeing(clean_up) => clean_up.last_error.clone(),
@@ -58,7 +58,7 @@ impl Engine {
         let longest = self.timeouts.heartbeat_interval().min(self.timeouts.operation_timeout() / 2);
         let backoff = Backoff::without_jitter(FIRST_RETRY, longest);
         let clean_up = CleanUp { target, step: Step::Delayed, backoff, last_error: None };
-        self.slots.get(id).state = State::Freeing(clean_up);
+        self.slots.get(id).state = State::Freeing(Box::new(clean_up));
         self.set_timer(id, not_before);
         if not_before.is_none() {
             self.queue_clean_up(id);

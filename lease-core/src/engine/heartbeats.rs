@@ -52,7 +52,7 @@ impl Heartbeats {
         }
     }
 
-    /// How long to wait after a beat that failed outright.
+    /// Returns how long to wait after a beat that failed outright.
     pub(super) fn retry_delay(&self) -> Duration {
         self.resend_after / 4
     }
@@ -81,8 +81,8 @@ impl Heartbeats {
         }
     }
 
-    /// Once any grant is due, it takes the next ones along until the batch is full. From then on
-    /// they fall due together.
+    /// Takes the next batch. Once any grant is due, it takes the next ones along until the batch is
+    /// full. From then on they fall due together.
     pub(super) fn take_batch(&mut self, now: Moment) -> Option<Vec<SlotId>> {
         self.next_due().filter(|due| *due <= now)?;
         let earliest = std::iter::from_fn(|| self.queue.pop_first()).take(self.batch);
@@ -100,13 +100,13 @@ impl Heartbeats {
         id
     }
 
-    /// The beat that a reply belongs to, and whether it was still awaited.
+    /// Returns the beat that a reply belongs to, and whether it was still awaited.
     pub(super) fn answered(&mut self, id: HeartbeatId) -> Option<(Heartbeat, bool)> {
         let awaited = self.awaited.remove(&id).map(|beat| (beat, true));
         awaited.or_else(|| self.overdue.remove(&id).map(|beat| (beat, false)))
     }
 
-    /// A beat that has just become overdue. The caller schedules its grants again.
+    /// Returns a beat that has just become overdue. The caller schedules its grants again.
     pub(super) fn next_overdue(&mut self, now: Moment) -> Option<&Heartbeat> {
         self.resend_at().filter(|end| *end <= now)?;
         let (id, beat) = self.awaited.pop_first()?;

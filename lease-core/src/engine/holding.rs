@@ -13,7 +13,7 @@ use crate::types::error::{LossCause, Result};
 use crate::types::grant::Grant;
 
 impl Slots {
-    /// The grant that a heartbeat was sent for, if the slot still holds and renews it.
+    /// Returns the grant that a heartbeat was sent for, if the slot still holds and renews it.
     fn still_holding(&self, id: SlotId, grant: &Grant) -> Option<ActiveGrant> {
         match self.by_id.get(&id)?.state {
             State::Held(active) if active.id == grant.id && !active.is_evicted => Some(active),
@@ -38,7 +38,8 @@ impl Engine {
         (self.interval_limit)(&self.slots.get(id).name).map_or(usual, |limit| limit.min(usual))
     }
 
-    /// A heartbeat leaves the timer where it is; it is moved on here, when it fires.
+    /// Handles a deadline's timer. A heartbeat leaves the timer where it is; it is moved on here,
+    /// when it fires.
     pub(super) fn watch_deadline(&mut self, id: SlotId, now: Moment) {
         match self.slots.get(id).deadline.get(|| now) {
             Some(deadline) => self.set_timer(id, Some(deadline)),
@@ -192,7 +193,7 @@ impl Engine {
     }
 }
 
-/// The slots of a beat that still hold the same grant, and that no later beat has renewed.
+/// Returns the slots of a beat that still hold the same grant, and that no later beat has renewed.
 fn unrenewed(slots: &Slots, beat: &Heartbeat) -> Vec<SlotId> {
     let needs_one = |id: SlotId, grant| {
         slots.still_holding(id, grant).is_some_and(|active| active.counted_from <= beat.sent_at)

@@ -32,14 +32,14 @@ pub(crate) enum Reply {
 }
 
 impl Reply {
-    /// Whether the store has answered a claim or a clean-up, so that the next in line can go.
+    /// Says whether the store has answered a claim or a clean-up, so that the next in line can go.
     pub(crate) fn makes_room(&self) -> bool {
         matches!(self, Self::Claim(_, Ok(_)) | Self::CleanUp(_, Ok(_)))
     }
 }
 
 impl Request {
-    /// The reply that stands in for the store's when none came.
+    /// Returns the reply that stands in for the store's when none came.
     pub(crate) fn failed(&self, error: Error) -> Reply {
         match self {
             Self::Claim(slot, _) => Reply::Claim(*slot, Err(error)),

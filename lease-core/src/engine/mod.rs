@@ -181,7 +181,7 @@ impl Engine {
         Some(request)
     }
 
-    /// Whether claims or clean-ups are waiting for room at the store.
+    /// Says whether claims or clean-ups are waiting for room at the store.
     pub(crate) fn has_queue(&self) -> bool {
         !self.claims.is_empty() || !self.clean_ups.is_empty()
     }

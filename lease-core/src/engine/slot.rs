@@ -48,7 +48,7 @@ pub(super) enum State {
     /// Granted, but the caller has not collected it: not renewed, and the check is still false.
     Offered(ActiveGrant),
     Held(ActiveGrant),
-    Freeing(CleanUp),
+    Freeing(Box<CleanUp>),
 }
 
 /// A grant that the store confirmed.

@@ -12,7 +12,7 @@ fn at(seconds: u64) -> Moment {
     Moment::from_nanos(0) + Duration::from_secs(seconds)
 }
 
-/// With the default timing: the TTL is 120 s, and a heartbeat comes every 12 s.
+/// Returns an engine with the default timing: the TTL is 120 s, and a heartbeat comes every 12 s.
 fn engine(batch: usize) -> Engine {
     Engine::new(
         TimeoutSettings::new(None, None, None, None).unwrap(),

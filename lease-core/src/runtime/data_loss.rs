@@ -106,7 +106,7 @@ impl DataLossCheck {
         self.seen_holders(name).wait_left(name, self.clock.now())
     }
 
-    /// The holders seen, with what the store has noticed of a loss of this lease.
+    /// Returns the holders seen, with what the store has noticed of a loss of this lease.
     fn seen_holders(&self, name: &LeaseName) -> MutexGuard<'_, SeenHolders> {
         let loss = self.store.data_loss(name);
         let mut seen = self.seen.lock();

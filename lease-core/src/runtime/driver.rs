@@ -251,7 +251,8 @@ impl Call {
 }
 
 impl Drop for Call {
-    /// The runtime is shutting down. Nothing can be spawned, but a later one may pick up from here.
+    /// Notes that the runtime is shutting down. Nothing can be spawned, but a later one may pick up
+    /// from here.
     fn drop(&mut self) {
         if let Some(request) = self.request.take() {
             let reply = request.failed(Error::Unavailable("the runtime has shut down".into()));

@@ -51,7 +51,7 @@ impl Managed {
         }
     }
 
-    /// The deadline of the current grant, if it is still ahead.
+    /// Returns the deadline of the current grant, if it is still ahead.
     #[inline]
     pub(crate) fn deadline(&self) -> Option<Moment> {
         self.deadline.get(|| self.clock.now())

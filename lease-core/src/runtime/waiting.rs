@@ -172,8 +172,8 @@ impl Silence {
     }
 }
 
-/// "Taken" would be a false answer here, and a process that always waits so briefly would get it
-/// for ever.
+/// Returns the error for a holder that seems to have crashed. "Taken" would be a false answer here,
+/// and a process that always waits so briefly would get it for ever.
 fn not_yet_dead(holder: &Holder) -> Error {
     let Holder { name, owner, timeout, .. } = holder;
     let detail = format!(

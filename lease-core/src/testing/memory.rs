@@ -83,7 +83,7 @@ impl Entry {
 }
 
 impl MemoryStore {
-    /// An empty store.
+    /// Returns an empty store.
     pub fn new() -> Self {
         Self::on(Clock::tokio())
     }
@@ -94,8 +94,9 @@ impl MemoryStore {
         Self { shared: Arc::new(shared), condition: watch::Sender::new(Condition::Working) }
     }
 
-    /// A provider whose one block uses this store with the default timing. For other settings,
-    /// [register](LeaseProvider::register) a clone under the class that the configuration names.
+    /// Returns a provider whose one block uses this store with the default timing. For other
+    /// settings, [register](LeaseProvider::register) a clone under the class that the configuration
+    /// names.
     pub fn provider(&self, block: &str) -> LeaseProvider {
         LeaseProvider::new(Config::from_url(block, "memory:")).register("memory", self.clone())
     }
@@ -105,7 +106,8 @@ impl MemoryStore {
         self.provider("memory").leases("memory").expect("the block is valid")
     }
 
-    /// A handle on the same leases that hangs, fails and recovers on its own: one node's link.
+    /// Returns a handle on the same leases that hangs, fails and recovers on its own: one node's
+    /// link.
     #[must_use]
     pub fn separate_link(&self) -> Self {
         Self { shared: Arc::clone(&self.shared), condition: watch::Sender::new(Condition::Working) }

@@ -11,12 +11,12 @@ impl Moment {
     /// Later than any reading: the deadline of a lease with an infinite timeout.
     pub const NEVER: Self = Self(u64::MAX);
 
-    /// The instant this many nanoseconds after the clock's zero.
+    /// Returns the instant this many nanoseconds after the clock's zero.
     pub const fn from_nanos(nanos: u64) -> Self {
         Self(nanos)
     }
 
-    /// Nanoseconds since the clock's zero.
+    /// Returns the nanoseconds since the clock's zero.
     pub const fn as_nanos(self) -> u64 {
         self.0
     }
@@ -71,7 +71,7 @@ thread_local! {
 
 #[cfg(test)]
 impl Clock {
-    /// It shows whatever this thread last gave to [`simulate`](Self::simulate).
+    /// Returns a clock that shows whatever this thread last gave to [`simulate`](Self::simulate).
     pub(crate) fn simulated() -> Self {
         Self(Source::Simulated)
     }
@@ -82,18 +82,19 @@ impl Clock {
 }
 
 impl Clock {
-    /// Time since the host started, suspends included. On Unix, all processes read the same value.
+    /// Returns the clock of the time since the host started, suspends included. On Unix, all
+    /// processes read the same value.
     pub const fn boot() -> Self {
         Self(Source::Boot)
     }
 
-    /// A clock that follows `tokio::time::pause`. It may stand still through a suspend, so it is
-    /// only for stores inside this process.
+    /// Returns a clock that follows `tokio::time::pause`. It may stand still through a suspend, so
+    /// it is only for stores inside this process.
     pub fn tokio() -> Self {
         Self(Source::Tokio { zero: tokio::time::Instant::now() })
     }
 
-    /// The present.
+    /// Returns the present.
     #[inline]
     pub fn now(&self) -> Moment {
         match self.0 {
@@ -104,7 +105,7 @@ impl Clock {
         }
     }
 
-    /// How long to sleep before looking again whether `moment` has come.
+    /// Returns how long to sleep before looking again whether `moment` has come.
     pub(crate) fn sleep_towards(&self, moment: Moment) -> Duration {
         match self.0 {
             // Tokio's timers stand still through a suspend; short naps notice one soon after.

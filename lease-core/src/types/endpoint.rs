@@ -17,7 +17,7 @@ pub struct EndpointHealth {
 }
 
 impl EndpointHealth {
-    /// For backends: the outcome of `request`, which has `limit` to answer in.
+    /// Returns, for a backend, the outcome of `request`, which has `limit` to answer in.
     pub async fn of<T>(
         endpoint: String,
         limit: Duration,

@@ -62,12 +62,12 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the same call may succeed later with nothing changed on this side.
+    /// Says whether the same call may succeed later with nothing changed on this side.
     pub fn is_transient(&self) -> bool {
         self.is_in_doubt() || matches!(self, Self::NotYet { .. })
     }
 
-    /// Whether the request may have taken effect, or still may.
+    /// Says whether the request may have taken effect, or still may.
     pub(crate) fn is_in_doubt(&self) -> bool {
         matches!(self, Self::Unavailable(_) | Self::Timeout(_) | Self::Full(_))
     }
@@ -78,7 +78,8 @@ impl Error {
         place: impl fmt::Display,
         problem: impl fmt::Display,
     ) -> Self {
-        let (name, advice) = (name.as_ref(), "delete it with the store's own client");
+        let name = name.as_ref();
+        let advice = "delete it with the store's own client";
         Self::Damaged(
             format!("the record of {name:?} in {place} is damaged ({problem}); {advice}").into(),
         )
@@ -123,7 +124,7 @@ pub struct Detail {
 }
 
 impl Detail {
-    /// A message that keeps `source` for callers who want to downcast it.
+    /// Returns a message that keeps `source` for callers who want to downcast it.
     pub fn caused_by(
         message: impl Into<String>,
         source: impl std::error::Error + Send + Sync + 'static,

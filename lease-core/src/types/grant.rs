@@ -15,12 +15,12 @@ use super::names::LeaseName;
 pub struct FencingToken(u64);
 
 impl FencingToken {
-    /// The token with this number.
+    /// Returns the token with this number.
     pub const fn new(number: u64) -> Self {
         Self(number)
     }
 
-    /// The number.
+    /// Returns the number.
     pub const fn get(self) -> u64 {
         self.0
     }
@@ -57,7 +57,7 @@ impl GrantId {
     /// Stands for the grant in a record that cannot be understood.
     pub(crate) const DAMAGED: Self = Self(Uuid::from_u128(u128::MAX - 1));
 
-    /// A new id from the system's random numbers.
+    /// Returns a new id from the system's random numbers.
     pub fn random() -> Self {
         Self(Uuid::new_v4())
     }

@@ -37,7 +37,7 @@ pub struct Holder {
 }
 
 impl Holder {
-    /// A holder of which only the essentials are known. A store fills in the other fields.
+    /// Returns a holder of which only the essentials are known. A store fills in the other fields.
     pub fn new(grant: Grant, owner: OwnerName, timeout: HeartbeatTimeout) -> Self {
         Self {
             name: grant.name,

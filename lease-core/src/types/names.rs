@@ -35,7 +35,7 @@ macro_rules! text_type {
                 checked($what, text.as_ref(), $bytes).map(Self)
             }
 
-            /// The text, exactly as it was given.
+            /// Returns the text, exactly as it was given.
             pub fn as_str(&self) -> &str {
                 &self.0
             }

@@ -47,7 +47,7 @@ pub enum HeartbeatTimeout {
 }
 
 impl HeartbeatTimeout {
-    /// The duration, unless it is infinite.
+    /// Returns the duration, unless it is infinite.
     pub fn finite(self) -> Option<Duration> {
         match self {
             Self::Finite(duration) => Some(duration),
@@ -55,18 +55,18 @@ impl HeartbeatTimeout {
         }
     }
 
-    /// The duration, or the default of 120s where it is infinite.
+    /// Returns the duration, or the default of 120s where it is infinite.
     pub fn finite_or_default(self) -> Duration {
         self.finite().unwrap_or(DEFAULT_TIMEOUT)
     }
 
-    /// When others may take a lease whose last heartbeat counts from `heartbeat`.
+    /// Returns when others may take a lease whose last heartbeat counts from `heartbeat`.
     pub fn expiry(self, heartbeat: Moment) -> Moment {
         self.finite().map_or(Moment::NEVER, |timeout| heartbeat + timeout)
     }
 
-    /// When its holder stops relying on it. The tenth in between covers clocks that tick 5% apart,
-    /// and leaves as much again for the holder's work to be stopped.
+    /// Returns when its holder stops relying on it. The tenth in between covers clocks that tick 5%
+    /// apart, and leaves as much again for the holder's work to be stopped.
     pub(crate) fn deadline(self, heartbeat: Moment) -> Moment {
         self.finite().map_or(Moment::NEVER, |timeout| heartbeat + timeout / 10 * 9)
     }
@@ -108,7 +108,8 @@ pub struct TimeoutSettings {
 }
 
 impl TimeoutSettings {
-    /// Each `None` takes its default. The error is a sentence for the block to put in context.
+    /// Checks a timing. Each `None` takes its default. The error is a sentence for the block to put
+    /// in context.
     pub(crate) fn new(
         heartbeat_timeout: Option<HeartbeatTimeout>,
         heartbeat_interval: Option<Duration>,
@@ -156,29 +157,30 @@ impl TimeoutSettings {
         Ok(())
     }
 
-    /// The time from a heartbeat falling due to the wind-down signal, if none succeeds.
+    /// Returns the time from a heartbeat falling due to the wind-down signal, if none succeeds.
     pub(crate) fn heartbeat_window(&self) -> Duration {
         let start = Moment::from_nanos(0);
         let wind_down = self.heartbeat_timeout.deadline(start) - self.stop_grace();
         wind_down - (start + self.heartbeat_interval())
     }
 
-    /// `heartbeat-timeout`: how long a lease outlives its last heartbeat.
+    /// Returns `heartbeat-timeout`: how long a lease outlives its last heartbeat.
     pub fn heartbeat_timeout(&self) -> HeartbeatTimeout {
         self.heartbeat_timeout
     }
 
-    /// `heartbeat-interval`: the time between heartbeats.
+    /// Returns `heartbeat-interval`: the time between heartbeats.
     pub fn heartbeat_interval(&self) -> Duration {
         self.heartbeat_interval
     }
 
-    /// `lease-operation-timeout`: the longest that an acquire, a release or a look-up takes.
+    /// Returns `lease-operation-timeout`: the longest that an acquire, a release or a look-up
+    /// takes.
     pub fn operation_timeout(&self) -> Duration {
         self.operation_timeout
     }
 
-    /// `stop-grace`: how long before the deadline a guard signals work to wind down.
+    /// Returns `stop-grace`: how long before the deadline a guard signals work to wind down.
     pub fn stop_grace(&self) -> Duration {
         self.stop_grace
     }

@@ -21,22 +21,25 @@ pub struct Changes<V> {
 }
 
 impl<V: Clone> Changes<V> {
-    /// The watch stands. Whoever waits now looks once, to cover what came before.
+    /// Reports that the watch stands. Whoever waits now looks once, to cover what came before.
     pub fn started(&self) {
         self.hints.anything_changed();
     }
 
-    /// A record has been made, and the store does not say which. Whoever follows a prefix looks.
+    /// Reports that a record has been made, and the store does not say which. Whoever follows a
+    /// prefix looks.
     pub fn appeared(&self) {
         self.hints.wake_prefixes();
     }
 
-    /// Whether anybody waits on this lease, or follows it. Changes to others need not be reported.
+    /// Says whether anybody waits on this lease, or follows it. Changes to others need not be
+    /// reported.
     pub fn is_wanted(&self, name: &LeaseName) -> bool {
         self.hints.is_wanted(name)
     }
 
-    /// The record has this version now. `None` says that it is gone, or cannot be read.
+    /// Reports that the record has this version now. `None` says that it is gone, or cannot be
+    /// read.
     pub fn saw(&self, name: &LeaseName, record: Option<Versioned<V>>) {
         let mut observed = self.observed.lock();
         let known = observed.last(name).map(|seen| seen.record.revision);

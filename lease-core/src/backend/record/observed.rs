@@ -27,8 +27,8 @@ pub struct Observed<V> {
 }
 
 impl<V> Observed<V> {
-    /// The holder, unless the record is free or had been seen unchanged for its timeout by `asked`,
-    /// when the request was sent.
+    /// Returns the holder, unless the record is free or had been seen unchanged for its timeout by
+    /// `asked`, when the request was sent.
     ///
     /// `wall_clock` is the time that the record's last heartbeat is compared with. That only says
     /// whether the holder [looks abandoned](Holder::looks_abandoned).
@@ -54,8 +54,8 @@ impl<V> Observed<V> {
     }
 }
 
-/// Whether a heartbeat's timestamp suggests a live holder. One from the future does not, beyond the
-/// small offset that any two clocks have.
+/// Says whether a heartbeat's timestamp suggests a live holder. One from the future does not,
+/// beyond the small offset that any two clocks have.
 fn is_recent(heartbeat: SystemTime, now: SystemTime, timeout: Duration) -> bool {
     match now.duration_since(heartbeat) {
         Ok(age) => age <= timeout,
@@ -69,8 +69,8 @@ fn is_recent(heartbeat: SystemTime, now: SystemTime, timeout: Duration) -> bool 
 /// [`LeaseStore`](crate::backend::LeaseStore) whose own expiry cannot be trusted. Forgetting a record
 /// is safe: it only starts that wait again.
 pub struct ObservedRecords<V> {
-    occupied: NameCache<Box<Observed<V>>>,
-    free: HashMap<LeaseName, Box<Observed<V>>>,
+    occupied: NameCache<Observed<V>>,
+    free: HashMap<LeaseName, Observed<V>>,
     /// When an occupied record was found gone, or back at an earlier revision.
     lost: NameCache<Moment>,
 }
@@ -82,9 +82,9 @@ impl<V> Default for ObservedRecords<V> {
 }
 
 impl<V: Clone> ObservedRecords<V> {
-    /// The version of a record that was seen last.
+    /// Returns the version of a record that was seen last.
     pub fn last(&self, name: &LeaseName) -> Option<Observed<V>> {
-        self.occupied.get(name).or_else(|| self.free.get(name)).map(|it| Observed::clone(it))
+        self.occupied.get(name).or_else(|| self.free.get(name)).cloned()
     }
 
     /// Notes a record that a request has just shown. Its revision must change with every write.
@@ -99,22 +99,22 @@ impl<V: Clone> ObservedRecords<V> {
         };
         let observed = Observed { record, since, written_after, is_announced };
         if let Some(occupant) = &observed.record.occupant {
-            self.occupied.insert(name, Box::new(observed.clone()), occupant.timeout, now);
+            self.occupied.insert(name, observed.clone(), occupant.timeout, now);
         } else {
             if self.free.len() >= MAX_FREE {
                 self.free.clear();
             }
-            self.free.insert(name.clone(), Box::new(observed.clone()));
+            self.free.insert(name.clone(), observed.clone());
         }
         observed
     }
 
     /// Forgets a record that is gone, and gives what was known of it.
     pub fn forget(&mut self, name: &LeaseName) -> Option<Observed<V>> {
-        self.occupied.remove(name).or_else(|| self.free.remove(name)).map(|it| *it)
+        self.occupied.remove(name).or_else(|| self.free.remove(name))
     }
 
-    /// Whether the record's grant is news. After this call it is not.
+    /// Says whether the record's grant is news. After this call it is not.
     pub(super) fn announce(&mut self, name: &LeaseName) -> bool {
         self.occupied.get_mut(name).is_some_and(|it| !std::mem::replace(&mut it.is_announced, true))
     }

@@ -56,7 +56,7 @@ enum Rewrite {
     Gone(Option<OwnerName>),
 }
 
-/// The record's occupant, with the token filled in.
+/// Returns the record's occupant, with the token filled in.
 fn occupant<V>(record: &Versioned<V>) -> Option<Occupant> {
     let token = |occupant: &Occupant| occupant.token.or(Some(FencingToken::new(record.revision)));
     record.occupant.as_ref().map(|occupant| Occupant { token: token(occupant), ..occupant.clone() })
@@ -199,7 +199,8 @@ impl<S: RecordStore> CompareAndSwap<S> {
     async fn renew_one(&self, grant: &Grant, sent_at: Moment) -> Result<Renewal> {
         let beat = |old: &Occupant| {
             // Somebody may have touched the record since the claim, so its revision is not the token.
-            let (token, last_heartbeat) = (Some(grant.token), Some(SystemTime::now()));
+            let token = Some(grant.token);
+            let last_heartbeat = Some(SystemTime::now());
             Some(Occupant { token, last_heartbeat, ..old.clone() })
         };
         Ok(match self.rewrite(grant, beat).await? {

@@ -14,20 +14,21 @@ use crate::types::endpoint::EndpointHealth;
 use crate::types::error::{Error, Result};
 use crate::types::names::LeaseName;
 
-/// A store of versioned records, one per lease. [`CompareAndSwap`](crate::backend::CompareAndSwap) makes a lease store of it.
+/// A store of versioned records, one per lease.
+/// [`CompareAndSwap`](crate::backend::CompareAndSwap) makes a lease store of it.
 ///
 /// It needs no expiry and no clock. A read may lag behind other clients' writes, since only a swap
 /// ever grants or renews, but must be no older than this client's own last swap, won or lost.
 /// Errors follow the rule of [`LeaseStore`](crate::backend::LeaseStore).
 #[async_trait]
 pub trait RecordStore: Send + Sync + 'static {
-    /// See [`Versioned::version`].
+    /// What a swap needs to name the record that it expects. See [`Versioned::version`].
     type Version: Clone + Send + Sync + 'static;
 
     /// Names the store in messages, with no secret.
     fn describe(&self) -> String;
 
-    /// The record of a lease. One that cannot be understood is [`Error::Damaged`].
+    /// Returns the record of a lease. One that cannot be understood is [`Error::Damaged`].
     async fn get(&self, name: &LeaseName) -> Result<Option<Versioned<Self::Version>>>;
 
     /// Writes the record if it is still `expected`; `None` expects that there is no record. Gives
@@ -41,36 +42,39 @@ pub trait RecordStore: Send + Sync + 'static {
         occupant: Option<&Occupant>,
     ) -> Result<Option<Versioned<Self::Version>>>;
 
-    /// All records whose lease names start with `prefix`. A damaged one fails no listing: give it
-    /// [`Occupant::of_damaged_record`].
+    /// Returns all records whose lease names start with `prefix`. A damaged one fails no listing:
+    /// give it [`Occupant::of_damaged_record`].
     async fn list(&self, prefix: &str) -> Result<Vec<(LeaseName, Versioned<Self::Version>)>>;
 
     /// Deletes the record if it is still `expected`. It is asked only for names that are never used
     /// again.
     async fn delete(&self, name: &LeaseName, expected: &Versioned<Self::Version>) -> Result<()>;
 
-    /// Whether everyone who reads the record can tell the heartbeat `after` from `before`. One that
-    /// they cannot does not move the deadline.
+    /// Says whether everyone who reads the record can tell the heartbeat `after` from `before`. One
+    /// that they cannot does not move the deadline.
     fn is_visible(&self, _before: &Occupant, _after: &Occupant) -> bool {
         true
     }
 
-    /// See [`LeaseStore::heartbeat_interval`](crate::backend::LeaseStore::heartbeat_interval).
+    /// Asks for more frequent heartbeats of one lease. See
+    /// [`LeaseStore::heartbeat_interval`](crate::backend::LeaseStore::heartbeat_interval).
     fn heartbeat_interval(&self, _record: &Versioned<Self::Version>) -> Option<Duration> {
         None
     }
 
-    /// See [`LeaseStore::audit`](crate::backend::LeaseStore::audit).
+    /// Looks for unsafe settings. See [`LeaseStore::audit`](crate::backend::LeaseStore::audit).
     async fn audit(&self) -> Result<()> {
         Ok(())
     }
 
-    /// See [`LeaseStore::check_endpoints`](crate::backend::LeaseStore::check_endpoints).
+    /// Tries each endpoint. See
+    /// [`LeaseStore::check_endpoints`](crate::backend::LeaseStore::check_endpoints).
     async fn check_endpoints(&self, _limit: Duration) -> Vec<EndpointHealth> {
         Vec::new()
     }
 
-    /// See [`LeaseStore::verify_location`](crate::backend::LeaseStore::verify_location). It is also
+    /// Fails if the block names a place that does not exist. See
+    /// [`LeaseStore::verify_location`](crate::backend::LeaseStore::verify_location). It is also
     /// called whenever a look-up or a listing finds no record.
     async fn verify_location(&self) -> Result<()> {
         Ok(())
@@ -82,15 +86,16 @@ pub trait RecordStore: Send + Sync + 'static {
         Err(Error::Unsupported("this store gives no change hints".into()))
     }
 
-    /// See [`LeaseStore::unanswered`](crate::backend::LeaseStore::unanswered).
+    /// Notes that a request has gone unanswered. See
+    /// [`LeaseStore::unanswered`](crate::backend::LeaseStore::unanswered).
     fn unanswered(&self, _waited: Duration) {}
 
-    /// See [`LeaseStore::clock`](crate::backend::LeaseStore::clock).
+    /// Returns the store's clock. See [`LeaseStore::clock`](crate::backend::LeaseStore::clock).
     fn clock(&self) -> Clock {
         Clock::boot()
     }
 
-    /// See [`LeaseStore::pace`](crate::backend::LeaseStore::pace).
+    /// Returns the limits on requests. See [`LeaseStore::pace`](crate::backend::LeaseStore::pace).
     fn pace(&self) -> Pace {
         Pace { batch: NonZeroUsize::MIN, ..Pace::default() }
     }

@@ -102,13 +102,13 @@ impl Trust {
         Self { rules, ..self }
     }
 
-    /// Also checks chains against these lists, which must then cover every issuer.
+    /// Checks chains also against these lists, which must then cover every issuer.
     #[must_use]
     pub fn with_revocations(self, lists: Vec<CertRevocationList<'static>>) -> Self {
         Self { revocations: lists.into(), ..self }
     }
 
-    /// The trusted certificates.
+    /// Returns the trusted certificates.
     pub fn roots(&self) -> &[CertificateDer<'static>] {
         &self.roots
     }

@@ -74,7 +74,7 @@ impl ServerCertVerifier for Verifier {
 }
 
 impl ClientCertVerifier for Verifier {
-    /// With no hints, a client sends whatever certificate it has.
+    /// Gives no hints. With none, a client sends whatever certificate it has.
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
     }

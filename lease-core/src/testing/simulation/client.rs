@@ -54,9 +54,11 @@ impl SimulatedClient {
         request: impl Fn(&mut Server) -> Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
         let slot = Arc::new(Mutex::new(None));
-        let (for_answer, for_failure) = (Arc::clone(&slot), Arc::clone(&slot));
+        let for_answer = Arc::clone(&slot);
+        let for_failure = Arc::clone(&slot);
         let apply = move |server: &mut Server| {
-            let (result, slot) = (request(server), Arc::clone(&for_answer));
+            let result = request(server);
+            let slot = Arc::clone(&for_answer);
             Box::new(move || _ = slot.lock().get_or_insert(result)) as Answer
         };
         let fail =
@@ -75,7 +77,8 @@ impl RecordStore for SimulatedClient {
     }
 
     async fn get(&self, name: &LeaseName) -> Result<Option<Record>> {
-        let (name, floor) = (name.clone(), Arc::clone(&self.floor));
+        let name = name.clone();
+        let floor = Arc::clone(&self.floor);
         self.call("get", move |server| Ok(server.get(&name, floor.load(Relaxed)))).await
     }
 
@@ -85,8 +88,10 @@ impl RecordStore for SimulatedClient {
         expected: Option<&Record>,
         occupant: Option<&Occupant>,
     ) -> Result<Option<Record>> {
-        let (name, floor) = (name.clone(), Arc::clone(&self.floor));
-        let (expected, occupant) = (expected.map(|record| record.revision), occupant.cloned());
+        let name = name.clone();
+        let floor = Arc::clone(&self.floor);
+        let expected = expected.map(|record| record.revision);
+        let occupant = occupant.cloned();
         let swap = move |server: &mut Server| {
             let written = server.swap(&name, expected, occupant.clone());
             floor.store(server.revision, Relaxed);

@@ -86,7 +86,7 @@ impl Oracle {
         }
     }
 
-    /// What a look-up showed of this grant.
+    /// Returns what a look-up showed of this grant.
     pub(super) fn holder(&self, grant: Grant) -> Holder {
         let (_, claim) = &self.claimants[&grant.id];
         Holder::new(grant, claim.owner.clone(), claim.timeout)
@@ -112,13 +112,14 @@ impl Oracle {
         self.lapsed.insert(grant.id);
     }
 
-    /// After every step. The simulated clock must show the server's time.
+    /// Checks the promises after a step. The simulated clock must show the server's time.
     pub(super) fn check(&mut self, hosts: &[Host], server: &Server, now: Moment) {
         self.counts.steps += 1;
         self.digest(now.as_nanos());
         for (lease, name) in hosts[0].process.leases.iter().map(|it| &it.name).enumerate() {
             let claimant = server.occupant(name).map(|id| self.claimants[&id].0);
-            let (mut holders, mut untold) = (0, 0);
+            let mut holders = 0;
+            let mut untold = 0;
             for Host { process, paused_until, .. } in hosts {
                 let instance = &process.leases[lease];
                 let is_held = instance.check(process.clock.local(now));

@@ -70,7 +70,8 @@ impl Plan {
         }
     }
 
-    /// Each process has its own, since the holder's timeout is the one that must count.
+    /// Picks a timing. Each process has its own, since the holder's timeout is the one that must
+    /// count.
     pub(super) fn timeouts(&self, rng: &mut Rng) -> TimeoutSettings {
         let finite = pick(rng, &[TTL / 2, TTL, TTL, TTL * 3 / 2]);
         let timeout = HeartbeatTimeout::from(Some(finite).filter(|_| !self.is_infinite));

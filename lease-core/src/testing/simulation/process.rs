@@ -94,8 +94,8 @@ impl std::fmt::Debug for Instance {
 }
 
 impl Instance {
-    /// What `check_lease` would say. Unlike the real one, it leaves a passed deadline in place, as
-    /// an application that seldom checks would.
+    /// Returns what `check_lease` would say. Unlike the real one, it leaves a passed deadline in
+    /// place, as an application that seldom checks would.
     pub(super) fn check(&self, now: Moment) -> bool {
         self.deadline.get(|| Moment::from_nanos(0)).is_some_and(|deadline| now < deadline)
     }
@@ -103,7 +103,8 @@ impl Instance {
 
 impl Process {
     pub(super) fn new(pid: Pid, owner: OwnerName, plan: &Plan, rng: &mut Rng) -> Self {
-        let (client, timeouts) = (SimulatedClient::new(plan.hides_heartbeats), plan.timeouts(rng));
+        let client = SimulatedClient::new(plan.hides_heartbeats);
+        let timeouts = plan.timeouts(rng);
         let store: Arc<dyn LeaseStore> = match plan.is_native {
             true => Arc::new(client.clone()),
             false => Arc::new(CompareAndSwap::new(client.clone())),
@@ -132,7 +133,8 @@ impl Process {
     }
 
     pub(super) fn acquire(&mut self, lease: usize, oracle: &mut Oracle) {
-        let (now, instance) = (Clock::simulated().now(), &mut self.leases[lease]);
+        let now = Clock::simulated().now();
+        let instance = &mut self.leases[lease];
         if instance.acquire_ends.is_none() {
             instance.acquire_ends = Some(now + self.timeouts.operation_timeout());
             instance.is_busy = true;
@@ -141,7 +143,7 @@ impl Process {
         }
     }
 
-    /// The acquire's future is polled.
+    /// Polls the acquire's future.
     pub(super) fn collect(&mut self, lease: usize, oracle: &mut Oracle) {
         let instance = &mut self.leases[lease];
         let outcome = instance
@@ -159,7 +161,7 @@ impl Process {
         }
     }
 
-    /// The acquire's future is dropped.
+    /// Drops the acquire's future.
     pub(super) fn give_up(&mut self, lease: usize) {
         if self.leases[lease].acquire_ends.take().is_some() {
             self.engine.cancel_acquire(self.leases[lease].slot);
@@ -167,7 +169,8 @@ impl Process {
     }
 
     pub(super) fn release(&mut self, lease: usize) {
-        let (now, instance) = (Clock::simulated().now(), &mut self.leases[lease]);
+        let now = Clock::simulated().now();
+        let instance = &mut self.leases[lease];
         instance.is_releasing = instance.grant.is_some();
         self.engine.release(instance.slot, None, now);
         assert!(!instance.check(now), "release: the check is still true");
@@ -197,7 +200,7 @@ impl Process {
             self.poll_calls(now);
             self.engine.handle_time(now);
             while let Some(event) = self.engine.poll_event() {
-                answered.extend(self.hear(event, oracle));
+                answered.extend(self.handle_event(event, oracle));
             }
             let Some(request) = self.engine.poll_request(now) else { return answered };
             oracle.requested(self, &request);
@@ -209,7 +212,7 @@ impl Process {
         }
     }
 
-    /// In true time.
+    /// Returns when something is next due, in true time.
     pub(super) fn next_wake(&self) -> Option<Moment> {
         let calls = self.calls.iter().map(|call| call.ends);
         let acquires = self.leases.iter().filter_map(|instance| instance.acquire_ends);
@@ -241,7 +244,7 @@ impl Process {
         });
     }
 
-    fn hear(&mut self, event: Event, oracle: &mut Oracle) -> Option<usize> {
+    fn handle_event(&mut self, event: Event, oracle: &mut Oracle) -> Option<usize> {
         let find = |slot| self.leases.iter().position(|instance| instance.slot == slot).unwrap();
         match event {
             Event::Answered(slot) => return Some(find(slot)),

@@ -32,7 +32,7 @@ impl Server {
         Self { native, records: BTreeMap::new(), revision: 0, news: Vec::new(), lag, rng }
     }
 
-    /// The record as it was at some revision from `floor` on.
+    /// Returns the record as it was at some revision from `floor` on.
     pub(super) fn get(&mut self, name: &LeaseName, floor: u64) -> Option<Record> {
         let lag = if self.rng.f64() < self.lag { self.rng.u64(..8) } else { 0 };
         let as_of = self.revision.saturating_sub(lag).max(floor);
@@ -56,7 +56,7 @@ impl Server {
         Some(record)
     }
 
-    /// The grant that is in the way of a contender who comes now.
+    /// Returns the grant that is in the way of a contender who comes now.
     pub(super) fn occupant(&self, name: &LeaseName) -> Option<GrantId> {
         match self.records.get(name) {
             Some(versions) => Some(versions.last()?.occupant.as_ref()?.grant),

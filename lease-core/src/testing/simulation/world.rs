@@ -6,12 +6,13 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::client::{Answer, Message};
+use super::faults::Fault;
 use super::oracle::{Counts, Oracle};
 use super::plan::{FAULTY_PERIOD, Plan, TTL, pick};
 use super::process::{Drift, Pid, Process};
 use super::server::Server;
 use crate::types::clock::{Clock, Moment};
-use crate::types::grant::Grant;
+use crate::types::grant::{FencingToken, Grant};
 use crate::types::names::OwnerName;
 
 const START: Moment = Moment::from_nanos(0);
@@ -91,7 +92,7 @@ impl World {
         self.oracle.counts
     }
 
-    /// The applications call at random, among faults.
+    /// Lets the applications call at random, among faults.
     fn run_with_faults(&mut self) {
         let mut next_fault = START;
         while self.now < START + FAULTY_PERIOD {
@@ -102,8 +103,8 @@ impl World {
                 self.inject(fault, host);
                 next_fault = self.now + TTL.mul_f64(self.rng.f64());
             }
-            let (pid, lease) =
-                (self.hosts[host].process.pid, self.rng.usize(..self.plan.names.len()));
+            let pid = self.hosts[host].process.pid;
+            let lease = self.rng.usize(..self.plan.names.len());
             let releases = self.rng.f64() < self.plan.release_share;
             self.act_at(
                 self.now,
@@ -119,19 +120,53 @@ impl World {
         }
     }
 
-    /// The faults stop and everyone lets go. Each survivor in turn must get every lease, and then a
-    /// new process must get them and keep them.
+    fn inject(&mut self, fault: Fault, host: usize) {
+        let until = self.now + TTL.mul_f64(self.rng.f64() * 2.0);
+        let target = &mut self.hosts[host];
+        match fault {
+            Fault::Partition => {
+                target.drops_requests_until = until;
+                target.drops_replies_until = until;
+            }
+            Fault::LoseRequests => target.drops_requests_until = until,
+            Fault::LoseReplies => target.drops_replies_until = until,
+            Fault::SlowReplies => target.slow_until = until,
+            Fault::Pause => target.paused_until = until,
+            Fault::Crash => {
+                let owner = Some(target.process.owner.clone()).filter(|_| self.rng.bool());
+                self.hosts[host] = self.new_host(owner);
+            }
+            Fault::Evict | Fault::ForceEvict => {
+                let grants = &self.oracle.grants;
+                let recent = &grants[grants.len().saturating_sub(3)..];
+                if !recent.is_empty() {
+                    let pid = target.process.pid;
+                    let grant = pick(&mut self.rng, recent);
+                    let act = match fault {
+                        Fault::Evict => Act::Evict(grant),
+                        _ => Act::ForceEvict(grant),
+                    };
+                    self.act_at(self.now, pid, act);
+                }
+            }
+        }
+    }
+
+    /// Stops the faults, and lets everyone release. Each survivor in turn must get every lease, and
+    /// then a new process must get them and keep them.
     fn run_without_faults(&mut self) {
-        let plan = &mut self.plan;
-        (plan.loss, plan.repeats, plan.delays, self.server.lag) = (0.0, 0.0, 0.0, 0.0);
-        let leases = 0..plan.names.len();
+        self.plan.loss = 0.0;
+        self.plan.repeats = 0.0;
+        self.plan.delays = 0.0;
+        self.server.lag = 0.0;
+        let leases = 0..self.plan.names.len();
         for _ in 0..2 {
-            for (host, lease) in
-                (0..self.hosts.len()).flat_map(|it| leases.clone().map(move |l| (it, l)))
-            {
+            for host in 0..self.hosts.len() {
                 let pid = self.hosts[host].process.pid;
-                self.act_at(self.now, pid, Act::GiveUp(lease));
-                self.act_at(self.now, pid, Act::Release(lease));
+                for lease in leases.clone() {
+                    self.act_at(self.now, pid, Act::GiveUp(lease));
+                    self.act_at(self.now, pid, Act::Release(lease));
+                }
             }
             // The longest fault, the longest delay, and the longest wait for an answer.
             self.advance(TTL * 4);
@@ -139,7 +174,8 @@ impl World {
         let is_idle = |host: &Host| host.process.leases.iter().all(|it| !it.is_busy);
         assert!(self.hosts.iter().all(is_idle), "no orphans: a clean-up never ends");
 
-        let (pid, token) = (self.hosts[0].process.pid, crate::FencingToken::new(0));
+        let pid = self.hosts[0].process.pid;
+        let token = FencingToken::new(0);
         for name in self.plan.names.clone() {
             // With an infinite timeout, nothing but an operator frees what a crashed process held.
             if let Some(id) = self.server.occupant(&name).filter(|_| self.plan.is_infinite) {
@@ -160,7 +196,8 @@ impl World {
     }
 
     fn let_acquire(&mut self, host: usize) {
-        let (pid, limit) = (self.hosts[host].process.pid, self.now + TTL * 2);
+        let pid = self.hosts[host].process.pid;
+        let limit = self.now + TTL * 2;
         while self.hosts[host].process.leases.iter().any(|it| it.grant.is_none()) {
             assert!(self.now < limit, "liveness: process {pid} does not get its leases");
             (0..self.plan.names.len()).for_each(|it| self.act_at(self.now, pid, Act::Acquire(it)));
@@ -220,7 +257,8 @@ impl World {
             for host in 0..self.hosts.len() {
                 let changes = self.hosts[host].process.client.changes.lock().clone();
                 let Some(changes) = changes else { continue };
-                let (name, record) = (name.clone(), record.clone());
+                let name = name.clone();
+                let record = record.clone();
                 self.reply(host, Box::new(move || changes.saw(&name, Some(record))));
             }
         }
@@ -237,7 +275,8 @@ impl World {
 
     fn act(&mut self, pid: Pid, act: Act) {
         let Some(index) = self.host(pid) else { return };
-        let (host, oracle) = (&mut self.hosts[index], &mut self.oracle);
+        let host = &mut self.hosts[index];
+        let oracle = &mut self.oracle;
         if self.now < host.paused_until {
             let resumed = host.paused_until;
             return self.act_at(resumed, pid, act);
@@ -276,7 +315,7 @@ impl World {
         self.trace(format_args!("{pid} has run: {:?}", self.hosts[index].process.leases));
     }
 
-    /// The caller's task runs a little after it was woken.
+    /// Runs each caller's task a little after it was woken.
     fn collect_soon(&mut self, pid: Pid, leases: Vec<usize>) {
         for lease in leases {
             let soon = self.now + self.latency();
@@ -286,12 +325,14 @@ impl World {
 
     fn send(&mut self, host: usize) {
         let Host { process, drops_requests_until, .. } = &self.hosts[host];
-        let (pid, is_dropped) = (process.pid, self.now < *drops_requests_until);
+        let pid = process.pid;
+        let is_dropped = self.now < *drops_requests_until;
         let outbox = std::mem::take(&mut *process.client.outbox.lock());
         for message in outbox {
             if self.rng.f64() < self.plan.loss / 2.0 {
                 // The connection breaks, and the request may arrive all the same.
-                let (reset, fail) = (self.now + self.latency(), message.fail.clone());
+                let reset = self.now + self.latency();
+                let fail = message.fail.clone();
                 self.act_at(reset, pid, Act::Receive(Box::new(move || fail())));
             }
             let is_lost = is_dropped || self.rng.f64() < self.plan.loss;
