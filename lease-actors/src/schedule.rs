@@ -193,7 +193,7 @@ impl Reminder {
 mod tests {
     use super::*;
 
-    /// The seconds of the first ten runs, each made on time.
+    /// Returns the seconds of the first ten runs, each made on time.
     fn runs(due: &str, period: &str, ttl: &str) -> Vec<i64> {
         let schedule = Schedule::due(due).period(period).ttl(ttl);
         let runs = std::iter::successors(Some(schedule.start(0).unwrap()), |it| {

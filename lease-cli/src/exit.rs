@@ -51,7 +51,7 @@ impl Failure {
         Self { code, message: Some(message.into()) }
     }
 
-    /// A failure that only the exit status tells of.
+    /// Returns a failure that only the exit status tells of.
     pub(crate) fn silent(code: u8) -> Self {
         Self { code, message: None }
     }

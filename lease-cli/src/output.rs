@@ -70,7 +70,7 @@ pub(crate) fn log_warnings() {
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Warnings));
 }
 
-/// Other people's text, with whatever is invisible or could steer a terminal escaped.
+/// Returns other people's text, with whatever is invisible or could steer a terminal escaped.
 pub(crate) fn printable(text: impl AsRef<str>) -> String {
     let shown = |c: char| {
         if StrayCharacter::is_invisible(c) { c.escape_default().to_string() } else { c.to_string() }
@@ -82,7 +82,7 @@ fn timestamp(time: SystemTime) -> String {
     humantime::format_rfc3339_seconds(time).to_string()
 }
 
-/// One line on a lease: who holds it, or that it is free.
+/// Returns one line on a lease: who holds it, or that it is free.
 pub(crate) fn sentence(name: &LeaseName, holder: Option<&Holder>) -> String {
     let Some(holder) = holder else { return format!("{} is free", printable(name)) };
     let mut facts = vec![format!("token {}", holder.token), format!("ttl {}", holder.timeout)];

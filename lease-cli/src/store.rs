@@ -61,7 +61,7 @@ impl Store {
         if self.is_local { Ok(()) } else { self.inspector.verify_location().await }
     }
 
-    /// Who holds a lease. It is free only in a store that exists.
+    /// Returns who holds a lease. It is free only in a store that exists.
     pub(crate) async fn holder(&self, name: &LeaseName) -> leasehold::Result<Option<Holder>> {
         let holder = self.inspector.holder(name).await?;
         if holder.is_none() {
@@ -82,7 +82,8 @@ fn refuse_memory(block: &Block) -> leasehold::Result<Backend> {
 
 fn choose(args: StoreArgs) -> Result<(Config, String), Failure> {
     let StoreArgs { mut store, mut config, block, local, .. } = args;
-    let (names_a_url, names_a_file) = (store.is_some(), config.is_some() || block.is_some());
+    let names_a_url = store.is_some();
+    let names_a_file = config.is_some() || block.is_some();
     match usize::from(names_a_url) + usize::from(names_a_file) + usize::from(local) {
         0 => store = variable("LEASE_STORE")?,
         1 => {}

@@ -1,3 +1,5 @@
+//! The keys of a `kubernetes` block.
+
 use std::fmt;
 use std::time::Duration;
 
@@ -10,10 +12,10 @@ use crate::names::is_label;
 use crate::store::KubernetesStore;
 
 /// Only one heartbeat a second counts (see the store's `is_visible`), and some must be able to fail.
-const LEAST_TIMEOUT: Duration = Duration::from_secs(3);
+const MIN_TTL: Duration = Duration::from_secs(3);
 const KEYS: [&str; 3] = ["namespace", "kubeconfig", "context"];
 
-/// The `kubernetes` lease class.
+/// Opens the stores of the `kubernetes` lease class.
 #[derive(Clone, Default)]
 pub struct KubernetesFactory {
     client: Option<kube::Client>,
@@ -21,12 +23,12 @@ pub struct KubernetesFactory {
 }
 
 impl KubernetesFactory {
-    /// Finds credentials as `kubectl` does, or in the pod.
+    /// Returns a factory that finds credentials as `kubectl` does, or in the pod.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Uses a client that the application already has, so that a block's only key is `namespace`.
+    /// Returns a factory that uses the application's client. A block's only key is then `namespace`.
     pub fn with_client(client: kube::Client) -> Self {
         Self { client: Some(client), ..Self::default() }
     }
@@ -34,22 +36,15 @@ impl KubernetesFactory {
 
 impl LeaseFactory for KubernetesFactory {
     fn open(&self, block: &Block) -> Result<Backend> {
-        if block
-            .timeouts()?
-            .heartbeat_timeout()
-            .finite()
-            .is_some_and(|timeout| timeout < LEAST_TIMEOUT)
-        {
+        let timeouts = block.timeouts()?;
+        if timeouts.heartbeat_timeout().finite().is_some_and(|ttl| ttl < MIN_TTL) {
             return Err(block.error("`heartbeat-timeout` must be at least 3s on Kubernetes"));
         }
         let namespace = block.text("namespace")?;
-        if namespace
-            .as_deref()
-            .is_some_and(|namespace| namespace.len() > 63 || !is_label(namespace))
-        {
-            return Err(
-                block.error("`namespace` must be up to 63 lowercase letters, digits and hyphens")
-            );
+        let is_valid = |namespace: &str| namespace.len() <= 63 && is_label(namespace);
+        if !namespace.as_deref().is_none_or(is_valid) {
+            let problem = "`namespace` must be up to 63 lowercase letters, digits and hyphens";
+            return Err(block.error(problem));
         }
         let credentials = match &self.client {
             Some(client) => Credentials::Borrowed(client.clone()),
@@ -59,11 +54,8 @@ impl LeaseFactory for KubernetesFactory {
                 context: block.text("context")?,
             },
         };
-        Ok(Backend::store(CompareAndSwap::new(KubernetesStore::new(Cluster::new(
-            credentials,
-            namespace,
-            block.timeouts()?,
-        )))))
+        let cluster = Cluster::new(credentials, namespace, timeouts);
+        Ok(Backend::store(CompareAndSwap::new(KubernetesStore::new(cluster))))
     }
 
     fn keys(&self) -> &[&str] {

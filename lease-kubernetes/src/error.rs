@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 /// For how long a refusal of something that worked before is taken for a passing one.
-const BENEFIT_OF_THE_DOUBT: Duration = Duration::from_secs(30);
+const AUTH_GRACE: Duration = Duration::from_secs(30);
 
 /// The name of an operation in a Role.
 pub(crate) type Verb = &'static str;
@@ -17,23 +17,24 @@ pub(crate) type Verb = &'static str;
 /// Stands for what every request does.
 const SIGN_IN: Verb = "sign in";
 
-/// What has worked, and since when it has been refused.
+/// Treats a refusal as transient for a while, if the same verb has worked before.
 ///
 /// A server that has just started refuses everybody until it has loaded its Roles, and a rotated
 /// token is refused until its file has been read again. Neither should end a wait.
 #[derive(Default)]
-pub(crate) struct TrackRecord(Mutex<HashMap<Verb, Option<Instant>>>);
+pub(crate) struct AuthGrace(Mutex<HashMap<Verb, Option<Instant>>>);
 
-impl TrackRecord {
+impl AuthGrace {
+    /// Notes that a request with this verb has worked.
     pub(crate) fn allowed(&self, verb: Verb) {
         self.0.lock().extend([(verb, None), (SIGN_IN, None)]);
     }
 
-    fn may_pass(&self, verb: Verb) -> bool {
+    fn is_in_grace(&self, verb: Verb) -> bool {
         let mut verbs = self.0.lock();
-        verbs.get_mut(verb).is_some_and(|since| {
-            since.get_or_insert_with(Instant::now).elapsed() < BENEFIT_OF_THE_DOUBT
-        })
+        verbs
+            .get_mut(verb)
+            .is_some_and(|since| since.get_or_insert_with(Instant::now).elapsed() < AUTH_GRACE)
     }
 
     pub(crate) fn convert(&self, store: &str, verb: Verb, error: kube::Error) -> Error {
@@ -57,8 +58,8 @@ impl TrackRecord {
             _ => (Error::Unavailable, "is unavailable".to_owned()),
         };
         let kind = match status.code {
-            401 if self.may_pass(SIGN_IN) => Error::Unavailable,
-            403 if self.may_pass(verb) => Error::Unavailable,
+            401 if self.is_in_grace(SIGN_IN) => Error::Unavailable,
+            403 if self.is_in_grace(verb) => Error::Unavailable,
             _ => kind,
         };
         kind(Detail::caused_by(format!("{store} {what}: {}", status.message), *status))

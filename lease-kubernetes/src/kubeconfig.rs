@@ -205,7 +205,8 @@ fn read_text(path: &Path) -> Result<String, Unread> {
     if text.trim().is_empty() { Err(Unread::Empty) } else { Ok(text) }
 }
 
-/// Go cannot tell an empty string from a missing one, so templates write both.
+/// Removes empty values. Go cannot tell an empty string from a missing one, so templates write
+/// both.
 fn unset_empty_keys(cluster: &mut Cluster, login: &mut AuthInfo) {
     let paths = [
         &mut cluster.certificate_authority,

@@ -19,8 +19,9 @@ pub(crate) fn hash(parts: &[&str]) -> u128 {
     digest.iter().take(16).fold(0, |bits, byte| bits << 8 | u128::from(*byte))
 }
 
-/// A valid name is kept, so that client-go finds the same object. Any other becomes `STEM--HASH`.
-/// So does a valid one of that shape, which could otherwise collide with a mapped one.
+/// Returns the name of a lease's object. A valid name is kept, so that client-go finds the same
+/// object. Any other becomes `STEM--HASH`. So does a valid one of that shape, which could otherwise
+/// collide with a mapped one.
 pub(crate) fn object_name(name: &LeaseName) -> String {
     let name = name.as_str();
     let is_hash =

@@ -12,7 +12,7 @@ use crate::store::KubernetesStore;
 
 impl KubernetesStore {
     pub(crate) async fn verify_namespace(&self) -> Result<()> {
-        let convert = |error| self.track_record.convert(&self.describe(), "create", error);
+        let convert = |error| self.auth_grace.convert(&self.describe(), "create", error);
         let verify =
             || self.connection.call(|api| async move { is_missing(&api).await.map_err(convert) });
         let check = async || match verify().await? {
@@ -23,8 +23,8 @@ impl KubernetesStore {
     }
 }
 
-/// Whoever may take leases may try a create without effect. Others may be allowed to read the
-/// namespace. With neither right there is no telling.
+/// Says whether the namespace is missing. Whoever may take leases may try a create without effect.
+/// Others may be allowed to read the namespace. With neither right there is no telling.
 async fn is_missing(leases: &Api<Lease>) -> kube::Result<bool> {
     let mut trial = Lease::default();
     trial.metadata.name = Some("leasehold-check".to_owned());

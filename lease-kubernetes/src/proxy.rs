@@ -6,7 +6,8 @@ use http::Uri;
 use ipnet::IpNet;
 use lease_core::{Error, Result};
 
-/// The proxy for `server`: the kubeconfig's own `proxy-url`, or else the one in the variables.
+/// Returns the proxy for `server`: the kubeconfig's own `proxy-url`, or else the one in the
+/// variables.
 pub(crate) fn choose(server: &Uri, own: Option<&str>) -> Result<Option<Uri>> {
     let Some(proxy) = own.map(str::to_owned).or_else(|| from_variables(server)) else {
         return Ok(None);
@@ -32,7 +33,7 @@ fn from_variables(server: &Uri) -> Option<String> {
     variable(name)
 }
 
-/// A variable in upper case, or else in lower case.
+/// Returns a variable in upper case, or else in lower case.
 fn variable(name: &str) -> Option<String> {
     let read = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
     read(name).or_else(|| read(&name.to_ascii_lowercase()))
@@ -42,7 +43,8 @@ fn is_loopback(host: &str) -> bool {
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
-/// Whether one entry of `NO_PROXY` covers a server. An entry that makes no sense covers nothing.
+/// Says whether one entry of `NO_PROXY` covers a server. An entry that makes no sense covers
+/// nothing.
 fn covers(entry: &str, host: &str, port: u16) -> bool {
     let entry = entry.trim().to_ascii_lowercase();
     let address = host.parse::<IpAddr>().ok();
@@ -65,7 +67,8 @@ fn covers(entry: &str, host: &str, port: u16) -> bool {
     }
 }
 
-/// `example.com` covers itself and its subdomains; `.example.com` and `*.example.com` only those.
+/// Says whether an entry covers a name. `example.com` covers itself and its subdomains;
+/// `.example.com` and `*.example.com` only those.
 fn covers_name(pattern: &str, name: &str) -> bool {
     match pattern.strip_prefix("*.").or_else(|| pattern.strip_prefix('.')) {
         Some(domain) => name.ends_with(&format!(".{domain}")),

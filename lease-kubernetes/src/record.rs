@@ -26,7 +26,7 @@ const SHARED: &str = "leasehold/shared";
 
 pub(crate) type Record = Versioned<Arc<Lease>>;
 
-/// The lease that this object is, if it is one that we could name.
+/// Returns the lease that this object is, if it is one that we could name.
 pub(crate) fn name(object: &Lease) -> Option<LeaseName> {
     let actual = object.metadata.name.as_ref()?;
     let name = LeaseName::new(object.annotations().get(NAME).unwrap_or(actual)).ok()?;
@@ -110,7 +110,7 @@ fn occupant(object: &Lease) -> Result<Option<Occupant>, Box<dyn std::error::Erro
     }))
 }
 
-/// Whether the spec names the grant that this annotation was written for.
+/// Says whether the spec names the grant that this annotation was written for.
 fn has_same_holder(occupant: &Occupant, spec: &LeaseSpec) -> bool {
     spec.holder_identity.as_deref() == Some(occupant.owner.as_str())
         && millis(&spec.acquire_time) == occupant.since.map(to_unix_millis)
@@ -120,12 +120,12 @@ fn has_same_duration(occupant: &Occupant, spec: &LeaseSpec) -> bool {
     spec.lease_duration_seconds == Some(duration_seconds(occupant))
 }
 
-/// Whether another program contends for this Lease.
+/// Says whether another program contends for this Lease.
 pub(crate) fn is_shared(object: &Lease) -> bool {
     object.annotations().contains_key(SHARED)
 }
 
-/// Whether the last holder was another program.
+/// Says whether the last holder was another program.
 fn was_held_by_another(record: &Record) -> bool {
     let annotations = record.version.annotations();
     if let Some(occupant) = &record.occupant {
@@ -144,8 +144,8 @@ fn duration_seconds(occupant: &Occupant) -> i32 {
     occupant.timeout.finite().map_or(i32::MAX, |timeout| timeout.as_secs_f64().ceil() as i32)
 }
 
-/// The object to write. It keeps the `uid` of `expected`: without that, replacing a Lease that was
-/// deleted would create it again.
+/// Returns the object to write. It keeps the `uid` of `expected`: without that, replacing a Lease
+/// that was deleted would create it again.
 pub(crate) fn encode(
     name: &LeaseName,
     expected: Option<&Record>,

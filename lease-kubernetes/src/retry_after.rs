@@ -57,7 +57,8 @@ impl RetryAfter {
     }
 }
 
-/// Like kubectl, this takes the header as seconds, with status 429 or 5xx.
+/// Returns the pause that a response asks for. Like kubectl, this takes the header as seconds, with
+/// status 429 or 5xx.
 fn requested_pause<B>(response: &Response<B>) -> Option<Duration> {
     let status = response.status();
     if status != StatusCode::TOO_MANY_REQUESTS && !status.is_server_error() {

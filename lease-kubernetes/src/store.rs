@@ -1,3 +1,5 @@
+//! Reading and replacing Lease objects.
+
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +12,7 @@ use lease_core::{Error, LeaseName, Result, async_trait};
 use tokio::sync::OnceCell;
 
 use crate::connection::Cluster;
-use crate::error::{TrackRecord, Verb};
+use crate::error::{AuthGrace, Verb};
 use crate::names::object_name;
 use crate::record::{self, Record};
 
@@ -23,7 +25,7 @@ const CONFLICT: u16 = 409;
 
 pub(crate) struct KubernetesStore {
     pub(crate) connection: Failover<Cluster>,
-    pub(crate) track_record: TrackRecord,
+    pub(crate) auth_grace: AuthGrace,
     pub(crate) has_namespace: OnceCell<()>,
 }
 
@@ -31,7 +33,7 @@ impl KubernetesStore {
     pub(crate) fn new(cluster: Cluster) -> Self {
         Self {
             connection: Failover::new(cluster),
-            track_record: TrackRecord::default(),
+            auth_grace: AuthGrace::default(),
             has_namespace: OnceCell::new(),
         }
     }
@@ -46,7 +48,7 @@ impl KubernetesStore {
     where
         F: Future<Output = kube::Result<T>>,
     {
-        let convert = |error| self.track_record.convert(&self.describe(), verb, error);
+        let convert = |error| self.auth_grace.convert(&self.describe(), verb, error);
         let answer = self.connection.call(|api| async move {
             match request(api).await {
                 Ok(answer) => Ok(Ok(Some(answer))),
@@ -58,7 +60,7 @@ impl KubernetesStore {
                 Err(error) => Err(convert(error)),
             }
         });
-        answer.await?.inspect(|_| self.track_record.allowed(verb))
+        answer.await?.inspect(|_| self.auth_grace.allowed(verb))
     }
 }
 
@@ -87,26 +89,20 @@ impl RecordStore for KubernetesStore {
             field_manager: Some(record::MANAGER.to_owned()),
             ..PostParams::default()
         };
-        let written =
-            match expected {
-                None => {
-                    self.call("create", &[CONFLICT], |api| async move {
-                        api.create(params, object).await
-                    })
-                    .await?
-                }
-                Some(_) => {
-                    let replace = |api: Arc<Api<Lease>>| async move {
-                        api.replace(&object_name(name), params, object).await
-                    };
-                    self.call("update", &[CONFLICT, NOT_FOUND], replace).await?
-                }
+        let written = if expected.is_none() {
+            let create = |api: Arc<Api<Lease>>| async move { api.create(params, object).await };
+            self.call("create", &[CONFLICT], create).await?
+        } else {
+            let replace = |api: Arc<Api<Lease>>| async move {
+                api.replace(&object_name(name), params, object).await
             };
+            self.call("update", &[CONFLICT, NOT_FOUND], replace).await?
+        };
         let Some(written) = written.map(|object| record::decode(name, object)).transpose()? else {
             return Ok(None);
         };
-        let terms = |occupant: &Occupant| (occupant.grant, occupant.timeout.to_millis());
-        if written.occupant.as_ref().map(terms) == occupant.map(terms) {
+        let id_and_ttl = |occupant: &Occupant| (occupant.grant, occupant.timeout.to_millis());
+        if written.occupant.as_ref().map(id_and_ttl) == occupant.map(id_and_ttl) {
             return Ok(Some(written));
         }
         let problem = "changes a Lease as it is written; exempt leases from mutating admission";
@@ -161,11 +157,13 @@ impl RecordStore for KubernetesStore {
         let params = &DeleteParams::default().preconditions(only);
         let delete =
             |api: Arc<Api<Lease>>| async move { api.delete(&object_name(name), params).await };
-        self.call("delete", &[CONFLICT, NOT_FOUND], delete).await.map(drop)
+        self.call("delete", &[CONFLICT, NOT_FOUND], delete).await?;
+        Ok(())
     }
 
-    /// client-go compares timestamps at whole seconds, so it takes two heartbeats within one second
-    /// for one, and counts the timeout from the first.
+    /// Says whether the two fall in different seconds. client-go compares timestamps at whole
+    /// seconds, so it takes two heartbeats within one second for one, and counts the timeout from
+    /// the first.
     fn is_visible(&self, before: &Occupant, after: &Occupant) -> bool {
         let second =
             |occupant: &Occupant| occupant.last_heartbeat.map(|time| to_unix_millis(time) / 1000);
@@ -192,7 +190,7 @@ impl RecordStore for KubernetesStore {
         self.connection.unanswered(waited);
     }
 
-    /// Each request at once is a socket of its own, since the client speaks HTTP/1.1.
+    /// Allows few requests at once. Each is a socket of its own, since the client speaks HTTP/1.1.
     fn pace(&self) -> Pace {
         let requests = const { NonZeroUsize::new(16).unwrap() };
         Pace {

@@ -82,8 +82,8 @@ impl Upstream {
             Self::Fixed(client) => return client.send(request).await,
             Self::PerCredential { config, plugin, current } => (config, plugin, current),
         };
-        let credential = plugin.credential(limit).await.map_err(carried)?;
-        let client = client_for(&credential, config, current).await.map_err(carried)?;
+        let credential = plugin.credential(limit).await.map_err(wrap_for_kube)?;
+        let client = client_for(&credential, config, current).await.map_err(wrap_for_kube)?;
         let response = client.send(request).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
             credential.mark_refused();
@@ -117,6 +117,6 @@ async fn build_client(config: Config) -> Result<Client> {
 }
 
 /// Wraps an error of ours for its way through kube. [`crate::error`] takes it out again.
-fn carried(error: Error) -> kube::Error {
+fn wrap_for_kube(error: Error) -> kube::Error {
     kube::Error::Service(Box::new(error))
 }

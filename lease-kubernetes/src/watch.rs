@@ -30,7 +30,8 @@ impl KubernetesStore {
         watch.await
     }
 
-    /// A refusal comes as the first event. No object has this name, so nothing else comes.
+    /// Checks the right to watch. A refusal comes as the first event. No object has this name, so
+    /// nothing else comes.
     pub(crate) async fn try_watch(&self) -> Result<()> {
         let params = &WatchParams::default().fields("metadata.name=leasehold-check").timeout(1);
         let watch = |api: Arc<Api<Lease>>| async move {
@@ -39,11 +40,13 @@ impl KubernetesStore {
                 _ => Ok(()),
             }
         };
-        self.call("watch", &[], watch).await.map(drop)
+        self.call("watch", &[], watch).await?;
+        Ok(())
     }
 }
 
-/// Without a version a watch replays every object first, which an old etcd makes it refuse.
+/// Returns the present resource version. Without one a watch replays every object first, which an
+/// old etcd makes it refuse.
 async fn present(api: &Api<Lease>) -> kube::Result<String> {
     let list = api.list_metadata(&ListParams::default().limit(1)).await?;
     Ok(list.metadata.resource_version.unwrap_or_default())

@@ -24,7 +24,8 @@ pub(crate) struct Deployment(pub(crate) Arc<Settings>);
 impl Dial for Deployment {
     type Client = Primary;
 
-    /// The seeds of a Cluster are tried in turn. Sentinels are all asked.
+    /// Counts the endpoints to dial. The seeds of a Cluster are tried in turn. Sentinels are all
+    /// asked.
     fn endpoints(&self) -> usize {
         if matches!(self.0.mode, Mode::Cluster) { self.0.endpoints.len() } else { 1 }
     }

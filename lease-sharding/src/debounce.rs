@@ -58,7 +58,8 @@ impl JoinDebouncer {
 mod tests {
     use super::*;
 
-    /// Each step is a time in tenths of the delay, the live nodes, and those that must count.
+    /// Plays the steps. Each is a time in tenths of the delay, the live nodes, and those that must
+    /// count.
     fn play(steps: &[(u64, &str, &str)]) {
         let set = |names: &str| names.chars().map(|it| it.to_string().parse().unwrap()).collect();
         let start = Instant::now();

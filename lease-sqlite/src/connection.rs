@@ -61,7 +61,8 @@ impl Connection {
         Ok(transaction.commit()?)
     }
 
-    /// Whether the log that this connection has open is still the one that a newcomer would get.
+    /// Says whether the log that this connection has open is still the one that a newcomer would
+    /// get.
     pub(crate) fn has_current_log(&self) -> bool {
         self.log.iter().all(|(path, id)| FileId::at(path) == *id)
     }

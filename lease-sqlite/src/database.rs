@@ -27,7 +27,7 @@ impl Database {
         Self { path, connection: None, file: None, lost_at }
     }
 
-    /// The connection, unless the file or its table of leases has yet to be made.
+    /// Returns the connection, unless the file or its table of leases has yet to be made.
     pub(crate) fn open(&mut self) -> Result<Option<&mut Connection>, Failure> {
         // The path is looked at again after each opening, since it may have changed meanwhile.
         while !self.is_open() {
@@ -39,7 +39,7 @@ impl Database {
         Ok(self.connection.as_mut())
     }
 
-    /// The connection, after making the file and its table if need be.
+    /// Returns the connection, after making the file and its table if need be.
     pub(crate) fn open_or_create(&mut self) -> Result<&mut Connection, Failure> {
         if self.open()?.is_none() {
             Connection::create(&self.path)?;
@@ -52,7 +52,7 @@ impl Database {
         self.connection = None;
     }
 
-    /// Whether there is a connection to what the path names now. It closes any other.
+    /// Says whether there is a connection to what the path names now. It closes any other.
     fn is_open(&mut self) -> bool {
         let file = FileId::at(&self.path);
         let has_own_log = self.connection.as_ref().is_none_or(Connection::has_current_log);

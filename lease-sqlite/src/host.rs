@@ -16,13 +16,13 @@ impl Host {
         Self { offset: boottime_offset(&offsets).unwrap_or(0) }
     }
 
-    /// Nanoseconds since the host started.
+    /// Returns the nanoseconds since the host started.
     pub(crate) fn uptime(&self) -> i64 {
         (Clock::boot().now().as_nanos() as i64).saturating_sub(self.offset)
     }
 }
 
-/// How long a record has left, or zero. `now` must be read after the record.
+/// Returns how long a record has left, or zero. `now` must be read after the record.
 ///
 /// A heartbeat in the future is from an earlier boot, and so no younger than this one. Any other is
 /// taken as it stands, which after a reboot can only delay a takeover. The boot id could not do
@@ -35,7 +35,8 @@ pub(crate) fn time_left(timeout: HeartbeatTimeout, beat: i64, now: i64) -> Durat
 fn boottime_offset(offsets: &str) -> Option<i64> {
     let line = offsets.lines().find_map(|line| line.strip_prefix("boottime"))?;
     let mut numbers = line.split_whitespace().map(str::parse::<i64>);
-    let (seconds, nanos) = (numbers.next()?.ok()?, numbers.next()?.ok()?);
+    let seconds = numbers.next()?.ok()?;
+    let nanos = numbers.next()?.ok()?;
     seconds.checked_mul(1_000_000_000)?.checked_add(nanos)
 }
 

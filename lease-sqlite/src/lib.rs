@@ -6,7 +6,8 @@
 //!
 //! let config = Config::from_url("jobs", "sqlite:///var/lib/app/leases.db");
 //! let provider = LeaseProvider::new(config).register("sqlite", SqliteFactory);
-//! let lease = provider.get_lease("nightly-report", "jobs", "worker-1")?;
+//! let leases = provider.leases("jobs")?;
+//! let lease = leases.lease("nightly-report")?;
 //! # Ok::<(), lease_core::Error>(())
 //! ```
 //!

@@ -42,7 +42,7 @@ pub(crate) fn create_table(sql: &Connection) -> Result<(), Failure> {
     Ok(())
 }
 
-/// The live holder of one lease.
+/// Returns the live holder of one lease.
 pub(crate) fn holder(
     sql: &Connection,
     host: &Host,
@@ -106,7 +106,7 @@ pub(crate) fn insert(
 }
 
 /// Records a heartbeat, and says whether the row is still this grant's.
-pub(crate) fn touch(sql: &Connection, host: &Host, grant: &Grant) -> Result<bool, Failure> {
+pub(crate) fn renew(sql: &Connection, host: &Host, grant: &Grant) -> Result<bool, Failure> {
     let mut update = sql.prepare_cached(
         "UPDATE leasehold_leases SET heartbeat_uptime_ns = ?3, heartbeat_unix_ms = ?4
          WHERE name = ?1 AND grant_id = ?2",

@@ -1,3 +1,5 @@
+//! The store's operations, each one transaction.
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -83,7 +85,7 @@ impl LeaseStore for SqliteStore {
                     return Ok(vec![Renewal::Gone { successor: None }; grants.len()]);
                 };
                 db.write(Durability::Unsynced, |sql, host| {
-                    let renew = |grant| match record::touch(sql, host, grant)? {
+                    let renew = |grant| match record::renew(sql, host, grant)? {
                         true => Ok(Renewal::Renewed { counted_from: sent_at }),
                         false => Ok(Renewal::Gone { successor: record::owner(sql, &grant.name) }),
                     };
@@ -105,9 +107,11 @@ impl LeaseStore for SqliteStore {
         .await
     }
 
-    /// The claim was queued before this, so by now it has either run or never will.
+    /// Deletes the claim's row. The claim was queued before this, so by now it has either run or
+    /// never will.
     async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {
-        self.delete(name, id).await.map(drop)
+        self.delete(name, id).await?;
+        Ok(())
     }
 
     async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
@@ -128,8 +132,10 @@ impl LeaseStore for SqliteStore {
                 return Ok(());
             }
             db.write(Durability::Unsynced, |sql, host| {
-                let expired = record::expired(sql, host, &prefix)?;
-                expired.iter().try_for_each(|it| record::delete(sql, &it.name, it.grant).map(drop))
+                for holder in record::expired(sql, host, &prefix)? {
+                    record::delete(sql, &holder.name, holder.grant)?;
+                }
+                Ok(())
             })
         })
         .await
@@ -153,7 +159,8 @@ impl LeaseStore for SqliteStore {
     }
 
     fn pace(&self) -> Pace {
-        let (poll, handover) = (Duration::from_millis(50), Duration::from_millis(100));
+        let poll = Duration::from_millis(50);
+        let handover = Duration::from_millis(100);
         Pace { poll, handover, ..Pace::default() }
     }
 }

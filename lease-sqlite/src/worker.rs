@@ -24,7 +24,7 @@ pub(crate) enum Priority {
 pub(crate) struct Worker {
     pub(crate) path: Arc<Path>,
     /// How long a call waits for another process's write lock.
-    patience: Duration,
+    lock_timeout: Duration,
     queue: Arc<Queue>,
     /// When the file was last found deleted or replaced.
     pub(crate) lost_at: Arc<Mutex<Option<Moment>>>,
@@ -54,7 +54,7 @@ impl Queue {
 }
 
 impl Worker {
-    pub(crate) fn start(path: Arc<Path>, patience: Duration) -> Result<Self> {
+    pub(crate) fn start(path: Arc<Path>, lock_timeout: Duration) -> Result<Self> {
         let queue = Arc::new(Queue::default());
         let jobs = Arc::clone(&queue);
         let lost_at = Arc::default();
@@ -67,7 +67,7 @@ impl Worker {
         thread.map_err(|error| {
             Error::Unavailable(format!("cannot start a thread: {error}").into())
         })?;
-        Ok(Self { path, patience, queue, lost_at })
+        Ok(Self { path, lock_timeout, queue, lost_at })
     }
 
     /// Runs `call` on the thread, again for as long as the file is locked and the caller waits.
@@ -77,7 +77,8 @@ impl Worker {
         call: impl Fn(&mut Database) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T> {
         let (answer, answered) = oneshot::channel();
-        let (path, give_up) = (Arc::clone(&self.path), Instant::now() + self.patience);
+        let path = Arc::clone(&self.path);
+        let give_up = Instant::now() + self.lock_timeout;
         let job = move |database: &mut Database| {
             while !answer.is_closed() {
                 match call(database) {
@@ -88,9 +89,8 @@ impl Worker {
                         if matches!(result, Err(Failure::Sqlite(_))) {
                             database.close();
                         }
-                        return drop(
-                            answer.send(result.map_err(|failure| failure.into_error(&path))),
-                        );
+                        let _ = answer.send(result.map_err(|failure| failure.into_error(&path)));
+                        return;
                     }
                 }
             }

@@ -1,3 +1,5 @@
+//! The keys of a `zookeeper` block.
+
 use lease_core::Result;
 use lease_core::backend::{Backend, Block, CompareAndSwap, LeaseFactory};
 
@@ -8,7 +10,7 @@ use crate::store::ZooKeeperStore;
 
 const DEFAULT_PORT: u16 = 2181;
 
-/// The `zookeeper` lease class.
+/// Opens the stores of the `zookeeper` lease class.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ZooKeeperFactory;
 

@@ -38,7 +38,8 @@ impl Ensemble {
         Ok(())
     }
 
-    /// With a user, only that user may touch a lease. Anyone may list a folder and read its ACL.
+    /// Returns the ACL of a new node. With a user, only that user may touch a lease. Anyone may
+    /// list a folder and read its ACL.
     fn acl(&self, is_folder: bool) -> Vec<Acl> {
         match self.login {
             None => Acl::open_unsafe().clone(),

@@ -6,7 +6,8 @@
 //!
 //! let config = Config::from_url("jobs", "zookeeper://zk-1:2181,zk-2:2181/shop");
 //! let provider = LeaseProvider::new(config).register("zookeeper", ZooKeeperFactory);
-//! let lease = provider.get_lease("nightly-report", "jobs", "worker-1")?;
+//! let leases = provider.leases("jobs")?;
+//! let lease = leases.lease("nightly-report")?;
 //! # Ok::<(), lease_core::Error>(())
 //! ```
 //!

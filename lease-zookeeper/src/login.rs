@@ -13,7 +13,7 @@ pub(crate) enum Scheme {
 }
 
 impl Scheme {
-    /// Its name in an ACL.
+    /// Returns its name in an ACL.
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Digest => "digest",
@@ -63,7 +63,7 @@ impl Login {
 }
 
 impl Credentials {
-    /// What the scheme `digest` sends.
+    /// Returns what the scheme `digest` sends.
     pub(crate) fn digest(&self) -> Vec<u8> {
         format!("{}:{}", self.user, self.password).into_bytes()
     }

@@ -18,7 +18,7 @@ pub(crate) struct ProbeNode {
 }
 
 impl Ensemble {
-    /// The zxid and the time of a node's creation, if it is there.
+    /// Returns the zxid and the time of a node's creation, if it is there.
     async fn created(&self, session: &Session, path: &str) -> Result<Option<(i64, i64)>> {
         let stat = session.ask(session.client().exists(path, false)).await;
         let stat = stat.map_err(|error| convert(&self.name(), error))?;
@@ -46,7 +46,8 @@ impl Probe for Ensemble {
         Ok(Some(ProbeNode { path, folder_created: self.created(session, &self.folder).await? }))
     }
 
-    /// The session is newer than the write, and a session's reads follow its own creation.
+    /// Looks for the node. The session is newer than the write, and a session's reads follow its
+    /// own creation.
     async fn has_key(&self, session: &Session, node: &ProbeNode) -> Result<bool> {
         Ok(self.created(session, &node.path).await?.is_some())
     }

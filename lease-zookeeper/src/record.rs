@@ -21,8 +21,8 @@ pub(crate) struct Version {
 }
 
 impl Version {
-    /// Whether a write that names this version would be taken for any version. A node gets there
-    /// after 2³² writes, unless the server is recent enough to skip it.
+    /// Says whether a write that names this version would be taken for any version. A node gets
+    /// there after 2³² writes, unless the server is recent enough to skip it.
     pub(crate) fn matches_any(&self) -> bool {
         self.number == -1
     }
@@ -65,7 +65,7 @@ impl Nodes {
         }
     }
 
-    /// The lease that has this path, if any has.
+    /// Returns the lease that has this path, if any has.
     pub(crate) fn name(&self, path: &str) -> Option<LeaseName> {
         let (_, child) = path.rsplit_once('/')?;
         let name = LeaseName::new(percent_decode_str(child).decode_utf8().ok()?).ok()?;
@@ -129,8 +129,8 @@ pub(crate) fn encode(occupant: Option<&Occupant>, meant_for: Option<&Version>) -
     json.into_bytes()
 }
 
-/// A record that every reader takes for one that has overwritten an unknown holder, because it
-/// names no node. That holder's timeout is unknown, so it has the longest of those at hand.
+/// Returns a record that every reader takes for one that has overwritten an unknown holder, because
+/// it names no node. That holder's timeout is unknown, so it has the longest of those at hand.
 pub(crate) fn encode_blind(before: Option<&Occupant>, after: Option<&Occupant>) -> Vec<u8> {
     let known = before.into_iter().chain(after).map(|it| it.timeout);
     let timeouts =
@@ -143,7 +143,8 @@ pub(crate) fn encode_blind(before: Option<&Occupant>, after: Option<&Occupant>) 
     )
 }
 
-/// The revision is the zxid of the write, which grows across deletions and changes of leader.
+/// Makes a record of a node. The revision is the zxid of the write, which grows across deletions
+/// and changes of leader.
 pub(crate) fn versioned(
     occupant: Option<Occupant>,
     data: &[u8],

@@ -1,3 +1,5 @@
+//! Reading and replacing lease nodes.
+
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -183,7 +185,8 @@ impl RecordStore for ZooKeeperStore {
         deleted.await
     }
 
-    /// The health check's lease has just made the folder, if it was not there.
+    /// Checks the endpoints and the folder's ACL. The health check's lease has just made the
+    /// folder, if it was not there.
     async fn audit(&self) -> Result<()> {
         self.connection.dialer().audit().await?;
         let folder = &self.nodes.folder;

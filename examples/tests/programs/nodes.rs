@@ -59,7 +59,9 @@ async fn time_singleton() {
 async fn sharded_workers() {
     let folder = Scratch::new();
     let start = || Node::start(env!("CARGO_BIN_EXE_sharded-workers"), &folder, &[]);
-    let (mut a, mut on_a, mut on_b) = (start(), HashSet::new(), HashSet::new());
+    let mut a = start();
+    let mut on_a = HashSet::new();
+    let mut on_b = HashSet::new();
     let id = |line: String| line.split_once(" token=").unwrap().0.to_owned();
     while on_a.len() < 256 {
         on_a.insert(id(a.prints("shard started id=").await));

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub(super) struct Job {
     pub(super) program: OsString,
     pub(super) arguments: Vec<OsString>,
-    /// The first [`Order::Deadline`].
+    /// The first [`Instruction::Deadline`].
     pub(super) deadline: u64,
     pub(super) grace: Duration,
 }
@@ -37,7 +37,7 @@ impl Job {
 
 /// To the watchdog.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Order {
+pub(super) enum Instruction {
     /// Nanoseconds on the boot clock. It is absolute, so a late message grants no extra time.
     Deadline(u64),
     /// The grant has ended ahead of its deadline.
@@ -99,7 +99,7 @@ impl Channel {
         Ok(Self(socket))
     }
 
-    /// A peer that has gone shows on the receiving side.
+    /// Sends a message. A peer that has gone shows on the receiving side.
     pub(super) fn send(&self, message: &impl Serialize) {
         if let Ok(line) = serde_json::to_string(message) {
             let _ = (&self.0).write_all((line + "\n").as_bytes());

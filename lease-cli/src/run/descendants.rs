@@ -13,8 +13,8 @@ pub(super) fn adopt_orphans() -> nix::Result<()> {
     Ok(())
 }
 
-/// The processes below this one, parents first, without `spared` and what is below those. It
-/// is empty where there is no `/proc`.
+/// Returns the processes below this one, parents first, without `spared` and what is below those.
+/// It is empty where there is no `/proc`.
 pub(super) fn find(spared: &[Pid]) -> Vec<Pid> {
     let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
@@ -42,7 +42,8 @@ pub(super) fn parent_of(pid: Pid) -> Option<Pid> {
     parent.parse().ok().map(Pid::from_raw)
 }
 
-/// A process that has just ended, or that belongs to another user, is passed over.
+/// Signals each process. A process that has just ended, or that belongs to another user, is passed
+/// over.
 pub(super) fn signal(processes: impl IntoIterator<Item = Pid>, signal: Signal) {
     for pid in processes {
         let _ = kill(pid, signal);

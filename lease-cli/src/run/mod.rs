@@ -11,6 +11,7 @@ mod channel;
 mod descendants;
 mod nesting;
 mod signals;
+mod stdio;
 mod supervise;
 mod watchdog;
 
@@ -28,7 +29,7 @@ use crate::output::say;
 use crate::store::Store;
 
 /// How long the exit waits for what is left in the store to be removed.
-const TIDY_UP: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(store: &Store, args: RunArgs) -> Result<Exit, Failure> {
     let unique = OwnerName::unique();
@@ -39,7 +40,7 @@ pub(crate) async fn run(store: &Store, args: RunArgs) -> Result<Exit, Failure> {
     lease.set_note(program.chars().take(255).collect::<String>())?;
 
     let result = hold_and_run(&lease, &args).await;
-    store.close(TIDY_UP).await;
+    store.close(CLOSE_TIMEOUT).await;
     result
 }
 
@@ -55,7 +56,7 @@ async fn hold_and_run(lease: &LeaseHandle, args: &RunArgs) -> Result<Exit, Failu
     let _mark = nesting::Mark::show(&lease.settings().owner)?;
     let outcome = supervise::supervise(&guard, &args.command, &mut signals).await?;
     if let Some(min_hold) = args.min_hold.filter(|_| !outcome.was_asked_to_end) {
-        stay(&guard, granted + min_hold, &mut signals).await;
+        keep_until(&guard, granted + min_hold, &mut signals).await;
     }
     // After a loss there is nothing to release, and the store is probably out of reach.
     if guard.check_lease()
@@ -72,7 +73,7 @@ async fn hold_and_run(lease: &LeaseHandle, args: &RunArgs) -> Result<Exit, Failu
     Ok(outcome.exit)
 }
 
-async fn stay(guard: &LeaseGuard, until: Instant, signals: &mut Signals) {
+async fn keep_until(guard: &LeaseGuard, until: Instant, signals: &mut Signals) {
     tokio::select! {
         () = sleep_until(until) => {}
         _ = guard.lost() => {}

@@ -59,7 +59,7 @@ impl Signals {
         }
     }
 
-    /// Whether Ctrl-C was pressed. The command's end may be reported a moment ahead of it.
+    /// Says whether Ctrl-C was pressed. The command's end may be reported a moment ahead of it.
     pub(super) async fn has_interrupt(&mut self) -> bool {
         let next = tokio::time::timeout(Duration::from_millis(250), self.next()).await;
         matches!(next, Ok(Caught { signal: Signal::SIGINT, from_terminal: true }))
@@ -81,8 +81,8 @@ impl Signals {
     }
 }
 
-/// Those of the signals that this process was not started to ignore. An ignored one must stay so,
-/// because that is how `nohup` and `&` reach the command.
+/// Returns those of the signals that this process was not started to ignore. An ignored one must
+/// stay so, because that is how `nohup` and `&` reach the command.
 pub(super) fn catchable() -> Vec<i32> {
     PASSED_ON
         .into_iter()

@@ -12,12 +12,13 @@ use leasehold::{LeaseGuard, Moment};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, waitpid};
-use nix::unistd::{Pid, dup2_stdin, dup2_stdout};
+use nix::unistd::Pid;
 use tokio::sync::mpsc;
 
-use super::channel::{Channel, Job, Order, Report};
+use super::channel::{Channel, Instruction, Job, Report};
 use super::signals::{Caught, Signals, suspend};
-use super::{Watchdog, descendants};
+use super::watchdog::Watchdog;
+use super::{descendants, stdio};
 use crate::exit::{Exit, Failure, LOST};
 use crate::output::{printable, say};
 
@@ -34,7 +35,7 @@ pub(super) async fn supervise(
     signals: &mut Signals,
 ) -> Result<Outcome, Failure> {
     // A shell that ran `exec lease` may have left children of its own, which are not the command's.
-    let strangers = descendants::find(&[]);
+    let inherited = descendants::find(&[]);
     descendants::adopt_orphans().map_err(io::Error::from)?;
     let (sender, mut reports) = mpsc::unbounded_channel();
     let (ours, theirs) = UnixStream::pair()?;
@@ -42,27 +43,32 @@ pub(super) async fn supervise(
     let job = job(guard, command)?;
     job.send(&ours)?;
     let mut deadline = job.deadline;
-    let channel = Channel::open(BufReader::new(ours), move |report| drop(sender.send(report)))?;
-    leave_pipeline();
+    let channel = Channel::open(BufReader::new(ours), move |report| {
+        let _ = sender.send(report);
+    })?;
+    stdio::leave_pipeline();
 
-    let (mut was_asked_to_end, mut was_interrupted) = (false, false);
-    let (mut is_lost, mut is_cut_short) = (false, false);
-    let (mut is_asked_to_suspend, mut is_suspended) = (false, false);
+    let mut was_asked_to_end = false;
+    let mut was_interrupted = false;
+    let mut is_lost = false;
+    let mut is_cut_short = false;
+    let mut is_asked_to_suspend = false;
+    let mut is_suspended = false;
     let exit = loop {
         let renewed = guard.renewed();
         if let Ok(Some(moved)) = guard.deadline() {
             deadline = moved.as_nanos();
-            channel.send(&Order::Deadline(deadline));
+            channel.send(&Instruction::Deadline(deadline));
         }
         tokio::select! {
             biased;
             _ = guard.lost(), if !is_lost => {
                 is_lost = true;
-                channel.send(&Order::Kill);
+                channel.send(&Instruction::Kill);
                 descendants::signal([watchdog], Signal::SIGCONT);
             }
             Caught { signal, from_terminal } = signals.next() => {
-                channel.send(&Order::Signal { number: signal as i32, from_terminal });
+                channel.send(&Instruction::Signal { number: signal as i32, from_terminal });
                 was_asked_to_end |= matches!(signal, Signal::SIGINT | Signal::SIGQUIT | Signal::SIGTERM);
                 was_interrupted |= signal == Signal::SIGINT && from_terminal;
                 if matches!(signal, Signal::SIGTSTP | Signal::SIGCONT) {
@@ -87,14 +93,15 @@ pub(super) async fn supervise(
                 }
                 Some(Report::Ended(end)) => {
                     let status = ExitStatus::from_raw(end.status);
-                    if status.signal() == Some(Signal::SIGINT as i32) && (was_interrupted || signals.has_interrupt().await) {
+                    let died_of_int = status.signal() == Some(Signal::SIGINT as i32);
+                    if died_of_int && (was_interrupted || signals.has_interrupt().await) {
                         was_asked_to_end = true;
                         break Exit::Interrupted;
                     }
-                    break Exit::Code(status.code().or(status.signal().map(|number| 128 + number)).unwrap_or(1) as u8);
+                    break Exit::Code(shell_status(status));
                 }
                 None => {
-                    kill_orphans(&strangers).await;
+                    kill_orphans(&inherited).await;
                     say("the command was killed, because its watchdog had gone");
                     break Exit::by_signal(Signal::SIGKILL);
                 }
@@ -108,6 +115,12 @@ pub(super) async fn supervise(
         }
     };
     Ok(Outcome { exit, was_asked_to_end })
+}
+
+/// Returns the exit status as a shell reports it.
+fn shell_status(status: ExitStatus) -> u8 {
+    let by_signal = status.signal().map(|number| 128 + number);
+    status.code().or(by_signal).unwrap_or(1) as u8
 }
 
 fn job(guard: &LeaseGuard, command: &[OsString]) -> Result<Job, Failure> {
@@ -132,17 +145,11 @@ fn start_watchdog(guard: &LeaseGuard, socket: UnixStream) -> Result<Pid, Failure
     Ok(Pid::from_raw(child.id() as i32))
 }
 
-/// Leaves standard input and output to the command, so that a pipe ends when the command closes it.
-pub(super) fn leave_pipeline() {
-    if let Ok(null) = std::fs::File::options().read(true).write(true).open("/dev/null") {
-        let _ = dup2_stdin(&null).and(dup2_stdout(&null));
-    }
-}
-
-/// With the watchdog dead, its descendants have become this process's.
-async fn kill_orphans(strangers: &[Pid]) {
+/// Kills the command's processes. With the watchdog dead, its descendants have become this
+/// process's.
+async fn kill_orphans(inherited: &[Pid]) {
     loop {
-        let orphans = descendants::find(strangers);
+        let orphans = descendants::find(inherited);
         if orphans.is_empty() {
             return;
         }

@@ -15,8 +15,8 @@ use nix::libc;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getpgid, getpgrp, setsid};
 
-use super::channel::{Channel, End, Job, Order, Report};
-use super::{descendants, signals};
+use super::channel::{Channel, End, Instruction, Job, Report};
+use super::{descendants, signals, stdio};
 
 /// Its name and its whole command line. A kill by pattern that is aimed at `lease` or at the job
 /// must leave it to do its work, so this is short, and no word that either is likely to have.
@@ -25,7 +25,7 @@ const NAME: &str = "wdog";
 const SOCKET_VARIABLE: &str = "LEASE_WATCHDOG_FD";
 
 /// Timers stand still through a suspend, and the deadline does not.
-const LONGEST_NAP: Duration = Duration::from_millis(100);
+const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 /// A process can fork between being found and being killed, so killing is repeated.
 const KILL_AGAIN: Duration = Duration::from_millis(5);
 
@@ -35,7 +35,7 @@ pub(crate) struct Watchdog {
 }
 
 enum Event {
-    Order(Order),
+    Instruction(Instruction),
     LeaseHasGone,
     /// The command's wait status has changed.
     Status(libc::c_int),
@@ -55,7 +55,7 @@ impl Watchdog {
         Ok(command)
     }
 
-    /// The watchdog that this process was started to be, if any.
+    /// Returns the watchdog that this process was started to be, if any.
     pub(crate) fn from_environment() -> Option<Self> {
         std::env::args_os().next().filter(|name| name == NAME)?;
         Some(Self { socket: std::env::var(SOCKET_VARIABLE).ok()?.parse().ok()? })
@@ -73,7 +73,7 @@ impl Watchdog {
         fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
         // Caught and never read. Ignoring them would be inherited by the command, and while CHLD is
         // ignored no exit status can be had.
-        let _unheard = signal_hook::iterator::Signals::new(
+        let _caught = signal_hook::iterator::Signals::new(
             [signals::catchable(), vec![libc::SIGCHLD]].concat(),
         )?;
         descendants::adopt_orphans()?;
@@ -88,9 +88,9 @@ impl Watchdog {
         let job = Job::receive(&mut socket)?;
         let deadline = Moment::from_nanos(job.deadline);
         let (sender, events) = mpsc::channel();
-        let orders = sender.clone();
-        let channel = Channel::open(socket, move |order| {
-            let _ = orders.send(order.map_or(Event::LeaseHasGone, Event::Order));
+        let instructions = sender.clone();
+        let channel = Channel::open(socket, move |instruction| {
+            let _ = instructions.send(instruction.map_or(Event::LeaseHasGone, Event::Instruction));
         })?;
         let group = getpgrp();
         if Clock::boot().now() >= deadline {
@@ -108,9 +108,9 @@ impl Watchdog {
         };
         // Out of reach of whatever stops or kills the job's process group.
         setsid()?;
-        super::supervise::leave_pipeline();
+        stdio::leave_pipeline();
         std::thread::Builder::new().spawn(move || reap(command, &sender))?;
-        Watch { channel, command, group, end: None, deadline, grace: job.grace }.keep(&events);
+        Monitor { channel, command, group, end: None, deadline, grace: job.grace }.run(&events);
         Ok(())
     }
 }
@@ -141,14 +141,19 @@ fn reap(command: Pid, events: &mpsc::Sender<Event>) {
             libc::waitpid(-1, &mut status, libc::WUNTRACED | libc::WCONTINUED)
         });
         match reaped {
-            Ok(pid) if pid == command.as_raw() => drop(events.send(Event::Status(status))),
+            Ok(pid) if pid == command.as_raw() => {
+                let _ = events.send(Event::Status(status));
+            }
             Ok(_) | Err(Errno::EINTR) => {}
-            Err(_) => return drop(events.send(Event::NoDescendants)),
+            Err(_) => {
+                let _ = events.send(Event::NoDescendants);
+                return;
+            }
         }
     }
 }
 
-struct Watch {
+struct Monitor {
     channel: Channel,
     command: Pid,
     /// The job's process group, which the terminal signals.
@@ -159,8 +164,9 @@ struct Watch {
     grace: Duration,
 }
 
-impl Watch {
-    fn keep(mut self, events: &mpsc::Receiver<Event>) {
+impl Monitor {
+    /// Enforces the deadline and passes signals on, until no descendant is left.
+    fn run(mut self, events: &mpsc::Receiver<Event>) {
         let clock = Clock::boot();
         // An end that no heartbeat can put off: the command or `lease` has gone, or the grant has.
         let mut limit = Moment::NEVER;
@@ -171,7 +177,7 @@ impl Watch {
             let term_at = kill_at - self.grace;
             // If heartbeats have come back since a TERM, the next end gets its own.
             has_sent_term &= now >= term_at;
-            let nap = if now >= kill_at {
+            let sleep = if now >= kill_at {
                 limit = now;
                 self.end_all(Signal::SIGKILL);
                 KILL_AGAIN
@@ -182,15 +188,15 @@ impl Watch {
             } else {
                 (if has_sent_term { kill_at } else { term_at }) - now
             };
-            let Ok(event) = events.recv_timeout(nap.min(LONGEST_NAP)) else { continue };
-            // Orders that queued up while this process was held up are all read before it acts.
+            let Ok(event) = events.recv_timeout(sleep.min(LONGEST_SLEEP)) else { continue };
+            // Instructions that queued up while this process was held up are all read before it acts.
             for event in std::iter::once(event).chain(events.try_iter()) {
                 match event {
-                    Event::Order(Order::Deadline(nanos)) => {
+                    Event::Instruction(Instruction::Deadline(nanos)) => {
                         self.deadline = Moment::from_nanos(nanos)
                     }
-                    Event::Order(Order::Kill) => limit = now,
-                    Event::Order(Order::Signal { number, from_terminal }) => {
+                    Event::Instruction(Instruction::Kill) => limit = now,
+                    Event::Instruction(Instruction::Signal { number, from_terminal }) => {
                         self.pass_on(number, from_terminal)
                     }
                     Event::Status(status)

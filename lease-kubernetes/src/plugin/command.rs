@@ -65,7 +65,7 @@ impl PluginCommand {
         }
     }
 
-    /// Whether the plugin may ask the user. Input that is not a terminal is the program's own.
+    /// Says whether the plugin may ask the user. Input that is not a terminal is the program's own.
     pub(super) fn can_prompt(&self) -> bool {
         self.mode != ExecInteractiveMode::Never && std::io::stdin().is_terminal()
     }

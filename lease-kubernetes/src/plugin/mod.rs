@@ -49,7 +49,8 @@ impl Plugin {
         &self.command
     }
 
-    /// A usable credential. If the plugin has given none by `limit`, it runs on for the next caller.
+    /// Returns a usable credential. If the plugin has given none by `limit`, it runs on for the
+    /// next caller.
     pub(crate) async fn credential(&self, limit: Instant) -> Result<Arc<Credential>> {
         timeout_at(limit, self.await_credential()).await.unwrap_or_else(|_| {
             let problem = "is still running, and a call must end within `lease-operation-timeout`";
