@@ -85,9 +85,14 @@ fn damaged_record_is_named_and_left_as_it_is() {
     drop(harness.holder(""));
     let file = rusqlite::Connection::open(harness.path("leases.db")).unwrap();
     file.execute("UPDATE leasehold_leases SET grant_id = 'torn'", []).unwrap();
-    for words in ["run job -- true", "status job", "list", "evict job", "watch job"] {
+    for words in ["run job -- true", "status job", "evict job", "watch job"] {
         harness.finish(&mut harness.lease(words)).expect(65).saying("\"job\"").saying("damaged");
     }
+    let listed = harness.finish(&mut harness.lease("list")).expect(0).out;
+    assert!(
+        listed.lines().any(|line| line.starts_with("job") && line.contains("damaged")),
+        "{listed}"
+    );
     let kept =
         file.query_one("SELECT grant_id FROM leasehold_leases", [], |row| row.get::<_, String>(0));
     assert_eq!(kept.unwrap(), "torn");

@@ -73,6 +73,8 @@ async fn lost_quorum_ends_the_grant_and_a_waiter_follows_its_return() {
     let a = scene.node("a").await;
     let b = scene.node("b").await;
     let guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
+    // A wait outlasts an outage only once the store has answered.
+    assert!(!b.lease.acquire().await.unwrap());
     let waiter = tokio::spawn(async move { (b.lease.hold().await, b) });
     let leader = etcd.leader().await.unwrap();
     for follower in (0..3).filter(|index| *index != leader) {
