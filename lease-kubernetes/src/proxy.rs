@@ -33,7 +33,7 @@ fn from_variables(server: &Uri) -> Option<String> {
     variable(name)
 }
 
-/// Returns a variable in upper case, or else in lower case.
+/// Reads the environment variable `name`, or else its lower-case form.
 fn variable(name: &str) -> Option<String> {
     let read = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
     read(name).or_else(|| read(&name.to_ascii_lowercase()))

@@ -3,7 +3,7 @@ use lease_core::backend::{Backend, Block, LeaseFactory};
 
 use crate::store::SqliteStore;
 
-/// Opens the stores of the `sqlite` lease class. Its one key is `path`.
+/// Opens the stores of the `sqlite` lease class. A block's only key is `path`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SqliteFactory;
 

@@ -129,8 +129,8 @@ pub(crate) fn encode(occupant: Option<&Occupant>, meant_for: Option<&Version>) -
     json.into_bytes()
 }
 
-/// Returns a record that every reader takes for one that has overwritten an unknown holder, because
-/// it names no node. That holder's timeout is unknown, so it has the longest of those at hand.
+/// Encodes a record that names no node, so that every reader assumes that it overwrote an unknown
+/// holder. That holder's timeout is unknown, so it has the longest of those at hand.
 pub(crate) fn encode_blind(before: Option<&Occupant>, after: Option<&Occupant>) -> Vec<u8> {
     let known = before.into_iter().chain(after).map(|it| it.timeout);
     let timeouts =

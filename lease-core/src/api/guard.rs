@@ -111,8 +111,8 @@ impl LeaseGuard {
         })
     }
 
-    /// Resolves at the first answered heartbeat after this call, which may have moved the deadline:
-    /// on, or forward if the lease was evicted.
+    /// Resolves at the first answered heartbeat after this call, which may have made the deadline
+    /// later, or earlier if the lease was evicted.
     pub fn renewed(&self) -> impl Future<Output = ()> + Send + '_ {
         self.state.deadline_moved()
     }

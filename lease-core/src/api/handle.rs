@@ -59,8 +59,8 @@ impl LeaseHandle {
         Ok(matches!(self.instance.acquire(None).await?, Attempt::Held(_)))
     }
 
-    /// Acquires, and calls `callback` if the lease is lost. See [`Lease::acquire_with_callback`].
-    /// The callback runs on Tokio's blocking pool.
+    /// Tries once to take the lease, and registers `callback` for the loss of that grant. See
+    /// [`Lease::acquire_with_callback`]. The callback runs on Tokio's blocking pool.
     pub async fn acquire_with_callback(
         &self,
         callback: impl FnOnce(LossCause) + Send + 'static,
@@ -68,8 +68,8 @@ impl LeaseHandle {
         Ok(matches!(self.instance.acquire(Some(Box::new(callback))).await?, Attempt::Held(_)))
     }
 
-    /// Frees the lease, and says whether it was held. See [`Lease::release`]. After an error the
-    /// release goes on in the background.
+    /// Releases the lease, and says whether this call freed it. See [`Lease::release`]. After an
+    /// error the release goes on in the background.
     pub async fn release(&self) -> Result<bool> {
         self.instance.release(None).await
     }

@@ -57,12 +57,12 @@ impl<C> Connection<C> {
 }
 
 impl<D: Dial> Failover<D> {
-    /// Makes a connection, which dials at the first call.
+    /// Wraps `dial`. It connects at the first call.
     pub fn new(dial: D) -> Self {
         Self { dial, connection: Mutex::new(Connection::new(0)) }
     }
 
-    /// Returns what it connects with.
+    /// Returns the wrapped [`Dial`].
     pub fn dialer(&self) -> &D {
         &self.dial
     }

@@ -91,7 +91,7 @@ pub struct UnknownFields {
 }
 
 impl UnknownFields {
-    /// Returns those in an occupant's JSON, other than the ones that the backend itself `adds`.
+    /// Collects the unknown fields of an occupant's JSON, except those that the backend `adds`.
     pub fn of(json: &[u8], adds: &[&str]) -> Self {
         let Ok(Json { grant, unknown: mut fields, .. }) = serde_json::from_slice(json) else {
             return Self::default();
@@ -166,8 +166,8 @@ impl Occupant {
         self.to_json_keeping(&UnknownFields::default())
     }
 
-    /// Returns [`to_json`](Self::to_json) with the unknown fields of an earlier version of this
-    /// grant.
+    /// Returns the same JSON as [`to_json`](Self::to_json), plus the unknown fields of an earlier
+    /// version of this grant.
     pub fn to_json_keeping(&self, unknown: &UnknownFields) -> String {
         let is_same_grant = unknown.grant == Some(self.grant);
         let json = Json {

@@ -28,8 +28,9 @@ pub trait Lease: Send + Sync + 'static {
     /// The holder's acquire succeeds again and keeps its token and callback. It is not counted.
     async fn acquire(&self) -> Result<bool>;
 
-    /// Does an [`acquire`](Self::acquire), and makes `callback` the one that is told if this grant
-    /// is lost. It is called at most once, before another owner can have the lease, and never for a
+    /// Tries once to take the lease, and registers `callback` for the loss of that grant.
+    ///
+    /// It is called at most once, before another owner can have the lease, and never for a
     /// release.
     async fn acquire_with_callback(&self, callback: LossCallback) -> Result<bool>;
 

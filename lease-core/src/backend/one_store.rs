@@ -51,7 +51,7 @@ impl<D: Probe> OneStore<D> {
         Self { dial, operation_timeout, proven: Mutex::default(), last_key: Default::default() }
     }
 
-    /// Returns what it connects with.
+    /// Returns the wrapped [`Dial`].
     pub fn inner(&self) -> &D {
         &self.dial
     }

@@ -77,7 +77,7 @@ fn pem(key: &str, secret: &Secret) -> Result<String> {
 }
 
 impl Block {
-    /// Returns the key `endpoints`, which must be set, and whether to use TLS with them.
+    /// Returns the addresses in `endpoints`, which must be set, and their TLS settings, if any.
     ///
     /// An endpoint may start with one of `schemes`, each given with whether it means TLS. Those, the
     /// flag `tls` and the `tls-` keys must all agree, so that nothing is sent in the clear by accident.
@@ -111,7 +111,7 @@ impl Block {
         Ok((addresses, votes.contains(&true).then(|| tls.unwrap_or(Tls::new(None, None)))))
     }
 
-    /// Returns the `tls-` keys, if any is set.
+    /// Returns the TLS settings from the `tls-` keys, if any is set.
     pub fn tls(&self) -> Result<Option<Tls>> {
         let authority = self.secret("tls-ca")?;
         let identity = self
@@ -119,7 +119,7 @@ impl Block {
         Ok((authority.is_some() || identity.is_some()).then_some(Tls { authority, identity }))
     }
 
-    /// Returns the keys `user` and `password`, which must be set together.
+    /// Returns the values of `user` and `password`, which must be set together.
     pub fn credentials(&self) -> Result<Option<(String, Secret)>> {
         self.both(("user", self.text("user")?), ("password", self.secret("password")?))
     }

@@ -120,7 +120,7 @@ impl Config {
         from_block(&self.block(path, &keys)?, &fields)
     }
 
-    /// Returns, for what is built on leases, the block at `path`, which may have only these keys.
+    /// Returns a block that names no store, such as a cluster's. It may have only these keys.
     /// It has no class and no fallback.
     pub fn block(&self, path: &str, keys: &[&str]) -> Result<Block> {
         let table = self.tables.get(path).ok_or_else(|| self.no_such_block(path))?;

@@ -56,7 +56,7 @@ impl Source {
         self.read()
     }
 
-    /// Returns the items of a list on one line, or on several. There may be none.
+    /// Returns a list's text, not yet split. It may be empty.
     pub(super) fn read_items(&self) -> Result<String, String> {
         self.require_string()?;
         self.fetch(Empty::Allowed)

@@ -43,7 +43,7 @@ struct Throttle {
 }
 
 impl Throttle {
-    /// Says whether it is open. If so, it closes for `span`.
+    /// Says whether a warning may be logged now. If so, it suppresses others for `span`.
     fn admits(&self, span: Duration) -> bool {
         let now = Instant::now();
         let mut closed_until = self.closed_until.lock();

@@ -49,7 +49,7 @@ impl SeenHolders {
         }
     }
 
-    /// Returns for how much longer a forgotten holder of this lease may be running, if one may.
+    /// Returns how much longer a forgotten holder of this lease may be running, if one may.
     pub(super) fn wait_left(&self, name: &LeaseName, now: Moment) -> Option<Duration> {
         let seen = self.0.get(name)?;
         let end = seen.lost_at? + seen.ttl.finite_or_default();

@@ -94,7 +94,7 @@ impl Clock {
         Self(Source::Tokio { zero: tokio::time::Instant::now() })
     }
 
-    /// Returns the present.
+    /// Returns the current time on this clock.
     #[inline]
     pub fn now(&self) -> Moment {
         match self.0 {

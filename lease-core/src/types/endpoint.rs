@@ -17,7 +17,7 @@ pub struct EndpointHealth {
 }
 
 impl EndpointHealth {
-    /// Returns, for a backend, the outcome of `request`, which has `limit` to answer in.
+    /// Runs `request` for up to `limit`, and reports the outcome as the health of `endpoint`.
     pub async fn of<T>(
         endpoint: String,
         limit: Duration,

@@ -94,8 +94,6 @@ impl Error {
     }
 }
 
-/// Explains the text of an error, if it says that either side refused the other's certificate.
-///
 /// Why a grant ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[non_exhaustive]

@@ -65,8 +65,8 @@ impl HeartbeatTimeout {
         self.finite().map_or(Moment::NEVER, |timeout| heartbeat + timeout)
     }
 
-    /// Returns when its holder stops relying on it. The tenth in between covers clocks that tick 5%
-    /// apart, and leaves as much again for the holder's work to be stopped.
+    /// Returns the holder's deadline: 0.9 of the TTL after `heartbeat`. The last tenth covers clocks
+    /// that tick 5% apart, and leaves as much again for the holder's work to be stopped.
     pub(crate) fn deadline(self, heartbeat: Moment) -> Moment {
         self.finite().map_or(Moment::NEVER, |timeout| heartbeat + timeout / 10 * 9)
     }

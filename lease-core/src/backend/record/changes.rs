@@ -21,7 +21,7 @@ pub struct Changes<V> {
 }
 
 impl<V: Clone> Changes<V> {
-    /// Reports that the watch stands. Whoever waits now looks once, to cover what came before.
+    /// Reports that the watch has started. Whoever waits now looks once, to cover what came before.
     pub fn started(&self) {
         self.hints.anything_changed();
     }
