@@ -5,10 +5,15 @@ use std::sync::Arc;
 
 use futures_util::{Stream, TryStreamExt};
 use lease_core::{Error, LeaseProvider, OwnerName, Result};
+use tokio::sync::watch;
 use tokio_util::sync::DropGuard;
 
+use crate::health::Health;
+use crate::health_check::HealthCheck;
+use crate::job::JobResult;
 use crate::member::Member;
 use crate::membership::Membership;
+use crate::metadata::NodeMetadata;
 use crate::namespace::{Namespace, active_holders};
 use crate::node::Node;
 use crate::settings::ClusterSettings;
@@ -31,7 +36,6 @@ use crate::transport::Transport;
 /// ```
 #[derive(Clone)]
 pub struct Cluster {
-    name: Arc<str>,
     node: Arc<Node>,
     _leave_on_drop: Arc<DropGuard>,
 }
@@ -54,8 +58,9 @@ impl Cluster {
         settings: impl Into<ClusterSettings>,
     ) -> Result<Self> {
         let settings = with_default_block(settings.into(), leases)?;
-        let node = new_node(leases.provider(), &settings, OwnerName::unique(), None)?;
-        Self::start(&settings, node).await
+        let node =
+            new_node(leases.provider(), &settings, OwnerName::unique(), NodeMetadata::default())?;
+        Self::start(node).await
     }
 
     /// Opens a port and then [joins](Self::join), so that this node can make and take calls.
@@ -75,15 +80,18 @@ impl Cluster {
         // Callers find a host by listing.
         provider.inspect(&settings.use_lease)?;
         let id = OwnerName::unique();
-        let transport = Transport::start(&settings.transport, &id).await?;
-        let mut node = new_node(provider, &settings, id, Some(transport.address().to_owned()))?;
+        let transport = Transport::start(&settings.transport, &settings.name, &id).await?;
+        let mut metadata = NodeMetadata::default();
+        metadata.address = Some(transport.address().to_owned());
+        metadata.encryption = transport.encryption();
+        let mut node = new_node(provider, &settings, id, metadata)?;
         node.transport = Some(transport);
-        Self::start(&settings, node).await
+        Self::start(node).await
     }
 
     /// Returns the cluster's name.
     pub fn name(&self) -> &str {
-        &self.name
+        self.node.cluster_name()
     }
 
     /// Returns this node's id, which is also the owner of its leases.
@@ -116,6 +124,56 @@ impl Cluster {
         Ok(listings.map_ok(active_holders).map_ok(Member::from_holders))
     }
 
+    /// Watches this node's health, as for a readiness probe.
+    pub fn health(&self) -> watch::Receiver<Health> {
+        self.node.health.subscribe()
+    }
+
+    /// Makes this node's health depend on `check`, such as a query of its database.
+    ///
+    /// Once the check has failed for a TTL, or for 15s if that is less, the node is unhealthy. It then
+    /// hands its singletons and shards to healthier nodes, if there are any. The check runs four
+    /// times in that span, and has half of it to answer.
+    ///
+    /// ```
+    /// use lease_cluster::{Cluster, HealthCheck};
+    ///
+    /// fn depend_on_the_disk(cluster: &Cluster) -> HealthCheck {
+    ///     cluster.add_health_check("disk", async || {
+    ///         std::fs::metadata("/var/lib/orders")?;
+    ///         Ok(())
+    ///     })
+    /// }
+    /// ```
+    pub fn add_health_check<F>(
+        &self,
+        name: impl Into<String>,
+        check: impl Fn() -> F + Send + Sync + 'static,
+    ) -> HealthCheck
+    where
+        F: Future<Output = JobResult> + Send + 'static,
+    {
+        let node = &self.node;
+        let stop = node.leaving.child_token();
+        HealthCheck::start(Arc::clone(&node.health), node.ttl, stop, name.into(), check)
+    }
+
+    /// Hands over this node's singletons, shards and actors, and takes none until [`resume`].
+    ///
+    /// It resolves when they have stopped here, or at a [`resume`]. The node stays a member, and its
+    /// own calls go to the other nodes. Work that no other node can host stops.
+    ///
+    /// [`resume`]: Self::resume
+    pub async fn drain(&self) {
+        self.node.health.set_draining(true);
+        self.node.health.drained().await;
+    }
+
+    /// Ends a [`drain`](Self::drain), so that this node takes its share of the work again.
+    pub fn resume(&self) {
+        self.node.health.set_draining(false);
+    }
+
     /// Stops this node's singletons, shards and actors, hands them over, and leaves the cluster.
     ///
     /// A shutdown of the leases does this first, so call it only to go on using the leases.
@@ -123,19 +181,27 @@ impl Cluster {
         self.node.leave().await;
     }
 
-    async fn start(settings: &ClusterSettings, node: Node) -> Result<Self> {
+    async fn start(node: Node) -> Result<Self> {
         let node = node.join().await?;
-        Ok(Self {
-            name: settings.name.as_str().into(),
-            _leave_on_drop: Arc::new(node.leaving.clone().drop_guard()),
-            node,
-        })
+        Ok(Self { _leave_on_drop: Arc::new(node.leaving.clone().drop_guard()), node })
     }
 }
 
 /// Returns the node behind a cluster's handle.
 pub fn node_of(cluster: &Cluster) -> &Node {
     &cluster.node
+}
+
+/// Starts a cluster that no other node can join, in memory and with no port. Its calls stay local.
+#[cfg(feature = "transport")]
+pub async fn cluster_of_one(name: &str) -> Result<Cluster> {
+    // With this TTL, a test that skips through weeks on a paused clock waits for few heartbeats.
+    let config = lease_core::Config::from_url("leases", "memory:?heartbeat-timeout=365days");
+    let settings = ClusterSettings::new(name, "leases");
+    let provider = LeaseProvider::new(config);
+    let mut node = new_node(&provider, &settings, OwnerName::unique(), NodeMetadata::default())?;
+    node.is_alone = true;
+    Cluster::start(node).await
 }
 
 fn with_default_block(
@@ -154,10 +220,11 @@ fn new_node(
     provider: &LeaseProvider,
     settings: &ClusterSettings,
     id: OwnerName,
-    address: Option<String>,
+    mut metadata: NodeMetadata,
 ) -> Result<Node> {
-    let root = Namespace::root(provider.clone(), settings.use_lease.clone(), id, address);
-    Ok(Node::new(root.child(&settings.name)?, settings.roles.clone()))
+    metadata.app_version = settings.app_version.as_ref().map(ToString::to_string);
+    let root = Namespace::root(provider.clone(), settings.use_lease.clone(), id, metadata);
+    Ok(Node::new(settings.name.clone(), root.child(&settings.name)?, settings.roles.clone()))
 }
 
 impl fmt::Debug for Cluster {

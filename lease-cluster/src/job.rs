@@ -7,9 +7,11 @@ use std::sync::{Arc, Weak};
 use std::task::Poll;
 
 use lease_core::{FencingToken, LeaseGuard, Result};
+use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 /// What a job returns. After an error it is started again.
 pub type JobResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
@@ -42,6 +44,8 @@ struct Shared {
     /// The same as `abort`, and readable without a lock.
     is_aborted: AtomicBool,
     tasks: TaskTracker,
+    /// The work that a move waits for, and that has begun since the last such wait began.
+    protected: Mutex<TaskTracker>,
 }
 
 impl Job {
@@ -87,6 +91,7 @@ impl Job {
             abort: CancellationToken::new(),
             is_aborted: AtomicBool::new(false),
             tasks: TaskTracker::new(),
+            protected: Mutex::default(),
         }))
     }
 
@@ -116,8 +121,27 @@ impl Job {
         }
     }
 
-    pub(crate) fn request_stop(&self) {
+    /// Asks the job to stop.
+    #[doc(hidden)]
+    pub fn request_stop(&self) {
         self.0.stop.cancel();
+    }
+
+    /// Keeps a move to another node from aborting the job, until the result is dropped. The work that
+    /// this protects must have a time limit of its own.
+    #[doc(hidden)]
+    pub fn protect_from_move(&self) -> TaskTrackerToken {
+        self.0.protected.lock().token()
+    }
+
+    /// Waits for the [protected](Self::protect_from_move) work that is under way now, and says whether
+    /// there was any.
+    pub(crate) async fn finish_protected_work(&self) -> bool {
+        let under_way = std::mem::take(&mut *self.0.protected.lock());
+        let has_any = !under_way.is_empty();
+        under_way.close();
+        under_way.wait().await;
+        has_any
     }
 
     /// Drops all of the job's work, and waits until nothing of it is left.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lease_core::{Error, GrantId, Holder, Inspector, LeaseGuard, LeaseHandle, Result};
+use lease_core::{Error, GrantId, Holder, Inspector, LeaseGuard, LeaseHandle, OwnerName, Result};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -74,13 +74,24 @@ impl<C: SharedConfig> Membership<C> {
     }
 
     /// Compares a node that joins with nobody.
-    pub(crate) fn unchecked(self) -> Self {
+    #[must_use]
+    pub fn unchecked(self) -> Self {
         Self { checked_prefix: None, ..self }
     }
 
     /// Returns what the names of the member leases start with.
     pub fn prefix(&self) -> &str {
         self.members.prefix()
+    }
+
+    pub(crate) fn node_id(&self) -> &OwnerName {
+        self.members.node_id()
+    }
+
+    /// Returns the TTL of this node's member leases.
+    pub(crate) fn ttl(&self) -> Result<Duration> {
+        let lease = self.members.expiring_lease("any")?;
+        Ok(lease.settings().timeouts.heartbeat_timeout().finite_or_default())
     }
 
     /// Takes a member lease. Once the store has answered, this rides out transient errors.
@@ -241,6 +252,10 @@ impl MemberLease {
     /// Says whether the other nodes still count this one.
     pub fn is_held(&self) -> bool {
         self.guard.check_lease()
+    }
+
+    pub(crate) fn token(&self) -> Option<u64> {
+        self.guard.token().ok().map(|token| token.get())
     }
 
     /// Resolves when the lease is lost or about to be, or the provider shuts down.

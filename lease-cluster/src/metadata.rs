@@ -9,8 +9,13 @@ use lease_core::Holder;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::health::{Health, one_short_line};
+
 /// The format that this release writes and reads. Release 0.1 has format 1.
 const FORMAT: u32 = 2;
+
+/// The most problems that a node publishes, so that they fit in a note.
+const MAX_PROBLEMS: usize = 4;
 
 /// Settings that all nodes in a namespace must agree on. They serialize as a JSON object.
 pub trait SharedConfig:
@@ -61,8 +66,54 @@ pub struct NodeMetadata<C = NoConfig> {
     pub(crate) address: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) roles: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) encryption: Option<Encryption>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) app_version: Option<String>,
+    #[serde(default, skip_serializing_if = "NodeStatus::is_ready")]
+    pub(crate) status: NodeStatus,
+    /// The token of an earlier member lease, which this one has replaced without a break.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) first_token: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     shared_config: Option<C>,
+}
+
+/// Where the keys for a node's TLS come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Encryption {
+    Secret,
+    Certificates,
+    /// A way that a later release has added.
+    #[serde(other)]
+    Unknown,
+}
+
+/// The part of a node's [`Health`] that the others see.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct NodeStatus {
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) draining: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) problems: Vec<String>,
+}
+
+impl NodeStatus {
+    pub(crate) fn of(health: &Health) -> Self {
+        let problems = health.problems.iter().take(MAX_PROBLEMS);
+        Self {
+            draining: health.is_draining,
+            problems: problems
+                .map(|(check, why)| one_short_line(&format!("{check}: {why}")))
+                .collect(),
+        }
+    }
+
+    fn is_ready(&self) -> bool {
+        !self.draining && self.problems.is_empty()
+    }
 }
 
 /// The one field that every format has.
@@ -71,14 +122,33 @@ struct Header {
     format: u32,
 }
 
-impl NodeMetadata {
-    pub(crate) fn new(address: Option<String>) -> Self {
-        Self { format: FORMAT, address, roles: Vec::new(), shared_config: None }
+impl Default for NodeMetadata {
+    fn default() -> Self {
+        Self {
+            format: FORMAT,
+            address: None,
+            roles: Vec::new(),
+            encryption: None,
+            app_version: None,
+            status: NodeStatus::default(),
+            first_token: None,
+            shared_config: None,
+        }
     }
+}
 
+impl NodeMetadata {
     pub(crate) fn with_config<C>(self, config: C) -> NodeMetadata<C> {
-        let Self { format, address, roles, .. } = self;
-        NodeMetadata { format, address, roles, shared_config: Some(config) }
+        NodeMetadata {
+            format: self.format,
+            address: self.address,
+            roles: self.roles,
+            encryption: self.encryption,
+            app_version: self.app_version,
+            status: self.status,
+            first_token: self.first_token,
+            shared_config: Some(config),
+        }
     }
 }
 
@@ -90,7 +160,16 @@ impl<C: SharedConfig> NodeMetadata<C> {
     }
 
     /// Says why this node cannot work together with `holder`, if it cannot.
+    ///
+    /// A holder that is no node, such as a `lease run`, does no work of the cluster's. It only has to
+    /// be waited for.
     pub fn conflict_with(&self, holder: &Holder) -> Option<String> {
+        if holder.has_newer_format() {
+            return Some(format!("{:?} is held by a newer release of Leasehold", holder.name));
+        }
+        if !is_node(holder) {
+            return None;
+        }
         if let Some(conflict) = release_conflict(holder) {
             return Some(conflict);
         }
@@ -113,6 +192,11 @@ impl<C: SharedConfig> NodeMetadata<C> {
     pub(crate) fn to_json(&self) -> String {
         serde_json::to_string(self).expect("strings and numbers always serialize")
     }
+}
+
+/// Says whether a holder is a node of any release.
+pub(crate) fn is_node(holder: &Holder) -> bool {
+    parse_note::<Header>(holder).is_some()
 }
 
 /// Describes a holder whose release cannot share a cluster with this one.
@@ -138,10 +222,14 @@ mod tests {
 
     #[test]
     fn format_2_is_pinned_and_opens_with_fields_from_a_later_release() {
-        let stored = r#"{"format":2,"address":"h:1","roles":["a"],"shared_config":{}}"#;
-        let later = r#"{"format":2,"x":[],"address":"h:1","roles":["a"],"shared_config":{"x":1}}"#;
-        let metadata: NodeMetadata = serde_json::from_str(later).unwrap();
+        let stored = concat!(
+            r#"{"format":2,"address":"h:1","roles":["a"],"encryption":"secret","app_version":"1.2","#,
+            r#""status":{"draining":true,"problems":["a: b"]},"first_token":7,"shared_config":{}}"#
+        );
+        let later = stored.replace(r#"{""#, r#"{"x":[],""#).replace("{}", r#"{"x":1}"#);
+        let metadata: NodeMetadata = serde_json::from_str(&later).unwrap();
         assert_eq!(metadata.to_json(), stored);
-        assert_eq!(NodeMetadata::new(None).to_json(), r#"{"format":2}"#);
+        assert_eq!(NodeMetadata::default().to_json(), r#"{"format":2}"#);
+        assert!(serde_json::from_str::<NodeMetadata>(&stored.replace("secret", "x")).is_ok());
     }
 }

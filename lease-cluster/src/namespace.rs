@@ -36,9 +36,8 @@ impl Namespace {
         provider: LeaseProvider,
         block: String,
         node_id: OwnerName,
-        address: Option<String>,
+        metadata: NodeMetadata,
     ) -> Self {
-        let metadata = NodeMetadata::new(address);
         Self { provider, block, prefix: String::new(), node_id, metadata }
     }
 
@@ -48,9 +47,9 @@ impl Namespace {
         Namespace { provider, block, prefix, node_id, metadata: metadata.with_config(config) }
     }
 
-    /// Publishes `roles` with these leases.
-    pub(crate) fn with_roles(mut self, roles: Vec<String>) -> Self {
-        self.metadata.roles = roles;
+    /// Changes what is published with these leases.
+    pub(crate) fn with_metadata(mut self, change: impl FnOnce(&mut NodeMetadata)) -> Self {
+        change(&mut self.metadata);
         self
     }
 }
@@ -62,13 +61,7 @@ impl<C: SharedConfig> Namespace<C> {
     ///
     /// [`Error::InvalidInput`] unless the name has 1 to 64 bytes.
     pub fn child(&self, name: &str) -> Result<Self> {
-        if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
-            let shown: String = name.chars().take(MAX_NAME_BYTES).collect();
-            let problem =
-                format!("the name {shown:?} must be 1 to {MAX_NAME_BYTES} bytes of UTF-8");
-            return Err(Error::InvalidInput(problem.into()));
-        }
-        let prefix = format!("{}{}/", self.prefix, utf8_percent_encode(name, ESCAPED));
+        let prefix = format!("{}{}", self.prefix, prefix_of(name)?);
         Ok(Self { prefix, ..self.clone() })
     }
 
@@ -113,6 +106,11 @@ impl<C: SharedConfig> Namespace<C> {
         }
     }
 
+    /// Asks the store who holds the lease `name`.
+    pub async fn holder(&self, name: &str) -> Result<Option<Holder>> {
+        self.inspector()?.holder(format!("{}{name}", self.prefix)).await
+    }
+
     pub(crate) fn provider(&self) -> &LeaseProvider {
         &self.provider
     }
@@ -139,6 +137,16 @@ impl<C: SharedConfig> Namespace<C> {
         });
         Ok(holders)
     }
+}
+
+/// Returns what the namespace `name` adds to the names of its leases.
+pub(crate) fn prefix_of(name: &str) -> Result<String> {
+    if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
+        let shown: String = name.chars().take(MAX_NAME_BYTES).collect();
+        let problem = format!("the name {shown:?} must be 1 to {MAX_NAME_BYTES} bytes of UTF-8");
+        return Err(Error::InvalidInput(problem.into()));
+    }
+    Ok(format!("{}/", utf8_percent_encode(name, ESCAPED)))
 }
 
 async fn forward_listings(

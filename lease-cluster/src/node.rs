@@ -2,39 +2,62 @@
 
 use std::future::pending;
 use std::sync::Arc;
+use std::time::Duration;
 
-use lease_core::{Error, Result};
+use lease_core::{Error, HeartbeatTimeout, Result};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::membership::{MemberLease, Membership};
+use crate::health::HealthState;
+use crate::membership::Membership;
+use crate::monitor::Monitor;
 use crate::namespace::Namespace;
+use crate::presence::Presence;
+#[cfg(feature = "transport")]
+use crate::reachability::Reachability;
 #[cfg(feature = "transport")]
 use crate::transport::Transport;
 
 /// What singletons, shard groups and actors need of the node that they run on.
 pub struct Node {
+    cluster_name: String,
     namespace: Namespace,
     roles: Vec<String>,
+    pub(crate) health: Arc<HealthState>,
+    /// The TTL of its member lease, which sets the pace of its checks.
+    pub(crate) ttl: Duration,
     /// The singletons and groups, which stop before the node leaves.
     services: TaskTracker,
     pub(crate) leaving: CancellationToken,
     left: CancellationToken,
     #[cfg(feature = "transport")]
     pub(crate) transport: Option<Arc<Transport>>,
+    /// No other node can join, so calls need no transport.
+    #[cfg(feature = "transport")]
+    pub(crate) is_alone: bool,
 }
 
 impl Node {
-    pub(crate) fn new(namespace: Namespace, roles: Vec<String>) -> Self {
+    pub(crate) fn new(cluster_name: String, namespace: Namespace, roles: Vec<String>) -> Self {
         Self {
+            cluster_name,
             namespace,
             roles,
+            health: Arc::default(),
+            ttl: HeartbeatTimeout::Infinite.finite_or_default(),
             services: TaskTracker::new(),
             leaving: CancellationToken::new(),
             left: CancellationToken::new(),
             #[cfg(feature = "transport")]
             transport: None,
+            #[cfg(feature = "transport")]
+            is_alone: false,
         }
+    }
+
+    /// Returns the cluster's name.
+    pub fn cluster_name(&self) -> &str {
+        &self.cluster_name
     }
 
     /// Returns the namespace of the cluster's leases.
@@ -65,26 +88,47 @@ impl Node {
     }
 
     /// Takes the node's member lease, and keeps it in the background until the node leaves.
-    pub(crate) async fn join(self) -> Result<Arc<Self>> {
-        let namespace = self.namespace.clone().with_roles(self.roles.clone());
-        let (membership, lease) = match Membership::new(&namespace) {
-            Ok(membership) => {
-                let membership = membership.checking_members_only();
-                let lease = membership.join().await?;
-                // Release 0.1 joins without a check. Such a node must not drive out this one.
-                (Some(membership.unchecked()), Some(lease))
+    pub(crate) async fn join(mut self) -> Result<Arc<Self>> {
+        let member = match Membership::new(&self.namespace) {
+            Ok(membership) => Some(self.become_member(membership).await?),
+            Err(Error::Unsupported(_)) => {
+                self.health.set_member(true);
+                None
             }
-            Err(Error::Unsupported(_)) => (None, None),
             Err(error) => return Err(error),
         };
         let node = Arc::new(self);
         let hook = node.namespace.provider().before_shutdown(node.leave());
-        let run = Arc::clone(&node).run(membership, lease);
+        let run = Arc::clone(&node).run(member);
         tokio::spawn(async move {
             let _hook = hook;
             run.await;
         });
         Ok(node)
+    }
+
+    async fn become_member(&mut self, membership: Membership) -> Result<(Presence, Monitor)> {
+        self.ttl = membership.ttl()?;
+        let mut monitor = Monitor {
+            cluster_name: self.cluster_name.clone(),
+            membership,
+            health: Arc::clone(&self.health),
+            #[cfg(feature = "transport")]
+            reachability: match &self.transport {
+                Some(it) => Some(Reachability::new(it, self.namespace.node_id(), self.ttl)?),
+                None => None,
+            },
+            #[cfg(feature = "transport")]
+            unreachable: None,
+        };
+        match monitor.look().await {
+            // The join rides an outage out, and the next look makes up for this one.
+            Err(error) if !self.namespace.inspector()?.has_answered() => return Err(error),
+            Ok(()) | Err(_) => {}
+        }
+        let roles = self.roles.clone();
+        let namespace = self.namespace.clone().with_metadata(|metadata| metadata.roles = roles);
+        Ok((Presence::join(namespace, Arc::clone(&self.health)).await?, monitor))
     }
 
     /// Returns a future that makes the node leave, and resolves when it has.
@@ -97,13 +141,15 @@ impl Node {
         }
     }
 
-    async fn run(self: Arc<Self>, membership: Option<Membership>, mut lease: Option<MemberLease>) {
+    async fn run(self: Arc<Self>, mut member: Option<(Presence, Monitor)>) {
         let _mark_left = self.left.clone().drop_guard();
         let stay_joined = async {
-            if let Some(membership) = membership {
-                // It is unchecked, so only a shutdown ends this.
-                let _ = membership.stay_joined(&mut lease).await;
-                self.leaving.cancel();
+            if let Some((presence, monitor)) = &mut member {
+                tokio::select! {
+                    // Only a shutdown ends this.
+                    _ = presence.keep() => self.leaving.cancel(),
+                    () = monitor.run(self.ttl) => {}
+                }
             }
             pending().await
         };
@@ -111,9 +157,10 @@ impl Node {
             () = self.services_stopped() => {}
             () = stay_joined => {}
         }
-        if let Some(lease) = lease {
-            lease.leave().await;
+        if let Some((presence, _monitor)) = member {
+            presence.leave().await;
         }
+        self.health.set_member(false);
         #[cfg(feature = "transport")]
         if let Some(transport) = &self.transport {
             transport.close().await;
@@ -122,6 +169,7 @@ impl Node {
 
     async fn services_stopped(&self) {
         self.leaving.cancelled().await;
+        self.health.set_leaving();
         self.services.close();
         self.services.wait().await;
     }

@@ -7,6 +7,8 @@ use lease_core::backend::{Address, Secret, Tls};
 use lease_core::{Config, Result};
 use serde::{Deserialize, Deserializer, de};
 
+use crate::app_version::AppVersion;
+
 /// Which cluster to join, and as what. Each field is also a key of the same name, with hyphens.
 ///
 /// ```
@@ -25,6 +27,9 @@ pub struct ClusterSettings {
     /// Labels of this node. A singleton or a group can be limited to the nodes with one of them.
     #[serde(default)]
     pub roles: Vec<String>,
+    /// The version of your application. While the nodes' versions differ, shards move only to the
+    /// newest. A node with none counts as the oldest.
+    pub app_version: Option<AppVersion>,
     /// How the node takes calls, if it listens.
     #[serde(default)]
     pub transport: TransportSettings,
@@ -37,6 +42,7 @@ impl ClusterSettings {
             name: name.into(),
             use_lease: use_lease.into(),
             roles: Vec::new(),
+            app_version: None,
             transport: TransportSettings::default(),
         }
     }
@@ -73,8 +79,11 @@ pub struct TransportSettings {
     /// Where the other nodes reach this one, if not at `listen`. Port 0 stands for the bound port.
     #[serde(deserialize_with = "host_with_optional_port")]
     pub advertise: Option<Address>,
-    /// What a caller must know. It is the same on all nodes, and is never sent.
+    /// What all nodes must know. It is never sent. Without `tls`, the keys that encrypt the calls are
+    /// derived from it.
     pub secret: Option<Secret>,
+    /// The secret that `secret` replaces. A node with both can work with nodes that have either.
+    pub previous_secret: Option<Secret>,
     /// Mutual TLS, with a certificate for the advertised host: `tls-ca`, `tls-cert` and `tls-key`.
     pub tls: Option<Tls>,
     /// The most bytes in a message or a reply; 4 MiB by default.
@@ -87,6 +96,7 @@ impl Default for TransportSettings {
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             advertise: None,
             secret: None,
+            previous_secret: None,
             tls: None,
             max_message_size: 4 << 20,
         }

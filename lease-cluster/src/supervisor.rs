@@ -24,10 +24,12 @@ pub enum JobOutcome {
 /// Runs `work` under `guard`, and releases the lease once nothing of the work runs any more.
 ///
 /// The job is asked to stop when `stop` resolves or the guard winds down. It is aborted
-/// `stop_timeout` after that, or when the grant ends.
+/// `stop_timeout` after that, or when the grant ends. After `moved` it is the same, except that
+/// protected work is waited for.
 pub async fn supervise<F>(
     guard: LeaseGuard,
     stop: impl Future<Output = ()>,
+    moved: impl Future<Output = ()>,
     stop_timeout: Duration,
     work: impl FnOnce(Job) -> F + Send + 'static,
 ) -> JobOutcome
@@ -38,13 +40,30 @@ where
     let guard = Arc::new(guard);
     let job = Job::new(&guard);
     let task = job.spawn(run(job.clone(), work));
-    let overdue = async {
+    let stop_now = async {
         tokio::select! {
             () = stop => {}
             () = guard.wind_down() => {}
         }
         job.request_stop();
         sleep(stop_timeout).await;
+    };
+    let stop_for_move = async {
+        moved.await;
+        // The job serves on meanwhile.
+        job.finish_protected_work().await;
+        job.request_stop();
+        sleep(stop_timeout).await;
+        // More may have begun during the first wait.
+        if job.finish_protected_work().await {
+            sleep(stop_timeout).await;
+        }
+    };
+    let overdue = async {
+        tokio::select! {
+            () = stop_now => {}
+            () = stop_for_move => {}
+        }
         tracing::warn!("the job of {name:?} did not stop within {stop_timeout:?}, and is aborted");
     };
     let exit = tokio::select! {

@@ -8,28 +8,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use lease_cluster::internal::{
-    Holders, JobOutcome, MemberLease, Membership, Namespace, RestartDelay, supervise,
+    Eligibility, Holders, Hosting, MemberLease, Membership, Withdrawal, member_of,
 };
 use lease_cluster::{Job, JobResult};
-use lease_core::{Error, Holder, LeaseGuard, OwnerName, Result};
-use tokio::sync::watch;
+use lease_core::{Error, Holder, Result};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
+use crate::assignment::{Assignment, Nodes, ShardHolders};
 use crate::debounce::JoinDebouncer;
-use crate::placement::shards_of;
-use crate::settings::ShardingSettings;
+use crate::runner::{ShardRunner, StopSignals};
 use crate::shard::Shard;
 use crate::shared_config::GroupConfig;
 
 pub(crate) struct Host<J> {
-    pub(crate) settings: ShardingSettings,
-    pub(crate) namespace: Namespace<GroupConfig>,
+    pub(crate) runner: Arc<ShardRunner<J>>,
     pub(crate) membership: Membership<GroupConfig>,
+    pub(crate) eligibility: Eligibility<GroupConfig>,
     pub(crate) holders: Holders,
-    pub(crate) running: watch::Sender<BTreeSet<Shard>>,
-    pub(crate) job: J,
 }
 
 /// The shard tasks that were started under one member lease.
@@ -44,56 +41,87 @@ where
     J: Fn(Shard, Job) -> F + Send + Sync + 'static,
     F: Future<Output = JobResult> + Send + 'static,
 {
-    /// Hosts shards until `stop`, or until the node has lost its member lease and is refused another.
+    /// Joins the group if this node should host now, and otherwise only checks that it could.
+    pub(crate) async fn join_if_eligible(&self) -> Result<Option<(Hosting, MemberLease)>> {
+        let Some(hosting) = self.eligibility.try_gain().await else {
+            self.membership.check_compatible().await?;
+            return Ok(None);
+        };
+        Ok(Some((hosting, self.membership.join().await?)))
+    }
+
+    /// Hosts shards until `stop`, or until the node is refused when it comes back to the group.
     pub(crate) async fn run(
-        self: Arc<Self>,
-        mut member_lease: MemberLease,
+        self,
+        mut joined: Option<(Hosting, MemberLease)>,
         stop: CancellationToken,
     ) -> Result<()> {
         loop {
-            self.host_while_member(member_lease, &stop).await;
-            member_lease = match stop.run_until_cancelled(self.membership.rejoin()).await {
+            if let Some((_hosting, member_lease)) = joined {
+                self.host_while_member(member_lease, &stop).await;
+            }
+            joined = match stop.run_until_cancelled(self.rejoin()).await {
                 None | Some(Err(Error::ShutDown)) => return Ok(()),
-                Some(joined) => joined?,
+                Some(result) => result?,
             };
         }
     }
 
-    async fn host_while_member(self: &Arc<Self>, lease: MemberLease, stop: &CancellationToken) {
+    /// Waits until this node should host, and joins. It returns `None` if that changes meanwhile.
+    async fn rejoin(&self) -> Result<Option<(Hosting, MemberLease)>> {
+        let hosting = self.eligibility.gain().await;
+        tokio::select! {
+            lease = self.membership.rejoin() => Ok(Some((hosting, lease?))),
+            _ = self.eligibility.lost() => Ok(None),
+        }
+    }
+
+    async fn host_while_member(&self, lease: MemberLease, stop: &CancellationToken) {
         let tasks = ShardTasks {
             member_lease: Arc::new(lease),
             stop: stop.child_token(),
             tracker: TaskTracker::new(),
         };
-        tokio::select! {
+        let withdrawal = tokio::select! {
             biased;
-            () = stop.cancelled() => {}
-            () = tasks.member_lease.wind_down() => {}
-            () = self.follow_placement(&tasks) => {}
+            () = stop.cancelled() => None,
+            () = tasks.member_lease.wind_down() => None,
+            why = self.eligibility.lost() => Some(why),
+            () = self.follow_placement(&tasks) => None,
+        };
+        if let Some(why) = withdrawal {
+            let group = &self.runner.settings.name;
+            tracing::info!("this node gives up its shards of {group:?}: {why}");
         }
-        tasks.stop.cancel();
+        // Every shard has now been told to move. Only a drain has the time to wait for that.
+        if withdrawal != Some(Withdrawal::Draining) {
+            tasks.stop.cancel();
+        }
         tasks.tracker.close();
         // The others learn of the leave while the shards drain, and are then waiting for them.
         tokio::join!(tasks.member_lease.leave(), tasks.tracker.wait());
     }
 
-    /// Keeps a task for each shard that the placement assigns to this node.
-    async fn follow_placement(self: &Arc<Self>, tasks: &ShardTasks) {
+    /// Keeps a task for each shard that is assigned to this node.
+    async fn follow_placement(&self, tasks: &ShardTasks) {
+        let settings = &self.runner.settings;
         let mut holders = self.holders.clone();
-        let mut debouncer = JoinDebouncer::new(self.settings.settle);
-        let mut members = BTreeSet::new();
+        let mut debouncer = JoinDebouncer::new(settings.settle);
+        let mut assignment = Assignment::default();
         let mut started = BTreeMap::new();
         loop {
             let listing = Arc::clone(&holders.borrow_and_update());
-            debouncer.update(self.compatible_members(&listing), Instant::now());
-            if *debouncer.members() != members {
-                members.clone_from(debouncer.members());
-                let assigned = shards_of(self.namespace.node_id(), &members, self.settings.shards);
-                // Dropping an entry stops its shard.
-                started.retain(|shard, _| assigned.contains(shard));
-                for shard in assigned {
-                    started.entry(shard).or_insert_with(|| self.spawn_shard(shard, tasks));
-                }
+            let mut nodes = self.compatible_members(&listing);
+            debouncer.update(nodes.keys().cloned().collect(), Instant::now());
+            nodes.retain(|node, _| debouncer.members().contains(node));
+            let has_changed = nodes != *assignment.nodes();
+            if has_changed {
+                assignment = Assignment::new(nodes, settings.shards);
+            }
+            if has_changed || assignment.versions_differ() {
+                let node = self.runner.namespace.node_id();
+                let assigned = assignment.shards_of(node, &self.shard_holders(&listing));
+                self.keep_only(assigned, &mut started, tasks);
             }
             let due = debouncer.next_wake();
             tokio::select! {
@@ -105,82 +133,40 @@ where
         }
     }
 
-    fn compatible_members(&self, holders: &[Holder]) -> BTreeSet<OwnerName> {
+    fn compatible_members(&self, holders: &[Holder]) -> Nodes {
         holders
             .iter()
             .filter(|holder| holder.name.as_str().starts_with(self.membership.prefix()))
-            .filter(|holder| self.namespace.metadata().conflict_with(holder).is_none())
-            .map(|holder| holder.owner.clone())
+            .filter(|holder| self.runner.namespace.metadata().conflict_with(holder).is_none())
+            .filter_map(member_of)
+            .map(|member| (member.id, member.app_version))
             .collect()
     }
 
-    fn spawn_shard(self: &Arc<Self>, shard: Shard, tasks: &ShardTasks) -> DropGuard {
-        let stop = tasks.stop.child_token();
-        let member_lease = Arc::clone(&tasks.member_lease);
-        tasks.tracker.spawn(Arc::clone(self).keep_running(shard, stop.clone(), member_lease));
-        stop.drop_guard()
+    fn shard_holders<'a>(&self, holders: &'a [Holder]) -> ShardHolders<'a> {
+        let prefix = self.runner.namespace.prefix();
+        let shard_of = |holder: &Holder| holder.name.as_str().strip_prefix(prefix)?.parse().ok();
+        holders.iter().filter_map(|holder| Some((shard_of(holder)?, &holder.owner))).collect()
     }
 
-    /// Runs one shard, again and again, until `stop`.
-    async fn keep_running(
-        self: Arc<Self>,
-        shard: Shard,
-        stop: CancellationToken,
-        member_lease: Arc<MemberLease>,
+    /// Starts the shards in `assigned`, and moves the others. Dropping an entry of `started` does that.
+    fn keep_only(
+        &self,
+        assigned: BTreeSet<Shard>,
+        started: &mut BTreeMap<Shard, DropGuard>,
+        tasks: &ShardTasks,
     ) {
-        let mut delay = RestartDelay::default();
-        while let Some(held) = stop.run_until_cancelled(self.hold(shard)).await {
-            let outcome = match held {
-                // A node with another shard count may have joined since.
-                Ok(_) if !member_lease.is_held() => return,
-                Ok(guard) => self.run_job(shard, guard, &stop).await,
-                Err(Error::ShutDown) => return,
-                Err(error) => {
-                    let group = &self.settings.name;
-                    tracing::error!("shard {shard} of {group:?} cannot start: {error}");
-                    JobOutcome::Failed(error.to_string())
-                }
-            };
-            if outcome != JobOutcome::Stopped {
-                stop.run_until_cancelled(delay.wait()).await;
-            }
+        started.retain(|shard, _| assigned.contains(shard));
+        for shard in assigned {
+            started.entry(shard).or_insert_with(|| self.spawn_shard(shard, tasks));
         }
     }
 
-    async fn hold(&self, shard: Shard) -> Result<LeaseGuard> {
-        self.namespace.lease(&shard.to_string())?.hold().await
-    }
-
-    async fn run_job(
-        self: &Arc<Self>,
-        shard: Shard,
-        guard: LeaseGuard,
-        stop: &CancellationToken,
-    ) -> JobOutcome {
-        let host = Arc::clone(self);
-        let work = async move |job| {
-            let _running = RunningShard::new(host.running.clone(), shard);
-            (host.job)(shard, job).await
-        };
-        supervise(guard, stop.cancelled(), self.settings.drain_timeout, work).await
-    }
-}
-
-/// Keeps a shard in the set of running ones, for as long as its job exists.
-struct RunningShard {
-    running: watch::Sender<BTreeSet<Shard>>,
-    shard: Shard,
-}
-
-impl RunningShard {
-    fn new(running: watch::Sender<BTreeSet<Shard>>, shard: Shard) -> Self {
-        running.send_if_modified(|running| running.insert(shard));
-        Self { running, shard }
-    }
-}
-
-impl Drop for RunningShard {
-    fn drop(&mut self) {
-        self.running.send_if_modified(|running| running.remove(&self.shard));
+    fn spawn_shard(&self, shard: Shard, tasks: &ShardTasks) -> DropGuard {
+        let signals = StopSignals { stop: tasks.stop.clone(), moved: tasks.stop.child_token() };
+        let move_on_drop = signals.moved.clone().drop_guard();
+        let member_lease = Arc::clone(&tasks.member_lease);
+        tasks.tracker.spawn(Arc::clone(&self.runner).keep_running(shard, signals, member_lease));
+        move_on_drop
     }
 }

@@ -7,15 +7,18 @@
 //! With the feature `transport`, `Sharding::start_with_calls` also gives a `Router`, which sends a
 //! message to an entity from any node.
 
+mod assignment;
 mod debounce;
 mod host;
 mod placement;
 #[cfg(feature = "transport")]
 mod router;
+mod runner;
 mod settings;
 mod shard;
 mod sharding;
 mod shared_config;
+mod telemetry;
 
 #[cfg(feature = "transport")]
 pub use lease_cluster::{CallError, Calls};

@@ -9,20 +9,8 @@ use std::collections::BTreeSet;
 use lease_core::OwnerName;
 use twox_hash::XxHash64;
 
-use crate::shard::Shard;
-
-/// Returns the shards, out of `count`, that fall to `node`.
-pub(crate) fn shards_of(
-    node: &OwnerName,
-    nodes: &BTreeSet<OwnerName>,
-    count: u32,
-) -> BTreeSet<Shard> {
-    let owners = (0..count).zip(place(nodes, count));
-    owners.filter(|(_, owner)| *owner == node).map(|(id, _)| Shard { id, count }).collect()
-}
-
 /// Returns the node of each shard, or nothing if there is no node.
-fn place(nodes: &BTreeSet<OwnerName>, shards: u32) -> Vec<&OwnerName> {
+pub(crate) fn place(nodes: &BTreeSet<OwnerName>, shards: u32) -> Vec<&OwnerName> {
     if nodes.is_empty() {
         return Vec::new();
     }

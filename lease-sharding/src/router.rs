@@ -2,11 +2,12 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use lease_cluster::internal::{
-    Dispatcher, Holders, Listener, Membership, Namespace, Targets, node_of,
+    Dispatcher, Holders, Listener, Membership, Namespace, Targets, member_of, node_of,
 };
-use lease_cluster::{CallError, Calls, Cluster, Job, JobResult, Message};
+use lease_cluster::{CallError, Calls, Cluster, Job, JobResult, Member, Message};
 use lease_core::Result;
 
 use crate::settings::ShardingSettings;
@@ -19,7 +20,9 @@ use crate::shared_config::GroupConfig;
 /// An entity is anything with an id, such as a cart. [`Sharding::start_with_calls`] has an example.
 pub struct Router<M, R> {
     dispatcher: Arc<Dispatcher<(String, M), R>>,
+    namespace: Arc<Namespace<GroupConfig>>,
     shards: u32,
+    timeout: Duration,
 }
 
 impl<M: Message, R: Message> Router<M, R> {
@@ -45,7 +48,33 @@ impl<M: Message, R: Message> Router<M, R> {
         let node = node_of(cluster);
         let targets = Targets::Numbered(settings.shards);
         let dispatcher = Dispatcher::new(node, namespace, holders, targets, settings.calls)?;
-        Ok(Self { dispatcher, shards: settings.shards })
+        Ok(Self {
+            dispatcher,
+            namespace: Arc::new(namespace.clone()),
+            shards: settings.shards,
+            timeout: settings.calls.call_timeout,
+        })
+    }
+
+    /// Returns a clone whose calls have `timeout` in place of `call-timeout`.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
+    }
+
+    /// Returns the shard of an entity.
+    pub fn shard_of(&self, entity: &str) -> Shard {
+        Shard::of(entity, self.shards)
+    }
+
+    /// Asks the store for the node that has an entity's shard. During a handover there is none.
+    ///
+    /// # Errors
+    ///
+    /// The store's error.
+    pub async fn host_of(&self, entity: &str) -> Result<Option<Member>> {
+        let holder = self.namespace.holder(&self.shard_of(entity).to_string()).await?;
+        Ok(holder.filter(|holder| !holder.is_evicted()).as_ref().and_then(member_of))
     }
 
     /// Makes one call, which runs at most once. During a handover it waits for the next host.
@@ -56,9 +85,19 @@ impl<M: Message, R: Message> Router<M, R> {
     ///
     /// A [`CallError`], which says whether the call [may have run](CallError::may_have_run).
     pub async fn call(&self, entity: impl Into<String>, message: M) -> Result<R, CallError> {
-        let entity = entity.into();
-        let shard = Shard::of(&entity, self.shards);
-        self.dispatcher.call(shard.id as usize, (entity, message)).await
+        self.call_within(entity.into(), message, self.timeout).await
+    }
+
+    /// Makes a [`call`](Self::call) with a timeout of its own.
+    #[doc(hidden)]
+    pub async fn call_within(
+        &self,
+        entity: String,
+        message: M,
+        timeout: Duration,
+    ) -> Result<R, CallError> {
+        let shard = self.shard_of(&entity);
+        self.dispatcher.call(shard.id as usize, (entity, message), timeout).await
     }
 }
 
@@ -112,7 +151,11 @@ impl Sharding {
 
 impl<M, R> Clone for Router<M, R> {
     fn clone(&self) -> Self {
-        Self { dispatcher: Arc::clone(&self.dispatcher), shards: self.shards }
+        Self {
+            dispatcher: Arc::clone(&self.dispatcher),
+            namespace: Arc::clone(&self.namespace),
+            ..*self
+        }
     }
 }
 

@@ -36,6 +36,26 @@ pub struct ShardingSettings {
     /// The limits on messages to entities.
     #[serde(default)]
     pub calls: CallSettings,
+    #[serde(skip)]
+    pub(crate) kind: GroupKind,
+}
+
+/// What a group is for. The names of the two kinds do not collide.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum GroupKind {
+    #[default]
+    Jobs,
+    ActorType,
+}
+
+impl GroupKind {
+    /// Returns its name in metrics and in the names of leases.
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Jobs => "shards",
+            Self::ActorType => "actor-shards",
+        }
+    }
 }
 
 fn default_shards() -> u32 {
@@ -61,6 +81,7 @@ impl ShardingSettings {
             settle: default_settle(),
             drain_timeout: default_drain_timeout(),
             calls: CallSettings::default(),
+            kind: GroupKind::Jobs,
         }
     }
 
@@ -73,12 +94,19 @@ impl ShardingSettings {
         config.read(path)
     }
 
+    /// Returns these settings for the shards of one actor type.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn for_actor_type(&self, name: &str) -> Self {
+        Self { name: name.to_owned(), kind: GroupKind::ActorType, ..self.clone() }
+    }
+
     pub(crate) fn namespace(&self, cluster: &Cluster) -> Result<Namespace<GroupConfig>> {
         if !(1..=MAX_SHARDS).contains(&self.shards) {
             let problem = format!("`shards` is {}; it must be 1 to {MAX_SHARDS}", self.shards);
             return Err(Error::Config(problem.into()));
         }
-        let namespace = node_of(cluster).namespace().child("shards")?.child(&self.name)?;
+        let namespace = node_of(cluster).namespace().child(self.kind.label())?.child(&self.name)?;
         let config = GroupConfig { shards: self.shards };
         Ok(namespace.in_block(self.use_lease.clone()).with_config(config))
     }

@@ -3,16 +3,18 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use lease_cluster::internal::{Holders, Membership, Namespace, node_of};
+use lease_cluster::internal::{Eligibility, Holders, Membership, Namespace, node_of};
 use lease_cluster::{Cluster, Job, JobResult};
 use lease_core::Result;
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::host::Host;
+use crate::runner::ShardRunner;
 use crate::settings::ShardingSettings;
 use crate::shard::Shard;
 use crate::shared_config::GroupConfig;
+use crate::telemetry::GroupMetrics;
 
 /// This node's part in a shard group. Dropping it hands its shards over, in the background.
 ///
@@ -82,23 +84,26 @@ impl Sharding {
     {
         let node = node_of(cluster);
         let membership = Membership::new(&namespace)?;
-        let member_lease = if node.has_role(settings.role.as_deref()) {
-            Some(membership.join().await?)
+        let eligibility = Eligibility::new(node, Some(membership.clone()));
+        let has_role = node.has_role(settings.role.as_deref());
+        let metrics = GroupMetrics::new(cluster.name(), &settings);
+        let (running_sender, running) = watch::channel(BTreeSet::new());
+        let runner = ShardRunner { settings, namespace, running: running_sender, metrics, job };
+        let host = Host { runner: Arc::new(runner), membership, eligibility, holders };
+        let joined = if has_role {
+            host.join_if_eligible().await?
         } else {
-            membership.check_compatible().await?;
+            host.membership.check_compatible().await?;
             None
         };
-        let (running_sender, running) = watch::channel(BTreeSet::new());
+
         let (result_sender, result) = watch::channel(None);
-        let host = Host { settings, namespace, membership, holders, running: running_sender, job };
-        let host = Arc::new(host);
         let stop = node.spawn(async move |stop| {
-            let result = match member_lease {
-                Some(lease) => host.run(lease, stop).await,
-                None => {
-                    stop.cancelled().await;
-                    Ok(())
-                }
+            let result = if has_role {
+                host.run(joined, stop).await
+            } else {
+                stop.cancelled().await;
+                Ok(())
             };
             if let Err(error) = &result {
                 tracing::error!("{error}");

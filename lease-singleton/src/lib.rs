@@ -11,6 +11,7 @@ mod proxy;
 mod settings;
 mod singleton;
 mod state;
+mod telemetry;
 
 #[cfg(feature = "transport")]
 pub use lease_cluster::{CallError, Calls};

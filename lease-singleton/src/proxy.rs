@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use lease_cluster::internal::{Dispatcher, Holders, Listener, Namespace, Targets, node_of};
 use lease_cluster::{CallError, Calls, Cluster, Job, JobResult, Message};
@@ -18,6 +19,7 @@ const TARGET: usize = 0;
 /// [`Singleton::start_with_calls`] has an example.
 pub struct Proxy<M, R> {
     dispatcher: Arc<Dispatcher<M, R>>,
+    timeout: Duration,
 }
 
 impl<M: Message, R: Message> Proxy<M, R> {
@@ -40,7 +42,14 @@ impl<M: Message, R: Message> Proxy<M, R> {
     ) -> Result<Self> {
         let node = node_of(cluster);
         let targets = Targets::One(LEASE);
-        Ok(Self { dispatcher: Dispatcher::new(node, namespace, holders, targets, settings.calls)? })
+        let dispatcher = Dispatcher::new(node, namespace, holders, targets, settings.calls)?;
+        Ok(Self { dispatcher, timeout: settings.calls.call_timeout })
+    }
+
+    /// Returns a clone whose calls have `timeout` in place of `call-timeout`.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
     }
 
     /// Makes one call, which runs at most once. During a handover it waits for the next host.
@@ -51,7 +60,7 @@ impl<M: Message, R: Message> Proxy<M, R> {
     ///
     /// A [`CallError`], which says whether the call [may have run](CallError::may_have_run).
     pub async fn call(&self, message: M) -> Result<R, CallError> {
-        self.dispatcher.call(TARGET, message).await
+        self.dispatcher.call(TARGET, message, self.timeout).await
     }
 }
 
@@ -103,7 +112,7 @@ impl Singleton {
 
 impl<M, R> Clone for Proxy<M, R> {
     fn clone(&self) -> Self {
-        Self { dispatcher: Arc::clone(&self.dispatcher) }
+        Self { dispatcher: Arc::clone(&self.dispatcher), timeout: self.timeout }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lease_cluster::internal::{Holders, Membership, Namespace, node_of};
+use lease_cluster::internal::{Eligibility, Holders, Membership, Namespace, node_of};
 use lease_cluster::{Cluster, Job, JobResult};
 use lease_core::{Error, Result};
 use tokio::sync::watch;
@@ -11,6 +11,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::contender::Contender;
 use crate::settings::SingletonSettings;
 use crate::state::{Phase, State};
+use crate::telemetry::SingletonMetrics;
 
 /// The name of a singleton's lease, within its namespace.
 pub(crate) const LEASE: &str = "lease";
@@ -87,12 +88,17 @@ impl Singleton {
         } else {
             None
         };
+        // A lease class that cannot list has no candidates.
+        let candidates = Membership::new(namespace).ok().map(Membership::unchecked);
         let waiting = State { phase: Phase::Waiting, holder: None, failure: None };
         let (sender, state) = watch::channel(waiting);
         let contender = Contender {
             lease: namespace.lease(LEASE)?,
             has_role: node.has_role(settings.role.as_deref()),
             members,
+            eligibility: Eligibility::new(node, candidates.clone()),
+            candidates,
+            metrics: SingletonMetrics::new(cluster.name(), &settings.name),
             state: sender,
             settings,
             job: Arc::new(job),

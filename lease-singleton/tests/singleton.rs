@@ -363,3 +363,35 @@ async fn call_to_a_holder_of_the_first_release_says_why_it_did_not_run() {
     })
     .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn drained_node_hands_over_and_competes_again_when_it_resumes() {
+    let fixture = Fixture::new();
+    let a = fixture.node("a", defaults, stops_when_asked).await;
+    let b = fixture.node("b", defaults, stops_when_asked).await;
+    a.cluster.drain().await;
+    sleep(SECOND * 5).await;
+    b.cluster.drain().await;
+    sleep(SECOND * 5).await;
+    a.cluster.resume();
+    sleep(SECOND).await;
+    assert_eq!(fixture.log(), "a starts 0, a ends 0, b starts 0, b ends 5, a starts 10");
+}
+
+#[tokio::test(start_paused = true)]
+async fn unhealthy_node_hands_over_only_to_a_healthier_one_that_competes() {
+    let fixture = Fixture::new();
+    let a = fixture.node("a", defaults, stops_when_asked).await;
+    let _bystander = Cluster::join(&fixture.store.leases(), "shop").await.unwrap();
+    let _problem = a.cluster.add_health_check("database", async || Err("it is down".into()));
+    sleep(TTL * 5).await;
+    assert_eq!(fixture.log(), "a starts 0");
+
+    let b = fixture.node("b", defaults, stops_when_asked).await;
+    sleep(TTL * 2).await;
+    let phase = |node: &Node| node.singleton.state().borrow().phase;
+    assert_eq!((phase(&a), phase(&b)), (Phase::Waiting, Phase::Running));
+    b.cluster.leave().await;
+    sleep(TTL / 3).await;
+    assert_eq!(phase(&a), Phase::Running);
+}

@@ -80,8 +80,8 @@ pub use lease_zookeeper as zookeeper;
 #[cfg(feature = "cluster")]
 pub mod cluster {
     pub use lease_cluster::{
-        Address, CallSettings, Cluster, ClusterSettings, Job, JobResult, LeaseSource, Member,
-        Secret, Tls, TransportSettings,
+        Address, AppVersion, CallSettings, Cluster, ClusterSettings, Health, HealthCheck, Job,
+        JobResult, LeaseSource, Member, Overview, Secret, ShardHosts, Tls, TransportSettings,
     };
     #[cfg(feature = "transport")]
     pub use lease_cluster::{CallError, Calls, Endpoint, Message};

@@ -12,7 +12,7 @@ use lease_core::{OwnerName, Result};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::chain::CallChain;
@@ -20,15 +20,23 @@ use super::handler::LocalHandler;
 use super::hosts::{Host, Targets, follow_hosts};
 use super::limit::CallLimit;
 use super::running::StartedCall;
+use super::telemetry::CallMetrics;
 use crate::member::Member;
 use crate::metadata::SharedConfig;
 use crate::namespace::{Holders, Namespace};
 use crate::node::Node;
 use crate::settings::CallSettings;
-use crate::transport::{CallError, Message, Registration, Transport, route};
+use crate::transport::{CallError, Message, Peer, Registration, Transport, route};
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LONGEST_RETRY: Duration = Duration::from_millis(500);
+
+/// How long a reply may take after its host has lost the lease. A host that hands over replies first,
+/// but the news from the store can overtake that.
+const LATE_REPLY: Duration = Duration::from_secs(1);
+
+/// No call waits longer, so that its deadline can be computed.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// A call on the wire.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -51,11 +59,11 @@ enum Admission<M, R> {
 
 /// Routes calls to the holders of a namespace's leases.
 pub struct Dispatcher<M, R> {
-    transport: Arc<Transport>,
+    /// A node that is alone has none.
+    transport: Option<Arc<Transport>>,
     route: hyper::Uri,
     node_id: OwnerName,
     is_listening: AtomicBool,
-    call_timeout: Duration,
     /// For each target, its handler if it runs here.
     handlers: Vec<RwLock<Option<LocalHandler<M, R>>>>,
     /// For each target, its holder. Receivers are also woken when a handler is added here.
@@ -63,6 +71,7 @@ pub struct Dispatcher<M, R> {
     waiting: CallLimit,
     sending: CallLimit,
     running: CallLimit,
+    metrics: CallMetrics,
     _follower: AbortOnDropHandle<()>,
 }
 
@@ -79,7 +88,7 @@ impl<M: Message, R: Message> Dispatcher<M, R> {
         targets: Targets,
         settings: CallSettings,
     ) -> Result<Arc<Self>> {
-        let transport = Arc::clone(node.transport()?);
+        let transport = if node.is_alone { None } else { Some(Arc::clone(node.transport()?)) };
         let route = match targets {
             Targets::One(_) => route(namespace.prefix()),
             // With another count, a number means something else.
@@ -93,30 +102,43 @@ impl<M: Message, R: Message> Dispatcher<M, R> {
             route,
             node_id: namespace.node_id().clone(),
             is_listening: AtomicBool::new(false),
-            call_timeout: settings.call_timeout,
             handlers,
             hosts,
             waiting: CallLimit::waiting(&settings),
             sending: CallLimit::sending(&settings),
             running: CallLimit::running(&settings),
+            metrics: CallMetrics::new(namespace.prefix()),
             _follower: AbortOnDropHandle::new(tokio::spawn(follower)),
         }))
     }
 
-    /// Calls the holder of the lease with the number `target`, waiting for one if need be.
-    pub async fn call(&self, target: usize, message: M) -> Result<R, CallError> {
+    /// Calls the holder of the lease with the number `target`. It waits for one, and for the reply,
+    /// for up to `timeout`.
+    pub async fn call(&self, target: usize, message: M, timeout: Duration) -> Result<R, CallError> {
         // A loop of calls that never wait must not keep the heartbeats from running.
         tokio::task::coop::consume_budget().await;
-        match self.admit(target, &CallChain::current(self.call_timeout), message) {
+        let timeout = timeout.min(LONGEST_TIMEOUT);
+        let result = match self.admit(target, &CallChain::current(timeout), message) {
             Admission::Started(StartedCall::Finished(result)) => result,
-            Admission::Started(call) => reply_by(Instant::now() + self.call_timeout, call).await,
+            Admission::Started(call) => reply_by(Instant::now() + timeout, call).await,
             Admission::Rejected(error) => Err(error),
-            Admission::NotHere(message) => Box::pin(self.find_host(target, message)).await,
-        }
+            Admission::NotHere(message) => {
+                let started = Instant::now();
+                let result = Box::pin(self.find_host(target, message, started + timeout)).await;
+                self.metrics.forwarded(started.elapsed());
+                result
+            }
+        };
+        self.metrics.count(&result);
+        result
     }
 
-    async fn find_host(&self, target: usize, mut message: M) -> Result<R, CallError> {
-        let deadline = Instant::now() + self.call_timeout;
+    async fn find_host(
+        &self,
+        target: usize,
+        mut message: M,
+        deadline: Instant,
+    ) -> Result<R, CallError> {
         let mut hosts = self.hosts.subscribe();
         let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
         let mut why = "nobody holds the lease".to_owned();
@@ -128,18 +150,19 @@ impl<M: Message, R: Message> Dispatcher<M, R> {
                 Admission::Rejected(error) => return Err(error),
                 Admission::NotHere(message) => message,
             };
-            match &host {
-                Host::Member(member) if self.needs_the_network(member) => {
-                    let body =
-                        self.transport.encode(&Envelope { target, chain, message: &message })?;
+            match (&host, &self.transport) {
+                (Host::Member(member), Some(transport)) if self.needs_the_network(member) => {
+                    let body = transport.encode(&Envelope { target, chain, message: &message })?;
                     let _permit = self.sending.try_acquire()?;
-                    match self.transport.send(member, &self.route, body, deadline).await {
+                    let moved = self.moved_away(target, member);
+                    match transport.send(Peer::of(member), &self.route, body, deadline, moved).await
+                    {
                         Err(CallError::NoHost(reason)) => why = reason,
                         result => return result,
                     }
                 }
-                Host::Incompatible(conflict) => why.clone_from(conflict),
-                Host::Member(_) | Host::Nobody => {}
+                (Host::Incompatible(conflict), _) => why.clone_from(conflict),
+                (Host::Member(_) | Host::Nobody, _) => {}
             }
 
             let _permit = self.waiting.try_acquire()?;
@@ -153,6 +176,21 @@ impl<M: Message, R: Message> Dispatcher<M, R> {
             if Instant::now() >= deadline {
                 let why = format!("no host took it within `call-timeout` ({why})");
                 return Err(CallError::NoHost(why));
+            }
+        }
+    }
+
+    /// Resolves when `host` has lost the lease, and no reply can be expected of it any more.
+    async fn moved_away(&self, target: usize, host: &Member) {
+        let is_there =
+            |hosts: &[Host]| matches!(&hosts[target], Host::Member(holder) if holder.id == host.id);
+        let mut hosts = self.hosts.subscribe();
+        loop {
+            let _ = hosts.wait_for(|hosts| !is_there(hosts)).await;
+            sleep(LATE_REPLY).await;
+            // It may only have started its job again.
+            if !is_there(&hosts.borrow()) {
+                return;
             }
         }
     }
@@ -177,8 +215,9 @@ impl<M: Message, R: Message> Dispatcher<M, R> {
     }
 
     /// Takes the calls of other nodes too, until the result is dropped.
-    pub(super) fn register(self: &Arc<Self>) -> Result<Registration> {
+    pub(super) fn register(self: &Arc<Self>) -> Result<Option<Registration>> {
         self.is_listening.store(true, Relaxed);
+        let Some(transport) = &self.transport else { return Ok(None) };
         let dispatcher = Arc::clone(self);
         let start = move |envelope: Envelope<M>| {
             let Envelope { target, chain, message } = envelope;
@@ -190,7 +229,7 @@ impl<M: Message, R: Message> Dispatcher<M, R> {
                 }
             }
         };
-        self.transport.register(&self.route, start)
+        transport.register(&self.route, start).map(Some)
     }
 }
 

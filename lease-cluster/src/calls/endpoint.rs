@@ -1,5 +1,6 @@
 //! Calls to a given member.
 
+use std::future::pending;
 use std::marker::PhantomData;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use super::running::StartedCall;
 use crate::cluster::{Cluster, node_of};
 use crate::member::Member;
 use crate::settings::CallSettings;
-use crate::transport::{CallError, Message, Registration, Transport, route};
+use crate::transport::{CallError, Message, Peer, Registration, Transport, route};
 
 /// A named call from one member to another, with messages `M` and replies `R`.
 ///
@@ -94,6 +95,6 @@ impl<M: Message, R: Message> Endpoint<M, R> {
         let _permit = self.sending.try_acquire()?;
         let deadline = Instant::now() + self.settings.call_timeout;
         let body = self.transport.encode(message)?;
-        self.transport.send(member, &self.route, body, deadline).await
+        self.transport.send(Peer::of(member), &self.route, body, deadline, pending()).await
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use lease_core::Holder;
 use tokio::sync::watch;
 
-use crate::member::Member;
+use crate::member::{Member, member_of};
 use crate::metadata::SharedConfig;
 use crate::namespace::{Holders, Namespace};
 
@@ -38,8 +38,8 @@ impl Targets {
 #[derive(Clone)]
 pub(super) enum Host {
     Nobody,
-    Member(Member),
-    /// A node that this one must not call, and why.
+    Member(Arc<Member>),
+    /// A holder that this one must not call, and why.
     Incompatible(String),
 }
 
@@ -50,9 +50,16 @@ pub(super) async fn follow_hosts<C: SharedConfig>(
     mut holders: Holders,
     table: watch::Sender<Vec<Host>>,
 ) {
-    let host_of = |holder: &Holder| match namespace.metadata().conflict_with(holder) {
-        Some(conflict) => Host::Incompatible(conflict),
-        None => Host::Member(Member::from_holder(holder)),
+    let host_of = |holder: &Holder| {
+        if let Some(conflict) = namespace.metadata().conflict_with(holder) {
+            return Host::Incompatible(conflict);
+        }
+        match member_of(holder) {
+            Some(member) => Host::Member(Arc::new(member)),
+            None => {
+                Host::Incompatible(format!("{:?} holds the lease, and is no node", holder.owner))
+            }
+        }
     };
     holders.mark_changed();
     while holders.changed().await.is_ok() {

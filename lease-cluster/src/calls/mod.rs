@@ -8,6 +8,7 @@ mod hosts;
 mod limit;
 mod running;
 mod serve;
+mod telemetry;
 
 pub use self::chain::wait_in_queue;
 pub use self::dispatcher::Dispatcher;

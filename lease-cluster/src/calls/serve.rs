@@ -15,7 +15,7 @@ use crate::transport::{Message, Registration};
 /// Lets a dispatcher take the calls of other nodes, until it is dropped.
 pub struct Listener<M, R> {
     dispatcher: Arc<Dispatcher<M, R>>,
-    _registration: Registration,
+    _registration: Option<Registration>,
 }
 
 impl<M: Message, R: Message> Listener<M, R> {

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::future::ready;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::Uri;
 use lease_core::backend::{Address, Dial, Failover};
-use lease_core::{Error, OwnerName, Result, async_trait, tls};
+use lease_core::{Error, Result, async_trait, tls};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::TaskTracker;
@@ -18,65 +19,97 @@ use super::connection::Connection;
 use super::error::CallError;
 use super::security::Security;
 use crate::member::Member;
+use crate::metadata::Encryption;
 
 /// After this the caller looks again who the host is.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Another node, and the connection to it.
-type Peer = Failover<PeerDialer>;
+/// The node that a call goes to.
+#[derive(Clone, Copy)]
+pub(crate) struct Peer<'a> {
+    pub(crate) id: &'a str,
+    pub(crate) address: Option<&'a str>,
+    pub(crate) encryption: Option<Encryption>,
+}
+
+impl<'a> Peer<'a> {
+    pub(crate) fn of(member: &'a Member) -> Self {
+        Self {
+            id: member.id.as_str(),
+            address: member.address.as_deref(),
+            encryption: member.encryption,
+        }
+    }
+}
+
+/// The connection to one node, which is opened again when it has closed.
+type Link = Failover<PeerDialer>;
 
 pub(super) struct Client {
-    security: Arc<Security>,
+    pub(super) security: Arc<Security>,
     max_message_size: usize,
-    peers: Mutex<HashMap<OwnerName, Arc<Peer>>>,
+    /// By the node's id.
+    links: Mutex<HashMap<String, Arc<Link>>>,
 }
 
 impl Client {
     pub(super) fn new(security: Arc<Security>, max_message_size: usize) -> Self {
-        Self { security, max_message_size, peers: Mutex::default() }
+        Self { security, max_message_size, links: Mutex::default() }
     }
 
-    /// Sends one call to `host`, and returns the body of its reply.
+    /// Sends one call to `host`, and returns the body of its reply. It gives up when `moved` resolves.
     pub(super) async fn send(
         &self,
-        host: &Member,
+        host: Peer<'_>,
         route: &Uri,
         body: Bytes,
         deadline: Instant,
+        moved: impl Future<Output = ()>,
     ) -> Result<Bytes, CallError> {
-        let peer = self.peer(host)?;
-        let mut connection = match timeout_at(deadline, open_connection(&peer)).await {
-            Ok(connection) => connection.map_err(not_sent)?,
-            Err(_) => return Err(CallError::NoHost(format!("{:?} does not answer", host.id))),
+        let link = self.link_to(host)?;
+        let mut moved = pin!(moved);
+        let silent = || CallError::NoHost(format!("{:?} does not answer", host.id));
+        let mut connection = tokio::select! {
+            biased;
+            opened = timeout_at(deadline, open_connection(&link)) => {
+                opened.map_err(|_| silent())?.map_err(not_sent)?
+            }
+            () = &mut moved => return Err(silent()),
         };
-        timeout_at(deadline, connection.call(route, body)).await.unwrap_or(Err(CallError::Timeout))
+        tokio::select! {
+            biased;
+            reply = timeout_at(deadline, connection.call(route, body)) => {
+                reply.unwrap_or(Err(CallError::Timeout))
+            }
+            () = moved => Err(CallError::InDoubt("its host lost the lease before it replied".to_owned())),
+        }
     }
 
-    fn peer(&self, host: &Member) -> Result<Arc<Peer>, CallError> {
-        let mut peers = self.peers.lock();
-        if let Some(peer) = peers.get(&host.id) {
-            return Ok(Arc::clone(peer));
+    fn link_to(&self, host: Peer<'_>) -> Result<Arc<Link>, CallError> {
+        let mut links = self.links.lock();
+        if let Some(link) = links.get(host.id) {
+            return Ok(Arc::clone(link));
         }
-        let address = host.address.as_deref().and_then(|address| Address::parse(address, 0));
-        let Some(address) = address else {
+        let Some(address) = host.address.and_then(|address| Address::parse(address, 0)) else {
             return Err(CallError::Refused(format!("{:?} does not listen", host.id)));
         };
+        self.security.check_peer(host.encryption)?;
         // No id is used twice, so the nodes that have gone must be forgotten.
-        peers.retain(|_, peer| Arc::strong_count(peer) > 1 || !peer.dialer().open.is_empty());
-        let peer = Arc::new(Failover::new(PeerDialer {
-            node: host.id.clone(),
+        links.retain(|_, link| Arc::strong_count(link) > 1 || !link.dialer().open.is_empty());
+        let link = Arc::new(Failover::new(PeerDialer {
+            node: host.id.to_owned(),
             address,
             security: Arc::clone(&self.security),
             max_message_size: self.max_message_size,
             open: TaskTracker::new(),
         }));
-        peers.insert(host.id.clone(), Arc::clone(&peer));
-        Ok(peer)
+        links.insert(host.id.to_owned(), Arc::clone(&link));
+        Ok(link)
     }
 }
 
-/// Returns the connection to `peer`, or a new one if that has closed.
-async fn open_connection(peer: &Peer) -> Result<Connection> {
+/// Returns the connection of `link`, or a new one if that has closed.
+async fn open_connection(link: &Link) -> Result<Connection> {
     let mut was_closed = false;
     let unless_closed = |connection: Arc<Connection>| {
         was_closed = connection.is_closed();
@@ -84,11 +117,11 @@ async fn open_connection(peer: &Peer) -> Result<Connection> {
         let closed = || Err(Error::Unavailable("the connection has closed".into()));
         ready(if was_closed { closed() } else { Ok(Connection::clone(&connection)) })
     };
-    let present = peer.call(unless_closed).await;
+    let present = link.call(unless_closed).await;
     if !was_closed {
         return present;
     }
-    Box::pin(peer.call(|connection| ready(Ok(Connection::clone(&connection))))).await
+    Box::pin(link.call(|connection| ready(Ok(Connection::clone(&connection))))).await
 }
 
 /// Converts the error of a [`PeerDialer`].
@@ -101,7 +134,7 @@ fn not_sent(error: Error) -> CallError {
 }
 
 struct PeerDialer {
-    node: OwnerName,
+    node: String,
     address: Address,
     security: Arc<Security>,
     max_message_size: usize,
@@ -115,8 +148,9 @@ impl PeerDialer {
     async fn connect(&self) -> Result<Connection> {
         let opened =
             Connection::open(&self.address, &self.security, self.max_message_size, &self.open);
-        let mut connection = opened.await.map_err(|error| {
-            self.unreachable(tls::rejection(&*error).unwrap_or_else(|| error.to_string()))
+        let mut connection = opened.await.map_err(|error| match error.downcast_ref() {
+            Some(CallError::Refused(why)) => Error::NotPermitted(why.clone().into()),
+            _ => self.unreachable(tls::rejection(&*error).unwrap_or_else(|| error.to_string())),
         })?;
         match connection.handshake(&self.security, &self.node).await {
             Ok(()) => Ok(connection),

@@ -9,13 +9,10 @@ use hyper::header::{AUTHORIZATION, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode, Uri};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use lease_core::backend::Address;
-use lease_core::{OwnerName, tls};
-use tokio::net::TcpStream;
-use tokio_util::either::Either;
 use tokio_util::task::TaskTracker;
 
 use super::error::CallError;
-use super::security::{MutualTls, Security};
+use super::security::Security;
 use super::wire::{self, KEEP_ALIVE};
 
 /// The text of a failure is read up to this size, however low `max-message-size` is.
@@ -36,15 +33,7 @@ impl Connection {
         max_message_size: usize,
         tasks: &TaskTracker,
     ) -> Result<Self, Box<dyn Error + Send + Sync>> {
-        let socket = TcpStream::connect((address.host.as_str(), address.port)).await?;
-        socket.set_nodelay(true)?;
-        let socket = match &security.tls {
-            Some(MutualTls { connector, .. }) => {
-                let name = tls::server_name(&address.host)?;
-                Either::Left(connector.connect(name, socket).await?)
-            }
-            None => Either::Right(socket),
-        };
+        let socket = security.connect(address).await?;
         let mut http = Builder::new(TokioExecutor::new());
         http.timer(TokioTimer::new())
             .keep_alive_interval(KEEP_ALIVE)
@@ -59,13 +48,15 @@ impl Connection {
     pub(super) async fn handshake(
         &mut self,
         security: &Security,
-        node: &OwnerName,
+        node: &str,
     ) -> Result<(), CallError> {
         let credentials = security.credentials_for(node);
         let mut request = post(&Uri::from_static(wire::ORIGIN), Bytes::new());
         let headers = request.headers_mut();
         headers.insert(wire::NODE_HEADER, credentials.node);
-        headers.insert(AUTHORIZATION, credentials.authorization);
+        for proof in credentials.proofs {
+            headers.append(AUTHORIZATION, proof);
+        }
         headers.insert(wire::PROTOCOL_HEADER, HeaderValue::from_static(wire::PROTOCOL));
         let response = self.exchange(request).await?;
         wire::check_protocol(response.headers())

@@ -30,6 +30,15 @@ impl CallError {
         matches!(self, Self::Timeout | Self::InDoubt(_))
     }
 
+    /// Returns the cause alone, without whether the call ran.
+    pub(crate) fn reason(&self) -> &str {
+        use CallError::*;
+        match self {
+            Busy(why) | NoHost(why) | TooLarge(why) | Refused(why) | InDoubt(why) => why,
+            Timeout => "time ran out",
+        }
+    }
+
     pub(crate) fn panicked() -> Self {
         Self::InDoubt("its handler panicked".to_owned())
     }

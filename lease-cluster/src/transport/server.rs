@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -18,22 +17,26 @@ use hyper::service::service_fn;
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use lease_core::OwnerName;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use subtle::ConstantTimeEq;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::error::CallError;
-use super::security::{Credentials, Security};
+use super::security::{Credentials, OTHER_SECRET, Security};
 use super::wire::{self, KEEP_ALIVE};
 
 /// How long the other nodes get to finish their calls and disconnect.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The most connections that have yet to authenticate. Silent ones must not use up the descriptors.
+const MAX_HANDSHAKES: usize = 128;
 
 /// The most calls at once on one connection. The limits that matter are those of each route.
 const MAX_STREAMS: u32 = 16_384;
@@ -62,7 +65,7 @@ impl Server {
         max_message_size: usize,
     ) -> Arc<Self> {
         let server = Arc::new(Self {
-            credentials: security.credentials_for(node),
+            credentials: security.credentials_for(node.as_str()),
             security,
             max_message_size,
             routes: RwLock::default(),
@@ -75,10 +78,11 @@ impl Server {
     }
 
     async fn accept(self: Arc<Self>, listener: TcpListener) {
-        loop {
+        let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
+        while let Ok(permit) = Arc::clone(&handshakes).acquire_owned().await {
             match listener.accept().await {
                 Ok((socket, _)) => {
-                    self.connections.spawn(Arc::clone(&self).serve(socket));
+                    self.connections.spawn(Arc::clone(&self).serve(socket, permit));
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
@@ -88,20 +92,24 @@ impl Server {
         }
     }
 
-    async fn serve(self: Arc<Self>, socket: TcpStream) -> Option<()> {
+    /// Serves one connection, which keeps `permit` until it has authenticated.
+    async fn serve(self: Arc<Self>, socket: TcpStream, permit: OwnedSemaphorePermit) -> Option<()> {
         socket.set_nodelay(true).ok()?;
-        let socket = match &self.security.tls {
-            Some(tls) => {
-                let handshake = timeout(TLS_HANDSHAKE_TIMEOUT, tls.acceptor.accept(socket));
-                Either::Left(handshake.await.ok()?.ok()?)
+        let socket = match &self.security.acceptor {
+            Some(acceptor) => {
+                let handshake = timeout(TLS_HANDSHAKE_TIMEOUT, acceptor.accept(socket));
+                Either::Left(self.closing.run_until_cancelled(handshake).await?.ok()?.ok()?)
             }
             None => Either::Right(socket),
         };
-        let is_authenticated = AtomicBool::new(false);
+        let handshake_permit = Mutex::new(Some(permit));
+        let is_authenticated = || handshake_permit.lock().is_none();
         let service = service_fn(|request: Request<Incoming>| {
-            let is_handshake = !is_authenticated.load(Relaxed);
+            let is_handshake = !is_authenticated();
             let admitted = if is_handshake { self.check_handshake(&request) } else { Ok(()) };
-            is_authenticated.store(admitted.is_ok(), Relaxed);
+            if is_handshake && admitted.is_ok() {
+                handshake_permit.lock().take();
+            }
             let server = Arc::clone(&self);
             async move {
                 admitted?;
@@ -120,7 +128,7 @@ impl Server {
             pin!(http.auto_date_header(false).serve_connection(TokioIo::new(socket), service));
         let handshake_overdue = async {
             sleep(KEEP_ALIVE).await;
-            if is_authenticated.load(Relaxed) {
+            if is_authenticated() {
                 std::future::pending::<()>().await;
             }
         };
@@ -128,6 +136,9 @@ impl Server {
             _ = connection.as_mut() => return None,
             () = handshake_overdue => return None,
             () = self.closing.cancelled() => {}
+        }
+        if !is_authenticated() {
+            return None;
         }
         // The other side is told which of its calls will not be started.
         connection.as_mut().graceful_shutdown();
@@ -140,9 +151,11 @@ impl Server {
         if header(wire::NODE_HEADER) != self.credentials.node.as_bytes() {
             return Err(CallError::NoHost("another node has its host's address".to_owned()));
         }
-        let proof = header(AUTHORIZATION.as_str());
-        if !bool::from(proof.ct_eq(self.credentials.authorization.as_bytes())) {
-            return Err(CallError::Refused("its host has another `secret`".to_owned()));
+        let is_known = |proof: &HeaderValue| {
+            self.credentials.proofs.iter().any(|own| own.as_bytes().ct_eq(proof.as_bytes()).into())
+        };
+        if !request.headers().get_all(AUTHORIZATION).iter().any(is_known) {
+            return Err(CallError::Refused(OTHER_SECRET.to_owned()));
         }
         wire::check_protocol(request.headers())
     }
@@ -173,7 +186,7 @@ fn respond(result: Result<Bytes, CallError>, is_handshake: bool) -> Response<Ful
     let mut response = match result {
         Ok(reply) => Response::new(reply.into()),
         Err(error) => {
-            let mut response = Response::new(wire::reason(&error).to_owned().into());
+            let mut response = Response::new(error.reason().to_owned().into());
             *response.status_mut() = wire::status(&error);
             response
         }

@@ -12,12 +12,12 @@ use tokio::net::TcpListener;
 use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
 
-use super::client::Client;
+use super::client::{Client, Peer};
 use super::error::CallError;
 use super::security::Security;
 use super::server::Server;
 use super::wire::{self, Message};
-use crate::member::Member;
+use crate::metadata::Encryption;
 use crate::settings::TransportSettings;
 
 /// Makes and takes the calls of one node.
@@ -48,9 +48,16 @@ impl Drop for Registration {
 
 impl Transport {
     /// Opens the node's port.
-    pub(crate) async fn start(settings: &TransportSettings, node: &OwnerName) -> Result<Arc<Self>> {
+    pub(crate) async fn start(
+        settings: &TransportSettings,
+        cluster: &str,
+        node: &OwnerName,
+    ) -> Result<Arc<Self>> {
         check_listen_address(settings)?;
-        let security = Arc::new(Security::new(settings)?);
+        let own_settings = settings.clone();
+        let cluster = cluster.to_owned();
+        let security = tokio::task::spawn_blocking(move || Security::new(&own_settings, &cluster));
+        let security = Arc::new(security.await.map_err(|_| Error::ShutDown)??);
         let listen = settings.listen;
         let failed = |error| Error::Config(format!("cannot listen on {listen}: {error}").into());
         let listener = TcpListener::bind(listen).await.map_err(failed)?;
@@ -73,6 +80,10 @@ impl Transport {
     /// Returns where the other nodes reach this one.
     pub(crate) fn address(&self) -> &str {
         &self.advertised
+    }
+
+    pub(crate) fn encryption(&self) -> Option<Encryption> {
+        self.client.security.encryption()
     }
 
     /// Serves `route`. `start` starts a call, or says why it does not run.
@@ -106,14 +117,17 @@ impl Transport {
     }
 
     /// Sends one call. After [`CallError::NoHost`] it has not run, and another try may find a host.
+    ///
+    /// It gives up at `deadline`, or when `moved` resolves.
     pub(crate) async fn send<R: Message>(
         &self,
-        host: &Member,
+        host: Peer<'_>,
         route: &Uri,
         body: Bytes,
         deadline: Instant,
+        moved: impl Future<Output = ()>,
     ) -> Result<R, CallError> {
-        let reply = self.client.send(host, route, body, deadline).await?;
+        let reply = self.client.send(host, route, body, deadline, moved).await?;
         wire::decode(&reply)
             .map_err(|error| CallError::InDoubt(format!("its reply cannot be read: {error}")))
     }
@@ -133,6 +147,12 @@ fn check_listen_address(settings: &TransportSettings) -> Result<()> {
         format!("`listen` is {listen}, which is not loopback, so `secret` must be set")
     } else if ip.is_unspecified() && settings.advertise.is_none() {
         format!("`listen` is {listen}, so `advertise` must say where other nodes reach this one")
+    } else if let Some(advertise) = &settings.advertise
+        && !advertise.is_loopback()
+        && settings.secret.is_none()
+        && settings.tls.is_none()
+    {
+        format!("`advertise` is {}, which is not loopback, so `secret` must be set", advertise.host)
     } else {
         return Ok(());
     };
@@ -141,7 +161,6 @@ fn check_listen_address(settings: &TransportSettings) -> Result<()> {
 
 /// Encodes the reply of a call that has run, so that a failure here leaves the call in doubt.
 fn encode_reply(reply: &impl Serialize, size_limit: usize) -> Result<Bytes, CallError> {
-    wire::encode(reply, size_limit).map_err(|error| {
-        CallError::InDoubt(format!("its reply was not sent: {}", wire::reason(&error)))
-    })
+    wire::encode(reply, size_limit)
+        .map_err(|error| CallError::InDoubt(format!("its reply was not sent: {}", error.reason())))
 }

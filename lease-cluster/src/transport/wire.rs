@@ -73,15 +73,6 @@ pub(super) fn too_large(limit: usize) -> CallError {
     CallError::TooLarge(format!("the message is over {limit} bytes (`max-message-size`)"))
 }
 
-/// Returns the body of the response for a failure.
-pub(super) fn reason(error: &CallError) -> &str {
-    use CallError::*;
-    match error {
-        Busy(why) | NoHost(why) | TooLarge(why) | Refused(why) | InDoubt(why) => why,
-        Timeout => "time ran out",
-    }
-}
-
 pub(super) fn status(error: &CallError) -> StatusCode {
     match error {
         CallError::Busy(_) => StatusCode::TOO_MANY_REQUESTS,

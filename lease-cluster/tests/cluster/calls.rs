@@ -10,7 +10,9 @@ use lease_core::backend::{Address, Tls};
 use lease_core::{MemoryStore, Result};
 use lease_testkit::servers::{Certificates, Port};
 use lease_testkit::{Link, eventually};
-use tokio::io::AsyncWriteExt;
+use parking_lot::Mutex;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
 async fn listen(
@@ -79,8 +81,7 @@ async fn call_without_the_secret_is_refused_and_harms_nothing() {
             "{refusal}"
         );
     }
-    let mut raw =
-        tokio::net::TcpStream::connect(host.member().await.address.unwrap()).await.unwrap();
+    let mut raw = TcpStream::connect(host.member().await.address.unwrap()).await.unwrap();
     raw.write_all(b"POST / HTTP/1.1\r\n\r\n").await.unwrap();
     assert_eq!(host.runs.load(SeqCst), 0);
     assert_eq!(trusted.call(&host, "a", 2).await.unwrap(), "aa");
@@ -124,6 +125,10 @@ async fn unsafe_listeners_are_refused() {
     };
     assert!(refusal(None).await.contains("`secret` must be set"));
     assert!(refusal(Some("s")).await.contains("`advertise`"));
+    let outside = listen(&store, |it| it.advertise = Address::parse("node-1.example", 0)).await;
+    assert!(outside.unwrap_err().to_string().contains("`secret` must be set"));
+    let only_previous = listen(&store, |it| it.previous_secret = Some("s".into())).await;
+    assert!(only_previous.unwrap_err().to_string().contains("`secret` is not"));
     let empty = listen(&store, |it| it.secret = Some("".into())).await.unwrap_err();
     assert!(empty.to_string().contains("`secret` is empty"));
     let usual = Node::start(&store, |_| {}).await.member().await;
@@ -251,4 +256,88 @@ async fn node_that_leaves_under_load_leaves_no_call_in_doubt() {
         let (answered, ()) = tokio::join!(join_all((0..20).map(keep_calling)), leave);
         assert_eq!(answered.iter().sum::<usize>(), host.runs.load(SeqCst));
     }
+}
+
+/// Passes connections on to `target`, and keeps all that its callers send.
+async fn record_traffic(target: std::net::SocketAddr) -> (Address, Arc<Mutex<Vec<u8>>>) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = Address::parse(&listener.local_addr().unwrap().to_string(), 0).unwrap();
+    let traffic = Arc::<Mutex<Vec<u8>>>::default();
+    let recorded = Arc::clone(&traffic);
+    tokio::spawn(async move {
+        while let Ok((near, _)) = listener.accept().await {
+            let (mut from_caller, mut to_caller) = near.into_split();
+            let (mut from_host, mut to_host) =
+                TcpStream::connect(target).await.unwrap().into_split();
+            tokio::spawn(async move { tokio::io::copy(&mut from_host, &mut to_caller).await });
+            let recorded = Arc::clone(&recorded);
+            tokio::spawn(async move {
+                let mut buffer = [0; 4096];
+                while let Ok(count @ 1..) = from_caller.read(&mut buffer).await {
+                    recorded.lock().extend(&buffer[..count]);
+                    let _ = to_host.write_all(&buffer[..count]).await;
+                }
+            });
+        }
+    });
+    (address, traffic)
+}
+
+#[tokio::test]
+async fn secret_alone_encrypts_the_calls() {
+    for (secret, is_readable) in [(None, true), (Some("hunter2"), false)] {
+        let store = MemoryStore::new();
+        let port = Port::reserve();
+        let (outside, traffic) = record_traffic(port.address()).await;
+        let host = Node::start(&store, |it| {
+            it.listen = port.address();
+            it.advertise = Some(outside);
+            it.secret = secret.map(Into::into);
+        })
+        .await;
+        let caller = Node::start(&store, |it| it.secret = secret.map(Into::into)).await;
+        assert_eq!(caller.call(&host, "card number", 1).await.unwrap(), "card number");
+        assert_eq!(String::from_utf8_lossy(&traffic.lock()).contains("card number"), is_readable);
+    }
+}
+
+#[tokio::test]
+async fn node_with_two_secrets_works_with_nodes_that_have_either() {
+    for certificates in [None, tls(&Certificates::new())] {
+        let store = MemoryStore::new();
+        let with = async |secret: &str, previous: Option<&str>| {
+            let change = |it: &mut TransportSettings| {
+                it.secret = Some(secret.into());
+                it.previous_secret = previous.map(Into::into);
+                it.tls = certificates.clone();
+            };
+            Node::start(&store, change).await
+        };
+        let old = with("old", None).await;
+        let both = with("new", Some("old")).await;
+        let new = with("new", None).await;
+        for (from, to) in [(&old, &both), (&both, &old), (&new, &both), (&both, &new)] {
+            assert_eq!(from.call(to, "a", 1).await.unwrap(), "a");
+        }
+        assert!(matches!(old.call(&new, "a", 1).await, Err(CallError::Refused(_))));
+    }
+}
+
+#[tokio::test]
+async fn newcomer_that_cannot_be_called_is_unhealthy_from_its_start() {
+    let store = MemoryStore::new();
+    let first = Node::start(&store, |it| it.secret = Some("right".into())).await;
+    let wrong_secret = Node::start(&store, |it| it.secret = Some("wrong".into())).await;
+    assert!(wrong_secret.member().await.problems[0].contains("`secret`"));
+    wrong_secret.cluster.leave().await;
+
+    let closed = Port::reserve();
+    let wrong_address = Node::start(&store, |it| {
+        it.secret = Some("right".into());
+        it.advertise = Address::parse(&closed.address().to_string(), 0);
+    })
+    .await;
+    let health = wrong_address.cluster.health().borrow().to_string();
+    assert!(health.contains(&format!("cannot reach {}", closed.address())), "{health}");
+    assert!(first.cluster.health().borrow().is_ready());
 }

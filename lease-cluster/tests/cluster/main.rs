@@ -6,4 +6,5 @@
 mod calls;
 #[cfg(feature = "transport")]
 mod handshake;
+mod health;
 mod members;

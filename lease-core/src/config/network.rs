@@ -1,7 +1,7 @@
 //! The keys that networked stores have in common.
 
 use std::fmt;
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 
 use super::block::Block;
 use super::source::Secret;
@@ -29,6 +29,16 @@ impl Address {
             None => Some(host).filter(|host| !host.is_empty() && host.chars().all(is_name))?,
         };
         Some(Self { host: host.to_owned(), port })
+    }
+
+    /// Says whether the host is `localhost` or a loopback address. It looks no name up.
+    pub fn is_loopback(&self) -> bool {
+        match self.host.parse::<IpAddr>() {
+            Ok(address) => address.to_canonical().is_loopback(),
+            Err(_) => {
+                self.host.strip_suffix('.').unwrap_or(&self.host).eq_ignore_ascii_case("localhost")
+            }
+        }
     }
 
     /// Writes several addresses, with commas between them.

@@ -101,7 +101,7 @@ pub fn install_provider() {
 }
 
 /// Returns the application's provider of cryptography, or else `ring`.
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     #[allow(deprecated, reason = "ring is what the stores' client libraries already link")]
     let ring = || Arc::new(rustls::crypto::ring::default_provider());
     CryptoProvider::get_default().map_or_else(ring, Arc::clone)

@@ -1,92 +1,13 @@
-//! On the in-memory store, with a paused clock.
+//! Joins, leaves and crashes.
 
-#![allow(clippy::unwrap_used)]
-
-use std::collections::HashSet;
-use std::sync::Arc;
 use std::time::Duration;
 
 use lease_cluster::{Cluster, ClusterSettings};
-use lease_core::{Config, MemoryStore, Result};
+use lease_core::{Config, MemoryStore};
 use lease_sharding::{Sharding, ShardingSettings};
-use parking_lot::Mutex;
 use tokio::time::sleep;
 
-const TTL: Duration = Duration::from_secs(120);
-const SECOND: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Default)]
-struct Fixture {
-    store: MemoryStore,
-    counters: Arc<Mutex<Counters>>,
-}
-
-#[derive(Default)]
-struct Counters {
-    running: HashSet<u32>,
-    starts: usize,
-    overlaps: usize,
-}
-
-struct Node {
-    link: MemoryStore,
-    cluster: Cluster,
-    sharding: Sharding,
-}
-
-impl Node {
-    fn load(&self) -> usize {
-        self.sharding.running().borrow().len()
-    }
-}
-
-struct Running(Fixture, u32);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.0.counters.lock().running.remove(&self.1);
-    }
-}
-
-impl Fixture {
-    /// Its shards take `drain` to stop.
-    async fn try_node(
-        &self,
-        drain: Duration,
-        change: impl FnOnce(&mut ShardingSettings),
-    ) -> Result<Node> {
-        let link = self.store.separate_link();
-        let cluster =
-            Cluster::join(&link.provider("jobs"), ClusterSettings::new("shop", "jobs")).await?;
-        let mut settings = ShardingSettings::new("many");
-        let fixture = self.clone();
-        change(&mut settings);
-        let sharding = Sharding::start(&cluster, settings, move |shard, job| {
-            let mut counters = fixture.counters.lock();
-            counters.starts += 1;
-            counters.overlaps += usize::from(!counters.running.insert(shard.id()));
-            let running = Running(fixture.clone(), shard.id());
-            async move {
-                let _until_the_end = running;
-                job.stopping().await;
-                sleep(drain).await;
-                Ok(())
-            }
-        });
-        Ok(Node { sharding: sharding.await?, link, cluster })
-    }
-
-    async fn node(&self) -> Node {
-        self.try_node(SECOND / 10, |_| {}).await.unwrap()
-    }
-
-    /// How many shards run, and how many have started since the last call.
-    fn count(&self) -> (usize, usize) {
-        let mut counters = self.counters.lock();
-        assert_eq!(counters.overlaps, 0, "a shard had two hosts");
-        (counters.running.len(), std::mem::take(&mut counters.starts))
-    }
-}
+use crate::fixture::{Fixture, Node, SECOND, TTL};
 
 #[tokio::test(start_paused = true)]
 async fn burst_of_joins_is_placed_once_and_evenly() {
@@ -250,6 +171,8 @@ async fn seeded_churn_never_gives_a_shard_two_hosts() {
 #[cfg(feature = "transport")]
 #[tokio::test]
 async fn handlers_that_call_each_other_do_not_hold_up_a_handover() {
+    use std::sync::Arc;
+
     use lease_sharding::Router;
 
     let store = MemoryStore::new();
