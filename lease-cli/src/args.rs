@@ -92,6 +92,14 @@ pub(crate) enum Action {
         #[arg(long)]
         force: bool,
     },
+    /// Show a cluster's members, their versions, and its singletons and shards
+    Cluster {
+        /// The cluster
+        name: String,
+        /// Print a JSON object
+        #[arg(long)]
+        json: bool,
+    },
     /// Test that the store can be reached and allows all that a lease needs
     Check,
     /// Print a completion script

@@ -4,6 +4,7 @@
 compile_error!("the lease command needs Unix processes and signals");
 
 mod args;
+mod cluster;
 mod exit;
 mod inspect;
 mod man;
@@ -71,6 +72,7 @@ async fn perform(Args { action, store }: Args) -> Result<Exit, Failure> {
             name::check_unless_held(&store, &name).await?;
             inspect::evict(&store, &name, token, force).await
         }
+        Action::Cluster { name, json } => cluster::show(&store()?, &name, json).await,
         Action::Check => inspect::check(&store()?).await,
         Action::Completions { shell } => {
             let mut script = Vec::new();

@@ -105,12 +105,19 @@ pub(crate) fn table(holders: &[Holder]) -> String {
             if holder.looks_abandoned { format!("{note} (looks abandoned)") } else { note },
         ]
     };
-    let heading = ["NAME", "OWNER", "TOKEN", "SINCE", "TTL", "NOTE"].map(String::from);
-    let rows: Vec<_> = std::iter::once(heading).chain(holders.iter().map(row)).collect();
+    columns(["NAME", "OWNER", "TOKEN", "SINCE", "TTL", "NOTE"], holders.iter().map(row))
+}
+
+/// Lays rows out under their heading.
+pub(crate) fn columns<const N: usize>(
+    heading: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let rows: Vec<_> = std::iter::once(heading.map(String::from)).chain(rows).collect();
     let width =
         |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: [usize; 6] = std::array::from_fn(width);
-    let line = |row: &[String; 6]| {
+    let widths: [usize; N] = std::array::from_fn(width);
+    let line = |row: &[String; N]| {
         let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
         cells.collect::<String>().trim_end().to_owned()
     };

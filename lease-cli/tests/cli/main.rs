@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used)]
 
+mod cluster;
 mod descendants;
 #[cfg(feature = "etcd")]
 mod etcd;
