@@ -1,6 +1,9 @@
 //! Where actors' state and reminders are kept.
 
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod batch;
 pub(crate) mod format;
+mod memory;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -10,6 +13,7 @@ mod sqlite;
 mod store;
 mod url;
 
+pub use self::memory::MemoryState;
 #[cfg(feature = "postgres")]
 pub use self::postgres::PostgresState;
 #[cfg(feature = "sqlite")]

@@ -9,7 +9,7 @@ CREATE TABLE IF NOT EXISTS leasehold_actor_fences (
     token BIGINT NOT NULL,
     PRIMARY KEY (cluster, type, layout, shard)
 );
--- A row stays when its entries are gone, so that no version is ever used twice.
+-- A row stays when its entries are gone, so that no version is used twice, until the actor is deleted.
 CREATE TABLE IF NOT EXISTS leasehold_actors (
     cluster TEXT, type TEXT, id TEXT,
     version BIGINT NOT NULL,

@@ -14,7 +14,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(10);
 pub struct Fence {
     /// The cluster's name. Clusters that share a store share nothing in it.
     pub cluster: String,
-    /// The group, and its number of shards. A type has one layout at a time.
+    /// The type's number of shards, and their lease block. A type has one layout at a time.
     pub layout: String,
     /// The shard.
     pub shard: Shard,
@@ -95,6 +95,8 @@ pub trait StateStore: Send + Sync + 'static {
     async fn raise(&self, fence: &Fence, actor_type: &str) -> Result<bool>;
 
     /// Lists the reminders of the type in the fence's shard: the actor's id, the name and the due time.
+    ///
+    /// A node also calls it with an empty type, to check that the store answers.
     async fn reminders(
         &self,
         fence: &Fence,
@@ -111,6 +113,21 @@ pub trait StateStore: Send + Sync + 'static {
     /// [`Error::NotYet`], `Unsafe`, `Config`, `Unauthenticated` and `NotPermitted` promise that nothing
     /// has been or will be stored. After any other error the commit is in doubt.
     async fn commit(&self, actor: Actor<'_>, version: u64, entries: &[Entry]) -> Result<Commit>;
+
+    /// Removes the actor's entries and its version, under the conditions and with the errors of a
+    /// [`commit`](Self::commit). Its version is then zero again.
+    ///
+    /// By default it only commits the deletion of every entry.
+    async fn delete(&self, actor: Actor<'_>, version: u64) -> Result<Commit> {
+        let (_, mut entries) = self.load(actor).await?;
+        for entry in &mut entries {
+            entry.value = None;
+            if let EntryKind::Reminder { due } = &mut entry.kind {
+                *due = None;
+            }
+        }
+        self.commit(actor, version, &entries).await
+    }
 }
 
 /// Says whether a commit that ended with `error` may have been stored, or may yet be.

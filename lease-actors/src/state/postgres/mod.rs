@@ -5,20 +5,25 @@
 
 mod client;
 mod statements;
+mod writes;
 
 use std::fmt;
+use std::sync::Arc;
 
 use lease_core::{Error, Result, async_trait};
 use tokio_postgres::Row;
 use tokio_postgres::types::{FromSqlOwned, Type};
 
-use self::client::{Parameter, Pool, convert, is_rolled_back};
+use self::client::{Parameter, Pool, convert};
+use super::batch::{CommitQueue, Write};
 use super::format;
-use super::sql::{CONNECTION_WAIT, nothing_written};
+use super::sql::CONNECTION_WAIT;
 use super::store::{Actor, Commit, Entry, EntryKind, Fence, StateStore};
 
 /// State in a PostgreSQL database. Its tables are made at the first start.
-pub struct PostgresState(Pool);
+pub struct PostgresState {
+    commits: Arc<CommitQueue<Pool>>,
+}
 
 impl PostgresState {
     /// Reads a URL as psql does, with the `PG*` variables. It connects at its first use.
@@ -26,11 +31,15 @@ impl PostgresState {
     /// Two more parameters set its pool: `max-connections` (8) and `idle-timeout` (`5s`). Unlike
     /// psql's, `sslmode=require` always checks the server's certificate.
     pub fn new(url: &str) -> Result<Self> {
-        Pool::new(url, CONNECTION_WAIT).map(Self)
+        Ok(Self { commits: CommitQueue::new(Pool::new(url, CONNECTION_WAIT)?) })
+    }
+
+    fn pool(&self) -> &Pool {
+        &self.commits.database
     }
 
     async fn query(&self, statement: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>> {
-        self.0.get().await?.query(statement, parameters).await.map_err(convert)
+        self.pool().get().await?.query(statement, parameters).await.map_err(convert)
     }
 
     /// Reads one value from the only row of `leasehold_actor_store`.
@@ -50,7 +59,7 @@ impl StateStore for PostgresState {
     async fn identity(&self) -> Result<String> {
         // A user who may not create tables can use those that another has made.
         if !self.query(statements::TABLES_ARE_MISSING, &[]).await?.is_empty() {
-            let connection = self.0.get().await?;
+            let connection = self.pool().get().await?;
             connection.run_script(&statements::create_tables()).await.map_err(convert)?;
         }
         // Alone, because a newer format may have other columns.
@@ -107,38 +116,11 @@ impl StateStore for PostgresState {
     }
 
     async fn commit(&self, actor: Actor<'_>, version: u64, entries: &[Entry]) -> Result<Commit> {
-        let (kinds, dues): (Vec<_>, Vec<_>) = entries.iter().map(|it| it.kind.columns()).unzip();
-        let keys: Vec<_> = entries.iter().map(|entry| &entry.key).collect();
-        let values: Vec<_> = entries.iter().map(|entry| &entry.value).collect();
-        let parameters: [Parameter; _] = [
-            (&actor.fence.cluster, Type::TEXT),
-            (&actor.actor_type, Type::TEXT),
-            (&actor.id, Type::TEXT),
-            (&actor.fence.layout, Type::TEXT),
-            (&i64::from(actor.fence.shard.id()), Type::INT8),
-            (&actor.fence.signed_token()?, Type::INT8),
-            (&version.cast_signed(), Type::INT8),
-            (&i64::from(actor.hash()), Type::INT8),
-            (&kinds, Type::TEXT_ARRAY),
-            (&keys, Type::TEXT_ARRAY),
-            (&values, Type::TEXT_ARRAY),
-            (&dues, Type::INT8_ARRAY),
-        ];
-        let connection = self.0.get().await.map_err(nothing_written)?;
-        let rows = match connection.query(statements::COMMIT, &parameters).await {
-            Ok(rows) => rows,
-            Err(error) if is_rolled_back(&error) => return Err(nothing_written(convert(error))),
-            Err(error) => return Err(convert(error)),
-        };
-        let no_row = || Error::Unavailable("PostgreSQL answered a commit with no row".into());
-        let outcome = rows.first().ok_or_else(no_row)?;
-        let fence_stands = column(outcome, 0)?;
-        let version_matched = column(outcome, 1)?;
-        Ok(match (fence_stands, version_matched) {
-            (true, true) => Commit::Done,
-            (true, false) => Commit::Stale,
-            (false, _) => Commit::Fenced,
-        })
+        self.commits.commit(Write::new(actor, version, entries)?).await
+    }
+
+    async fn delete(&self, actor: Actor<'_>, version: u64) -> Result<Commit> {
+        writes::delete(self.pool(), actor, version).await
     }
 }
 

@@ -52,42 +52,75 @@ pub(super) const LOAD: &str = "
     FROM leasehold_actors LEFT JOIN leasehold_actor_entries USING (cluster, type, id)
     WHERE (cluster, type, id) = ($1, $2, $3)";
 
-/// Takes the actor (1 to 3), its fence (4 to 6), its version, its hash, and the changes (9 to 12).
-/// It gives whether the fence stands, and whether the version matched.
+/// Takes the commits (1 to 8) and their changes (9 to 13), as arrays. For each commit, in order, it
+/// gives whether the fence stands and whether the version matched.
 ///
 /// The share lock makes a raise wait for the commits under way, and those after it see the new token.
 ///
 /// Each row to delete is looked up by its whole key, and then deleted by its address. Given a join,
 /// the planner takes an actor for small, and reads all of its entries for each change. An address is
-/// unique only within a partition, so the actor is checked again, in a form that no index serves.
+/// unique only within a partition, so that is checked too, in a form that cannot become a join.
 pub(super) const COMMIT: &str = concat!(
-    "WITH fence AS (
-        SELECT FROM leasehold_actor_fences
-        WHERE cluster = $1 AND type = $2 AND layout = $4 AND shard = $5 AND token = $6 FOR SHARE
+    "WITH given AS (
+        SELECT * FROM unnest($1, $2, $3, $4, $5, $6, $7, $8) WITH ORDINALITY
+        AS given (cluster, type, id, layout, shard, token, version, id_hash, number)
+    ), allowed AS MATERIALIZED (
+        SELECT * FROM given WHERE (
+            SELECT true FROM leasehold_actor_fences AS fence
+            WHERE (fence.cluster, fence.type, fence.layout, fence.shard, fence.token)
+                = (given.cluster, given.type, given.layout, given.shard, given.token)
+            FOR SHARE
+        )
     ), first_version AS (
-        INSERT INTO leasehold_actors SELECT $1, $2, $3, 1 FROM fence WHERE $7 = 0
-        ON CONFLICT DO NOTHING RETURNING 1
+        INSERT INTO leasehold_actors SELECT cluster, type, id, 1 FROM allowed WHERE version = 0
+        ON CONFLICT DO NOTHING RETURNING cluster, type, id
     ), next_version AS (
-        UPDATE leasehold_actors SET version = $7 + 1 FROM fence
-        WHERE (cluster, type, id, version) = ($1, $2, $3, $7) RETURNING 1
-    ), bump AS (
-        TABLE first_version UNION ALL TABLE next_version
+        UPDATE leasehold_actors AS actor SET version = actor.version + 1 FROM allowed
+        WHERE (actor.cluster, actor.type, actor.id, actor.version)
+            = (allowed.cluster, allowed.type, allowed.id, allowed.version)
+        RETURNING allowed.number
+    ), done AS (
+        TABLE next_version UNION ALL
+        SELECT number FROM allowed
+        WHERE version = 0 AND ((cluster, type, id) IN (TABLE first_version)) IS TRUE
     ), change AS (
-        SELECT given.* FROM bump, unnest($9, $10, $11, $12) AS given (kind, key, value, due)
+        SELECT cluster, type, id, kind, key, value, id_hash, due
+        FROM unnest($9, $10, $11, $12, $13) AS change (number, kind, key, value, due)
+        JOIN given USING (number) WHERE (number IN (TABLE done)) IS TRUE
+    ), address AS MATERIALIZED (
+        SELECT entry.* FROM change, LATERAL (
+            SELECT tableoid AS table_id, ctid AS row_id FROM leasehold_actor_entries
+            WHERE (cluster, type, id, kind, key)
+                = (change.cluster, change.type, change.id, change.kind, change.key)
+            LIMIT 1
+        ) AS entry WHERE change.value IS NULL
     ), gone AS (
         DELETE FROM leasehold_actor_entries
-        WHERE (cluster, type, id) IS NOT DISTINCT FROM ($1, $2, $3) AND ctid = ANY (ARRAY(
-            SELECT (
-                SELECT ctid FROM leasehold_actor_entries
-                WHERE (cluster, type, id, kind, key) = ($1, $2, $3, change.kind, change.key)
-            ) FROM change WHERE value IS NULL
-        ))
+        WHERE ctid = ANY (ARRAY(SELECT row_id FROM address))
+            AND ((tableoid, ctid) IN (TABLE address)) IS TRUE
     ), put AS (
-        INSERT INTO leasehold_actor_entries
-        SELECT $1, $2, $3, kind, key, value, $8, due FROM change WHERE value IS NOT NULL
+        INSERT INTO leasehold_actor_entries SELECT * FROM change WHERE value IS NOT NULL
         ON CONFLICT (cluster, type, id, kind, key)
         DO UPDATE SET value = excluded.value, due_unix_ms = excluded.due_unix_ms
     )
-    SELECT EXISTS (SELECT FROM fence), EXISTS (SELECT FROM bump), ",
+    SELECT number IN (SELECT number FROM allowed), number IN (TABLE done), (SELECT ",
+    durable!(),
+    ") FROM given ORDER BY number"
+);
+
+/// Takes the actor (1 to 3), its fence (4 to 6) and its version. It gives what a commit does.
+pub(super) const DELETE: &str = concat!(
+    "WITH fence AS (
+        SELECT FROM leasehold_actor_fences
+        WHERE cluster = $1 AND type = $2 AND layout = $4 AND shard = $5 AND token = $6 FOR SHARE
+    ), actor AS (
+        DELETE FROM leasehold_actors USING fence
+        WHERE (cluster, type, id, version) = ($1, $2, $3, $7) RETURNING 1
+    ), entries AS (
+        DELETE FROM leasehold_actor_entries USING actor WHERE (cluster, type, id) = ($1, $2, $3)
+    ), present AS (
+        SELECT FROM leasehold_actors WHERE (cluster, type, id) = ($1, $2, $3)
+    )
+    SELECT EXISTS (TABLE fence), EXISTS (TABLE actor) OR ($7 = 0 AND NOT EXISTS (TABLE present)), ",
     durable!()
 );

@@ -3,8 +3,9 @@
 use lease_core::GrantId;
 use rusqlite::{OptionalExtension, Result, Row, Transaction, params};
 
+use crate::state::batch::Write;
 use crate::state::format;
-use crate::state::store::{Actor, Entry, EntryKind, Fence};
+use crate::state::store::{Actor, Commit, Entry, EntryKind, Fence};
 
 /// What names an actor's rows.
 pub(super) struct ActorKey {
@@ -68,16 +69,40 @@ pub(super) fn raise(
     Ok(sql.prepare_cached(raise)?.execute(row)? > 0)
 }
 
-pub(super) fn is_current_fence(
-    sql: &Transaction,
-    fence: &Fence,
-    actor: &ActorKey,
-    token: i64,
-) -> Result<bool> {
+pub(super) fn commit(sql: &Transaction, write: &Write) -> Result<Commit> {
+    let actor = ActorKey::from(write.actor());
+    if let Some(refusal) = refusal(sql, &actor, write)? {
+        return Ok(refusal);
+    }
+    advance_version(sql, &actor, write.version)?;
+    for entry in &write.entries {
+        write_entry(sql, &actor, entry)?;
+    }
+    Ok(Commit::Done)
+}
+
+pub(super) fn delete(sql: &Transaction, write: &Write) -> Result<Commit> {
+    let actor = ActorKey::from(write.actor());
+    if let Some(refusal) = refusal(sql, &actor, write)? {
+        return Ok(refusal);
+    }
+    for table in ["leasehold_actor_entries", "leasehold_actors"] {
+        let delete = format!("DELETE FROM {table} WHERE cluster = ?1 AND type = ?2 AND id = ?3");
+        sql.prepare_cached(&delete)?.execute(actor.columns())?;
+    }
+    Ok(Commit::Done)
+}
+
+/// Checks the fence and the version of a write.
+fn refusal(sql: &Transaction, actor: &ActorKey, write: &Write) -> Result<Option<Commit>> {
+    let Fence { layout, shard, .. } = write.actor().fence;
     let select = "SELECT 1 FROM leasehold_actor_fences
         WHERE cluster = ?1 AND type = ?2 AND layout = ?3 AND shard = ?4 AND token = ?5";
-    let row = params![actor.cluster, actor.actor_type, fence.layout, fence.shard.id(), token];
-    sql.prepare_cached(select)?.exists(row)
+    let row = params![actor.cluster, actor.actor_type, layout, shard.id(), write.token];
+    if !sql.prepare_cached(select)?.exists(row)? {
+        return Ok(Some(Commit::Fenced));
+    }
+    Ok((version(sql, actor)? != write.version).then_some(Commit::Stale))
 }
 
 pub(super) fn reminders(
@@ -110,20 +135,23 @@ pub(super) fn version(sql: &Transaction, actor: &ActorKey) -> Result<u64> {
     Ok(version.optional()?.map_or(0, i64::cast_unsigned))
 }
 
-pub(super) fn advance_version(sql: &Transaction, actor: &ActorKey, present: u64) -> Result<()> {
-    let replace = "REPLACE INTO leasehold_actors VALUES (?1, ?2, ?3, ?4 + 1)";
+fn advance_version(sql: &Transaction, actor: &ActorKey, present: u64) -> Result<()> {
+    let upsert = "INSERT INTO leasehold_actors VALUES (?1, ?2, ?3, ?4 + 1)
+        ON CONFLICT DO UPDATE SET version = excluded.version";
     let row = params![actor.cluster, actor.actor_type, actor.id, present.cast_signed()];
-    sql.prepare_cached(replace)?.execute(row)?;
+    sql.prepare_cached(upsert)?.execute(row)?;
     Ok(())
 }
 
 /// Stores `entry`, or deletes it if it has no value.
-pub(super) fn write_entry(sql: &Transaction, actor: &ActorKey, entry: &Entry) -> Result<()> {
+fn write_entry(sql: &Transaction, actor: &ActorKey, entry: &Entry) -> Result<()> {
     let ActorKey { cluster, actor_type, id, id_hash } = actor;
     let Entry { kind, key, value } = entry;
     let (kind, due) = kind.columns();
     if value.is_some() {
-        let put = "REPLACE INTO leasehold_actor_entries VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)";
+        // `REPLACE` would move the row, and so write its index too.
+        let put = "INSERT INTO leasehold_actor_entries VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+            ON CONFLICT DO UPDATE SET value = ?6, due_unix_ms = ?8";
         let row = params![cluster, actor_type, id, kind, key, value, id_hash, due];
         sql.prepare_cached(put)?.execute(row)?;
     } else {

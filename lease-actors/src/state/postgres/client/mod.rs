@@ -13,4 +13,4 @@ mod settings;
 mod tls;
 
 pub(super) use self::error::{convert, is_rolled_back};
-pub(super) use self::pool::{Parameter, Pool};
+pub(super) use self::pool::{Parameter, Pool, PooledConnection};

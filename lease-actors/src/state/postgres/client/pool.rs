@@ -60,7 +60,9 @@ impl Pool {
         let take = async {
             loop {
                 match self.connections.get().await {
-                    Ok(connection) => return Ok(PooledConnection(Some(connection))),
+                    Ok(connection) => {
+                        return Ok(PooledConnection { object: Some(connection), is_sound: true });
+                    }
                     // One of the pool's own may be free soon.
                     Err(PoolError::Backend(refusal)) if refusal.is_server_full => {
                         last_refusal = Some(refusal.error);
@@ -83,49 +85,52 @@ impl Pool {
     }
 }
 
-/// A connection that goes back to the pool only if its statement succeeds.
+/// A connection that goes back to the pool unless its statement has failed, or is unanswered.
 ///
 /// After a failure it may lead to a server that is no longer the primary. If it is dropped while it
 /// waits, it may never be answered.
-pub(crate) struct PooledConnection(Option<Object<Manager>>);
+pub(crate) struct PooledConnection {
+    object: Option<Object<Manager>>,
+    is_sound: bool,
+}
 
 impl PooledConnection {
     /// Runs one statement, in one round trip. It leaves nothing in the session, so it works through
     /// a pooler that gives each transaction another one.
     pub(crate) async fn query(
-        self,
+        mut self,
         statement: &str,
         parameters: &[Parameter<'_>],
     ) -> Result<Vec<Row>, tokio_postgres::Error> {
+        self.is_sound = false;
         let rows = self.connection().client.query_typed(statement, parameters).await?;
-        self.give_back();
+        self.is_sound = true;
         Ok(rows)
     }
 
     /// Runs several statements as one transaction.
-    pub(crate) async fn run_script(self, script: &str) -> Result<(), tokio_postgres::Error> {
+    pub(crate) async fn run_script(mut self, script: &str) -> Result<(), tokio_postgres::Error> {
+        self.is_sound = false;
         self.connection().client.batch_execute(script).await?;
-        self.give_back();
+        self.is_sound = true;
         Ok(())
     }
 
     fn connection(&self) -> &Connection {
-        self.0.as_ref().expect("it is taken only when this value ends")
-    }
-
-    fn give_back(mut self) {
-        let pool = self.0.as_ref().and_then(Object::pool);
-        self.0 = None;
-        if let Some(pool) = pool {
-            pool.manager().given_back.notify_one();
-        }
+        self.object.as_ref().expect("it is taken only when this value ends")
     }
 }
 
 impl Drop for PooledConnection {
     fn drop(&mut self) {
-        if let Some(connection) = self.0.take() {
-            Object::take(connection).task.abort();
+        let Some(object) = self.object.take() else { return };
+        if !self.is_sound {
+            return Object::take(object).task.abort();
+        }
+        let pool = Object::pool(&object);
+        drop(object);
+        if let Some(pool) = pool {
+            pool.manager().given_back.notify_one();
         }
     }
 }
