@@ -13,6 +13,7 @@ use lease_core::{Config, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::application_error::ApplicationError;
 use crate::error::{ActorError, TurnResult};
 use crate::method::{Method, decode, encode};
 use crate::schedule::Reminder;
@@ -34,6 +35,10 @@ pub struct TypeSettings {
     pub idle_timeout: Duration,
     /// How often that is looked for; 30s.
     pub scan_interval: Duration,
+    /// A handler that takes longer is dropped, and its turn is rolled back; 60s.
+    pub turn_timeout: Duration,
+    /// A turn that takes longer, with its wait and its commit, is logged as a warning; 5s.
+    pub slow_turn: Duration,
     /// How many calls may wait for one actor; 1,000.
     pub mailbox_size: usize,
     /// Whether a call may come back to an actor whose turn is waiting for it; off.
@@ -47,6 +52,8 @@ impl Default for TypeSettings {
         Self {
             idle_timeout: Duration::from_secs(3600),
             scan_interval: Duration::from_secs(30),
+            turn_timeout: Duration::from_secs(60),
+            slow_turn: Duration::from_secs(5),
             mailbox_size: 1000,
             reentrancy: false,
             max_depth: 32,
@@ -138,14 +145,15 @@ impl<A: Send + Sync + 'static> ActorType<A> {
 
     /// Adds a method, which is also a callback for timers.
     #[must_use]
-    pub fn method<T, R, F>(
+    pub fn method<T, R, E, F>(
         mut self,
-        method: Method<T, R>,
+        method: Method<T, R, E>,
         run: impl Fn(Arc<A>, Turn, T) -> F + Send + Sync + 'static,
     ) -> Self
     where
         T: DeserializeOwned + 'static,
         R: Serialize + 'static,
+        E: ApplicationError,
         F: Future<Output = TurnResult<R>> + Send + 'static,
     {
         let handler = move |instance, turn, body: String| {
@@ -155,7 +163,9 @@ impl<A: Send + Sync + 'static> ActorType<A> {
                 .map(|argument| run(downcast(instance), turn, argument))
                 .map_err(unreadable);
             async move {
-                let reply = work?.await.map_err(ActorError::from_handler)?;
+                let reply = work?.await.map_err(|error| {
+                    E::encode(&*error).unwrap_or_else(|| ActorError::from_handler(error))
+                })?;
                 encode(&reply).map_err(|error| ActorError::Failed(format!("its reply: {error}")))
             }
             .boxed()
@@ -182,7 +192,8 @@ impl<A: Send + Sync + 'static> ActorType<A> {
     }
 
     /// Sets the hook that runs when the actor has been idle, or its shard is handed over. An error is
-    /// logged. It does not run after a crash, a panic, the loss of the lease or a failed commit.
+    /// logged. It does not run after a crash, a panic, a `turn-timeout`, the loss of the lease, a
+    /// failed commit or the actor's deletion.
     #[must_use]
     pub fn on_deactivate<F>(
         mut self,

@@ -3,18 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lease_cluster::Cluster;
-use lease_cluster::internal::{MemberLease, Membership, node_of};
-use lease_core::{Error, Result};
-use lease_sharding::{Sharding, ShardingSettings};
+use futures_util::StreamExt;
+use futures_util::future::{join_all, try_join_all};
+use futures_util::stream::FuturesUnordered;
+use lease_cluster::internal::{MemberLease, Membership, cluster_of_one, node_of};
+use lease_cluster::{Cluster, HealthCheck};
+use lease_core::{Error, FencingToken, Result};
+use lease_sharding::{Shard, Sharding, ShardingSettings};
 use tokio::sync::SetOnce;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::actor_type::HostedType;
 use crate::client::ActorClient;
-use crate::host::{Group, run_shard};
-use crate::shared_config::{ActorsConfig, Layout};
-use crate::state::{StateStore, with_timeout};
+use crate::clock::Clock;
+use crate::host::{Group, Services, run_shard};
+use crate::shared_config::{ActorsConfig, Layout, TYPES_PER_LEASE};
+use crate::state::{Fence, MemoryState, StateStore, with_timeout};
 
 /// This node's part in hosting a set of actor types. Dropping it hands its actors over.
 ///
@@ -29,47 +33,93 @@ pub struct Actors {
     _stop_on_drop: DropGuard,
 }
 
+/// A member lease that publishes some of this node's types.
+struct Registration {
+    membership: Membership<ActorsConfig>,
+    lease: Option<MemberLease>,
+}
+
 impl Actors {
-    /// Hosts `types` in the shard group `group`, with their state in `state`.
+    /// Hosts `types`, with their state in `state`. Each type gets shards of its own, as `settings`
+    /// describe them, and those are placed on the nodes that have the type.
+    ///
+    /// From now on the node's [health](Cluster::health) depends on the state store.
     ///
     /// # Errors
     ///
     /// - [`Error::Config`] if a type is not valid, or the node does not [listen](Cluster::listen).
-    /// - [`Error::Config`] if a live node has another state store, another set of types or number of
-    ///   shards in this group, or one of these types in another group.
+    /// - [`Error::Config`] if a live node has another state store, or one of these types with another
+    ///   `shards` or `use-lease`.
     /// - The state store's error, if it cannot be used.
     pub async fn start(
         cluster: &Cluster,
-        group: ShardingSettings,
+        settings: ShardingSettings,
         state: Arc<dyn StateStore>,
         types: impl IntoIterator<Item = HostedType>,
     ) -> Result<Self> {
-        let mut types = Vec::from_iter(types);
-        types.sort_by_key(|hosted| hosted.name);
+        let check = check_state_store(cluster, &state);
+        Self::launch(cluster, settings, state, Vec::from_iter(types), Clock::Wall, Some(check))
+            .await
+    }
+
+    /// Hosts `types` for a test: in this process alone, with no port and no file.
+    ///
+    /// The state is in memory. Timers, reminders and idleness follow Tokio's clock, so a test that
+    /// pauses it can skip through days.
+    ///
+    /// ```
+    /// use lease_actors::{ActorType, Actors, Method};
+    ///
+    /// const DOUBLE: Method<u32, u32> = Method::new("calculator", "double");
+    ///
+    /// #[tokio::main(flavor = "current_thread")]
+    /// async fn main() -> lease_core::Result<()> {
+    ///     let calculator = ActorType::new("calculator", |_id| ()).method(DOUBLE, async |_, _, n| Ok(n * 2));
+    ///     let actors = Actors::in_memory([calculator.into()]).await?;
+    ///     assert_eq!(actors.client().call(DOUBLE, "a", &21).await, Ok(42));
+    ///     Ok(())
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Config`] if a type is not valid.
+    pub async fn in_memory(types: impl IntoIterator<Item = HostedType>) -> Result<Self> {
+        let types = Vec::from_iter(types);
+        let cluster = cluster_of_one("in-memory").await?;
+        let mut settings = ShardingSettings::new("in-memory");
+        settings.shards = 1;
+        settings.settle = Duration::ZERO;
+        let state = Arc::new(MemoryState::new());
+        Self::launch(&cluster, settings, state, types, Clock::tokio(), None).await
+    }
+
+    async fn launch(
+        cluster: &Cluster,
+        settings: ShardingSettings,
+        state: Arc<dyn StateStore>,
+        types: Vec<HostedType>,
+        clock: Clock,
+        health_check: Option<HealthCheck>,
+    ) -> Result<Self> {
         let names: Vec<_> = types.iter().map(|hosted| hosted.name).collect();
         for hosted in &types {
             check_type(hosted, &names)?;
         }
-        let config = ActorsConfig {
-            state_store: with_timeout(state.identity()).await?,
-            group: Layout::of(&group),
-            types: names.iter().map(|name| (*name).to_owned()).collect(),
-        };
-        let membership = config.membership(cluster)?;
-        let member_lease = membership.join().await?;
+        let state_store = with_timeout(state.identity()).await?;
+        let registrations = register(cluster, &names, Layout::of(&settings), &state_store).await?;
 
-        // The actors need the client, and the client needs the router of their group.
-        let own_router = Arc::new(SetOnce::new());
-        let client = ActorClient::hosting(cluster, group.calls, names, Arc::clone(&own_router));
-        let shared = Arc::new(Group::new(cluster, &group, types, state, client.clone()));
-        let job = move |shard, job, calls| run_shard(Arc::clone(&shared), shard, job, calls);
-        let (sharding, router) = Sharding::start_with_calls(cluster, group, job).await?;
-        own_router.set(router).expect("it is set only here");
+        let client = ActorClient::hosting(cluster, settings.calls, &names);
+        let services = Services::new(client.clone(), state, clock);
+        let start = |hosted| start_shards(cluster, &settings, hosted, &services);
+        let shardings = try_join_all(types.into_iter().map(start)).await?;
 
         let result = Arc::new(SetOnce::new());
         let report = Arc::clone(&result);
         let stop = node_of(cluster).spawn(async move |stop| {
-            let _ = report.set(host_until(stop, &sharding, membership, member_lease).await);
+            let ended = host_until(stop, shardings, registrations).await;
+            drop(health_check);
+            let _ = report.set(ended);
         });
         Ok(Self { client, result, _stop_on_drop: stop.clone().drop_guard(), stop })
     }
@@ -96,21 +146,76 @@ impl Actors {
     }
 }
 
-/// Keeps the member lease until `stop` or a refusal, and releases it once the shards have stopped.
+/// Makes the node's health depend on the state store.
+fn check_state_store(cluster: &Cluster, state: &Arc<dyn StateStore>) -> HealthCheck {
+    let state = Arc::clone(state);
+    let fence = Fence::new(cluster.name(), "", Shard::of("", 1), FencingToken::new(0));
+    cluster.add_health_check("state store", move || {
+        let state = Arc::clone(&state);
+        let fence = fence.clone();
+        // No type has an empty name, so this read finds nothing.
+        async move { Ok(state.reminders(&fence, "").await.map(drop)?) }
+    })
+}
+
+/// Publishes this node's types, unless a live node disagrees on one of them.
+async fn register(
+    cluster: &Cluster,
+    names: &[&str],
+    layout: Layout,
+    state_store: &str,
+) -> Result<Vec<Registration>> {
+    let mut registrations = Vec::new();
+    for names in names.chunks(TYPES_PER_LEASE) {
+        let config = ActorsConfig {
+            state_store: state_store.to_owned(),
+            layout: layout.clone(),
+            types: names.iter().map(|name| (*name).to_owned()).collect(),
+        };
+        let membership = config.membership(cluster)?;
+        registrations.push(Registration { lease: Some(membership.join().await?), membership });
+    }
+    Ok(registrations)
+}
+
+async fn start_shards(
+    cluster: &Cluster,
+    settings: &ShardingSettings,
+    hosted: HostedType,
+    services: &Services,
+) -> Result<Sharding> {
+    let name = hosted.name;
+    let settings = settings.for_actor_type(name);
+    let group = Arc::new(Group::new(cluster, &settings, hosted, services.clone()));
+    let job = move |shard, job, calls| run_shard(Arc::clone(&group), shard, job, calls);
+    let (sharding, router) = Sharding::start_with_calls(cluster, settings, job).await?;
+    services.client.directory.set_own(name, router);
+    Ok(sharding)
+}
+
+/// Keeps the registrations until `stop` or a refusal, and ends them once the shards have stopped.
 async fn host_until(
     stop: CancellationToken,
-    sharding: &Sharding,
-    membership: Membership<ActorsConfig>,
-    member_lease: MemberLease,
+    shardings: Vec<Sharding>,
+    mut registrations: Vec<Registration>,
 ) -> Result<()> {
-    let mut member_lease = Some(member_lease);
-    let result = tokio::select! {
-        () = stop.cancelled() => Ok(()),
-        result = sharding.ended() => result,
-        result = membership.stay_joined(&mut member_lease) => result,
+    let result = {
+        let mut hosting = FuturesUnordered::new();
+        for sharding in &shardings {
+            hosting.push(sharding.ended());
+        }
+        let mut registered = FuturesUnordered::new();
+        for Registration { membership, lease } in &mut registrations {
+            registered.push(membership.stay_joined(lease));
+        }
+        tokio::select! {
+            () = stop.cancelled() => Ok(()),
+            Some(result) = hosting.next() => result,
+            Some(result) = registered.next() => result,
+        }
     };
-    sharding.stop().await;
-    if let Some(lease) = member_lease {
+    join_all(shardings.iter().map(Sharding::stop)).await;
+    for lease in registrations.into_iter().filter_map(|registration| registration.lease) {
         lease.leave().await;
     }
     result
@@ -125,6 +230,8 @@ fn check_type(hosted: &HostedType, all_names: &[&str]) -> Result<()> {
         "it is given twice"
     } else if hosted.settings.scan_interval < Duration::from_millis(1) {
         "`scan-interval` must be at least 1ms"
+    } else if hosted.settings.turn_timeout.is_zero() {
+        "`turn-timeout` must be above zero"
     } else if let Some(problem) = &hosted.definition_error {
         problem
     } else {

@@ -1,25 +1,25 @@
 //! Calls to actors.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use lease_cluster::{CallError, CallSettings, Cluster};
-use lease_sharding::Router;
-use parking_lot::Mutex;
+use lease_cluster::{CallError, CallSettings, Cluster, Member};
+use lease_sharding::Shard;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::SetOnce;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
+use tracing::{Instrument, info_span};
 
+use crate::application_error::ApplicationError;
+use crate::directory::{Directory, TypeRouter};
 use crate::error::{ActorError, check_name};
 use crate::method::{Method, encode, to_json};
-use crate::request::{Edit, NewReminder, Operation, Reply, Request, TurnId};
+use crate::request::{Caller, Edit, NewReminder, Operation, Reply, Request};
 use crate::schedule::{Reminder, Schedule};
-use crate::shared_config::find_group;
-
-type GroupRouter = Router<Request, Reply>;
+use crate::trace::TraceId;
 
 /// Calls actors, wherever they are. Clones share everything.
 ///
@@ -40,54 +40,62 @@ type GroupRouter = Router<Request, Reply>;
 /// Each call fails with an [`ActorError`], which says whether the turn
 /// [may have committed](ActorError::may_have_committed).
 #[derive(Clone)]
-pub struct ActorClient(Arc<Shared>);
+pub struct ActorClient {
+    pub(crate) directory: Arc<Directory>,
+    timeout: Duration,
+    /// The trace that its calls belong to. With none, each starts its own.
+    pub(crate) trace: Option<TraceId>,
+}
 
-struct Shared {
-    cluster: Cluster,
-    calls: CallSettings,
-    own_types: Vec<&'static str>,
-    /// The router for `own_types`. It is set once their group has started.
-    own_router: Arc<SetOnce<GroupRouter>>,
-    /// The routers for the types of other groups, by type.
-    other_routers: Mutex<HashMap<String, GroupRouter>>,
-    /// Held while the store is asked for a type's group.
-    lookup_lock: tokio::sync::Mutex<()>,
+/// Where an actor lives, whether or not it is active.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Location {
+    /// Its shard, among those of its type.
+    pub shard: Shard,
+    /// The node that has that shard. During a handover there is none.
+    pub host: Option<Member>,
 }
 
 impl ActorClient {
     /// Creates a client on a node that hosts no actors. The node must [listen](Cluster::listen).
     pub fn new(cluster: &Cluster, calls: CallSettings) -> Self {
-        Self::hosting(cluster, calls, Vec::new(), Arc::default())
+        Self::hosting(cluster, calls, &[])
     }
 
     pub(crate) fn hosting(
         cluster: &Cluster,
         calls: CallSettings,
-        own_types: Vec<&'static str>,
-        own_router: Arc<SetOnce<GroupRouter>>,
+        own_types: &[&'static str],
     ) -> Self {
-        Self(Arc::new(Shared {
-            cluster: cluster.clone(),
-            calls,
-            own_types,
-            own_router,
-            other_routers: Mutex::default(),
-            lookup_lock: tokio::sync::Mutex::default(),
-        }))
+        let directory = Arc::new(Directory::new(cluster, calls, own_types));
+        Self { directory, timeout: calls.call_timeout, trace: None }
+    }
+
+    /// Returns a clone whose calls have `timeout` in place of `call-timeout`. It is cheap enough to
+    /// make for one call.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
     }
 
     /// Calls a method of the actor `id`, which is activated if need be. It runs at most once.
-    pub async fn call<A, R>(
+    ///
+    /// It fails with an [`ActorError`], or a [`MethodError`](crate::MethodError) if the method has an
+    /// error type.
+    pub async fn call<A, R, E>(
         &self,
-        method: Method<A, R>,
+        method: Method<A, R, E>,
         id: &str,
         argument: &A,
-    ) -> Result<R, ActorError>
+    ) -> Result<R, E::CallError>
     where
         A: Serialize + 'static,
         R: DeserializeOwned + 'static,
+        E: ApplicationError,
     {
-        self.call_in_chain(Vec::new(), method, id, argument).await?.decode()
+        let reply = self.invoke(self.caller(), method, id, argument).await;
+        reply.and_then(|success| success.decode()).map_err(E::decode)
     }
 
     /// Sets a reminder, in place of any with that name.
@@ -116,6 +124,22 @@ impl ActorClient {
         Ok(reminder.map(|reminder| Reminder { name: name.to_owned(), ..reminder }))
     }
 
+    /// Lists an actor's reminders, by name. One that its host cannot read is listed with the reason.
+    pub async fn reminders(
+        &self,
+        actor_type: &str,
+        id: &str,
+    ) -> Result<BTreeMap<String, Result<Reminder, ActorError>>, ActorError> {
+        let stored = self.request(actor_type, id, Operation::ListReminders {}).await?;
+        let mut reminders: BTreeMap<String, Result<Reminder, ActorError>> = stored.decode()?;
+        for (name, reminder) in &mut reminders {
+            if let Ok(reminder) = reminder {
+                reminder.name.clone_from(name);
+            }
+        }
+        Ok(reminders)
+    }
+
     /// Deletes a reminder, if there is one.
     pub async fn delete_reminder(
         &self,
@@ -126,17 +150,37 @@ impl ActorClient {
         self.edit(actor_type, id, vec![Edit::Reminder { name: name.to_owned(), set: None }]).await
     }
 
-    /// Calls a method for the turns in `chain`, which are waiting for it.
-    pub(crate) async fn call_in_chain<A: Serialize + 'static, R>(
+    /// Lists the keys of an actor's values, in order. It does not activate the actor.
+    pub async fn keys(&self, actor_type: &str, id: &str) -> Result<Vec<String>, ActorError> {
+        self.request(actor_type, id, Operation::ListKeys {}).await?.decode()
+    }
+
+    /// Asks the lease store where an actor lives.
+    pub async fn locate(&self, actor_type: &str, id: &str) -> Result<Location, ActorError> {
+        check_name("an actor's id", id)?;
+        let router = self.find_router(actor_type).await?;
+        let host = router.host_of(id).await;
+        let host = host.map_err(|error| ActorError::Unavailable(error.to_string()))?;
+        Ok(Location { shard: router.shard_of(id), host })
+    }
+
+    /// Deletes an actor for good, as [`Turn::delete_actor`](crate::Turn::delete_actor) does.
+    pub async fn delete_actor(&self, actor_type: &str, id: &str) -> Result<(), ActorError> {
+        self.edit(actor_type, id, vec![Edit::DeleteActor {}]).await
+    }
+
+    /// Calls a method for `caller`.
+    pub(crate) async fn invoke<A: Serialize + 'static, R, E>(
         &self,
-        chain: Vec<TurnId>,
-        method: Method<A, R>,
+        Caller { chain, trace }: Caller,
+        method: Method<A, R, E>,
         id: &str,
         argument: &A,
     ) -> Reply {
         let argument = encode(argument)?;
         let operation = Operation::Invoke { method: method.name.into(), argument };
-        self.send(id, Request { actor_type: method.actor_type.into(), operation, chain }).await
+        self.send(id, Request { actor_type: method.actor_type.into(), operation, chain, trace })
+            .await
     }
 
     pub(crate) async fn edit(
@@ -152,60 +196,51 @@ impl ActorClient {
     /// Sends an operation that no turn is waiting for.
     pub(crate) async fn request(&self, actor_type: &str, id: &str, operation: Operation) -> Reply {
         let actor_type = Cow::Owned(actor_type.to_owned());
-        let is_read = matches!(operation, Operation::Read { .. } | Operation::ReadReminder { .. });
-        let reply = self.send(id, Request { actor_type, operation, chain: Vec::new() }).await;
+        let is_read = operation.is_read();
+        let Caller { chain, trace } = self.caller();
+        let reply = self.send(id, Request { actor_type, operation, chain, trace }).await;
         if is_read { reply.map_err(ActorError::without_doubt) } else { reply }
+    }
+
+    fn caller(&self) -> Caller {
+        Caller { chain: Vec::new(), trace: self.trace.unwrap_or_else(TraceId::random) }
     }
 
     async fn send(&self, id: &str, request: Request) -> Reply {
         check_name("an actor's id", id)?;
-        let is_own = self.0.own_types.contains(&&*request.actor_type);
-        match self.0.own_router.get() {
-            Some(router) if is_own => router.call(id, request).await?,
-            _ => Box::pin(self.find_and_send(id, request)).await,
+        let actor_type = &*request.actor_type;
+        let span = info_span!("actor_call", actor_type, actor_id = id, trace_id = %request.trace);
+        match self.directory.own(actor_type) {
+            Some(router) => {
+                router.call_within(id.to_owned(), request, self.timeout).instrument(span).await?
+            }
+            None => Box::pin(self.find_and_send(id, request).instrument(span)).await,
         }
     }
 
     async fn find_and_send(&self, id: &str, request: Request) -> Reply {
+        let started = Instant::now();
         let actor_type = request.actor_type.to_string();
-        let Ok(router) = timeout(self.0.calls.call_timeout, self.router_for(&actor_type)).await
-        else {
-            let why = format!("the group of {actor_type:?} was not found in time");
-            return Err(ActorError::Unavailable(why));
-        };
-        let reply = router?.call(id, request).await;
+        let router = self.find_router(&actor_type).await?;
+        let time_left = self.timeout.saturating_sub(started.elapsed());
+        let reply = router.call_within(id.to_owned(), request, time_left).await;
         if matches!(reply, Err(CallError::NoHost(_))) {
-            // After a full stop the type may be in another group.
-            self.0.other_routers.lock().remove(&actor_type);
+            self.directory.forget(&actor_type);
         }
         reply?
     }
 
-    async fn router_for(&self, actor_type: &str) -> Result<GroupRouter, ActorError> {
-        let shared = &*self.0;
-        if shared.own_types.contains(&actor_type) {
-            return Ok(shared.own_router.wait().await.clone());
-        }
-        let cached = || shared.other_routers.lock().get(actor_type).cloned();
-        if let Some(router) = cached() {
-            return Ok(router);
-        }
-        let _lookup = shared.lookup_lock.lock().await;
-        if let Some(router) = cached() {
-            return Ok(router);
-        }
-        let unavailable = |error: lease_core::Error| ActorError::Unavailable(error.to_string());
-        let group = find_group(&shared.cluster, actor_type).await.map_err(unavailable)?;
-        let mut group = group.ok_or_else(|| ActorError::UnknownType(actor_type.to_owned()))?;
-        group.calls = shared.calls;
-        let router = Router::new(&shared.cluster, &group).await.map_err(unavailable)?;
-        shared.other_routers.lock().insert(actor_type.to_owned(), router.clone());
-        Ok(router)
+    async fn find_router(&self, actor_type: &str) -> Result<TypeRouter, ActorError> {
+        let late =
+            |_| ActorError::Unavailable(format!("the type {actor_type:?} was not found in time"));
+        timeout(self.timeout, self.directory.find(actor_type)).await.map_err(late)?
     }
 }
 
 impl fmt::Debug for ActorClient {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ActorClient").field("cluster", &self.0.cluster).finish_non_exhaustive()
+        f.debug_struct("ActorClient")
+            .field("cluster", &self.directory.cluster)
+            .finish_non_exhaustive()
     }
 }

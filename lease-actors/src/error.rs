@@ -21,7 +21,16 @@ pub enum ActorError {
     /// The type has no such method.
     #[error("the actor has no method {0:?}")]
     UnknownMethod(String),
-    /// The actor's code returned an error, or panicked.
+    /// The handler returned its method's [error type](crate::ApplicationError), to a caller that does
+    /// not know that type or cannot read the value.
+    #[error("{message}")]
+    Application {
+        /// The error's text.
+        message: String,
+        /// The error, as JSON.
+        json: String,
+    },
+    /// The actor's code returned any other error, panicked, or ran past `turn-timeout`.
     #[error("the actor failed: {0}")]
     Failed(String),
     /// A mailbox or a buffer is full, or the call's turn did not come in time.

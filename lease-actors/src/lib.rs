@@ -28,11 +28,16 @@
 //! }
 //! ```
 //!
+//! To test an actor with no port and no file, use [`Actors::in_memory`].
+//!
 //! The feature `http` adds Dapr's HTTP API, and `postgres` a state store for several hosts.
 
 mod actor_type;
 mod actors;
+mod application_error;
 mod client;
+mod clock;
+mod directory;
 mod error;
 mod host;
 #[cfg(feature = "http")]
@@ -42,11 +47,13 @@ mod request;
 mod schedule;
 mod shared_config;
 pub mod state;
+mod trace;
 mod turn;
 
 pub use self::actor_type::{ActorType, HostedType, TypeSettings};
 pub use self::actors::Actors;
-pub use self::client::ActorClient;
+pub use self::application_error::{ApplicationError, MethodError, NoError};
+pub use self::client::{ActorClient, Location};
 pub use self::error::{ActorError, TurnResult};
 pub use self::method::Method;
 pub use self::schedule::{Reminder, Schedule};

@@ -6,32 +6,35 @@ use std::marker::PhantomData;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::application_error::NoError;
 use crate::error::ActorError;
 
 /// A method of an actor type, with an argument `A` and a reply `R`. Hosts and callers share it.
 ///
 /// Both travel as JSON. `()` is an empty body, and a method that takes `()` ignores any other.
+///
+/// `E` is an optional [error type](crate::ApplicationError) of your own, which reaches the caller as it is.
 #[derive(Debug)]
-pub struct Method<A, R> {
+pub struct Method<A, R, E = NoError> {
     pub(crate) actor_type: &'static str,
     pub(crate) name: &'static str,
-    types: PhantomData<fn(A) -> R>,
+    types: PhantomData<fn(A) -> Result<R, E>>,
 }
 
-impl<A, R> Method<A, R> {
+impl<A, R, E> Method<A, R, E> {
     /// Names a method. The two names are also those in the HTTP API's routes.
     pub const fn new(actor_type: &'static str, name: &'static str) -> Self {
         Self { actor_type, name, types: PhantomData }
     }
 }
 
-impl<A, R> Clone for Method<A, R> {
+impl<A, R, E> Clone for Method<A, R, E> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<A, R> Copy for Method<A, R> {}
+impl<A, R, E> Copy for Method<A, R, E> {}
 
 fn is_unit<T: 'static>() -> bool {
     TypeId::of::<T>() == TypeId::of::<()>()

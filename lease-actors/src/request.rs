@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::ActorError;
 use crate::method::decode;
 use crate::schedule::Schedule;
+use crate::trace::TraceId;
 
 /// The id of a turn of some actor, anywhere in the cluster.
 pub(crate) type TurnId = u64;
@@ -23,15 +24,55 @@ pub(crate) struct Request {
     /// The turns that are waiting for this call, outermost first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) chain: Vec<TurnId>,
+    #[serde(default = "TraceId::random")]
+    pub(crate) trace: TraceId,
+}
+
+/// Where a call comes from.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    /// The turns that are waiting for the call, outermost first.
+    pub(crate) chain: Vec<TurnId>,
+    pub(crate) trace: TraceId,
+}
+
+impl Caller {
+    /// Returns a caller that is no turn, and starts a trace of its own.
+    pub(crate) fn outside() -> Self {
+        Self { chain: Vec::new(), trace: TraceId::random() }
+    }
 }
 
 /// What one turn does. Arguments, values and data are JSON.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Operation {
-    Invoke { method: Cow<'static, str>, argument: String },
-    Read { key: String },
-    ReadReminder { name: String },
-    Edit { edits: Vec<Edit> },
+    Invoke {
+        method: Cow<'static, str>,
+        argument: String,
+    },
+    Read {
+        key: String,
+    },
+    ReadReminder {
+        name: String,
+    },
+    ListKeys {},
+    ListReminders {},
+    Edit {
+        edits: Vec<Edit>,
+    },
+    /// Finishes a deletion that had to leave the actor's row.
+    DeleteIfEmpty {},
+}
+
+impl Operation {
+    pub(crate) fn is_read(&self) -> bool {
+        match self {
+            Self::Read { .. } | Self::ReadReminder { .. } => true,
+            Self::ListKeys {} | Self::ListReminders {} => true,
+            Self::Invoke { .. } | Self::Edit { .. } | Self::DeleteIfEmpty {} => false,
+        }
+    }
 }
 
 /// One change to an actor. `None` deletes.
@@ -40,6 +81,7 @@ pub(crate) enum Edit {
     Value { key: String, value: Option<String> },
     Reminder { name: String, set: Option<NewReminder> },
     Timer { name: String, set: Option<NewTimer> },
+    DeleteActor {},
 }
 
 #[derive(Serialize, Deserialize)]
@@ -118,14 +160,18 @@ mod tests {
             {"Value": {"key": "k", "value": null}},
             {"Reminder": {"name": "r", "set": {"schedule": schedule, "data": "1"}}},
             {"Timer": {"name": "t", "set": timer}},
+            {"DeleteActor": {}},
         ]);
         for operation in [
             json!({"Invoke": {"method": "add", "argument": "1"}}),
             json!({"Read": {"key": "k"}}),
             json!({"ReadReminder": {"name": "r"}}),
+            json!({"ListKeys": {}}),
+            json!({"ListReminders": {}}),
             json!({"Edit": {"edits": edits}}),
+            json!({"DeleteIfEmpty": {}}),
         ] {
-            let pinned = json!({"type": "cart", "op": operation, "chain": [7]});
+            let pinned = json!({"type": "cart", "op": operation, "chain": [7], "trace": [1, 2]});
             assert_eq!(round_trip::<Request>(&from_a_later_release(pinned.clone())), pinned);
         }
     }
@@ -134,6 +180,8 @@ mod tests {
     fn replies_are_pinned_and_open_with_fields_from_a_later_release() {
         let success = json!({"Ok": {"body": "1", "may_have_committed": true}});
         assert_eq!(round_trip::<Reply>(&from_a_later_release(success.clone())), success);
+        let own = json!({"Err": {"Application": {"message": "why", "json": "1"}}});
+        assert_eq!(round_trip::<Reply>(&from_a_later_release(own.clone())), own);
         let kinds = "Invalid UnknownType UnknownMethod Failed Busy Unavailable Timeout InDoubt";
         for kind in kinds.split(' ') {
             let failure = json!({"Err": {kind: "why"}});

@@ -1,21 +1,16 @@
-//! When timers and reminders run. Times are the host's wall clock, in milliseconds since 1970.
+//! When timers and reminders run. Times are in milliseconds since 1970.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 use lease_core::Error;
-use lease_core::backend::to_unix_millis;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::error::ActorError;
 use crate::state::format;
-
-pub(crate) fn now() -> i64 {
-    to_unix_millis(SystemTime::now())
-}
 
 /// When a timer or a reminder runs, in Dapr's spellings. By default that is once, at once.
 ///
@@ -181,6 +176,12 @@ impl Reminder {
         format::check(format_args!("the stored reminder {name:?}"), header.format.unwrap_or(1))?;
         let reminder = serde_json::from_str(json).map_err(damaged)?;
         Ok(Self { name: name.to_owned(), ..reminder })
+    }
+
+    /// Returns when it runs next. A time in the past says that the run is under way, or is being retried.
+    pub fn next_run(&self) -> SystemTime {
+        let millis = self.progress.next.try_into().unwrap_or(0);
+        SystemTime::UNIX_EPOCH + Duration::from_millis(millis)
     }
 
     /// Reads the data that it was set with.

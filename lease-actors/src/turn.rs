@@ -2,15 +2,17 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use lease_core::FencingToken;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::application_error::ApplicationError;
 use crate::client::ActorClient;
 use crate::error::{ActorError, check_name};
 use crate::method::{Method, encode, to_json};
-use crate::request::{Edit, NewReminder, NewTimer, TurnId};
+use crate::request::{Caller, Edit, NewReminder, NewTimer, TurnId};
 use crate::schedule::Schedule;
 
 /// What a turn needs of the actor that it runs on. The host implements it.
@@ -29,8 +31,8 @@ pub(crate) trait TurnContext: Send + Sync {
     /// Adds `edit` to what `turn` will commit.
     fn edit(&self, turn: TurnId, edit: Edit) -> Result<(), ActorError>;
 
-    /// Counts a call that `turn` makes, and returns its chain.
-    fn begin_call(&self, turn: TurnId) -> Result<Vec<TurnId>, ActorError>;
+    /// Counts a call that `turn` makes, and returns where that comes from.
+    fn begin_call(&self, turn: TurnId) -> Result<Caller, ActorError>;
 
     /// Stops counting a call of `turn`, because it is known to have written nothing.
     fn end_call_without_write(&self, turn: TurnId);
@@ -58,11 +60,13 @@ pub(crate) trait TurnContext: Send + Sync {
 pub struct Turn {
     actor: Arc<dyn TurnContext>,
     pub(crate) id: TurnId,
+    /// The timeout of its calls, if that is not `call-timeout`.
+    timeout: Option<Duration>,
 }
 
 impl Turn {
     pub(crate) fn new(actor: Arc<dyn TurnContext>, id: TurnId) -> Self {
-        Self { actor, id }
+        Self { actor, id, timeout: None }
     }
 
     /// Returns the actor's id.
@@ -110,11 +114,11 @@ impl Turn {
     }
 
     /// Sets a timer that calls a method of this actor. It ends with the activation.
-    pub fn set_timer<A: Serialize + 'static, R>(
+    pub fn set_timer<A: Serialize + 'static, R, E>(
         &self,
         name: &str,
         schedule: Schedule,
-        callback: Method<A, R>,
+        callback: Method<A, R, E>,
         argument: &A,
     ) -> Result<(), ActorError> {
         let method = callback.name.to_owned();
@@ -127,23 +131,40 @@ impl Turn {
         self.edit(Edit::Timer { name: name.to_owned(), set: None })
     }
 
+    /// Deletes this actor for good when the turn commits: its values, its reminders, its timers and
+    /// its row in the state store. `on_deactivate` does not run, and the turn can set nothing more.
+    ///
+    /// A later call with the same id finds a new, empty actor.
+    pub fn delete_actor(&self) -> Result<(), ActorError> {
+        self.edit(Edit::DeleteActor {})
+    }
+
+    /// Returns a clone whose [calls](Self::call) have `timeout` in place of `call-timeout`.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self.clone() }
+    }
+
     /// Calls an actor. If the chain of calls comes back to this one, that is a re-entrant turn where
     /// the type allows it, and otherwise an [`ActorError::Timeout`].
     ///
     /// That call commits by itself. If it may have written something and this turn then fails, this
     /// turn's caller gets an error that [may have committed](ActorError::may_have_committed).
-    pub async fn call<A, R>(
+    pub async fn call<A, R, E>(
         &self,
-        method: Method<A, R>,
+        method: Method<A, R, E>,
         id: &str,
         argument: &A,
-    ) -> Result<R, ActorError>
+    ) -> Result<R, E::CallError>
     where
         A: Serialize + 'static,
         R: DeserializeOwned + 'static,
+        E: ApplicationError,
     {
-        let chain = self.actor.begin_call(self.id)?;
-        let reply = self.actor.client().call_in_chain(chain, method, id, argument).await;
+        let caller = self.actor.begin_call(self.id).map_err(E::decode)?;
+        let with_timeout = self.timeout.map(|timeout| self.actor.client().with_timeout(timeout));
+        let client = with_timeout.as_ref().unwrap_or(self.actor.client());
+        let reply = client.invoke(caller, method, id, argument).await;
         let may_have_committed = match &reply {
             Ok(success) => success.may_have_committed,
             Err(error) => error.may_have_committed(),
@@ -151,13 +172,14 @@ impl Turn {
         if !may_have_committed {
             self.actor.end_call_without_write(self.id);
         }
-        reply?.decode()
+        reply.and_then(|success| success.decode()).map_err(E::decode)
     }
 
     pub(crate) fn edit(&self, edit: Edit) -> Result<(), ActorError> {
         match &edit {
             Edit::Value { key, .. } => check_name("a key", key)?,
             Edit::Reminder { name, .. } | Edit::Timer { name, .. } => check_name("a name", name)?,
+            Edit::DeleteActor {} => {}
         }
         self.actor.edit(self.id, edit)
     }

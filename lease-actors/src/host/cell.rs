@@ -12,7 +12,7 @@ use super::timer_queue::{DueTimer, TimerKind};
 use crate::actor_type::HostedType;
 use crate::client::ActorClient;
 use crate::error::ActorError;
-use crate::request::{Edit, TurnId};
+use crate::request::{Caller, Edit, TurnId};
 use crate::turn::TurnContext;
 
 pub(super) struct ActorCell {
@@ -26,10 +26,10 @@ pub(super) struct ActorCell {
 }
 
 impl ActorCell {
-    pub(super) fn new(shard: &Arc<ShardContext>, hosted: &Arc<HostedType>, id: &str) -> Self {
+    pub(super) fn new(shard: &Arc<ShardContext>, id: &str) -> Self {
         Self {
             shard: Arc::clone(shard),
-            hosted: Arc::clone(hosted),
+            hosted: Arc::clone(&shard.group.hosted),
             id: id.into(),
             ref_count: AtomicUsize::new(0),
             turn_lock: new_turn_lock(),
@@ -53,6 +53,9 @@ impl ActorCell {
         }
         // The user's value is dropped outside the lock.
         drop(state);
+        if ended.instance.is_some() {
+            self.shard.group.metrics.active.decrement(1);
+        }
         for (name, timer) in &ended.timers {
             self.shard.timers.remove(&self.due_timer(TimerKind::Timer, name, timer.progress.next));
         }
@@ -60,14 +63,7 @@ impl ActorCell {
 
     /// Returns the entry of the timer queue for one of this actor's timers or reminders.
     pub(super) fn due_timer(&self, kind: TimerKind, name: &str, due: i64) -> DueTimer {
-        DueTimer {
-            due,
-            actor_type: self.hosted.name,
-            actor_id: Arc::clone(&self.id),
-            kind,
-            name: name.to_owned(),
-            failures: 0,
-        }
+        DueTimer { due, actor_id: Arc::clone(&self.id), kind, name: name.to_owned(), failures: 0 }
     }
 }
 
@@ -92,26 +88,30 @@ impl TurnContext for ActorCell {
     }
 
     fn client(&self) -> &ActorClient {
-        &self.shard.group.client
+        &self.shard.services().client
     }
 
     fn read(&self, turn: TurnId, key: &str) -> Result<Option<Arc<str>>, ActorError> {
         let mut state = self.state.lock();
-        match state.changes(turn)?.values.get(key) {
+        let changes = state.changes(turn)?;
+        match changes.values.get(key) {
+            _ if changes.deletes_actor => Ok(None),
             Some(own) => Ok(own.clone()),
             None => Ok(state.activation()?.values.get(key).cloned()),
         }
     }
 
     fn edit(&self, turn: TurnId, edit: Edit) -> Result<(), ActorError> {
-        self.state.lock().changes(turn)?.add(edit, &self.hosted)
+        self.state.lock().changes(turn)?.add(edit, &self.hosted, self.shard.services().clock)
     }
 
-    fn begin_call(&self, turn: TurnId) -> Result<Vec<TurnId>, ActorError> {
+    fn begin_call(&self, turn: TurnId) -> Result<Caller, ActorError> {
         let mut state = self.state.lock();
         let open = state.open_turn(turn).ok_or_else(discarded)?;
         open.calls_that_may_commit += 1;
-        Ok([&open.chain[..], &[turn]].concat())
+        let mut caller = open.caller.clone();
+        caller.chain.push(turn);
+        Ok(caller)
     }
 
     fn end_call_without_write(&self, turn: TurnId) {

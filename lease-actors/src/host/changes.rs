@@ -6,10 +6,11 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 
 use crate::actor_type::HostedType;
+use crate::clock::Clock;
 use crate::error::ActorError;
 use crate::method::to_json;
 use crate::request::{Edit, NewReminder, NewTimer};
-use crate::schedule::{Progress, Reminder, now};
+use crate::schedule::{Progress, Reminder};
 use crate::state::{Entry, EntryKind};
 
 /// The writes of one turn. In each map, `None` deletes.
@@ -18,6 +19,8 @@ pub(super) struct Changes {
     pub(super) values: BTreeMap<String, Option<Arc<str>>>,
     pub(super) reminders: BTreeMap<String, Option<Reminder>>,
     pub(super) timers: BTreeMap<String, Option<Timer>>,
+    /// It makes all other changes void.
+    pub(super) deletes_actor: bool,
     /// A re-entrant turn has committed a key that this one had already written.
     pub(super) has_conflict: bool,
 }
@@ -30,17 +33,27 @@ pub(super) struct Timer {
 }
 
 impl Changes {
-    pub(super) fn add(&mut self, edit: Edit, hosted: &HostedType) -> Result<(), ActorError> {
+    pub(super) fn add(
+        &mut self,
+        edit: Edit,
+        hosted: &HostedType,
+        clock: Clock,
+    ) -> Result<(), ActorError> {
         match edit {
+            Edit::DeleteActor {} => self.deletes_actor = true,
+            _ if self.deletes_actor => {
+                return Err(ActorError::Invalid("this turn has deleted its actor".to_owned()));
+            }
             Edit::Value { key, value } => {
                 self.values.insert(key, value.map(Arc::from));
             }
             Edit::Reminder { name, set } => {
-                let reminder = set.map(|new| start_reminder(&name, new, hosted)).transpose()?;
+                let reminder =
+                    set.map(|new| start_reminder(&name, new, hosted, clock)).transpose()?;
                 self.reminders.insert(name, reminder);
             }
             Edit::Timer { name, set } => {
-                let timer = set.map(|new| start_timer(new, hosted)).transpose()?;
+                let timer = set.map(|new| start_timer(new, hosted, clock)).transpose()?;
                 self.timers.insert(name, timer);
             }
         }
@@ -48,7 +61,7 @@ impl Changes {
     }
 
     pub(super) fn needs_the_store(&self) -> bool {
-        !self.values.is_empty() || !self.reminders.is_empty()
+        self.deletes_actor || !self.values.is_empty() || !self.reminders.is_empty()
     }
 
     /// Returns the values and the reminders as the state store takes them.
@@ -71,6 +84,7 @@ fn start_reminder(
     name: &str,
     NewReminder { schedule, data }: NewReminder,
     hosted: &HostedType,
+    clock: Clock,
 ) -> Result<Reminder, ActorError> {
     if hosted.on_reminder.is_none() {
         return Err(ActorError::Invalid(format!("the type {:?} takes no reminders", hosted.name)));
@@ -79,17 +93,21 @@ fn start_reminder(
         RawValue::from_string(data).map_err(|error| ActorError::Invalid(error.to_string()))?;
     Ok(Reminder {
         name: name.to_owned(),
-        progress: schedule.start(now())?,
+        progress: schedule.start(clock.now())?,
         schedule,
         data,
         unknown_fields: serde_json::Map::new(),
     })
 }
 
-fn start_timer(definition: NewTimer, hosted: &HostedType) -> Result<Timer, ActorError> {
+fn start_timer(
+    definition: NewTimer,
+    hosted: &HostedType,
+    clock: Clock,
+) -> Result<Timer, ActorError> {
     let method = definition.method.as_str();
     if !hosted.methods.contains_key(method) {
         return Err(ActorError::Invalid(format!("the callback {method:?} is no method")));
     }
-    Ok(Timer { progress: definition.schedule.start(now())?, definition })
+    Ok(Timer { progress: definition.schedule.start(clock.now())?, definition })
 }

@@ -1,5 +1,7 @@
 //! Loads an actor from the state store, and commits its changes there.
 
+use tokio::time::Instant;
+
 use super::cell::ActorCell;
 use super::changes::Changes;
 use super::state::{Activation, CachedState};
@@ -26,7 +28,7 @@ impl ActorCell {
                 return Err(self.stop_fenced_shard());
             }
         }
-        let loaded = with_timeout(self.shard.group.store.load(self.stored_actor())).await;
+        let loaded = with_timeout(self.shard.services().store.load(self.stored_actor())).await;
         let (version, entries) = loaded.map_err(unavailable)?;
         let mut activation = Activation { version, ..Activation::default() };
         for Entry { kind, key, value } in entries {
@@ -35,10 +37,16 @@ impl ActorCell {
                 EntryKind::Value => {
                     activation.values.insert(key, value.into());
                 }
-                EntryKind::Reminder { .. } => {
-                    let reminder = Reminder::from_stored(&key, &value).map_err(unavailable)?;
-                    activation.reminders.insert(key, reminder);
-                }
+                EntryKind::Reminder { .. } => match Reminder::from_stored(&key, &value) {
+                    Ok(reminder) => {
+                        activation.reminders.insert(key, reminder);
+                    }
+                    Err(error) => {
+                        tracing::warn!("{self}: {error}; it is left as it is, and does not run");
+                        self.shard.group.metrics.reminders_unreadable.increment(1);
+                        activation.unreadable.insert(key, unavailable(error));
+                    }
+                },
             }
         }
         self.state.lock().cached = CachedState::Loaded(activation);
@@ -59,20 +67,30 @@ impl ActorCell {
                 self.shard.timers.add(self.due_timer(TimerKind::Reminder, &entry.key, due));
             }
         }
-        let refusal = match self.commit_entries(version, &entries).await {
-            Ok(Commit::Done) => {
-                // The commit stands, even if the activation has been discarded meanwhile.
-                if let Ok(activation) = self.state.lock().activation() {
-                    activation.version += 1;
-                }
-                let _ = self.apply(changes);
-                return Ok(());
-            }
+        let outcome = self.commit_entries(version, &entries).await;
+        self.confirm(outcome, version)?;
+        // The commit stands, even if the activation has been discarded meanwhile.
+        if let Ok(activation) = self.state.lock().activation() {
+            activation.version += 1;
+        }
+        let _ = self.apply(changes);
+        Ok(())
+    }
+
+    /// Checks that a write on `version` is stored. If it may not be, the activation ends.
+    pub(super) fn confirm(
+        &self,
+        outcome: lease_core::Result<Commit>,
+        version: u64,
+    ) -> Result<(), ActorError> {
+        let refusal = match outcome {
+            Ok(Commit::Done) => return Ok(()),
             Ok(Commit::Fenced) => self.stop_fenced_shard(),
             Ok(Commit::Stale) => {
                 unavailable("the state store has refused the write, because the actor has changed")
             }
             Err(error) if is_in_doubt(&error) => {
+                self.shard.unanswered.lock().insert(self.id.clone());
                 self.end_activation(CachedState::InDoubt(version));
                 return Err(ActorError::InDoubt(error.to_string()));
             }
@@ -97,6 +115,7 @@ impl ActorCell {
         }
         let queue = &self.shard.timers;
         for (name, new) in changes.reminders {
+            activation.unreadable.remove(&name);
             if let Some(old) = activation.reminders.remove(&name) {
                 queue.remove(&self.due_timer(TimerKind::Reminder, &name, old.progress.next));
             }
@@ -117,11 +136,26 @@ impl ActorCell {
         Ok(())
     }
 
-    async fn commit_entries(&self, version: u64, entries: &[Entry]) -> lease_core::Result<Commit> {
-        with_timeout(self.shard.group.store.commit(self.stored_actor(), version, entries)).await
+    pub(super) async fn commit_entries(
+        &self,
+        version: u64,
+        entries: &[Entry],
+    ) -> lease_core::Result<Commit> {
+        self.write(self.shard.services().store.commit(self.stored_actor(), version, entries)).await
     }
 
-    fn stored_actor(&self) -> Actor<'_> {
+    /// Gives a write its time limit, and counts it.
+    pub(super) async fn write(
+        &self,
+        write: impl Future<Output = lease_core::Result<Commit>>,
+    ) -> lease_core::Result<Commit> {
+        let started = Instant::now();
+        let outcome = with_timeout(write).await;
+        self.shard.group.metrics.committed(&outcome, started.elapsed());
+        outcome
+    }
+
+    pub(super) fn stored_actor(&self) -> Actor<'_> {
         Actor { fence: &self.shard.fence, actor_type: self.hosted.name, id: &self.id }
     }
 

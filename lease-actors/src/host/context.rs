@@ -1,50 +1,66 @@
-//! What the actors of a group, and those of a shard, have in common.
+//! What the actors of a node, of a type and of a shard have in common.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use lease_cluster::{Cluster, Job};
 use lease_core::Result;
 use lease_sharding::{Shard, ShardingSettings};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use super::telemetry::TypeMetrics;
 use super::timer_queue::TimerQueue;
 use crate::actor_type::HostedType;
 use crate::client::ActorClient;
+use crate::clock::Clock;
 use crate::shared_config::Layout;
 use crate::state::{Fence, StateStore};
 
-/// How many actors of a group run a timer or a reminder at once on a node.
+/// How many actors run a timer or a reminder at once, of the types that were started together.
 const MAX_RUNNING_TIMERS: usize = 256;
 
-/// What the shards of a group share on one node.
+/// What the types that were started together share.
+#[derive(Clone)]
+pub(crate) struct Services {
+    pub(crate) client: ActorClient,
+    pub(super) store: Arc<dyn StateStore>,
+    pub(super) clock: Clock,
+    pub(super) timer_permits: Arc<Semaphore>,
+}
+
+impl Services {
+    pub(crate) fn new(client: ActorClient, store: Arc<dyn StateStore>, clock: Clock) -> Self {
+        Self { client, store, clock, timer_permits: Arc::new(Semaphore::new(MAX_RUNNING_TIMERS)) }
+    }
+}
+
+/// What the shards of one type share on one node.
 pub(crate) struct Group {
     cluster_name: String,
     layout: String,
-    pub(super) client: ActorClient,
     pub(super) call_timeout: Duration,
-    pub(super) types: Vec<Arc<HostedType>>,
-    pub(super) store: Arc<dyn StateStore>,
-    pub(super) timer_permits: Arc<Semaphore>,
+    pub(super) hosted: Arc<HostedType>,
+    pub(super) metrics: TypeMetrics,
+    services: Services,
 }
 
 impl Group {
     pub(crate) fn new(
         cluster: &Cluster,
         settings: &ShardingSettings,
-        types: Vec<HostedType>,
-        store: Arc<dyn StateStore>,
-        client: ActorClient,
+        hosted: HostedType,
+        services: Services,
     ) -> Self {
         Self {
             cluster_name: cluster.name().to_owned(),
-            layout: Layout::of(settings).to_string(),
-            client,
+            layout: Layout::of(settings).to_stored(),
             call_timeout: settings.calls.call_timeout,
-            types: types.into_iter().map(Arc::new).collect(),
-            store,
-            timer_permits: Arc::new(Semaphore::new(MAX_RUNNING_TIMERS)),
+            metrics: TypeMetrics::new(cluster.name(), hosted.name),
+            hosted: Arc::new(hosted),
+            services,
         }
     }
 }
@@ -55,18 +71,32 @@ pub(super) struct ShardContext {
     pub(super) fence: Fence,
     pub(super) job: Job,
     pub(super) timers: TimerQueue,
+    /// The actors that have had a commit with no answer, which may still be on its way.
+    pub(super) unanswered: Mutex<HashSet<Arc<str>>>,
     /// Cancelled when the store has refused this grant's token.
     pub(super) fenced: CancellationToken,
+    /// Cancelled when the shard takes no more calls under this grant.
+    pub(super) ended: CancellationToken,
 }
 
 impl ShardContext {
     pub(super) fn new(group: Arc<Group>, shard: Shard, job: Job) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             fence: Fence::new(&group.cluster_name, &group.layout, shard, job.token()?),
+            timers: TimerQueue::new(group.services.clock),
             group,
             job,
-            timers: TimerQueue::default(),
+            unanswered: Mutex::default(),
             fenced: CancellationToken::new(),
+            ended: CancellationToken::new(),
         }))
+    }
+
+    pub(super) fn services(&self) -> &Services {
+        &self.group.services
+    }
+
+    pub(super) fn now(&self) -> i64 {
+        self.services().clock.now()
     }
 }

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use lease_cluster::internal::BackgroundTasks;
 use tokio::time::{Instant, sleep};
 
 use super::cell::ActorCell;
-use super::registry::{CellRef, Registries, Registry};
+use super::observe::TurnRecord;
+use super::registry::{CellRef, Registry};
 use super::state::CachedState;
+use crate::request::Caller;
 
 /// How many of a shard's actors are deactivated at once.
 const CONCURRENCY: usize = 16;
@@ -19,24 +20,19 @@ const CONCURRENCY: usize = 16;
 const MAX_ROUNDS: usize = 3;
 
 /// Deactivates the actors that have been idle for too long, until the future is dropped.
-pub(super) async fn scan_for_idle(registries: &Registries, tasks: &BackgroundTasks) {
-    let scans = registries.values().map(|registry| async move {
-        let settings = registry.hosted.settings;
-        loop {
-            sleep(settings.scan_interval).await;
-            deactivate_idle(registry, settings.idle_timeout, tasks).await;
-        }
-    });
-    join_all(scans).await;
+pub(super) async fn scan_for_idle(registry: &Arc<Registry>, tasks: &BackgroundTasks) {
+    let settings = registry.shard.group.hosted.settings;
+    loop {
+        sleep(settings.scan_interval).await;
+        deactivate_idle(registry, settings.idle_timeout, tasks).await;
+    }
 }
 
 /// Deactivates every actor for a handover, once no new calls come.
-pub(super) async fn deactivate_all(registries: &Registries, tasks: &BackgroundTasks) {
+pub(super) async fn deactivate_all(registry: &Arc<Registry>, tasks: &BackgroundTasks) {
     for _ in 0..MAX_ROUNDS {
         tasks.drained().await;
-        for registry in registries.values() {
-            deactivate_idle(registry, Duration::ZERO, tasks).await;
-        }
+        deactivate_idle(registry, Duration::ZERO, tasks).await;
     }
 }
 
@@ -56,7 +52,8 @@ fn is_idle(cell: &ActorCell, idle_for: Duration) -> bool {
 }
 
 async fn deactivate(cell: CellRef, idle_for: Duration) {
-    let Ok(_permit) = cell.lock_turn(&[]).await else { return };
+    let record = TurnRecord::new("deactivate", Caller::outside());
+    let Ok(_permit) = cell.lock_turn(&record).await else { return };
     // A call may have come first.
     if !is_idle(&cell, idle_for) {
         return;
@@ -64,9 +61,10 @@ async fn deactivate(cell: CellRef, idle_for: Duration) {
     let instance = cell.state.lock().instance();
     if let Some(hook) = &cell.hosted.on_deactivate
         && let Some(instance) = instance
-        && let Err(error) = cell.run_turn(Vec::new(), |turn| hook(instance, turn, ())).await
     {
-        tracing::warn!("deactivating {} failed: {error}", *cell);
+        // A failure is logged, and the actor is deactivated all the same.
+        let _ =
+            cell.observe(&record, cell.run_turn(&record, |turn| hook(instance, turn, ()))).await;
     }
     // The cell stays until its doubt is settled. The next scan tries again.
     if matches!(cell.state.lock().cached, CachedState::InDoubt(_)) {

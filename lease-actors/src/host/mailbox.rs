@@ -5,8 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use lease_cluster::internal::wait_in_queue;
 use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::Instant;
+use tracing::{Instrument, info_span};
 
 use super::cell::ActorCell;
+use super::observe::TurnRecord;
 use super::state::TurnLock;
 use crate::error::ActorError;
 use crate::request::TurnId;
@@ -18,33 +21,50 @@ impl ActorCell {
         // One of the references belongs to the call that is taking its turn.
         let waiting = self.ref_count.load(Relaxed) - 1;
         if waiting > size {
+            self.shard.group.metrics.mailbox_refusals.increment(1);
             let why = format!("{size} calls are already waiting (`mailbox-size`)");
             return Err(ActorError::Busy(why));
         }
         Ok(())
     }
 
-    /// Waits until the actor is free, or until it is the turn of `chain` inside an open turn.
+    /// Waits until the actor is free, or until it is the caller's turn inside an open turn.
     pub(super) async fn lock_turn(
         &self,
-        chain: &[TurnId],
+        record: &TurnRecord<'_>,
     ) -> Result<OwnedSemaphorePermit, ActorError> {
-        if chain.is_empty()
-            && let Ok(permit) = Arc::clone(&self.turn_lock).try_acquire_owned()
-        {
+        let chain = &record.caller.chain;
+        let lock =
+            if chain.is_empty() { Arc::clone(&self.turn_lock) } else { self.lock_for(chain)? };
+        if let Ok(permit) = lock.try_acquire_owned() {
             return Ok(permit);
         }
+        Box::pin(self.wait_for_turn(record).instrument(info_span!("queued"))).await
+    }
+
+    async fn wait_for_turn(
+        &self,
+        record: &TurnRecord<'_>,
+    ) -> Result<OwnedSemaphorePermit, ActorError> {
         let acquire = async {
             loop {
                 // An error says that the turn which had this lock has ended.
-                if let Ok(permit) = self.lock_for(chain)?.acquire_owned().await {
+                if let Ok(permit) = self.lock_for(&record.caller.chain)?.acquire_owned().await {
                     return Ok(permit);
                 }
             }
         };
-        let too_long =
-            |_| ActorError::Busy("the call's turn did not come within `call-timeout`".to_owned());
-        Box::pin(wait_in_queue(self.shard.group.call_timeout, acquire)).await.map_err(too_long)?
+        let metrics = &self.shard.group.metrics;
+        let _waiting = metrics.start_waiting();
+        let started = Instant::now();
+        let outcome = wait_in_queue(self.shard.group.call_timeout, acquire).await;
+        let waited = started.elapsed();
+        *record.queued.lock() = waited;
+        metrics.mailbox_wait.record(waited);
+        outcome.unwrap_or_else(|_| {
+            metrics.mailbox_refusals.increment(1);
+            Err(ActorError::Busy("the call's turn did not come within `call-timeout`".to_owned()))
+        })
     }
 
     /// Returns the lock of the innermost open turn in `chain`, or else the actor's own.

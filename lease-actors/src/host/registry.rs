@@ -1,6 +1,6 @@
 //! Which actors of a shard are in memory.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,33 +10,23 @@ use parking_lot::Mutex;
 use super::cell::ActorCell;
 use super::context::ShardContext;
 use super::state::CachedState;
-use crate::actor_type::HostedType;
 
-/// The registry of each type, by the type's name.
-pub(super) type Registries = BTreeMap<&'static str, Arc<Registry>>;
-
-/// The actors of one type in one shard that are active or in use.
+/// The actors of one shard that are active or in use.
 pub(super) struct Registry {
-    shard: Arc<ShardContext>,
-    pub(super) hosted: Arc<HostedType>,
+    pub(super) shard: Arc<ShardContext>,
     cells: Mutex<HashMap<Arc<str>, Arc<ActorCell>>>,
 }
 
 impl Registry {
-    pub(super) fn for_each_type(shard: &Arc<ShardContext>) -> Registries {
-        let new = |hosted: &Arc<HostedType>| Self {
-            shard: Arc::clone(shard),
-            hosted: Arc::clone(hosted),
-            cells: Mutex::default(),
-        };
-        shard.group.types.iter().map(|hosted| (hosted.name, Arc::new(new(hosted)))).collect()
+    pub(super) fn new(shard: &Arc<ShardContext>) -> Arc<Self> {
+        Arc::new(Self { shard: Arc::clone(shard), cells: Mutex::default() })
     }
 
     /// Returns the actor's cell, which is made if there is none.
     pub(super) fn get(self: &Arc<Self>, id: &str) -> CellRef {
         let mut cells = self.cells.lock();
         let cell = cells.get(id).cloned().unwrap_or_else(|| {
-            let cell = Arc::new(ActorCell::new(&self.shard, &self.hosted, id));
+            let cell = Arc::new(ActorCell::new(&self.shard, id));
             cells.insert(Arc::clone(&cell.id), Arc::clone(&cell));
             cell
         });

@@ -1,58 +1,99 @@
 //! From a request to its reply.
 
+use std::collections::BTreeMap;
 use std::future::ready;
 use std::sync::Arc;
 
 use super::cell::ActorCell;
-use super::registry::Registries;
+use super::observe::TurnRecord;
+use super::registry::Registry;
+use super::state::Activation;
+use crate::actor_type::HostedType;
 use crate::error::ActorError;
 use crate::method::to_json;
-use crate::request::{Edit, Operation, Reply, Request};
-use crate::turn::{Turn, TurnContext};
+use crate::request::{Caller, Edit, Operation, Reply, Request};
+use crate::turn::Turn;
 
 /// Waits for the turn of the actor `id`, and carries out `request` in it.
-pub(super) async fn handle(registries: Arc<Registries>, id: String, request: Request) -> Reply {
-    let Request { actor_type, operation, chain } = request;
-    let Some(registry) = registries.get(&*actor_type) else {
-        return Err(ActorError::UnknownType(actor_type.into_owned()));
-    };
-    let methods = &registry.hosted.methods;
-    if let Operation::Invoke { method, .. } = &operation
-        && !methods.contains_key(&**method)
-    {
-        return Err(ActorError::UnknownMethod(method.to_string()));
-    }
+pub(super) async fn handle(registry: Arc<Registry>, id: String, request: Request) -> Reply {
+    let Request { operation, chain, trace, .. } = request;
+    let name = name_of(&operation, &registry.shard.group.hosted)?;
+    let record = TurnRecord::new(name, Caller { chain, trace });
     let cell = registry.get(&id);
     cell.check_mailbox()?;
-    let _permit = cell.lock_turn(&chain).await?;
+    cell.observe(&record, take_turn(&cell, &record, operation)).await
+}
+
+/// Returns what an operation is called in spans and warnings. It fails for an unknown method.
+fn name_of(operation: &Operation, hosted: &HostedType) -> Result<&'static str, ActorError> {
     match operation {
-        Operation::Invoke { method, argument } => {
-            let instance = cell.instance(&chain).await?;
-            cell.run_turn(chain, |turn| methods[&*method](instance, turn, argument)).await
-        }
-        // The rarer operations are boxed, to keep the future of every call small.
-        Operation::Read { key } => Box::pin(read_value(&cell, &key)).await,
-        Operation::ReadReminder { name } => Box::pin(read_reminder(&cell, &name)).await,
-        Operation::Edit { edits } => Box::pin(edit(&cell, edits)).await,
+        Operation::Invoke { method, .. } => match hosted.methods.get_key_value(&**method) {
+            Some((name, _)) => Ok(name),
+            None => Err(ActorError::UnknownMethod(method.to_string())),
+        },
+        other if other.is_read() => Ok("read"),
+        _ => Ok("edit"),
     }
 }
 
-async fn read_value(cell: &Arc<ActorCell>, key: &str) -> Reply {
-    cell.load().await?;
-    let read = |turn: Turn| Ok(cell.read(turn.id, key)?.as_deref().unwrap_or_default().to_owned());
-    cell.run_turn(Vec::new(), |turn| ready(read(turn))).await
+async fn take_turn(cell: &Arc<ActorCell>, record: &TurnRecord<'_>, operation: Operation) -> Reply {
+    let _permit = cell.lock_turn(record).await?;
+    match operation {
+        Operation::Invoke { method, argument } => {
+            let instance = cell.instance(record).await?;
+            let handler = &cell.hosted.methods[&*method];
+            cell.run_turn(record, |turn| handler(instance, turn, argument)).await
+        }
+        // The rarer operations are boxed, to keep the future of every call small.
+        Operation::Read { key } => {
+            Box::pin(read(cell, record, |actor| Ok(value_json(actor, &key)))).await
+        }
+        Operation::ReadReminder { name } => {
+            Box::pin(read(cell, record, |actor| reminder_json(actor, &name))).await
+        }
+        Operation::ListKeys {} => Box::pin(read(cell, record, keys_json)).await,
+        Operation::ListReminders {} => Box::pin(read(cell, record, reminders_json)).await,
+        Operation::Edit { edits } => Box::pin(edit(cell, record, edits)).await,
+        Operation::DeleteIfEmpty {} => Box::pin(delete_if_empty(cell, record)).await,
+    }
 }
 
-async fn read_reminder(cell: &Arc<ActorCell>, name: &str) -> Reply {
+/// Replies with what `show` makes of the actor. It runs none of the actor's code.
+async fn read(
+    cell: &Arc<ActorCell>,
+    record: &TurnRecord<'_>,
+    show: impl FnOnce(&Activation) -> Result<String, ActorError>,
+) -> Reply {
     cell.load().await?;
-    let read = || to_json(&cell.state.lock().activation()?.reminders.get(name));
-    cell.run_turn(Vec::new(), |_| ready(read())).await
+    let body = show(cell.state.lock().activation()?);
+    cell.run_turn(record, |_| ready(body)).await
 }
 
-async fn edit(cell: &Arc<ActorCell>, edits: Vec<Edit>) -> Reply {
+fn value_json(actor: &Activation, key: &str) -> String {
+    actor.values.get(key).map(ToString::to_string).unwrap_or_default()
+}
+
+fn keys_json(actor: &Activation) -> Result<String, ActorError> {
+    to_json(&Vec::from_iter(actor.values.keys()))
+}
+
+fn reminder_json(actor: &Activation, name: &str) -> Result<String, ActorError> {
+    match actor.unreadable.get(name) {
+        Some(error) => Err(error.clone()),
+        None => to_json(&actor.reminders.get(name)),
+    }
+}
+
+fn reminders_json(actor: &Activation) -> Result<String, ActorError> {
+    let readable = actor.reminders.iter().map(|(name, reminder)| (name, Ok(reminder)));
+    let unreadable = actor.unreadable.iter().map(|(name, error)| (name, Err(error)));
+    to_json(&BTreeMap::from_iter(readable.chain(unreadable)))
+}
+
+async fn edit(cell: &Arc<ActorCell>, record: &TurnRecord<'_>, edits: Vec<Edit>) -> Reply {
     // A timer needs an activation to live in. The other edits need none of the actor's code.
     if edits.iter().any(|edit| matches!(edit, Edit::Timer { set: Some(_), .. })) {
-        cell.instance(&[]).await?;
+        cell.instance(record).await?;
     } else {
         cell.load().await?;
     }
@@ -62,5 +103,12 @@ async fn edit(cell: &Arc<ActorCell>, edits: Vec<Edit>) -> Reply {
         }
         Ok(String::new())
     };
-    cell.run_turn(Vec::new(), |turn| ready(add_all(turn))).await
+    cell.run_turn(record, |turn| ready(add_all(turn))).await
+}
+
+/// Deletes the actor, unless it has been used again.
+async fn delete_if_empty(cell: &Arc<ActorCell>, record: &TurnRecord<'_>) -> Reply {
+    cell.load().await?;
+    let is_empty = cell.state.lock().activation()?.is_empty();
+    edit(cell, record, if is_empty { vec![Edit::DeleteActor {}] } else { Vec::new() }).await
 }

@@ -8,7 +8,7 @@ use lease_sharding::Shard;
 
 use super::context::{Group, ShardContext};
 use super::idle::{deactivate_all, scan_for_idle};
-use super::registry::{Registries, Registry};
+use super::registry::Registry;
 use super::requests::handle;
 use super::timer_queue::{DueTimer, TimerKind};
 use super::timers::run_timers;
@@ -25,11 +25,11 @@ pub(crate) async fn run_shard(
     let context = ShardContext::new(group, shard, job)?;
     take_over(&context).await?;
 
-    let registries = Arc::new(Registry::for_each_type(&context));
-    let _discard_on_drop = DiscardOnDrop(&registries);
-    let for_handler = Arc::clone(&registries);
+    let registry = Registry::new(&context);
+    let _end_on_drop = EndOnDrop(&registry);
+    let for_handler = Arc::clone(&registry);
     let handler = move |(id, request)| handle(Arc::clone(&for_handler), id, request);
-    let background = |tasks| run_background(&context, &registries, tasks);
+    let background = |tasks| run_background(&registry, tasks);
     let serve = serve_with_background(calls, handler, background);
     match context.fenced.run_until_cancelled(serve).await {
         Some(()) => Ok(()),
@@ -40,47 +40,37 @@ pub(crate) async fn run_shard(
 
 /// Raises the shard's token in the state store, and only then reads its reminders.
 async fn take_over(context: &ShardContext) -> JobResult {
-    let store = &context.group.store;
-    for hosted in &context.group.types {
-        let actor_type = hosted.name;
-        if !with_timeout(store.raise(&context.fence, actor_type)).await? {
-            let advice =
-                "if the lease store has lost its data or been replaced, set `token-offset`";
-            return Err(format!("the state store has seen a higher token; {advice}").into());
-        }
-        for (id, name, due) in with_timeout(store.reminders(&context.fence, actor_type)).await? {
-            context.timers.add(DueTimer {
-                due,
-                actor_type,
-                actor_id: id.into(),
-                kind: TimerKind::Reminder,
-                name,
-                failures: 0,
-            });
-        }
+    let store = &context.services().store;
+    let actor_type = context.group.hosted.name;
+    if !with_timeout(store.raise(&context.fence, actor_type)).await? {
+        let advice = "if the lease store has lost its data or been replaced, set `token-offset`";
+        return Err(format!("the state store has seen a higher token; {advice}").into());
+    }
+    for (id, name, due) in with_timeout(store.reminders(&context.fence, actor_type)).await? {
+        let kind = TimerKind::Reminder;
+        context.timers.add(DueTimer { due, actor_id: id.into(), kind, name, failures: 0 });
     }
     Ok(())
 }
 
 /// Runs timers and idle scans until the job is asked to stop, and then deactivates every actor.
-async fn run_background(context: &ShardContext, registries: &Registries, tasks: BackgroundTasks) {
+async fn run_background(registry: &Arc<Registry>, tasks: BackgroundTasks) {
     let until_stopped = async {
-        tokio::join!(run_timers(context, registries, &tasks), scan_for_idle(registries, &tasks));
+        tokio::join!(run_timers(registry, &tasks), scan_for_idle(registry, &tasks));
     };
     tokio::select! {
-        () = context.job.stopping() => {}
+        () = registry.shard.job.stopping() => {}
         () = until_stopped => {}
     }
-    deactivate_all(registries, &tasks).await;
+    deactivate_all(registry, &tasks).await;
 }
 
 /// Ends the activations however the job ends. A user's value may keep a turn, and so its own cell.
-struct DiscardOnDrop<'a>(&'a Registries);
+struct EndOnDrop<'a>(&'a Registry);
 
-impl Drop for DiscardOnDrop<'_> {
+impl Drop for EndOnDrop<'_> {
     fn drop(&mut self) {
-        for registry in self.0.values() {
-            registry.discard_all();
-        }
+        self.0.discard_all();
+        self.0.shard.ended.cancel();
     }
 }

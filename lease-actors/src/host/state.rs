@@ -10,7 +10,7 @@ use super::changes::{Changes, Timer};
 use super::timer_queue::DueTimer;
 use crate::actor_type::Instance;
 use crate::error::ActorError;
-use crate::request::TurnId;
+use crate::request::{Caller, TurnId};
 use crate::schedule::Reminder;
 
 /// A fair lock, as a semaphore with one permit. That of a re-entrant turn is closed when it ends.
@@ -47,15 +47,24 @@ pub(super) struct Activation {
     pub(super) version: u64,
     pub(super) values: BTreeMap<String, Arc<str>>,
     pub(super) reminders: BTreeMap<String, Reminder>,
+    /// The stored reminders that this release cannot read, each with the reason. They never run.
+    pub(super) unreadable: BTreeMap<String, ActorError>,
     pub(super) timers: BTreeMap<String, Timer>,
     /// The user's value. There is none until the actor's code is needed.
     pub(super) instance: Option<Instance>,
 }
 
+impl Activation {
+    /// Says whether the actor has nothing stored, and is not active.
+    pub(super) fn is_empty(&self) -> bool {
+        let has_reminders = !self.reminders.is_empty() || !self.unreadable.is_empty();
+        self.values.is_empty() && !has_reminders && self.instance.is_none()
+    }
+}
+
 pub(super) struct OpenTurn {
     pub(super) id: TurnId,
-    /// The turns that wait for this one.
-    pub(super) chain: Vec<TurnId>,
+    pub(super) caller: Caller,
     /// Where the calls of its own chain queue, if the type is re-entrant.
     pub(super) inner_lock: Option<TurnLock>,
     /// `None` once the activation that it began on has been discarded.

@@ -8,17 +8,13 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use crate::schedule::now;
-
-/// No sleep is longer, because the wall clock may be set meanwhile.
-const MAX_SLEEP: Duration = Duration::from_secs(10);
+use crate::clock::Clock;
 
 /// One run of a timer or a reminder. Runs sort by their time.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct DueTimer {
     /// In milliseconds since 1970.
     pub(super) due: i64,
-    pub(super) actor_type: &'static str,
     pub(super) actor_id: Arc<str>,
     pub(super) kind: TimerKind,
     pub(super) name: String,
@@ -32,13 +28,17 @@ pub(super) enum TimerKind {
     Timer,
 }
 
-#[derive(Default)]
 pub(super) struct TimerQueue {
+    clock: Clock,
     entries: Mutex<BTreeSet<DueTimer>>,
     first_changed: Notify,
 }
 
 impl TimerQueue {
+    pub(super) fn new(clock: Clock) -> Self {
+        Self { clock, entries: Mutex::default(), first_changed: Notify::new() }
+    }
+
     pub(super) fn add(&self, timer: DueTimer) {
         let mut entries = self.entries.lock();
         if entries.first().is_none_or(|first| timer.due < first.due) {
@@ -60,7 +60,7 @@ impl TimerQueue {
             let changed = self.first_changed.notified();
             match self.time_until_first() {
                 Some(wait) => {
-                    let _ = timeout(wait.min(MAX_SLEEP), changed).await;
+                    let _ = timeout(wait.min(self.clock.longest_sleep()), changed).await;
                 }
                 None => changed.await,
             }
@@ -69,11 +69,11 @@ impl TimerQueue {
 
     fn pop_due(&self) -> Option<DueTimer> {
         let mut entries = self.entries.lock();
-        if entries.first()?.due <= now() { entries.pop_first() } else { None }
+        if entries.first()?.due <= self.clock.now() { entries.pop_first() } else { None }
     }
 
     fn time_until_first(&self) -> Option<Duration> {
-        let millis = self.entries.lock().first()?.due.saturating_sub(now());
+        let millis = self.entries.lock().first()?.due.saturating_sub(self.clock.now());
         Some(Duration::from_millis(millis.try_into().unwrap_or(0)))
     }
 }

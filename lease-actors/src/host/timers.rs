@@ -9,37 +9,34 @@ use lease_core::backend::Backoff;
 
 use super::cell::ActorCell;
 use super::changes::{Changes, Timer};
-use super::context::ShardContext;
-use super::registry::Registries;
+use super::observe::TurnRecord;
+use super::registry::Registry;
 use super::timer_queue::{DueTimer, TimerKind};
 use crate::error::ActorError;
-use crate::request::NewTimer;
-use crate::schedule::{Progress, Reminder, now};
+use crate::request::{Caller, NewTimer};
+use crate::schedule::{Progress, Reminder};
 use crate::turn::Turn;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(64);
 
 /// Runs the shard's timers and reminders, until the future is dropped.
-pub(super) async fn run_timers(
-    shard: &ShardContext,
-    registries: &Registries,
-    tasks: &BackgroundTasks,
-) {
+pub(super) async fn run_timers(registry: &Arc<Registry>, tasks: &BackgroundTasks) {
+    let shard = &registry.shard;
     loop {
         let timer = shard.timers.next().await;
-        let cell = registries[timer.actor_type].get(&timer.actor_id);
+        let cell = registry.get(&timer.actor_id);
         // One task runs all of an actor's, so that an actor with many cannot take every permit.
         let has_task = cell.enqueue(timer);
         if has_task {
             continue;
         }
-        let permit = Arc::clone(&shard.group.timer_permits).acquire_owned().await;
+        let permit = Arc::clone(&shard.services().timer_permits).acquire_owned().await;
         tasks.spawn(async move {
             let _permit = permit;
             while let Some(timer) = cell.dequeue() {
-                if let Err(error) = cell.run_due(&timer).await {
-                    cell.retry_later(timer, &error);
+                if cell.run_due(&timer).await.is_err() {
+                    cell.retry_later(timer);
                 }
             }
         });
@@ -75,34 +72,49 @@ impl ActorCell {
 
     /// Takes a turn for `timer`. An error says that it must be tried again.
     async fn run_due(self: &Arc<Self>, timer: &DueTimer) -> Result<(), ActorError> {
-        let name = &timer.name;
-        let _permit = self.lock_turn(&[]).await?;
-        match timer.kind {
-            // A timer's run that fails is not made again.
-            TimerKind::Timer => {
-                if let Err(error) = self.run_timer(name).await {
-                    tracing::warn!("the timer {name:?} of {self} failed: {error}");
-                }
-                Ok(())
+        let kind = match timer.kind {
+            TimerKind::Timer => "timer",
+            TimerKind::Reminder => "reminder",
+        };
+        let operation = format!("{kind} {}", timer.name);
+        let record = TurnRecord::new(&operation, Caller::outside());
+        let mut has_started = false;
+        let turn = async {
+            let _permit = self.lock_turn(&record).await?;
+            has_started = true;
+            match timer.kind {
+                TimerKind::Timer => self.run_timer(&record, &timer.name).await,
+                TimerKind::Reminder => self.run_or_expire_reminder(&record, &timer.name).await,
             }
-            TimerKind::Reminder => {
-                let result = self.run_reminder(name).await;
-                if result.is_err() {
-                    self.delete_if_expired(name).await?;
-                }
-                result
-            }
-        }
+        };
+        let result = self.observe(&record, turn).await;
+        // A timer's run that fails is not made again.
+        if has_started && timer.kind == TimerKind::Timer { Ok(()) } else { result }
     }
 
-    fn retry_later(&self, timer: DueTimer, error: &ActorError) {
-        let delay = retry_delay(timer.failures);
-        tracing::warn!("{:?} of {self} is put off for {delay:?}: {error}", timer.name);
-        let due = now() + delay.as_millis() as i64;
+    async fn run_or_expire_reminder(
+        self: &Arc<Self>,
+        record: &TurnRecord<'_>,
+        name: &str,
+    ) -> Result<(), ActorError> {
+        let result = self.run_reminder(record, name).await;
+        if result.is_err() {
+            self.shard.group.metrics.reminders_failed.increment(1);
+            self.delete_if_expired(name).await?;
+        }
+        result
+    }
+
+    fn retry_later(&self, timer: DueTimer) {
+        let due = self.shard.now() + retry_delay(timer.failures).as_millis() as i64;
         self.shard.timers.add(DueTimer { due, failures: timer.failures + 1, ..timer });
     }
 
-    async fn run_timer(self: &Arc<Self>, name: &str) -> Result<(), ActorError> {
+    async fn run_timer(
+        self: &Arc<Self>,
+        record: &TurnRecord<'_>,
+        name: &str,
+    ) -> Result<(), ActorError> {
         let Some(instance) = self.state.lock().instance() else { return Ok(()) };
         let Some(timer) = self.state.lock().activation()?.timers.get(name).cloned() else {
             return Ok(());
@@ -111,17 +123,21 @@ impl ActorCell {
             return Ok(());
         }
         let NewTimer { schedule, method, argument } = timer.definition.clone();
-        let rest = schedule.advance(timer.progress, now());
+        let rest = schedule.advance(timer.progress, self.shard.now());
         let mut changes = Changes::default();
         changes.timers.insert(name.to_owned(), rest.map(|progress| Timer { progress, ..timer }));
         self.apply(changes)?;
 
         let handler = &self.hosted.methods[method.as_str()];
-        self.run_turn(Vec::new(), |turn| handler(instance, turn, argument)).await?;
+        self.run_turn(record, |turn| handler(instance, turn, argument)).await?;
         Ok(())
     }
 
-    async fn run_reminder(self: &Arc<Self>, name: &str) -> Result<(), ActorError> {
+    async fn run_reminder(
+        self: &Arc<Self>,
+        record: &TurnRecord<'_>,
+        name: &str,
+    ) -> Result<(), ActorError> {
         self.load().await?;
         let Some(reminder) = self.state.lock().activation()?.reminders.get(name).cloned() else {
             return Ok(());
@@ -129,7 +145,11 @@ impl ActorCell {
         if self.requeue_if_early(TimerKind::Reminder, name, reminder.progress.next) {
             return Ok(());
         }
-        let instance = self.instance(&[]).await?;
+        let metrics = &self.shard.group.metrics;
+        metrics
+            .reminder_delay
+            .record(self.shard.now().saturating_sub(reminder.progress.next) as f64 / 1000.0);
+        let instance = self.instance(record).await?;
         // The hook may have deleted it. If it has only set it again, the run that was due still counts.
         if self.reminder_progress(name)?.is_none() {
             return Ok(());
@@ -142,7 +162,8 @@ impl ActorCell {
             self.advance_reminder(&turn, reminder)?;
             Ok(reply)
         };
-        self.run_turn(Vec::new(), work).await?;
+        self.run_turn(record, work).await?;
+        metrics.reminders_ok.increment(1);
         Ok(())
     }
 
@@ -153,7 +174,7 @@ impl ActorCell {
             return Ok(());
         }
         let name = ran.name.clone();
-        let rest = ran.schedule.advance(ran.progress, now());
+        let rest = ran.schedule.advance(ran.progress, self.shard.now());
         let next = rest.map(|progress| Reminder { progress, ..ran });
         self.state.lock().changes(turn.id)?.reminders.entry(name).or_insert(next);
         Ok(())
@@ -162,7 +183,7 @@ impl ActorCell {
     async fn delete_if_expired(&self, name: &str) -> Result<(), ActorError> {
         self.load().await?;
         let ends = self.reminder_progress(name)?.and_then(|progress| progress.ends);
-        if ends.is_some_and(|ends| ends <= now()) {
+        if ends.is_some_and(|ends| ends <= self.shard.now()) {
             let mut changes = Changes::default();
             changes.reminders.insert(name.to_owned(), None);
             self.commit(changes).await?;
@@ -178,7 +199,7 @@ impl ActorCell {
 
     /// Puts a run that is not due yet back in the queue, and says whether it did.
     fn requeue_if_early(&self, kind: TimerKind, name: &str, due: i64) -> bool {
-        let is_early = due > now();
+        let is_early = due > self.shard.now();
         if is_early {
             self.shard.timers.add(self.due_timer(kind, name, due));
         }

@@ -1,32 +1,40 @@
 //! Runs one turn, and activates the actor first if need be. The caller holds the turn lock.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use futures_util::future::poll_immediate;
+use tokio::time::{Instant, timeout};
+use tracing::{Instrument, info_span};
 
 use super::cell::ActorCell;
 use super::changes::Changes;
+use super::observe::TurnRecord;
 use super::state::{CachedState, OpenTurn, TurnLock, discarded, new_turn_lock};
 use crate::actor_type::Instance;
 use crate::error::ActorError;
-use crate::request::{Reply, Success, TurnId};
+use crate::request::{Caller, Reply, Success};
 use crate::turn::Turn;
+
+/// Why a handler did not return.
+struct Interrupted(String);
 
 impl ActorCell {
     /// Returns the user's value, after activating the actor if need be.
     pub(super) async fn instance(
         self: &Arc<Self>,
-        chain: &[TurnId],
+        record: &TurnRecord<'_>,
     ) -> Result<Instance, ActorError> {
         let present = self.state.lock().instance();
         match present {
             Some(instance) => Ok(instance),
-            None => Box::pin(self.activate(chain)).await,
+            None => Box::pin(self.activate(record)).await,
         }
     }
 
-    async fn activate(self: &Arc<Self>, chain: &[TurnId]) -> Result<Instance, ActorError> {
+    async fn activate(self: &Arc<Self>, record: &TurnRecord<'_>) -> Result<Instance, ActorError> {
         self.load().await?;
         let mut created = None;
         let work = async |turn| {
@@ -34,12 +42,13 @@ impl ActorCell {
             created = Some(Arc::clone(&instance));
             // It is set before the hook runs, whose calls may come back.
             self.state.lock().activation()?.instance = Some(Arc::clone(&instance));
+            self.shard.group.metrics.active.increment(1);
             match &self.hosted.on_activate {
                 Some(hook) => hook(instance, turn, ()).await,
                 None => Ok(String::new()),
             }
         };
-        if let Err(error) = self.run_turn(chain.to_vec(), work).await {
+        if let Err(error) = self.run_turn(record, work).await {
             self.discard();
             // Whatever the hook has written, the call that needed the activation has not run.
             return Err(error.without_doubt());
@@ -50,15 +59,15 @@ impl ActorCell {
     /// Runs `work` on the loaded actor, and commits what it wrote.
     pub(super) async fn run_turn<F>(
         self: &Arc<Self>,
-        chain: Vec<TurnId>,
+        record: &TurnRecord<'_>,
         work: impl FnOnce(Turn) -> F,
     ) -> Reply
     where
         F: Future<Output = Result<String, ActorError>>,
     {
         let inner_lock = self.hosted.settings.reentrancy.then(new_turn_lock);
-        let turn = self.open_turn(chain, inner_lock.clone());
-        let outcome = AssertUnwindSafe(async { work(turn).await }).catch_unwind().await;
+        let turn = self.open_turn(record.caller.clone(), inner_lock.clone());
+        let outcome = self.run_handler(async { work(turn).await }).await;
         let ended = match inner_lock {
             Some(lock) => {
                 // A call that this turn gave up on may still be inside it.
@@ -70,11 +79,12 @@ impl ActorCell {
             None => self.close_turn(),
         };
 
-        let body = outcome.unwrap_or_else(|_panic| {
+        let body = outcome.unwrap_or_else(|Interrupted(why)| {
+            // The user's value may be half changed.
             self.discard();
-            Err(ActorError::Failed("it panicked".to_owned()))
+            Err(ActorError::Failed(why))
         });
-        let reply = self.finish(body, ended.changes).await;
+        let reply = self.finish(record, body, ended.changes).await;
         if ended.calls_that_may_commit == 0 {
             return reply;
         }
@@ -84,11 +94,25 @@ impl ActorCell {
         }
     }
 
-    fn open_turn(self: &Arc<Self>, chain: Vec<TurnId>, inner_lock: Option<TurnLock>) -> Turn {
+    /// Runs the user's code, until it returns, panics or runs out of time.
+    async fn run_handler<F: Future>(&self, handler: F) -> Result<F::Output, Interrupted> {
+        let mut handler =
+            pin!(AssertUnwindSafe(handler).catch_unwind().instrument(info_span!("running")));
+        let limit = self.hosted.settings.turn_timeout;
+        let too_long = |_| Interrupted(format!("it took over {limit:?} (`turn-timeout`)"));
+        // A handler that never waits needs no timer.
+        let outcome = match poll_immediate(&mut handler).await {
+            Some(outcome) => outcome,
+            None => Box::pin(timeout(limit, handler)).await.map_err(too_long)?,
+        };
+        outcome.map_err(|_panic| Interrupted("it panicked".to_owned()))
+    }
+
+    fn open_turn(self: &Arc<Self>, caller: Caller, inner_lock: Option<TurnLock>) -> Turn {
         let id = fastrand::u64(..);
         let mut state = self.state.lock();
         let changes = matches!(state.cached, CachedState::Loaded(_)).then(Changes::default);
-        state.turns.push(OpenTurn { id, chain, inner_lock, changes, calls_that_may_commit: 0 });
+        state.turns.push(OpenTurn { id, caller, inner_lock, changes, calls_that_may_commit: 0 });
         Turn::new(Arc::<Self>::clone(self), id)
     }
 
@@ -99,11 +123,16 @@ impl ActorCell {
     }
 
     /// Commits the changes of a turn, unless it has failed.
-    async fn finish(&self, body: Result<String, ActorError>, changes: Option<Changes>) -> Reply {
+    async fn finish(
+        &self,
+        record: &TurnRecord<'_>,
+        body: Result<String, ActorError>,
+        changes: Option<Changes>,
+    ) -> Reply {
         let body = body?;
         let changes = changes.ok_or_else(discarded)?;
         if changes.needs_the_store() {
-            Box::pin(self.commit(changes)).await?;
+            Box::pin(self.store(record, changes).instrument(info_span!("committing"))).await?;
             return Ok(Success { body, may_have_committed: true });
         }
         // No commit checks the token, so only the lease can say that what the turn read is current.
@@ -115,5 +144,13 @@ impl ActorCell {
             self.apply(changes)?;
         }
         Ok(Success { body, may_have_committed: has_timers })
+    }
+
+    async fn store(&self, record: &TurnRecord<'_>, changes: Changes) -> Result<(), ActorError> {
+        let started = Instant::now();
+        let result =
+            if changes.deletes_actor { self.delete().await } else { self.commit(changes).await };
+        *record.committing.lock() += started.elapsed();
+        result
     }
 }

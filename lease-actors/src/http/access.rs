@@ -3,7 +3,6 @@
 //! Without a token it serves the programs of this machine. But any web page can make a browser send
 //! a request to loopback, so such requests must be told apart.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
@@ -11,7 +10,8 @@ use axum::http::header::{HOST, ORIGIN, REFERER};
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
-use lease_core::backend::Address;
+use lease_core::Error;
+use lease_core::backend::{Address, Secret};
 use subtle::ConstantTimeEq;
 
 use super::failure::Failure;
@@ -22,19 +22,34 @@ pub(super) async fn admit(
     request: Request,
     next: Next,
 ) -> Result<Response, Failure> {
-    let refusal = match token {
-        Some(token) if !has_token(request.headers(), &token) => {
-            "the header dapr-api-token is missing or wrong"
+    match refusal(token.as_deref(), &request) {
+        Some(why) => Err(Failure::new(StatusCode::UNAUTHORIZED, "ERR_UNAUTHORIZED", why)),
+        None => Ok(next.run(request).await),
+    }
+}
+
+/// Says why a request may not use the API, if it may not.
+pub(super) fn refusal(token: Option<&str>, request: &Request) -> Option<&'static str> {
+    match token {
+        Some(token) if !has_token(request.headers(), token) => {
+            Some("the header dapr-api-token is missing or wrong")
         }
-        None if !names_loopback(&request) => {
-            "the header Host must be localhost or a loopback address, unless the API has a token"
-        }
+        None if !names_loopback(request) => Some(
+            "the header Host must be localhost or a loopback address, unless the API has a token",
+        ),
         None if is_from_a_web_page(request.headers()) => {
-            "a web page may call only if the API has a token"
+            Some("a web page may call only if the API has a token")
         }
-        _ => return Ok(next.run(request).await),
-    };
-    Err(Failure::new(StatusCode::UNAUTHORIZED, "ERR_UNAUTHORIZED", refusal))
+        _ => None,
+    }
+}
+
+/// Reads a token, which must not be empty.
+pub(super) fn read_token(token: &Secret) -> lease_core::Result<Arc<str>> {
+    match token.reveal()?.trim() {
+        "" => Err(Error::Config("the HTTP API's `token` is empty".into())),
+        token => Ok(token.into()),
+    }
 }
 
 fn has_token(headers: &HeaderMap, token: &str) -> bool {
@@ -53,11 +68,7 @@ fn names_loopback(request: &Request) -> bool {
 }
 
 fn is_loopback(host_and_port: &str) -> bool {
-    let Some(Address { host, .. }) = Address::parse(host_and_port, 0) else { return false };
-    match host.parse::<IpAddr>() {
-        Ok(address) => address.to_canonical().is_loopback(),
-        Err(_) => host.strip_suffix('.').unwrap_or(&host).eq_ignore_ascii_case("localhost"),
-    }
+    Address::parse(host_and_port, 0).is_some_and(|address| address.is_loopback())
 }
 
 fn is_from_a_web_page(headers: &HeaderMap) -> bool {

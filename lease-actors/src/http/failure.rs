@@ -4,21 +4,29 @@ use axum::extract::rejection::{PathRejection, StringRejection};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use serde_json::value::RawValue;
 
 use crate::error::ActorError;
 
 const MALFORMED: &str = "ERR_MALFORMED_REQUEST";
 
 /// An error as Dapr's clients read it.
+#[derive(Serialize)]
 pub(super) struct Failure {
+    #[serde(skip)]
     status: StatusCode,
+    #[serde(rename = "errorCode")]
     code: &'static str,
     message: String,
+    /// The method's own error, if it has returned one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<Box<RawValue>>,
 }
 
 impl Failure {
     pub(super) fn new(status: StatusCode, code: &'static str, message: impl ToString) -> Self {
-        Self { status, code, message: message.to_string() }
+        Self { status, code, message: message.to_string(), error: None }
     }
 
     pub(super) fn malformed(message: impl ToString) -> Self {
@@ -28,8 +36,8 @@ impl Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let body = serde_json::json!({ "errorCode": self.code, "message": self.message });
-        (self.status, [(CONTENT_TYPE, "application/json")], body.to_string()).into_response()
+        let body = serde_json::to_string(&self).expect("strings always serialize");
+        (self.status, [(CONTENT_TYPE, "application/json")], body).into_response()
     }
 }
 
@@ -39,6 +47,11 @@ impl From<ActorError> for Failure {
             ActorError::Invalid(_) => (StatusCode::BAD_REQUEST, MALFORMED),
             ActorError::UnknownType(_) => (StatusCode::BAD_REQUEST, "ERR_ACTOR_TYPE_UNKNOWN"),
             ActorError::UnknownMethod(_) => (StatusCode::NOT_FOUND, "ERR_ACTOR_METHOD_UNKNOWN"),
+            ActorError::Application { message, json } => {
+                let failure =
+                    Self::new(StatusCode::UNPROCESSABLE_ENTITY, "ERR_ACTOR_APPLICATION", message);
+                return Self { error: RawValue::from_string(json).ok(), ..failure };
+            }
             ActorError::Failed(_) => (StatusCode::INTERNAL_SERVER_ERROR, "ERR_ACTOR_INVOKE_METHOD"),
             ActorError::Busy(_) => (StatusCode::TOO_MANY_REQUESTS, "ERR_ACTOR_BUSY"),
             ActorError::Unavailable(_) => {

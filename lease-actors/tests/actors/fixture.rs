@@ -30,6 +30,7 @@ pub(crate) enum Step {
     Wait,
     Fail,
     Panic,
+    DeleteActor,
     Call(String, Vec<Step>),
     /// Calls, and goes on after an error.
     Try(String, Vec<Step>),
@@ -80,8 +81,12 @@ impl Fixture {
     pub(crate) fn new() -> Self {
         let folder = Arc::new(Scratch::new());
         let inner = SqliteState::new(folder.join("state.db")).unwrap();
-        let state =
-            Arc::new(FaultyStore { inner, next: Mutex::default(), delayed: Mutex::default() });
+        let state = Arc::new(FaultyStore {
+            inner,
+            next: Mutex::default(),
+            delayed: Mutex::default(),
+            held_back: Mutex::default(),
+        });
         Self {
             leases: MemoryStore::new(),
             state,
@@ -166,6 +171,7 @@ async fn run_steps(fixture: Arc<Fixture>, turn: Turn, steps: Vec<Step>) -> TurnR
             }
             Step::Fail => return Err("on purpose".into()),
             Step::Panic => panic!("on purpose"),
+            Step::DeleteActor => turn.delete_actor()?,
             Step::Call(id, steps) => {
                 turn.call(RUN, &id, &steps).await?;
             }
@@ -195,6 +201,8 @@ pub(crate) enum Fault {
     LoseTheReply,
     /// It arrives after the next read.
     Delay,
+    /// It arrives when the test says so.
+    HoldBack,
     /// Reads hang.
     NeverLoad,
 }
@@ -206,6 +214,16 @@ pub(crate) struct FaultyStore {
     /// What happens to the next commit, or to reads.
     pub(crate) next: Mutex<Option<Fault>>,
     delayed: Mutex<Option<DelayedCommit>>,
+    held_back: Mutex<Option<DelayedCommit>>,
+}
+
+impl FaultyStore {
+    /// Lets the commit arrive that was [held back](Fault::HoldBack).
+    pub(crate) async fn deliver(&self) -> Commit {
+        let (fence, id, version, entries) = self.held_back.lock().take().unwrap();
+        let actor = Actor { fence: &fence, actor_type: "script", id: &id };
+        self.inner.commit(actor, version, &entries).await.unwrap()
+    }
 }
 
 #[async_trait]
@@ -239,6 +257,7 @@ impl StateStore for FaultyStore {
     }
 
     async fn commit(&self, actor: Actor<'_>, version: u64, entries: &[Entry]) -> Result<Commit> {
+        let copy = || (actor.fence.clone(), actor.id.to_owned(), version, entries.to_vec());
         let fault = self.next.lock().take();
         match fault {
             None | Some(Fault::NeverLoad) => {
@@ -247,11 +266,13 @@ impl StateStore for FaultyStore {
             Some(Fault::LoseTheReply) => {
                 assert_eq!(self.inner.commit(actor, version, entries).await?, Commit::Done)
             }
-            Some(Fault::Delay) => {
-                *self.delayed.lock() =
-                    Some((actor.fence.clone(), actor.id.to_owned(), version, entries.to_vec()));
-            }
+            Some(Fault::Delay) => *self.delayed.lock() = Some(copy()),
+            Some(Fault::HoldBack) => *self.held_back.lock() = Some(copy()),
         }
         Err(Error::Unavailable("the connection broke".into()))
+    }
+
+    async fn delete(&self, actor: Actor<'_>, version: u64) -> Result<Commit> {
+        self.inner.delete(actor, version).await
     }
 }

@@ -39,14 +39,36 @@ async fn newer_sqlite_file_is_named_and_left_alone() {
 }
 
 #[tokio::test]
-async fn newer_reminder_is_named() {
+async fn newer_reminder_is_named_and_outlasts_the_actors_turns() {
     let fixture = Fixture::new();
     let node = fixture.node().await;
-    store_reminder(&fixture, &node, r#"value = '{"format": 2, "schedule": "@hourly"}'"#).await;
-    let Err(ActorError::Unavailable(message)) = node.run("a", &[]).await else {
-        panic!("the actor was loaded");
+    let newer = r#"{"format": 2, "schedule": "@hourly"}"#;
+    let file = store_reminder(&fixture, &node, &format!("value = '{newer}'")).await;
+    assert_eq!(node.run("a", &[Add(1)]).await, Ok(1));
+    let Err(ActorError::Unavailable(message)) = node.client().reminder("script", "a", "r").await
+    else {
+        panic!("the reminder was read");
     };
     assert_names_a_newer_release(&message);
+    let stored = "SELECT value FROM leasehold_actor_entries WHERE kind = 'reminder'";
+    assert_eq!(file.query_row(stored, [], |row| row.get(0)), Ok(newer.to_owned()));
+}
+
+#[tokio::test]
+async fn damaged_reminder_costs_only_itself() {
+    let fixture = Fixture::new();
+    let first = fixture.node().await;
+    store_reminder(&fixture, &first, "value = '{', due_unix_ms = 0").await;
+    first.actors.stop().await;
+
+    let node = fixture.node().await;
+    let client = node.client();
+    client.set_reminder("script", "a", "good", Schedule::default(), &[Add(1)]).await.unwrap();
+    node.reaches("a", 1).await;
+    let listed = client.reminders("script", "a").await.unwrap();
+    assert!(listed["r"].as_ref().unwrap_err().to_string().contains("damaged"));
+    client.delete_reminder("script", "a", "r").await.unwrap();
+    assert!(client.reminders("script", "a").await.unwrap().is_empty());
 }
 
 #[tokio::test]

@@ -66,6 +66,41 @@ async fn every_route_answers_as_daprs_does() {
 }
 
 #[tokio::test]
+async fn actor_can_be_located_listed_and_deleted() {
+    let node = Fixture::new().node().await;
+    let reminder = r#"{"dueTime": "2100-01-01T00:00:00Z", "data": [7]}"#;
+    let listed = r#"[{"name":"r","nextRun":"2100-01-01T00:00:00Z","dueTime":"2100-01-01T00:00:00Z","data":[7]}]"#;
+    let script = [
+        ("POST /v1.0/actors/script/a/method/run", r#"[{"Add": 1}]"#, 200, "1"),
+        ("POST /v1.0/actors/script/a/reminders/r", reminder, 204, ""),
+        ("GET /v1.0/actors/script/a", "", 200, node.cluster.id().as_str()),
+        ("GET /v1.0/actors/script/a/state", "", 200, r#"["value"]"#),
+        ("GET /v1.0/actors/script/a/reminders", "", 200, listed),
+        ("DELETE /v1.0/actors/script/a\norigin: null", "", 401, ""),
+        ("DELETE /v1.0/actors/script/a", "", 204, ""),
+        ("GET /v1.0/actors/script/a/state", "", 200, "[]"),
+        ("GET /v1.0/actors/script/a/reminders", "", 200, "[]"),
+        ("GET /v1.0/actors/unknown/a", "", 400, "TYPE_UNKNOWN"),
+    ];
+    play(&serve(&node, None).await, &script).await;
+}
+
+#[tokio::test]
+async fn healthz_says_whether_the_node_is_ready_and_tells_only_the_trusted_why() {
+    let node = Fixture::new().node().await;
+    let server = serve(&node, Some("hunter2")).await;
+    node.cluster.drain().await;
+    let script = [
+        ("GET /v1.0/healthz", "", 503, r#""the node is not ready""#),
+        ("GET /v1.0/healthz\ndapr-api-token: hunter2", "", 503, "draining"),
+        ("GET /v1.0/healthz/outbound", "", 204, ""),
+    ];
+    play(&server, &script).await;
+    node.cluster.resume();
+    play(&server, &[("GET /v1.0/healthz", "", 204, "")]).await;
+}
+
+#[tokio::test]
 async fn bad_requests_are_refused_and_change_nothing() {
     let node = Fixture::new().node().await;
     let after_a_good_one = |bad| {

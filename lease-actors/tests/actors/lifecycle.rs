@@ -92,7 +92,7 @@ async fn change_of_shard_count_loses_no_state_and_no_reminder() {
             .unwrap();
     }
     let refusal = fixture.node_with(|it, _| it.shards = 7).await.err().unwrap().to_string();
-    assert!(refusal.contains("the group of script is [7,"), "{refusal}");
+    assert!(refusal.contains("the type script is in 7 shards here, but in 4"), "{refusal}");
     first.link.hang();
     eventually("it has expired", async || fixture.node_with(|it, _| it.shards = 7).await.is_ok())
         .await;
@@ -110,7 +110,6 @@ async fn nodes_that_disagree_are_refused_and_other_groups_are_reached() {
             .method(HELLO, async |_, turn, to| Ok(to + turn.id()))
             .into()
     };
-    let script = || ActorType::new("script", |_| ()).into();
     let fixture = Fixture::new();
     let folder = Scratch::new();
     let node = fixture.node().await;
@@ -126,8 +125,6 @@ async fn nodes_that_disagree_are_refused_and_other_groups_are_reached() {
             .contains("the state store is")
     );
     for (name, types, cause) in [
-        ("scripts", vec![script(), greeter()], "the set of types in scripts"),
-        ("others", vec![script()], "the group of script"),
         ("others", vec![greeter(), greeter()], "given twice"),
         ("others", vec![ActorType::new("a/b", |_| ()).into()], "its name must be"),
     ] {

@@ -2,10 +2,14 @@
 
 #![allow(clippy::unwrap_used)]
 
+#[cfg(feature = "http")]
+mod connections;
+mod deletion;
 mod fixture;
 mod formats;
 #[cfg(feature = "http")]
 mod http;
+mod in_memory;
 mod lifecycle;
 mod outcomes;
 #[cfg(feature = "postgres")]
@@ -14,3 +18,4 @@ mod reminders;
 mod sqlite;
 mod stores;
 mod turns;
+mod upgrades;

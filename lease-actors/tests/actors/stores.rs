@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use lease_actors::state::{self, Actor, Commit, Entry, EntryKind, Fence, StateStore};
+use lease_actors::state::{self, Actor, Commit, Entry, EntryKind, Fence, MemoryState, StateStore};
 use lease_core::FencingToken;
 use lease_sharding::Shard;
 use lease_testkit::servers::Scratch;
@@ -23,10 +23,14 @@ pub(crate) fn entry(kind: EntryKind, key: &str, value: Option<&str>) -> Entry {
 }
 
 async fn keeps_its_promises(url: &str, other_url: &str) {
-    let clients: Vec<Arc<dyn StateStore>> = (0..4).map(|_| state::open(url).unwrap()).collect();
+    let clients = (0..4).map(|_| state::open(url).unwrap()).collect();
+    clients_keep_the_promises(clients, &*state::open(other_url).unwrap()).await;
+}
+
+async fn clients_keep_the_promises(clients: Vec<Arc<dyn StateStore>>, other: &dyn StateStore) {
     let identities = join_all(clients.iter().map(async |it| it.identity().await.unwrap())).await;
     assert!(identities.iter().all(|it| *it == identities[0]));
-    assert_ne!(state::open(other_url).unwrap().identity().await.unwrap(), identities[0]);
+    assert_ne!(other.identity().await.unwrap(), identities[0]);
 
     let store = &clients[0];
     let old = fence("a", 5);
@@ -68,6 +72,77 @@ async fn keeps_its_promises(url: &str, other_url: &str) {
         assert_eq!(store.reminders(other, "script").await.unwrap(), []);
     }
     assert_eq!(store.load(actor(&other_cluster)).await.unwrap(), (0, vec![]));
+
+    assert_eq!(store.delete(actor(&new), 2).await.unwrap(), Commit::Fenced);
+    for (version, outcome) in [(0, Commit::Stale), (1, Commit::Stale), (2, Commit::Done)] {
+        assert_eq!(store.delete(actor(&resharded), version).await.unwrap(), outcome);
+    }
+    assert_eq!(store.load(actor(&resharded)).await.unwrap(), (0, vec![]));
+    assert_eq!(store.reminders(&resharded, "script").await.unwrap(), []);
+    assert_eq!(store.delete(actor(&resharded), 0).await.unwrap(), Commit::Done);
+
+    concurrent_commits_have_their_own_outcomes(&**store).await;
+}
+
+/// Makes two commits for each of many actors, all at once, in two rounds.
+async fn concurrent_commits_have_their_own_outcomes(store: &dyn StateStore) {
+    let old = fence("c", 1);
+    let new = fence("c", 2);
+    store.raise(&new, "script").await.unwrap();
+    let value = |key, value| entry(EntryKind::Value, key, value);
+    for version in 0..2 {
+        let play = async |number: u64| {
+            let id = number.to_string();
+            let (fence, version, expected) = match number % 3 {
+                0 => (&new, version, vec![Commit::Done, Commit::Stale]),
+                1 => (&old, version, vec![Commit::Fenced; 2]),
+                _ => (&new, 9, vec![Commit::Stale; 2]),
+            };
+            let actor = Actor { id: &id, ..actor(fence) };
+            let (kept, deleted) = if version == 0 { ("a", "b") } else { ("b", "a") };
+            let entries = [entry(EntryKind::Value, kept, Some(&id)), value(deleted, None)];
+            let commit = async |_| store.commit(actor, version, &entries).await.unwrap();
+            let mut outcomes = join_all((0..2).map(commit)).await;
+            outcomes.sort_by_key(|outcome| *outcome != Commit::Done);
+            assert_eq!(outcomes, expected);
+
+            let stored = if number.is_multiple_of(3) {
+                (version + 1, entries[..1].to_vec())
+            } else {
+                (0, vec![])
+            };
+            assert_eq!(store.load(actor).await.unwrap(), stored);
+        };
+        join_all((0..30).map(play)).await;
+    }
+}
+
+/// Makes a first commit for each of 100 actors at once. The database must refuse the one with id 50.
+async fn one_refused_commit_fails_no_other(store: &dyn StateStore) {
+    let fence = fence("a", 1);
+    let commit =
+        async |id: u32| store.commit(Actor { id: &id.to_string(), ..actor(&fence) }, 0, &[]).await;
+    let mut outcomes = join_all((0..100).map(commit)).await;
+    assert!(matches!(outcomes.remove(50), Err(lease_core::Error::NotYet { .. })));
+    assert!(outcomes.into_iter().all(|outcome| outcome.unwrap() == Commit::Done));
+}
+
+#[tokio::test]
+async fn memory() {
+    let store: Arc<dyn StateStore> = Arc::new(MemoryState::new());
+    clients_keep_the_promises(vec![store; 4], &MemoryState::new()).await;
+}
+
+#[tokio::test]
+async fn refused_commit_fails_no_other_in_sqlite() {
+    let folder = Scratch::new();
+    let store = state::SqliteState::new(folder.join("state.db")).unwrap();
+    store.identity().await.unwrap();
+    store.raise(&fence("a", 1), "script").await.unwrap();
+    let refuse = "CREATE TRIGGER refuse BEFORE INSERT ON leasehold_actors WHEN new.id = '50'
+        BEGIN SELECT raise(ABORT, 'refused'); END";
+    rusqlite::Connection::open(folder.join("state.db")).unwrap().execute_batch(refuse).unwrap();
+    one_refused_commit_fails_no_other(&store).await;
 }
 
 #[tokio::test]
@@ -132,6 +207,22 @@ mod postgres {
         for loaded in join_all((0..100).map(|_| store.load(actor(&fence)))).await {
             loaded.unwrap();
         }
+    }
+
+    #[tokio::test]
+    async fn concurrent_commits_share_transactions_and_a_refused_one_fails_no_other() {
+        let server = Postgres::shared().await;
+        let (database, store) = open(&server, "").await;
+        let fence = fence("a", 1);
+        let commit = async |id: u32| {
+            store.commit(Actor { id: &id.to_string(), ..actor(&fence) }, 0, &[]).await
+        };
+        join_all((100..200).map(commit)).await;
+        let transactions = "SELECT count(*), count(DISTINCT xmin::text) < 10 FROM leasehold_actors";
+        assert_eq!(server.sql(&database, transactions).await.unwrap().trim(), "100|t");
+
+        server.sql(&database, "ALTER TABLE leasehold_actors ADD CHECK (id != '50')").await.unwrap();
+        one_refused_commit_fails_no_other(&*store).await;
     }
 
     #[tokio::test]
@@ -262,8 +353,14 @@ mod postgres {
 
         store.identity().await.unwrap();
         link.lose_replies();
-        let cut = async { link.cut() };
-        let (sent, ()) = tokio::join!(biased; store.commit(actor(&fence), 1, &[]), cut);
+        let cut_once_it_has_landed = async {
+            let count =
+                async || server.sql(&database, "SELECT count(*) FROM leasehold_actors").await;
+            eventually("it lands", async || count().await.unwrap().trim() == "2").await;
+            link.cut();
+        };
+        let other = Actor { id: "other", ..actor(&fence) };
+        let (sent, ()) = tokio::join!(store.commit(other, 0, &[]), cut_once_it_has_landed);
         assert!(matches!(sent, Err(Error::Unavailable(_))), "{sent:?}");
         let unsent = store.commit(actor(&fence), 1, &[]).await;
         assert!(matches!(unsent, Err(Error::NotYet { .. })), "{unsent:?}");

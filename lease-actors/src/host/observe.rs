@@ -1,0 +1,90 @@
+//! The span, the metrics and the warning of one turn.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::future::poll_immediate;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tracing::{Instrument, info_span};
+
+use super::cell::ActorCell;
+use crate::error::ActorError;
+use crate::request::Caller;
+
+/// What one turn is for, and where its time has gone.
+pub(super) struct TurnRecord<'a> {
+    /// A method's name, or a word such as `reminder`.
+    operation: &'a str,
+    pub(super) caller: Caller,
+    pub(super) queued: Mutex<Duration>,
+    pub(super) committing: Mutex<Duration>,
+}
+
+impl<'a> TurnRecord<'a> {
+    pub(super) fn new(operation: &'a str, caller: Caller) -> Self {
+        Self { operation, caller, queued: Mutex::default(), committing: Mutex::default() }
+    }
+}
+
+impl ActorCell {
+    /// Runs `turn`, which is all from the wait in the mailbox to the commit, and reports on it.
+    pub(super) async fn observe<T>(
+        &self,
+        record: &TurnRecord<'_>,
+        turn: impl Future<Output = Result<T, ActorError>>,
+    ) -> Result<T, ActorError> {
+        let span = info_span!(
+            "turn",
+            actor_type = self.hosted.name,
+            actor_id = &*self.id,
+            operation = record.operation,
+            trace_id = %record.caller.trace,
+        );
+        let started = Instant::now();
+        let mut turn = pin!(turn.instrument(span));
+        let result = match poll_immediate(&mut turn).await {
+            Some(result) => result,
+            None => {
+                let _protected = self.shard.job.protect_from_move();
+                turn.as_mut().await
+            }
+        };
+        turn.span().in_scope(|| self.report(record, started.elapsed(), result.as_ref().err()));
+        result
+    }
+
+    fn report(&self, record: &TurnRecord<'_>, took: Duration, error: Option<&ActorError>) {
+        let metrics = &self.shard.group.metrics;
+        metrics.turn_duration.record(took);
+        let failure = match error {
+            None => {
+                metrics.turns_ok.increment(1);
+                None
+            }
+            // That is an answer, and no fault of the node's.
+            Some(ActorError::Application { .. }) => {
+                metrics.turns_rejected.increment(1);
+                None
+            }
+            Some(error) => {
+                metrics.turns_failed.increment(1);
+                Some(error)
+            }
+        };
+        if failure.is_none() && took < self.hosted.settings.slow_turn {
+            return;
+        }
+
+        let queued = *record.queued.lock();
+        let committing = *record.committing.lock();
+        let running = took.saturating_sub(queued + committing);
+        let what = match failure {
+            Some(error) => format!("failed: {}", error.to_string().replace(char::is_control, " ")),
+            None => "was slow".to_owned(),
+        };
+        let trace_id = record.caller.trace;
+        let operation = record.operation;
+        tracing::warn!(?queued, ?running, ?committing, %trace_id, "the turn {operation:?} of {self} {what}");
+    }
+}

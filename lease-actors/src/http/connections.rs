@@ -1,0 +1,126 @@
+//! Accepts connections, and closes those that are of no use.
+//!
+//! A connection is *busy* from the last byte of a request until its answer is ready, and *idle* at all
+//! other times. So one limit covers a client that is silent, that sends slowly, or that does not read.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use futures_util::FutureExt;
+use hyper::Request;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
+
+/// How long a connection may be idle while the server is full, or is stopping.
+const SHORT_IDLE: Duration = Duration::from_secs(1);
+
+/// Whether a connection is busy. Each of its requests has a clone, as an extension.
+#[derive(Clone)]
+pub(super) struct Activity {
+    idle_since: Arc<Mutex<Option<Instant>>>,
+}
+
+impl Activity {
+    pub(super) fn set_busy(&self) {
+        *self.idle_since.lock() = None;
+    }
+
+    fn set_idle(&self) {
+        *self.idle_since.lock() = Some(Instant::now());
+    }
+
+    /// Resolves once the connection has been idle for as long as `limit` says at that time.
+    async fn idle_for_too_long(&self, mut limit: watch::Receiver<Duration>) {
+        loop {
+            let idle_for = self.idle_since.lock().map_or(Duration::ZERO, |since| since.elapsed());
+            let Some(time_left) = limit.borrow_and_update().checked_sub(idle_for) else { return };
+            if let Ok(Err(_server_is_gone)) = timeout(time_left, limit.changed()).await {
+                return;
+            }
+        }
+    }
+}
+
+pub(super) struct Limits {
+    pub(super) idle_timeout: Duration,
+    pub(super) max_connections: usize,
+}
+
+/// Serves until `stop`, and then until the requests under way have been answered.
+pub(super) async fn serve(
+    listener: TcpListener,
+    routes: Router,
+    limits: Limits,
+    stop: CancellationToken,
+) {
+    let short_idle = SHORT_IDLE.min(limits.idle_timeout);
+    let idle_limit = watch::Sender::new(limits.idle_timeout);
+    let set_idle_limit =
+        |new| idle_limit.send_if_modified(|limit| std::mem::replace(limit, new) != new);
+    let mut connections = JoinSet::new();
+    loop {
+        let is_full = connections.len() >= limits.max_connections;
+        if is_full {
+            set_idle_limit(short_idle);
+        } else if connections.len() <= limits.max_connections / 4 * 3 {
+            set_idle_limit(limits.idle_timeout);
+        }
+        tokio::select! {
+            () = stop.cancelled() => break,
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if !is_full => match accepted {
+                Ok((socket, _)) => {
+                    let limit = idle_limit.subscribe();
+                    connections.spawn(serve_one(socket, routes.clone(), limit, stop.clone()));
+                }
+                Err(error) => {
+                    tracing::warn!("the HTTP API cannot accept a connection: {error}");
+                    sleep(Duration::from_millis(100)).await;
+                }
+            },
+        }
+    }
+    drop(listener);
+    set_idle_limit(short_idle);
+    while connections.join_next().await.is_some() {}
+}
+
+async fn serve_one(
+    socket: TcpStream,
+    routes: Router,
+    idle_limit: watch::Receiver<Duration>,
+    stop: CancellationToken,
+) {
+    let _ = socket.set_nodelay(true);
+    let activity = Activity { idle_since: Arc::new(Mutex::new(Some(Instant::now()))) };
+    let service = service_fn(|mut request: Request<Incoming>| {
+        request.extensions_mut().insert(activity.clone());
+        routes.clone().oneshot(request).inspect(|_| activity.set_idle())
+    });
+    let mut connection =
+        pin!(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+    // It is in the connection's own task, so no request can start between its verdict and the close.
+    let mut too_idle = pin!(activity.idle_for_too_long(idle_limit));
+    tokio::select! {
+        biased;
+        _ = connection.as_mut() => return,
+        () = &mut too_idle => return,
+        () = stop.cancelled() => connection.as_mut().graceful_shutdown(),
+    }
+    tokio::select! {
+        biased;
+        _ = connection => {}
+        () = too_idle => {}
+    }
+}
