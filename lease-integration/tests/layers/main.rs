@@ -3,10 +3,14 @@
 #![allow(clippy::unwrap_used)]
 
 mod actors;
+mod caller;
+mod deployment;
 mod faults;
+mod healing;
 mod members;
 mod store;
 mod test_cluster;
+mod upgrades;
 
 macro_rules! on_each_store {
     ($($store:ident),*: $cases:tt) => {$(on_each_store!(@one $store $cases);)*};

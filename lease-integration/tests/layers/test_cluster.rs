@@ -20,7 +20,8 @@ pub(crate) struct TestCluster {
 
 pub(crate) struct Node {
     pub(crate) link: Link,
-    config: String,
+    /// What its next process starts with.
+    pub(crate) config: NodeConfig,
     process: Option<Child>,
 }
 
@@ -31,6 +32,7 @@ pub(crate) struct Log {
     pub(crate) runs: HashMap<String, Vec<usize>>,
     pub(crate) calls: Vec<(String, Result<(), String>)>,
     pub(crate) http: HashMap<usize, std::net::SocketAddr>,
+    pub(crate) ids: HashMap<usize, String>,
 }
 
 impl Log {
@@ -51,6 +53,9 @@ impl Log {
             }
             Report::Ran(call) => self.runs.entry(call).or_default().push(node),
             Report::Called(call, result) => self.calls.push((call, result)),
+            Report::Joined(id) => {
+                self.ids.insert(node, id);
+            }
             Report::Http(address) => {
                 self.http.insert(node, address);
             }
@@ -66,19 +71,23 @@ impl Log {
 
 impl TestCluster {
     pub(crate) async fn start(store: &Store, timeout: &str, state: Option<String>) -> Self {
-        let mut cluster = Self { nodes: Vec::new(), log: Arc::default() };
-        for node in 0..3 {
-            let link = Link::new();
-            let config =
-                NodeConfig { keys: store.keys(&link, timeout).await, state: state.clone() };
-            cluster.nodes.push(Node {
-                link,
-                config: serde_json::to_string(&config).unwrap(),
-                process: None,
-            });
+        let mut cluster = Self::prepare(store, timeout, state).await;
+        for node in ALL {
             cluster.revive(node);
         }
         cluster
+    }
+
+    /// Configures the nodes, and starts none.
+    pub(crate) async fn prepare(store: &Store, timeout: &str, state: Option<String>) -> Self {
+        let mut nodes = Vec::new();
+        for _ in ALL {
+            let link = Link::new();
+            let keys = store.keys(&link, timeout).await;
+            let config = NodeConfig { keys, state: state.clone(), ..NodeConfig::default() };
+            nodes.push(Node { link, config, process: None });
+        }
+        Self { nodes, log: Arc::default() }
     }
 
     pub(crate) fn revive(&mut self, node: usize) {
@@ -96,6 +105,7 @@ impl TestCluster {
             }
         });
         let Node { config, process, .. } = &self.nodes[node];
+        let config = serde_json::to_string(config).unwrap();
         writeln!(process.as_ref().unwrap().stdin.as_ref().unwrap(), "{config}").unwrap();
         std::thread::spawn(move || {
             let lines = BufReader::new(output).lines().map_while(Result::ok);
@@ -120,12 +130,16 @@ impl TestCluster {
     }
 
     pub(crate) async fn restart_gracefully(&mut self, node: usize) {
+        self.terminate(node).await;
+        self.revive(node);
+    }
+
+    pub(crate) async fn terminate(&mut self, node: usize) {
         self.signal(node, "TERM");
         let process = self.nodes[node].process.as_mut().unwrap();
         eventually("the node leaves", async || process.try_wait().unwrap().is_some()).await;
         assert!(process.wait().unwrap().success());
         self.kill(node);
-        self.revive(node);
     }
 
     /// Waits until every job runs on one of `nodes`, each of those has some, and calls are answered. It
