@@ -3,7 +3,7 @@ use std::net::SocketAddr;
 use std::process::ExitCode;
 
 use leasehold::Leases;
-use leasehold::cluster::{Address, Cluster, ClusterSettings};
+use leasehold::cluster::{Address, AppVersion, Cluster, ClusterSettings};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// The options of every example that joins a cluster.
@@ -18,6 +18,9 @@ pub struct NodeOptions {
     /// Where they reach it, if not at that address
     #[arg(long, value_name = "HOST[:PORT]", value_parser = |it: &str| Address::parse(it, 0).ok_or("not an address"))]
     advertise: Option<Address>,
+    /// The version of this deploy, such as 1.10. Shards move only to the newest
+    #[arg(long, value_name = "VERSION")]
+    app_version: Option<AppVersion>,
 }
 
 impl NodeOptions {
@@ -31,6 +34,9 @@ impl NodeOptions {
         settings.transport.listen = self.listen;
         settings.transport.advertise = self.advertise;
         settings.transport.secret = std::env::var("CLUSTER_SECRET").ok().map(Into::into);
+        settings.transport.previous_secret =
+            std::env::var("CLUSTER_PREVIOUS_SECRET").ok().map(Into::into);
+        settings.app_version = self.app_version;
         let cluster = Cluster::listen(&leases, settings).await?;
         Ok((leases, cluster))
     }

@@ -97,6 +97,29 @@ async fn counter_actors() {
     assert_eq!(call(second, "get").await.1, r#"{"value":2}"#);
 }
 
+#[tokio::test]
+async fn orders() {
+    let folder = Scratch::new();
+    let start = async |version| {
+        let options =
+            ["--state", "sqlite:state.db", "--http", "127.0.0.1:0", "--app-version", version];
+        let mut node = Node::start(env!("CARGO_BIN_EXE_orders"), &folder, &options);
+        let address = node.prints("listening on http://").await.parse().unwrap();
+        (node, address)
+    };
+    let add = async |server, product| {
+        lease_testkit::http(server, "POST /v1.0/actors/order/1/method/add", product).await.unwrap()
+    };
+    let (mut old, first) = start("1.9").await;
+    assert_eq!(add(first, r#""tea""#).await, (200, "350".to_owned()));
+    let (status, refusal) = add(first, r#""gold""#).await;
+    assert!(status == 422 && refusal.contains(r#""error":{"UnknownProduct":"gold"}"#), "{refusal}");
+
+    let (_new, second) = start("1.10").await;
+    old.terminate().await;
+    assert_eq!(add(second, r#""coffee""#).await.1, "770");
+}
+
 #[cfg(feature = "dapr-client")]
 #[tokio::test]
 async fn daprs_python_client_can_call() {
