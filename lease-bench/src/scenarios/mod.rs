@@ -1,5 +1,6 @@
 mod actors;
 mod check;
+mod commits;
 mod cycle;
 mod handover;
 mod load;
@@ -23,6 +24,7 @@ pub(crate) enum Scenario {
     Load,
     Rebalance,
     Actors,
+    Commits,
 }
 
 /// Runs on a runtime of its own, so that no client outlives its server. Some would spin.
@@ -37,13 +39,19 @@ pub(crate) fn run(scenarios: &[Scenario], stores: &[Store], report: &mut Report)
     if scenarios.contains(&Scenario::Check) {
         block_on(check::run(report));
     }
-    if scenarios.iter().any(|it| !matches!(it, Scenario::Check | Scenario::Actors)) {
+    if scenarios
+        .iter()
+        .any(|it| !matches!(it, Scenario::Check | Scenario::Actors | Scenario::Commits))
+    {
         for store in stores.iter() {
             block_on(on_store(*store, scenarios, report));
         }
     }
     if scenarios.contains(&Scenario::Actors) {
         block_on(actors::run(report));
+    }
+    if scenarios.contains(&Scenario::Commits) {
+        block_on(commits::run(report));
     }
 }
 
@@ -57,7 +65,7 @@ async fn on_store(store: Store, scenarios: &[Scenario], report: &mut Report) {
             Scenario::Waiters => waiters::run(server, report).await,
             Scenario::Load => load::run(server, report).await,
             Scenario::Rebalance if store == Store::Etcd => rebalance::run(server, report).await,
-            Scenario::Check | Scenario::Rebalance | Scenario::Actors => {}
+            Scenario::Check | Scenario::Rebalance | Scenario::Actors | Scenario::Commits => {}
         }
     }
 }
