@@ -6,8 +6,9 @@
 //!
 //! An unhealthy node withdraws only while a candidate with fewer problems is there, and only after a
 //! TTL of that. When something fails or recovers for all nodes, they notice within less than a TTL of
-//! each other, and so nothing moves.
+//! each other, and so nothing moves. For the same reason it comes back only when it is the better host.
 
+use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::fmt;
 use std::future::pending;
@@ -59,7 +60,8 @@ impl<C: SharedConfig> Eligibility<C> {
 
     /// Counts the node as hosting, if it should be a candidate now.
     pub async fn try_gain(&self) -> Option<Hosting> {
-        let is_eligible = !self.status().draining && !self.has_healthier_candidate().await;
+        let is_eligible =
+            !self.status().draining && matches!(self.compare().await, Ok(Ordering::Less));
         is_eligible.then(|| self.state.start_hosting())
     }
 
@@ -93,10 +95,14 @@ impl<C: SharedConfig> Eligibility<C> {
         let mut health = self.state.subscribe();
         let mut since = None;
         loop {
-            if !self.has_healthier_candidate().await {
-                since = None;
-            } else if since.get_or_insert_with(Instant::now).elapsed() >= self.ttl {
-                return;
+            match self.compare().await {
+                Ok(Ordering::Greater) => {
+                    if since.get_or_insert_with(Instant::now).elapsed() >= self.ttl {
+                        return;
+                    }
+                }
+                Ok(Ordering::Less | Ordering::Equal) => since = None,
+                Err(_) => {}
             }
             if self.status().problems.is_empty() {
                 let _ = health.changed().await;
@@ -106,14 +112,15 @@ impl<C: SharedConfig> Eligibility<C> {
         }
     }
 
-    /// Asks the store, unless this node has no problem. With no answer it says no.
-    async fn has_healthier_candidate(&self) -> bool {
+    /// Compares the number of this node's problems with that of the best other candidate. It is
+    /// `Less` if this node has none, which takes no request, or if there is no other candidate.
+    async fn compare(&self) -> Result<Ordering> {
         let own_problems = self.status().problems.len();
         if own_problems == 0 {
-            return false;
+            return Ok(Ordering::Less);
         }
-        let fewest = self.fewest_problems_of_others().await;
-        matches!(fewest, Ok(Some(problems)) if problems < own_problems)
+        let fewest = self.fewest_problems_of_others().await?;
+        Ok(fewest.map_or(Ordering::Less, |fewest| own_problems.cmp(&fewest)))
     }
 
     async fn fewest_problems_of_others(&self) -> Result<Option<usize>> {

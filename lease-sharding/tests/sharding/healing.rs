@@ -72,6 +72,22 @@ async fn unhealthy_node_hosts_again_when_no_better_one_is_left() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn node_that_has_withdrawn_stays_out_through_outages_that_all_share() {
+    let fixture = Fixture::default();
+    let [a, b, c] = three_nodes(&fixture).await;
+    let _own = make_unhealthy(&a.cluster, "database");
+    sleep(TTL * 2).await;
+    fixture.count();
+    let _others = [&b, &c].map(|node| make_unhealthy(&node.cluster, "database"));
+    sleep(TTL * 2).await;
+    a.link.fail();
+    sleep(TTL / 3).await;
+    a.link.recover();
+    sleep(TTL / 3).await;
+    assert_eq!((a.load(), fixture.count()), (0, (256, 0)));
+}
+
+#[tokio::test(start_paused = true)]
 async fn shard_whose_job_fails_everywhere_stays_on_its_node() {
     let fixture = Fixture::default();
     let starts = Arc::<Mutex<Vec<(u32, usize)>>>::default();
