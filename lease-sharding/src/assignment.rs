@@ -48,6 +48,17 @@ impl Assignment {
         &self.nodes
     }
 
+    /// Leaves in `live` the nodes that count for the next assignment. Those are the `settled` ones.
+    /// But if the last of the newest version has left, a newcomer of that version counts at once.
+    pub(crate) fn retain_counted(&self, live: &mut Nodes, settled: &BTreeSet<OwnerName>) {
+        let newest = self.nodes.values().max();
+        let settled_versions = live.iter().filter(|(node, _)| settled.contains(*node));
+        let has_lost_newest = settled_versions.map(|(_, version)| version).max() < newest;
+        live.retain(|node, version| {
+            settled.contains(node) || (has_lost_newest && Some(&*version) >= newest)
+        });
+    }
+
     /// Says whether the shards' holders matter to [`shards_of`](Self::shards_of).
     pub(crate) fn versions_differ(&self) -> bool {
         !self.among_newest.is_empty()

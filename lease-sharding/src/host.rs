@@ -113,7 +113,7 @@ where
             let listing = Arc::clone(&holders.borrow_and_update());
             let mut nodes = self.compatible_members(&listing);
             debouncer.update(nodes.keys().cloned().collect(), Instant::now());
-            nodes.retain(|node, _| debouncer.members().contains(node));
+            assignment.retain_counted(&mut nodes, debouncer.members());
             let has_changed = nodes != *assignment.nodes();
             if has_changed {
                 assignment = Assignment::new(nodes, settings.shards);

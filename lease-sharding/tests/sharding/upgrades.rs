@@ -63,3 +63,18 @@ async fn drained_node_hosts_nothing_until_it_resumes() {
     sleep(SECOND * 2).await;
     assert_eq!((a.load(), fixture.count().0), (share, 256));
 }
+
+#[tokio::test(start_paused = true)]
+async fn new_node_that_has_not_settled_gets_the_shards_of_the_last_other_new_one() {
+    let mut fixture = Fixture::default();
+    let old = fixture.node().await;
+    sleep(SECOND * 3).await;
+    fixture.app_version = Some("2");
+    let first = fixture.node().await;
+    sleep(SECOND * 3).await;
+    let upgraded = first.sharding.running().borrow().clone();
+    let second = fixture.node().await;
+    first.cluster.leave().await;
+    sleep(SECOND * 3).await;
+    assert!(shards(&[second]).is_superset(&upgraded) && old.load() > 0);
+}
