@@ -6,9 +6,15 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use lease_core::LeaseGuard;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::job::{Job, JobResult};
+
+/// How often a move waits for protected work, before the job is asked to stop and again after that.
+const MAX_WAITS: usize = 3;
+
+/// Protected work that ends within this time is no reason to put a move off further.
+const SHORT_WORK: Duration = Duration::from_secs(1);
 
 /// How a supervised job ended.
 #[derive(Debug, PartialEq, Eq)]
@@ -50,14 +56,7 @@ where
     };
     let stop_for_move = async {
         moved.await;
-        // The job serves on meanwhile.
-        job.finish_protected_work().await;
-        job.request_stop();
-        sleep(stop_timeout).await;
-        // More may have begun during the first wait.
-        if job.finish_protected_work().await {
-            sleep(stop_timeout).await;
-        }
+        stop_between_protected_work(&job, stop_timeout).await;
     };
     let overdue = async {
         tokio::select! {
@@ -88,6 +87,27 @@ where
         _ if was_stopping => JobOutcome::Stopped,
         Some(why) => JobOutcome::Failed(why),
         None => JobOutcome::Finished,
+    }
+}
+
+/// Asks the job to stop at a time when that will not take long. It resolves when the job is overdue.
+async fn stop_between_protected_work(job: &Job, stop_timeout: Duration) {
+    // A job that is stopping takes no calls, so it serves on while its work is slow.
+    for _ in 0..MAX_WAITS {
+        let started = Instant::now();
+        job.finish_protected_work().await;
+        if started.elapsed() < SHORT_WORK {
+            break;
+        }
+    }
+    job.request_stop();
+    sleep(stop_timeout).await;
+    // Slow work may still have begun last, or have been let in for another job that is stopping.
+    for _ in 0..MAX_WAITS {
+        if !job.finish_protected_work().await {
+            break;
+        }
+        sleep(stop_timeout).await;
     }
 }
 

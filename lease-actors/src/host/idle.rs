@@ -52,7 +52,8 @@ fn is_idle(cell: &ActorCell, idle_for: Duration) -> bool {
 }
 
 async fn deactivate(cell: CellRef, idle_for: Duration) {
-    let record = TurnRecord::new("deactivate", Caller::outside());
+    let mut record = TurnRecord::new("deactivate", Caller::outside());
+    record.delays_move = false;
     let Ok(_permit) = cell.lock_turn(&record).await else { return };
     // A call may have come first.
     if !is_idle(&cell, idle_for) {

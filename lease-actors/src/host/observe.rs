@@ -17,13 +17,38 @@ pub(super) struct TurnRecord<'a> {
     /// A method's name, or a word such as `reminder`.
     operation: &'a str,
     pub(super) caller: Caller,
+    /// Whether a move of the shard waits for it.
+    pub(super) delays_move: bool,
     pub(super) queued: Mutex<Duration>,
     pub(super) committing: Mutex<Duration>,
 }
 
 impl<'a> TurnRecord<'a> {
     pub(super) fn new(operation: &'a str, caller: Caller) -> Self {
-        Self { operation, caller, queued: Mutex::default(), committing: Mutex::default() }
+        Self {
+            operation,
+            caller,
+            delays_move: true,
+            queued: Mutex::default(),
+            committing: Mutex::default(),
+        }
+    }
+}
+
+/// Reports a turn whose future is dropped, because its shard was aborted.
+struct ReportIfDropped<'a> {
+    cell: &'a ActorCell,
+    record: &'a TurnRecord<'a>,
+    started: Instant,
+    is_armed: bool,
+}
+
+impl Drop for ReportIfDropped<'_> {
+    fn drop(&mut self) {
+        if self.is_armed {
+            let error = ActorError::Unavailable("its shard was stopped".to_owned());
+            self.cell.report(self.record, self.started.elapsed(), Some(&error));
+        }
     }
 }
 
@@ -46,8 +71,12 @@ impl ActorCell {
         let result = match poll_immediate(&mut turn).await {
             Some(result) => result,
             None => {
-                let _protected = self.shard.job.protect_from_move();
-                turn.as_mut().await
+                let _protected = record.delays_move.then(|| self.shard.job.protect_from_move());
+                let mut report_if_dropped =
+                    ReportIfDropped { cell: self, record, started, is_armed: true };
+                let result = turn.as_mut().await;
+                report_if_dropped.is_armed = false;
+                result
             }
         };
         turn.span().in_scope(|| self.report(record, started.elapsed(), result.as_ref().err()));
