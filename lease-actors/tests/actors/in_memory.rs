@@ -121,3 +121,14 @@ async fn one_call_can_have_its_own_timeout() {
     assert_eq!(actors.client().call(TRY_HANG, "b", &()).await, Ok(true));
     assert_eq!(started.elapsed().as_secs(), 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn call_with_a_long_timeout_waits_that_long_in_the_mailbox() {
+    let actors = accounts().await;
+    let patient = actors.client().with_timeout(SECOND * 120);
+    let behind_it = async {
+        sleep(SECOND).await;
+        patient.call(ADD, "a", &1).await
+    };
+    assert_eq!(tokio::join!(patient.call(HANG, "a", &()), behind_it).1, Ok(1));
+}

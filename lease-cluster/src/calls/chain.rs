@@ -109,14 +109,14 @@ impl CallState {
     }
 }
 
-/// Waits for `its_turn` for up to `limit`, in a handler that has done nothing yet.
+/// Waits for `its_turn`, in a handler that has done nothing yet. With no caller, it waits for `limit`.
 ///
 /// The caller can then be told that its call did not run. So this gives up a little before the
 /// caller would, and a host that stops meanwhile reports [`CallError::NoHost`].
 pub async fn wait_in_queue<F: Future>(limit: Duration, its_turn: F) -> Result<F::Output, Elapsed> {
     let Ok(call) = CURRENT_CALL.try_with(Arc::clone) else { return timeout(limit, its_turn).await };
     let limit = match call.chain.time_left {
-        Some(time_left) => limit.min(time_left - REPLY_MARGIN.min(time_left / 5)),
+        Some(time_left) => time_left - REPLY_MARGIN.min(time_left / 5),
         None => limit,
     };
     call.has_started.store(false, SeqCst);
