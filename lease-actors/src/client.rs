@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout};
 use tracing::{Instrument, info_span};
 
 use crate::application_error::ApplicationError;
-use crate::directory::{Directory, TypeRouter};
+use crate::directory::{Directory, TypeRouter, not_found_in_time};
 use crate::error::{ActorError, check_name};
 use crate::method::{Method, encode, to_json};
 use crate::request::{Caller, Edit, NewReminder, Operation, Reply, Request};
@@ -225,15 +225,14 @@ impl ActorClient {
         let time_left = self.timeout.saturating_sub(started.elapsed());
         let reply = router.call_within(id.to_owned(), request, time_left).await;
         if matches!(reply, Err(CallError::NoHost(_))) {
-            self.directory.forget(&actor_type);
+            self.directory.check_again(&actor_type);
         }
         reply?
     }
 
     async fn find_router(&self, actor_type: &str) -> Result<TypeRouter, ActorError> {
-        let late =
-            |_| ActorError::Unavailable(format!("the type {actor_type:?} was not found in time"));
-        timeout(self.timeout, self.directory.find(actor_type)).await.map_err(late)?
+        let found = timeout(self.timeout, self.directory.find(actor_type)).await;
+        found.map_err(|_| not_found_in_time(actor_type))?
     }
 }
 

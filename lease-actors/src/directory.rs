@@ -1,13 +1,14 @@
 //! From the name of an actor type to the router for its shards.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use lease_cluster::{CallSettings, Cluster};
 use lease_sharding::Router;
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use crate::error::ActorError;
 use crate::request::{Reply, Request};
@@ -23,9 +24,17 @@ pub(crate) struct Directory {
     calls: CallSettings,
     /// The routers of this node's own types. Each is set once its shards have started.
     own: HashMap<&'static str, SetOnce<TypeRouter>>,
-    others: Mutex<HashMap<String, TypeRouter>>,
+    others: Mutex<HashMap<String, OtherType>>,
     /// It stays locked while the store is asked.
     listing: tokio::sync::Mutex<Option<Listing>>,
+}
+
+/// A type that only other nodes have.
+struct OtherType {
+    router: TypeRouter,
+    layout: Layout,
+    /// A call has found no host. The type may be gone, or have come back with another layout.
+    needs_check: bool,
 }
 
 struct Listing {
@@ -54,18 +63,33 @@ impl Directory {
     }
 
     /// Returns the router of any type.
-    pub(crate) async fn find(&self, actor_type: &str) -> Result<TypeRouter, ActorError> {
+    pub(crate) async fn find(self: &Arc<Self>, actor_type: &str) -> Result<TypeRouter, ActorError> {
         if let Some(own) = self.own.get(actor_type) {
             return Ok(own.wait().await.clone());
         }
-        let cached = || self.others.lock().get(actor_type).cloned();
-        if let Some(router) = cached() {
-            return Ok(router);
+        if let Some(other) = self.others.lock().get(actor_type).filter(|other| !other.needs_check) {
+            return Ok(other.router.clone());
         }
+        // It has a task, so that it is done for the next caller even if this one cannot wait.
+        let directory = Arc::clone(self);
+        let name = actor_type.to_owned();
+        let look_up =
+            timeout(self.calls.call_timeout, async move { directory.look_up(&name).await });
+        tokio::spawn(look_up)
+            .await
+            .map_err(unavailable)?
+            .map_err(|_| not_found_in_time(actor_type))?
+    }
+
+    /// Has the next call ask the store whether the type is still there.
+    pub(crate) fn check_again(&self, actor_type: &str) {
+        if let Some(other) = self.others.lock().get_mut(actor_type) {
+            other.needs_check = true;
+        }
+    }
+
+    async fn look_up(&self, actor_type: &str) -> Result<TypeRouter, ActorError> {
         let mut listing = self.listing.lock().await;
-        if let Some(router) = cached() {
-            return Ok(router);
-        }
         listing.take_if(|listing| listing.answered_at.elapsed() >= LISTING_LIFE);
         let listing = match &mut *listing {
             Some(fresh) => fresh,
@@ -74,19 +98,25 @@ impl Directory {
                 none.insert(Listing { answered_at: Instant::now(), layouts })
             }
         };
-        let layout = listing.layouts.as_ref().map_err(unavailable)?.get(actor_type);
+        let layout = listing.layouts.as_ref().map_err(unavailable)?.get(actor_type).cloned();
+        let known = self.others.lock().remove(actor_type);
         let layout = layout.ok_or_else(|| ActorError::UnknownType(actor_type.to_owned()))?;
-        let mut settings = layout.to_settings(actor_type);
-        settings.calls = self.calls;
-        let router = Router::new(&self.cluster, &settings).await.map_err(unavailable)?;
-        self.others.lock().insert(actor_type.to_owned(), router.clone());
+        let router = match known.filter(|known| known.layout == layout) {
+            Some(known) => known.router,
+            None => {
+                let mut settings = layout.to_settings(actor_type);
+                settings.calls = self.calls;
+                Router::new(&self.cluster, &settings).await.map_err(unavailable)?
+            }
+        };
+        let other = OtherType { router: router.clone(), layout, needs_check: false };
+        self.others.lock().insert(actor_type.to_owned(), other);
         Ok(router)
     }
+}
 
-    /// Forgets a type that has no host. It may have been removed, or have come back with another layout.
-    pub(crate) fn forget(&self, actor_type: &str) {
-        self.others.lock().remove(actor_type);
-    }
+pub(crate) fn not_found_in_time(actor_type: &str) -> ActorError {
+    ActorError::Unavailable(format!("the type {actor_type:?} was not found in time"))
 }
 
 fn unavailable(error: impl ToString) -> ActorError {
