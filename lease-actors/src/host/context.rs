@@ -22,6 +22,9 @@ use crate::state::{Fence, StateStore};
 /// How many actors run a timer or a reminder at once, of the types that were started together.
 const MAX_RUNNING_TIMERS: usize = 256;
 
+/// How many shards are taken over at once. More would keep the running ones from the state store.
+const MAX_TAKEOVERS: usize = 4;
+
 /// What the types that were started together share.
 #[derive(Clone)]
 pub(crate) struct Services {
@@ -29,11 +32,18 @@ pub(crate) struct Services {
     pub(super) store: Arc<dyn StateStore>,
     pub(super) clock: Clock,
     pub(super) timer_permits: Arc<Semaphore>,
+    pub(super) takeover_permits: Arc<Semaphore>,
 }
 
 impl Services {
     pub(crate) fn new(client: ActorClient, store: Arc<dyn StateStore>, clock: Clock) -> Self {
-        Self { client, store, clock, timer_permits: Arc::new(Semaphore::new(MAX_RUNNING_TIMERS)) }
+        Self {
+            client,
+            store,
+            clock,
+            timer_permits: Arc::new(Semaphore::new(MAX_RUNNING_TIMERS)),
+            takeover_permits: Arc::new(Semaphore::new(MAX_TAKEOVERS)),
+        }
     }
 }
 

@@ -23,7 +23,10 @@ pub(crate) async fn run_shard(
     calls: Calls<(String, Request), Reply>,
 ) -> JobResult {
     let context = ShardContext::new(group, shard, job)?;
-    take_over(&context).await?;
+    tokio::select! {
+        result = take_over(&context) => result?,
+        () = context.job.stopping() => return Ok(()),
+    }
 
     let registry = Registry::new(&context);
     let _end_on_drop = EndOnDrop(&registry);
@@ -40,6 +43,7 @@ pub(crate) async fn run_shard(
 
 /// Raises the shard's token in the state store, and only then reads its reminders.
 async fn take_over(context: &ShardContext) -> JobResult {
+    let _permit = context.services().takeover_permits.acquire().await?;
     let store = &context.services().store;
     let actor_type = context.group.hosted.name;
     if !with_timeout(store.raise(&context.fence, actor_type)).await? {
