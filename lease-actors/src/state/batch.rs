@@ -10,7 +10,7 @@ use std::time::Duration;
 use lease_core::{Error, Result};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use super::sql::{CONNECTION_WAIT, nothing_written};
 use super::store::{Actor, Commit, Entry, Fence, is_in_doubt, with_timeout};
@@ -75,6 +75,8 @@ pub(super) trait BatchWriter: Send + Sync + 'static {
 struct Pending {
     write: Arc<Write>,
     reply: oneshot::Sender<Result<Commit>>,
+    /// It is not sent after this.
+    deadline: Instant,
     /// It was in a batch that the database refused, and may have been the cause.
     goes_alone: bool,
 }
@@ -98,9 +100,10 @@ impl<W: BatchWriter> CommitQueue<W> {
     pub(super) async fn commit(self: &Arc<Self>, write: Write) -> Result<Commit> {
         let write = Arc::new(write);
         let (reply, mut outcome) = oneshot::channel();
-        self.push(Pending { write: Arc::clone(&write), reply, goes_alone: false });
+        let deadline = Instant::now() + CONNECTION_WAIT;
+        self.push(Pending { write: Arc::clone(&write), reply, deadline, goes_alone: false });
 
-        let answer = match timeout(CONNECTION_WAIT, &mut outcome).await {
+        let answer = match timeout_at(deadline, &mut outcome).await {
             Ok(answer) => answer,
             Err(_) if self.withdraw(&write) => return Err(too_busy()),
             // It has been sent.
@@ -158,6 +161,10 @@ impl<W: BatchWriter> CommitQueue<W> {
             }
             // Nothing is stored, and one bad commit must not fail the others.
             Err(error) if batch.len() > 1 && !is_in_doubt(&error) => {
+                let now = Instant::now();
+                let (overdue, batch): (Vec<_>, Vec<_>) =
+                    batch.into_iter().partition(|commit| commit.deadline <= now);
+                fail(overdue, &error);
                 let mut pending = self.pending.lock();
                 for commit in batch.into_iter().rev() {
                     pending.push_front(Pending { goes_alone: true, ..commit });
