@@ -153,8 +153,8 @@ fn check_state_store(cluster: &Cluster, state: &Arc<dyn StateStore>) -> HealthCh
     cluster.add_health_check("state store", move || {
         let state = Arc::clone(&state);
         let fence = fence.clone();
-        // No type has an empty name, so this read finds nothing.
-        async move { Ok(state.reminders(&fence, "").await.map(drop)?) }
+        // It is a write, since a store that only reads is of no use. No type has an empty name.
+        async move { Ok(state.raise(&fence, "").await.map(drop)?) }
     })
 }
 

@@ -92,11 +92,11 @@ pub trait StateStore: Send + Sync + 'static {
     /// Makes this the fence of its shard for the type, unless that has a higher token, and says whether
     /// it did. It also removes the type's fences of other layouts. No commit with an earlier fence may
     /// land after it has returned.
+    ///
+    /// A node also calls it with an empty type and layout, to check that the store takes writes.
     async fn raise(&self, fence: &Fence, actor_type: &str) -> Result<bool>;
 
     /// Lists the reminders of the type in the fence's shard: the actor's id, the name and the due time.
-    ///
-    /// A node also calls it with an empty type, to check that the store answers.
     async fn reminders(
         &self,
         fence: &Fence,

@@ -27,7 +27,9 @@ pub(crate) struct Deployment {
     pub(crate) to_postgres: [Link; 3],
     /// For each node, the others' way to it.
     pub(crate) from_peers: [Link; 3],
-    _kept: (Arc<Postgres>, Link, [Port; 3]),
+    postgres: Arc<Postgres>,
+    database: String,
+    _kept: (Link, [Port; 3]),
 }
 
 impl Deployment {
@@ -57,7 +59,9 @@ impl Deployment {
             store,
             to_postgres,
             from_peers,
-            _kept: (postgres, link, ports),
+            postgres,
+            database,
+            _kept: (link, ports),
         }
     }
 
@@ -70,6 +74,11 @@ impl Deployment {
         }
         deployment.settle_on(&ALL).await;
         deployment
+    }
+
+    /// Runs a statement in the state store.
+    pub(crate) async fn sql(&self, statement: &str) {
+        self.postgres.sql(&self.database, statement).await.unwrap();
     }
 
     pub(crate) async fn overview(&self) -> Overview {

@@ -76,8 +76,8 @@ async fn damaged_or_foreign_record_costs_only_its_own_shard() {
     let leases = deployment.operator.leases("store").unwrap();
     let foreign = leases.lease("test/actor-shards/list/1").unwrap().hold().await.unwrap();
     let held_key = etcd.ctl(&["get", "--prefix", "--keys-only", prefix]).await;
-    let held_key = held_key.lines().find(|key| key.ends_with("list/1")).unwrap();
-    let damaged_key = held_key.replace("list/1", "list/2");
+    let held_key = held_key.lines().find(|key| key.contains("actor-shards")).unwrap();
+    let damaged_key = format!("{}2", held_key.strip_suffix('1').unwrap());
     etcd.ctl(&["put", &damaged_key, "torn"]).await;
 
     for node in ALL {
@@ -130,4 +130,49 @@ async fn silent_connections_neither_use_up_the_descriptors_nor_hold_up_term() {
     half_sent.write_all(b"POST /v1.0/actors/list/a/me").await.unwrap();
     soon("it is accepted", deployment.health(0)).await;
     timeout(TTL * 5, deployment.cluster.terminate(0)).await.unwrap();
+}
+
+#[tokio::test]
+async fn shard_that_fails_on_every_node_moves_no_other() {
+    let mut deployment = Deployment::prepare().await;
+    deployment.cluster.revive(0);
+    deployment.settle_on(&[0]).await;
+    deployment.cluster.terminate(0).await;
+    deployment.sql("UPDATE leasehold_actor_fences SET token = 1e18 WHERE shard = 7").await;
+    for node in ALL {
+        deployment.cluster.revive(node);
+    }
+    for node in ALL {
+        eventually("it has shards", async || {
+            deployment.hosts().await.values().any(|host| *host == node)
+        })
+        .await;
+    }
+    sleep(TTL).await;
+
+    // The last is the failing shard's, if that is held just now.
+    let tokens = deployment.tokens().await;
+    sleep(TTL * 3).await;
+    assert_eq!(deployment.tokens().await[..7], tokens[..7]);
+    assert_eq!(deployment.health(0).await.0, 204);
+}
+
+#[tokio::test]
+async fn unreadable_reminder_leaves_its_actor_working() {
+    let deployment = Deployment::start(|_| {}).await;
+    let caller = &deployment.caller;
+    assert_eq!(caller.post(0, "a/reminders/r", r#"{"dueTime": "1h"}"#).await.0, 204);
+    deployment
+        .sql("UPDATE leasehold_actor_entries SET value = 'torn' WHERE kind = 'reminder'")
+        .await;
+    assert_eq!(caller.post(1, "a/method/add", "\"x\"").await.0, 200);
+    let (_, listed) = caller.send(2, "GET /v1.0/actors/list/a/reminders", "").await;
+    assert!(listed.contains("is damaged"), "{listed}");
+}
+
+#[tokio::test]
+async fn state_store_that_takes_no_writes_makes_a_node_unready() {
+    let deployment = Deployment::start(|_| {}).await;
+    deployment.sql("ALTER TABLE leasehold_actor_fences ADD CHECK (false) NOT VALID").await;
+    eventually("it is not ready", async || deployment.health(0).await.0 == 503).await;
 }
