@@ -20,7 +20,6 @@ pages! {
     cluster = "docs/cluster.md",
     concepts = "docs/concepts.md",
     configuration = "docs/configuration.md",
-    deploying = "docs/deploying.md",
     errors = "docs/errors.md",
     fencing = "docs/fencing.md",
     guarantees = "docs/guarantees.md",
