@@ -16,7 +16,7 @@ pub struct NodeOptions {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
     listen: SocketAddr,
     /// Where they reach it, if not at that address
-    #[arg(long, value_name = "HOST[:PORT]", value_parser = |it: &str| Address::parse(it, 0).ok_or("not an address"))]
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = |it: &str| Address::parse(it, 0).ok_or("it is not HOST or HOST:PORT"))]
     advertise: Option<Address>,
     /// The version of this deploy, such as 1.10. Shards move only to the newest
     #[arg(long, value_name = "VERSION")]
@@ -27,7 +27,7 @@ impl NodeOptions {
     /// Joins the cluster with this name. Shutting the leases down leaves it.
     pub async fn join(self, name: &str) -> leasehold::Result<(Leases, Cluster)> {
         let log = tracing_subscriber::fmt().with_writer(std::io::stderr);
-        log.with_max_level(tracing_subscriber::filter::LevelFilter::WARN).init();
+        log.with_max_level(tracing_subscriber::filter::LevelFilter::INFO).init();
 
         let leases = leasehold::open(self.store)?;
         let mut settings = ClusterSettings::named(name);

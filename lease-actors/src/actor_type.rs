@@ -157,8 +157,9 @@ impl<A: Send + Sync + 'static> ActorType<A> {
         F: Future<Output = TurnResult<R>> + Send + 'static,
     {
         let handler = move |instance, turn, body: String| {
-            let unreadable =
-                |error| ActorError::Invalid(format!("the argument is not valid: {error}"));
+            let unreadable = |error| {
+                ActorError::Invalid(format!("the argument is not JSON of the right type: {error}"))
+            };
             let work = decode(&body)
                 .map(|argument| run(downcast(instance), turn, argument))
                 .map_err(unreadable);

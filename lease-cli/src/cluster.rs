@@ -9,6 +9,8 @@ use crate::exit::{Exit, Failure};
 use crate::output::{columns, print, print_json, printable};
 use crate::store::Store;
 
+const NO_HOST: &str = "(no host)";
+
 pub(crate) async fn show(store: &Store, name: &str, json: bool) -> Result<Exit, Failure> {
     let overview = Overview::read(&store.inspector, name).await?;
     if overview.members.is_empty() {
@@ -31,10 +33,9 @@ fn to_text(name: &str, overview: &Overview) -> String {
         sections.push(columns(heading, overview.members.iter().map(member_row)));
     }
     if !overview.singletons.is_empty() {
-        let rows = overview
-            .singletons
-            .iter()
-            .map(|(name, node)| [printable(name), or_dash(node.as_ref())]);
+        let rows = overview.singletons.iter().map(|(name, node)| {
+            [printable(name), node.as_ref().map_or(NO_HOST.to_owned(), printable)]
+        });
         sections.push(columns(["SINGLETON", "NODE"], rows));
     }
     for (kind, groups) in [("GROUP", &overview.groups), ("ACTOR TYPE", &overview.actor_types)] {
@@ -67,7 +68,7 @@ fn shard_rows((name, hosts): (&String, &ShardHosts)) -> Vec<[String; 3]> {
         hosts.by_holder.iter().map(|(node, shards)| row(shards.len(), printable(node))).collect();
     let free = (hosts.shards as usize).saturating_sub(hosts.held());
     if free > 0 {
-        rows.push(row(free, "-".to_owned()));
+        rows.push(row(free, NO_HOST.to_owned()));
     }
     rows
 }

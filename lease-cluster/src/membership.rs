@@ -197,7 +197,8 @@ impl<C: SharedConfig> Membership<C> {
                     continue;
                 };
                 if is_alive(holder, watched) {
-                    let advice = "to change it, stop all of those nodes first";
+                    let advice =
+                        "correct this node, or to change it, stop all of those nodes first";
                     let problem = format!("cannot join {prefix}: {conflict}; {advice}");
                     return Err(JoinError::Incompatible(Error::Config(problem.into())));
                 }

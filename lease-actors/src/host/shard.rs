@@ -37,7 +37,11 @@ pub(crate) async fn run_shard(
     match context.fenced.run_until_cancelled(serve).await {
         Some(()) => Ok(()),
         // The shard then starts again, with a new token.
-        None => Err("the state store has refused its token".into()),
+        None => {
+            let advice =
+                "if this recurs, look for a node with this state store and another lease store";
+            Err(format!("the state store has refused its token; {advice}").into())
+        }
     }
 }
 

@@ -78,6 +78,10 @@ impl From<PathRejection> for Failure {
 
 impl From<StringRejection> for Failure {
     fn from(rejection: StringRejection) -> Self {
-        Self::new(rejection.status(), MALFORMED, rejection.body_text())
+        let message = match rejection.status() {
+            StatusCode::PAYLOAD_TOO_LARGE => "the body is over 2 MiB".to_owned(),
+            _ => rejection.body_text(),
+        };
+        Self::new(rejection.status(), MALFORMED, message)
     }
 }

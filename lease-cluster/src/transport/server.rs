@@ -149,7 +149,8 @@ impl Server {
     fn check_handshake(&self, request: &Request<Incoming>) -> Result<(), CallError> {
         let header = |name| request.headers().get(name).map_or(&[][..], |value| value.as_bytes());
         if header(wire::NODE_HEADER) != self.credentials.node.as_bytes() {
-            return Err(CallError::NoHost("another node has its host's address".to_owned()));
+            let why = "another node answers at the address that it has given as `advertise`";
+            return Err(CallError::NoHost(why.to_owned()));
         }
         let is_known = |proof: &HeaderValue| {
             self.credentials.proofs.iter().any(|own| own.as_bytes().ct_eq(proof.as_bytes()).into())

@@ -14,7 +14,7 @@ use lease_core::{Error, Result, async_trait};
 use tokio_postgres::Row;
 use tokio_postgres::types::{FromSqlOwned, Type};
 
-use self::client::{Parameter, Pool, convert};
+use self::client::{Parameter, Pool, convert, convert_in};
 use super::batch::{CommitQueue, Write};
 use super::format;
 use super::sql::CONNECTION_WAIT;
@@ -60,7 +60,10 @@ impl StateStore for PostgresState {
         // A user who may not create tables can use those that another has made.
         if !self.query(statements::TABLES_ARE_MISSING, &[]).await?.is_empty() {
             let connection = self.pool().get().await?;
-            connection.run_script(&statements::create_tables()).await.map_err(convert)?;
+            let created = connection.run_script(&statements::create_tables()).await;
+            created.map_err(|error| {
+                convert_in("PostgreSQL cannot create the actors' tables", error)
+            })?;
         }
         // Alone, because a newer format may have other columns.
         format::check("the state in PostgreSQL", self.select_from_store_row("format").await?)?;

@@ -13,8 +13,13 @@ pub(super) fn invalid(problem: impl Display) -> Error {
 
 /// Converts the failure of a statement.
 pub(crate) fn convert(error: tokio_postgres::Error) -> Error {
+    convert_in("PostgreSQL", error)
+}
+
+/// Converts the failure of a statement, with `context` before its message.
+pub(crate) fn convert_in(context: &str, error: tokio_postgres::Error) -> Error {
     let kind = kind(&error);
-    kind(Detail::caused_by(format!("PostgreSQL: {}", describe(&error)), error))
+    kind(Detail::caused_by(format!("{context}: {}", describe(&error)), error))
 }
 
 /// Says whether an error proves that its statement had no effect. One about a lost connection or a

@@ -12,5 +12,5 @@ mod service_file;
 mod settings;
 mod tls;
 
-pub(super) use self::error::{convert, is_rolled_back};
+pub(super) use self::error::{convert, convert_in, is_rolled_back};
 pub(super) use self::pool::{Parameter, Pool, PooledConnection};
