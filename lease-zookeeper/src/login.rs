@@ -31,6 +31,7 @@ pub(crate) struct Login {
 
 /// A [`Login`] whose password has been read, for one connection.
 pub(crate) struct Credentials {
+    #[cfg(feature = "tls")]
     pub(crate) scheme: Scheme,
     pub(crate) user: String,
     pub(crate) password: String,
@@ -58,7 +59,12 @@ impl Login {
     /// Reads the password now, so that a rotated file takes effect.
     pub(crate) fn credentials(&self) -> Result<Credentials> {
         let password = self.password.reveal()?;
-        Ok(Credentials { scheme: self.scheme, user: self.user.clone(), password })
+        Ok(Credentials {
+            #[cfg(feature = "tls")]
+            scheme: self.scheme,
+            user: self.user.clone(),
+            password,
+        })
     }
 }
 
