@@ -19,6 +19,10 @@ use super::store::{Actor, Commit, Entry, Fence, is_in_doubt, with_timeout};
 const MAX_COMMITS: usize = 256;
 const MAX_BYTES: usize = 1 << 20;
 
+/// A further transaction starts only for this many waiting commits. Much of a transaction's cost is
+/// fixed, so a few large ones get more done than many small ones.
+const COMMITS_PER_WRITER: usize = 64;
+
 /// One commit, with all that it borrows copied.
 #[derive(Debug)]
 pub(super) struct Write {
@@ -115,9 +119,15 @@ impl<W: BatchWriter> CommitQueue<W> {
     fn push(self: &Arc<Self>, commit: Pending) {
         let mut pending = self.pending.lock();
         pending.push_back(commit);
-        if let Ok(permit) = Arc::clone(&self.writers).try_acquire_owned() {
-            tokio::spawn(Arc::clone(self).write_until_empty(permit));
+        if needs_another_writer(pending.len(), self.writer_count())
+            && let Ok(permit) = Arc::clone(&self.writers).try_acquire_owned()
+        {
+            tokio::spawn(Arc::clone(self).write_while_needed(permit));
         }
+    }
+
+    fn writer_count(&self) -> usize {
+        W::CONCURRENCY - self.writers.available_permits()
     }
 
     /// Takes `write` out of the queue, and says whether it was still there.
@@ -127,11 +137,11 @@ impl<W: BatchWriter> CommitQueue<W> {
         position.and_then(|position| pending.remove(position)).is_some()
     }
 
-    async fn write_until_empty(self: Arc<Self>, permit: OwnedSemaphorePermit) {
+    async fn write_while_needed(self: Arc<Self>, permit: OwnedSemaphorePermit) {
         loop {
             {
                 let pending = self.pending.lock();
-                if pending.is_empty() {
+                if !needs_another_writer(pending.len(), self.writer_count() - 1) {
                     drop(permit);
                     return;
                 }
@@ -155,9 +165,12 @@ impl<W: BatchWriter> CommitQueue<W> {
         let writes = batch.iter().map(|commit| Arc::clone(&commit.write)).collect();
         match with_timeout(self.database.write(connection, writes)).await {
             Ok(outcomes) => {
-                for (commit, outcome) in batch.into_iter().zip(outcomes) {
-                    let _ = commit.reply.send(Ok(outcome));
-                }
+                // From a task, so that the next batch is on its way before these callers go on.
+                tokio::spawn(async move {
+                    for (commit, outcome) in batch.into_iter().zip(outcomes) {
+                        let _ = commit.reply.send(Ok(outcome));
+                    }
+                });
             }
             // Nothing is stored, and one bad commit must not fail the others.
             Err(error) if batch.len() > 1 && !is_in_doubt(&error) => {
@@ -196,6 +209,10 @@ impl<W: BatchWriter> CommitQueue<W> {
         }
         pending.drain(..count).collect()
     }
+}
+
+fn needs_another_writer(waiting: usize, writers: usize) -> bool {
+    waiting > writers * COMMITS_PER_WRITER
 }
 
 fn fail(commits: impl IntoIterator<Item = Pending>, error: &Error) {

@@ -52,42 +52,72 @@ pub(super) const LOAD: &str = "
     FROM leasehold_actors LEFT JOIN leasehold_actor_entries USING (cluster, type, id)
     WHERE (cluster, type, id) = ($1, $2, $3)";
 
-/// Takes the commits (1 to 8) and their changes (9 to 13), as arrays. For each commit, in order, it
+/// Expands to a statement that commits a batch, with `$deletions` among its steps.
+///
+/// It takes the commits (1 to 8) and their changes (9 to 13), as arrays. For each commit, in order, it
 /// gives whether the fence stands and whether the version matched.
 ///
 /// The share lock makes a raise wait for the commits under way, and those after it see the new token.
 ///
+/// Given `=`, the planner would hash all of a table of some thousand actors. `= ANY` cannot be hashed,
+/// so it looks each actor up in the index.
+macro_rules! commit {
+    ($deletions:literal) => {
+        concat!(
+            "WITH given AS MATERIALIZED (
+                SELECT *, (
+                    SELECT true FROM leasehold_actor_fences AS fence
+                    WHERE (fence.cluster, fence.type, fence.layout, fence.shard, fence.token)
+                        = (given.cluster, given.type, given.layout, given.shard, given.token)
+                    FOR SHARE
+                ) IS TRUE AS fence_stands
+                FROM unnest($1, $2, $3, $4, $5, $6, $7, $8) WITH ORDINALITY
+                AS given (cluster, type, id, layout, shard, token, version, id_hash, number)
+            ), first_version AS (
+                INSERT INTO leasehold_actors
+                SELECT cluster, type, id, 1 FROM given WHERE fence_stands AND version = 0
+                ON CONFLICT DO NOTHING RETURNING cluster, type, id
+            ), next_version AS (
+                UPDATE leasehold_actors AS actor SET version = actor.version + 1 FROM given
+                WHERE fence_stands
+                    AND actor.cluster = ANY (ARRAY[given.cluster])
+                    AND actor.type = ANY (ARRAY[given.type])
+                    AND actor.id = ANY (ARRAY[given.id])
+                    AND actor.version = ANY (ARRAY[given.version])
+                RETURNING actor.cluster, actor.type, actor.id
+            ), outcome AS MATERIALIZED (
+                SELECT number, cluster, type, id, id_hash, fence_stands,
+                    (cluster, type, id) IN (TABLE first_version UNION ALL TABLE next_version) AS is_done
+                FROM given
+            ), change AS (
+                SELECT cluster, type, id, kind, key, value, id_hash, due
+                FROM unnest($9, $10, $11, $12, $13) AS change (number, kind, key, value, due)
+                JOIN outcome USING (number) WHERE is_done
+            ), ",
+            $deletions,
+            " put AS (
+                INSERT INTO leasehold_actor_entries SELECT * FROM change WHERE value IS NOT NULL
+                ON CONFLICT (cluster, type, id, kind, key)
+                DO UPDATE SET value = excluded.value, due_unix_ms = excluded.due_unix_ms
+            )
+            SELECT fence_stands, is_done, (SELECT ",
+            durable!(),
+            ") FROM outcome ORDER BY number"
+        )
+    };
+}
+
+/// Commits a batch that deletes no entry. The server plans each statement anew, and this one is faster
+/// to plan.
+pub(super) const COMMIT: &str = commit!("");
+
+/// Commits any batch.
+///
 /// Each row to delete is looked up by its whole key, and then deleted by its address. Given a join,
 /// the planner takes an actor for small, and reads all of its entries for each change. An address is
 /// unique only within a partition, so that is checked too, in a form that cannot become a join.
-pub(super) const COMMIT: &str = concat!(
-    "WITH given AS (
-        SELECT * FROM unnest($1, $2, $3, $4, $5, $6, $7, $8) WITH ORDINALITY
-        AS given (cluster, type, id, layout, shard, token, version, id_hash, number)
-    ), allowed AS MATERIALIZED (
-        SELECT * FROM given WHERE (
-            SELECT true FROM leasehold_actor_fences AS fence
-            WHERE (fence.cluster, fence.type, fence.layout, fence.shard, fence.token)
-                = (given.cluster, given.type, given.layout, given.shard, given.token)
-            FOR SHARE
-        )
-    ), first_version AS (
-        INSERT INTO leasehold_actors SELECT cluster, type, id, 1 FROM allowed WHERE version = 0
-        ON CONFLICT DO NOTHING RETURNING cluster, type, id
-    ), next_version AS (
-        UPDATE leasehold_actors AS actor SET version = actor.version + 1 FROM allowed
-        WHERE (actor.cluster, actor.type, actor.id, actor.version)
-            = (allowed.cluster, allowed.type, allowed.id, allowed.version)
-        RETURNING allowed.number
-    ), done AS (
-        TABLE next_version UNION ALL
-        SELECT number FROM allowed
-        WHERE version = 0 AND ((cluster, type, id) IN (TABLE first_version)) IS TRUE
-    ), change AS (
-        SELECT cluster, type, id, kind, key, value, id_hash, due
-        FROM unnest($9, $10, $11, $12, $13) AS change (number, kind, key, value, due)
-        JOIN given USING (number) WHERE (number IN (TABLE done)) IS TRUE
-    ), address AS MATERIALIZED (
+pub(super) const COMMIT_WITH_DELETIONS: &str = commit!(
+    "address AS MATERIALIZED (
         SELECT entry.* FROM change, LATERAL (
             SELECT tableoid AS table_id, ctid AS row_id FROM leasehold_actor_entries
             WHERE (cluster, type, id, kind, key)
@@ -98,14 +128,7 @@ pub(super) const COMMIT: &str = concat!(
         DELETE FROM leasehold_actor_entries
         WHERE ctid = ANY (ARRAY(SELECT row_id FROM address))
             AND ((tableoid, ctid) IN (TABLE address)) IS TRUE
-    ), put AS (
-        INSERT INTO leasehold_actor_entries SELECT * FROM change WHERE value IS NOT NULL
-        ON CONFLICT (cluster, type, id, kind, key)
-        DO UPDATE SET value = excluded.value, due_unix_ms = excluded.due_unix_ms
-    )
-    SELECT number IN (SELECT number FROM allowed), number IN (TABLE done), (SELECT ",
-    durable!(),
-    ") FROM given ORDER BY number"
+    ),"
 );
 
 /// Takes the actor (1 to 3), its fence (4 to 6) and its version. It gives what a commit does.

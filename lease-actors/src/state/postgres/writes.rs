@@ -13,8 +13,8 @@ use crate::state::sql::nothing_written;
 use crate::state::store::{Actor, Commit};
 
 impl BatchWriter for Pool {
-    /// One batch can run while another waits for the disk.
-    const CONCURRENCY: usize = 2;
+    /// Half of the default pool is left for reads.
+    const CONCURRENCY: usize = 4;
 
     type Connection = PooledConnection;
 
@@ -31,7 +31,10 @@ impl BatchWriter for Pool {
         for write in &batch {
             columns.push(write);
         }
-        run(connection, statements::COMMIT, &columns.parameters()).await
+        let has_deletions = columns.values.contains(&None);
+        let statement =
+            if has_deletions { statements::COMMIT_WITH_DELETIONS } else { statements::COMMIT };
+        run(connection, statement, &columns.parameters()).await
     }
 }
 
