@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use lease_sharding::Shard;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
-use tracing::{Instrument, info_span};
+use tracing::Instrument;
 
 use crate::application_error::ApplicationError;
 use crate::directory::{Directory, TypeRouter, not_found_in_time};
@@ -19,7 +20,7 @@ use crate::error::{ActorError, check_name};
 use crate::method::{Method, encode, to_json};
 use crate::request::{Caller, Edit, NewReminder, Operation, Reply, Request};
 use crate::schedule::{Reminder, Schedule};
-use crate::trace::TraceId;
+use crate::trace::{TraceId, span};
 
 /// Calls actors, wherever they are. Clones share everything.
 ///
@@ -209,10 +210,11 @@ impl ActorClient {
     async fn send(&self, id: &str, request: Request) -> Reply {
         check_name("an actor's id", id)?;
         let actor_type = &*request.actor_type;
-        let span = info_span!("actor_call", actor_type, actor_id = id, trace_id = %request.trace);
+        let span = span!("actor_call", actor_type, actor_id = id, trace_id = %request.trace);
         match self.directory.own(actor_type) {
             Some(router) => {
-                router.call_within(id.to_owned(), request, self.timeout).instrument(span).await?
+                let call = pin!(router.call_within(id.to_owned(), request, self.timeout));
+                call.instrument(span).await?
             }
             None => Box::pin(self.find_and_send(id, request).instrument(span)).await,
         }

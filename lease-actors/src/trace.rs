@@ -1,4 +1,4 @@
-//! The id that ties together the spans of one call, on every node.
+//! Spans, and the id that ties together those of one call on every node.
 
 use std::fmt;
 
@@ -27,3 +27,17 @@ impl fmt::Display for TraceId {
         write!(f, "{:016x}{:016x}", self.0, self.1)
     }
 }
+
+/// Makes a span at the level `INFO`, if a subscriber wants it. Without that check, `tracing` would
+/// offer the span to the `log` crate on every call.
+macro_rules! span {
+    ($($arguments:tt)*) => {
+        if tracing::span_enabled!(tracing::Level::INFO) {
+            tracing::info_span!($($arguments)*)
+        } else {
+            tracing::Span::none()
+        }
+    };
+}
+
+pub(crate) use span;

@@ -90,14 +90,14 @@ impl<M: Message, R: Message> Router<M, R> {
 
     /// Makes a [`call`](Self::call) with a timeout of its own.
     #[doc(hidden)]
-    pub async fn call_within(
+    pub fn call_within(
         &self,
         entity: String,
         message: M,
         timeout: Duration,
-    ) -> Result<R, CallError> {
+    ) -> impl Future<Output = Result<R, CallError>> {
         let shard = self.shard_of(&entity);
-        self.dispatcher.call(shard.id as usize, (entity, message), timeout).await
+        self.dispatcher.call(shard.id as usize, (entity, message), timeout)
     }
 }
 

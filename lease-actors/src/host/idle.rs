@@ -1,5 +1,6 @@
 //! Deactivation.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -64,8 +65,8 @@ async fn deactivate(cell: CellRef, idle_for: Duration) {
         && let Some(instance) = instance
     {
         // A failure is logged, and the actor is deactivated all the same.
-        let _ =
-            cell.observe(&record, cell.run_turn(&record, |turn| hook(instance, turn, ()))).await;
+        let turn = pin!(cell.run_turn(&record, |turn| hook(instance, turn, ())));
+        let _ = cell.observe(&record, turn).await;
     }
     // The cell stays until its doubt is settled. The next scan tries again.
     if matches!(cell.state.lock().cached, CachedState::InDoubt(_)) {

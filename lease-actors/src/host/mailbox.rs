@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use lease_cluster::internal::wait_in_queue;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
-use tracing::{Instrument, info_span};
+use tracing::Instrument;
 
 use super::cell::ActorCell;
 use super::observe::TurnRecord;
 use super::state::TurnLock;
 use crate::error::ActorError;
 use crate::request::TurnId;
+use crate::trace::span;
 
 impl ActorCell {
     /// Checks that the mailbox has room for the caller, who has a reference to the cell.
@@ -39,7 +40,7 @@ impl ActorCell {
         if let Ok(permit) = lock.try_acquire_owned() {
             return Ok(permit);
         }
-        Box::pin(self.wait_for_turn(record).instrument(info_span!("queued"))).await
+        Box::pin(self.wait_for_turn(record).instrument(span!("queued"))).await
     }
 
     async fn wait_for_turn(

@@ -1,16 +1,17 @@
 //! The span, the metrics and the warning of one turn.
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use futures_util::future::poll_immediate;
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use tracing::{Instrument, info_span};
+use tracing::Instrument;
 
 use super::cell::ActorCell;
 use crate::error::ActorError;
 use crate::request::Caller;
+use crate::trace::span;
 
 /// What one turn is for, and where its time has gone.
 pub(super) struct TurnRecord<'a> {
@@ -54,12 +55,14 @@ impl Drop for ReportIfDropped<'_> {
 
 impl ActorCell {
     /// Runs `turn`, which is all from the wait in the mailbox to the commit, and reports on it.
+    ///
+    /// It takes the future pinned, since an argument would be stored a second time when it is pinned here.
     pub(super) async fn observe<T>(
         &self,
         record: &TurnRecord<'_>,
-        turn: impl Future<Output = Result<T, ActorError>>,
+        turn: Pin<&mut impl Future<Output = Result<T, ActorError>>>,
     ) -> Result<T, ActorError> {
-        let span = info_span!(
+        let span = span!(
             "turn",
             actor_type = self.hosted.name,
             actor_id = &*self.id,

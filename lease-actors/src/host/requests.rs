@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::future::ready;
+use std::pin::pin;
 use std::sync::Arc;
 
 use super::cell::ActorCell;
@@ -21,7 +22,7 @@ pub(super) async fn handle(registry: Arc<Registry>, id: String, request: Request
     let record = TurnRecord::new(name, Caller { chain, trace });
     let cell = registry.get(&id);
     cell.check_mailbox()?;
-    cell.observe(&record, take_turn(&cell, &record, operation)).await
+    cell.observe(&record, pin!(take_turn(&cell, &record, operation))).await
 }
 
 /// Returns what an operation is called in spans and warnings. It fails for an unknown method.

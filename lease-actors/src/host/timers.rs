@@ -1,6 +1,7 @@
 //! Runs timers and reminders when they fall due.
 
 use std::collections::VecDeque;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -87,7 +88,7 @@ impl ActorCell {
                 TimerKind::Reminder => self.run_or_expire_reminder(&record, &timer.name).await,
             }
         };
-        let result = self.observe(&record, turn).await;
+        let result = self.observe(&record, pin!(turn)).await;
         // A timer's run that fails is not made again.
         if has_started && timer.kind == TimerKind::Timer { Ok(()) } else { result }
     }

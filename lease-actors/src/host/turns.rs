@@ -1,13 +1,13 @@
 //! Runs one turn, and activates the actor first if need be. The caller holds the turn lock.
 
 use std::panic::AssertUnwindSafe;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::poll_immediate;
 use tokio::time::{Instant, timeout};
-use tracing::{Instrument, info_span};
+use tracing::Instrument;
 
 use super::cell::ActorCell;
 use super::changes::Changes;
@@ -16,6 +16,7 @@ use super::state::{CachedState, OpenTurn, TurnLock, discarded, new_turn_lock};
 use crate::actor_type::Instance;
 use crate::error::ActorError;
 use crate::request::{Caller, Reply, Success};
+use crate::trace::span;
 use crate::turn::Turn;
 
 /// Why a handler did not return.
@@ -67,7 +68,7 @@ impl ActorCell {
     {
         let inner_lock = self.hosted.settings.reentrancy.then(new_turn_lock);
         let turn = self.open_turn(record.caller.clone(), inner_lock.clone());
-        let outcome = self.run_handler(async { work(turn).await }).await;
+        let outcome = self.run_handler(pin!(async { work(turn).await })).await;
         let ended = match inner_lock {
             Some(lock) => {
                 // A call that this turn gave up on may still be inside it.
@@ -95,9 +96,9 @@ impl ActorCell {
     }
 
     /// Runs the user's code, until it returns, panics or runs out of time.
-    async fn run_handler<F: Future>(&self, handler: F) -> Result<F::Output, Interrupted> {
+    async fn run_handler<F: Future>(&self, handler: Pin<&mut F>) -> Result<F::Output, Interrupted> {
         let mut handler =
-            pin!(AssertUnwindSafe(handler).catch_unwind().instrument(info_span!("running")));
+            pin!(AssertUnwindSafe(handler).catch_unwind().instrument(span!("running")));
         let limit = self.hosted.settings.turn_timeout;
         let too_long = |_| Interrupted(format!("it took over {limit:?} (`turn-timeout`)"));
         // A handler that never waits needs no timer.
@@ -132,7 +133,7 @@ impl ActorCell {
         let body = body?;
         let changes = changes.ok_or_else(discarded)?;
         if changes.needs_the_store() {
-            Box::pin(self.store(record, changes).instrument(info_span!("committing"))).await?;
+            Box::pin(self.store(record, changes).instrument(span!("committing"))).await?;
             return Ok(Success { body, may_have_committed: true });
         }
         // No commit checks the token, so only the lease can say that what the turn read is current.
