@@ -16,11 +16,15 @@ pub struct NodeOptions {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
     listen: SocketAddr,
     /// Where they reach it, if not at that address
-    #[arg(long, value_name = "HOST[:PORT]", value_parser = |it: &str| Address::parse(it, 0).ok_or("it is not HOST or HOST:PORT"))]
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = parse_address)]
     advertise: Option<Address>,
     /// The version of this deploy, such as 1.10. Shards move only to the newest
     #[arg(long, value_name = "VERSION")]
     app_version: Option<AppVersion>,
+}
+
+fn parse_address(text: &str) -> Result<Address, &'static str> {
+    Address::parse(text, 0).ok_or("it is not HOST or HOST:PORT")
 }
 
 impl NodeOptions {

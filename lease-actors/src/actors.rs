@@ -74,7 +74,8 @@ impl Actors {
     ///
     /// #[tokio::main(flavor = "current_thread")]
     /// async fn main() -> lease_core::Result<()> {
-    ///     let calculator = ActorType::new("calculator", |_id| ()).method(DOUBLE, async |_, _, n| Ok(n * 2));
+    ///     let calculator = ActorType::new("calculator", |_id| ())
+    ///         .method(DOUBLE, async |_, _, number| Ok(number * 2));
     ///     let actors = Actors::in_memory([calculator.into()]).await?;
     ///     assert_eq!(actors.client().call(DOUBLE, "a", &21).await, Ok(42));
     ///     Ok(())

@@ -13,7 +13,7 @@ use crate::error::ActorError;
 ///
 /// Both travel as JSON. `()` is an empty body, and a method that takes `()` ignores any other.
 ///
-/// `E` is an optional [error type](crate::ApplicationError) of your own, which reaches the caller as it is.
+/// `E` is an optional [error type](crate::ApplicationError) of your own, which the caller gets.
 #[derive(Debug)]
 pub struct Method<A, R, E = NoError> {
     pub(crate) actor_type: &'static str,

@@ -178,7 +178,7 @@ impl Reminder {
         Ok(Self { name: name.to_owned(), ..reminder })
     }
 
-    /// Returns when it runs next. A time in the past says that the run is under way, or is being retried.
+    /// Returns when it runs next. A past time says that the run is under way, or is being retried.
     pub fn next_run(&self) -> SystemTime {
         let millis = self.progress.next.try_into().unwrap_or(0);
         SystemTime::UNIX_EPOCH + Duration::from_millis(millis)

@@ -95,7 +95,7 @@ impl Reachability {
         Ok(Self { pinger, ttl, _registration: transport.register(&route(ROUTE), answer)? })
     }
 
-    /// Pings `members`, who come longest-standing first, and says why this node is unreachable, if it is.
+    /// Pings `members`, and says why this node is unreachable, if it is. The oldest must come first.
     pub(crate) async fn check(&self, members: &[Member]) -> Option<String> {
         let started = Instant::now();
         let listening = members.iter().filter(|member| member.address.is_some());

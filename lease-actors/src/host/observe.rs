@@ -56,7 +56,7 @@ impl Drop for ReportIfDropped<'_> {
 impl ActorCell {
     /// Runs `turn`, which is all from the wait in the mailbox to the commit, and reports on it.
     ///
-    /// It takes the future pinned, since an argument would be stored a second time when it is pinned here.
+    /// It takes the future pinned, since pinning it here would store it a second time.
     pub(super) async fn observe<T>(
         &self,
         record: &TurnRecord<'_>,
@@ -117,6 +117,7 @@ impl ActorCell {
         };
         let trace_id = record.caller.trace;
         let operation = record.operation;
-        tracing::warn!(?queued, ?running, ?committing, %trace_id, "the turn {operation:?} of {self} {what}");
+        let message = format!("the turn {operation:?} of {self} {what}");
+        tracing::warn!(?queued, ?running, ?committing, %trace_id, "{message}");
     }
 }

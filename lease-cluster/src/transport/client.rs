@@ -81,7 +81,9 @@ impl Client {
             reply = timeout_at(deadline, connection.call(route, body)) => {
                 reply.unwrap_or(Err(CallError::Timeout))
             }
-            () = moved => Err(CallError::InDoubt("its host lost the lease before it replied".to_owned())),
+            () = moved => {
+                Err(CallError::InDoubt("its host lost the lease before it replied".to_owned()))
+            }
         }
     }
 
