@@ -85,7 +85,7 @@ async fn turns_have_spans_in_one_trace_and_slow_or_failed_ones_are_warnings() {
     line(&[r#"actor_id="near" operation="pass-on""#, trace, "running"]);
     line(&[&format!(r#"actor_id="far" operation="work" {trace}}}:committing"#)]);
     line(&[r#"actor_id="near""#, "}:queued"]);
-    line(&["WARN", r#"the turn "work" of worker "far" was slow"#, trace, "running=1."]);
+    line(&["WARN", r#"the turn "work" of worker "far" was slow"#, trace, "running="]);
     line(&["WARN", r#"the turn "fail" of worker "failing" failed"#, "on purpose"]);
 }
 

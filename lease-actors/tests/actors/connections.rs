@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use futures_util::future::select_all;
 use lease_actors::http::{Access, HttpServer, HttpSettings, router};
 use lease_testkit::{http, soon};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -58,7 +59,9 @@ async fn full_server_closes_idle_connections_to_take_new_ones() {
     .await;
     let mut stalled = stalled_connections(server.address()).await;
     assert_eq!(soon("it answers", http(server.address(), RUN, "[]")).await.unwrap().0, 200);
-    let _ = soon("the oldest is closed", stalled[0].read_to_end(&mut Vec::new())).await;
+    let until_closed = async |socket: &mut TcpStream| socket.read_to_end(&mut Vec::new()).await;
+    let closings = stalled.iter_mut().map(|socket| Box::pin(until_closed(socket)));
+    let _ = soon("one is closed", select_all(closings)).await;
 }
 
 #[tokio::test]

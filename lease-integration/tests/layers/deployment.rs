@@ -107,17 +107,25 @@ impl Deployment {
 
     /// Waits until `nodes` are ready and have all shards, each some, and every actor answers.
     pub(crate) async fn settle_on(&self, nodes: &[usize]) {
+        self.settle(nodes, nodes).await;
+    }
+
+    /// Waits as [`settle_on`](Self::settle_on) does, but only the nodes in `hosting` must have shards.
+    /// It returns the node of each shard.
+    pub(crate) async fn settle(&self, nodes: &[usize], hosting: &[usize]) -> BTreeMap<u32, usize> {
+        let mut hosts = BTreeMap::new();
         eventually(&format!("the shards are on {nodes:?}"), async || {
-            let hosts: Vec<_> = self.hosts().await.into_values().collect();
+            hosts = self.hosts().await;
             hosts.len() == SHARDS as usize
-                && hosts.iter().all(|host| nodes.contains(host))
-                && nodes.iter().all(|node| hosts.contains(node))
+                && hosts.values().all(|host| nodes.contains(host))
+                && hosting.iter().all(|node| hosts.values().any(|host| host == node))
         })
         .await;
         for node in nodes {
             eventually("it is ready", async || self.health(*node).await.0 == 204).await;
         }
         self.caller.all_answer_through(nodes).await;
+        hosts
     }
 
     pub(crate) async fn health(&self, node: usize) -> (u16, String) {

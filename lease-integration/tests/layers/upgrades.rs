@@ -23,9 +23,9 @@ async fn two_rolls_change_the_version_the_types_and_the_secret() {
         config.set("cluster", "previous-secret", "first");
         config.extra_type = Some("added".to_owned());
         deployment.cluster.restart_gracefully(node).await;
-        deployment.settle_on(&ALL).await;
 
-        let hosts = deployment.hosts().await.into_iter();
+        // An old node may be left with none of so few shards.
+        let hosts = deployment.settle(&ALL, &ALL[..=node]).await.into_iter();
         let on_new_nodes: BTreeSet<_> =
             hosts.filter(|(_, host)| *host <= node).map(|it| it.0).collect();
         assert!(on_new_nodes.is_superset(&upgraded));
