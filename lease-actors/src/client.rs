@@ -160,8 +160,7 @@ impl ActorClient {
     pub async fn locate(&self, actor_type: &str, id: &str) -> Result<Location, ActorError> {
         check_name("an actor's id", id)?;
         let router = self.find_router(actor_type).await?;
-        let host = router.host_of(id).await;
-        let host = host.map_err(|error| ActorError::Unavailable(error.to_string()))?;
+        let host = router.host_of(id).await.map_err(ActorError::unavailable)?;
         Ok(Location { shard: router.shard_of(id), host })
     }
 

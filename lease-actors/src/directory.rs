@@ -77,7 +77,7 @@ impl Directory {
             timeout(self.calls.call_timeout, async move { directory.look_up(&name).await });
         tokio::spawn(look_up)
             .await
-            .map_err(unavailable)?
+            .map_err(ActorError::unavailable)?
             .map_err(|_| not_found_in_time(actor_type))?
     }
 
@@ -98,7 +98,8 @@ impl Directory {
                 none.insert(Listing { answered_at: Instant::now(), layouts })
             }
         };
-        let layout = listing.layouts.as_ref().map_err(unavailable)?.get(actor_type).cloned();
+        let layout =
+            listing.layouts.as_ref().map_err(ActorError::unavailable)?.get(actor_type).cloned();
         let known = self.others.lock().remove(actor_type);
         let layout = layout.ok_or_else(|| ActorError::UnknownType(actor_type.to_owned()))?;
         let router = match known.filter(|known| known.layout == layout) {
@@ -106,7 +107,7 @@ impl Directory {
             None => {
                 let mut settings = layout.to_settings(actor_type);
                 settings.calls = self.calls;
-                Router::new(&self.cluster, &settings).await.map_err(unavailable)?
+                Router::new(&self.cluster, &settings).await.map_err(ActorError::unavailable)?
             }
         };
         let other = OtherType { router: router.clone(), layout, needs_check: false };
@@ -117,8 +118,4 @@ impl Directory {
 
 pub(crate) fn not_found_in_time(actor_type: &str) -> ActorError {
     ActorError::Unavailable(format!("the type {actor_type:?} was not found in time"))
-}
-
-fn unavailable(error: impl ToString) -> ActorError {
-    ActorError::Unavailable(error.to_string())
 }

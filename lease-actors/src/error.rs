@@ -58,6 +58,11 @@ impl ActorError {
         matches!(self, Self::Timeout(_) | Self::InDoubt(_))
     }
 
+    /// Makes the error for a call that did not run, because of `cause`.
+    pub(crate) fn unavailable(cause: impl ToString) -> Self {
+        Self::Unavailable(cause.to_string())
+    }
+
     /// Converts what a handler has returned. If a call in doubt caused it, the doubt is passed on.
     pub(crate) fn from_handler(error: Box<dyn Error + Send + Sync>) -> Self {
         if let Some(inner) = error.downcast_ref::<Self>().filter(|inner| inner.may_have_committed())

@@ -10,10 +10,6 @@ use crate::error::ActorError;
 use crate::schedule::Reminder;
 use crate::state::{Actor, Commit, Entry, EntryKind, is_in_doubt, with_timeout};
 
-fn unavailable(error: impl ToString) -> ActorError {
-    ActorError::Unavailable(error.to_string())
-}
-
 impl ActorCell {
     /// Reads the actor, unless it is in memory.
     pub(super) async fn load(&self) -> Result<(), ActorError> {
@@ -24,12 +20,14 @@ impl ActorCell {
         };
         if let Some(version) = in_doubt {
             // A read cannot settle it. After this, that commit has either landed or never will.
-            if self.commit_entries(version, &[]).await.map_err(unavailable)? == Commit::Fenced {
+            if self.commit_entries(version, &[]).await.map_err(ActorError::unavailable)?
+                == Commit::Fenced
+            {
                 return Err(self.stop_fenced_shard());
             }
         }
         let loaded = with_timeout(self.shard.services().store.load(self.stored_actor())).await;
-        let (version, entries) = loaded.map_err(unavailable)?;
+        let (version, entries) = loaded.map_err(ActorError::unavailable)?;
         let mut activation = Activation { version, ..Activation::default() };
         for Entry { kind, key, value } in entries {
             let value = value.unwrap_or_default();
@@ -44,7 +42,7 @@ impl ActorCell {
                     Err(error) => {
                         tracing::warn!("{self}: {error}; it is left as it is, and does not run");
                         self.shard.group.metrics.reminders_unreadable.increment(1);
-                        activation.unreadable.insert(key, unavailable(error));
+                        activation.unreadable.insert(key, ActorError::unavailable(error));
                     }
                 },
             }
@@ -86,15 +84,15 @@ impl ActorCell {
         let refusal = match outcome {
             Ok(Commit::Done) => return Ok(()),
             Ok(Commit::Fenced) => self.stop_fenced_shard(),
-            Ok(Commit::Stale) => {
-                unavailable("the state store has refused the write, because the actor has changed")
-            }
+            Ok(Commit::Stale) => ActorError::unavailable(
+                "the state store has refused the write, because the actor has changed",
+            ),
             Err(error) if is_in_doubt(&error) => {
                 self.shard.unanswered.lock().insert(self.id.clone());
                 self.end_activation(CachedState::InDoubt(version));
                 return Err(ActorError::InDoubt(error.to_string()));
             }
-            Err(error) => unavailable(error),
+            Err(error) => ActorError::unavailable(error),
         };
         self.discard();
         Err(refusal)
@@ -162,6 +160,8 @@ impl ActorCell {
     /// Stops the shard, whose token the store has refused, and returns the error for the turn.
     fn stop_fenced_shard(&self) -> ActorError {
         self.shard.fenced.cancel();
-        unavailable("the state store has refused the write, because the shard has a new host")
+        ActorError::unavailable(
+            "the state store has refused the write, because the shard has a new host",
+        )
     }
 }
