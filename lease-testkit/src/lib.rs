@@ -64,6 +64,7 @@ mod scene;
 pub mod servers;
 mod suite;
 mod wait;
+mod wall_clock;
 mod wrap;
 
 pub use self::checks::{
@@ -76,3 +77,4 @@ pub use self::link::Link;
 pub use self::scene::{Losses, Node, Scene};
 pub use self::suite::run;
 pub use self::wait::{WAIT_LIMIT, eventually, soon};
+pub use self::wall_clock::shift_wall_clock;

@@ -1,12 +1,14 @@
 //! Against a real etcd. These need the programs that `scripts/test` installs.
 
-use lease_testkit::Link;
+use std::time::UNIX_EPOCH;
+
 use lease_testkit::servers::{Etcd, Port};
+use lease_testkit::{Link, shift_wall_clock};
 use nix::sys::signal::Signal;
 use tokio::runtime::Runtime;
 
 use crate::descendants::{assert_term_came_first, rival_finds_no_survivor};
-use crate::harness::{Harness, IGNORES_TERM, LEASE, UNTIL_END};
+use crate::harness::{Harness, IGNORES_TERM, UNTIL_END};
 
 struct OnEtcd {
     harness: Harness,
@@ -66,22 +68,21 @@ fn holder_that_is_stopped_is_dead_before_its_rival_starts() {
 fn wrong_wall_clock_neither_steals_nor_delays() {
     let on_etcd = on_etcd();
     for (harness, shift) in [
-        (&on_etcd.harness, "+1h"),
-        (&on_etcd.harness, "-1h"),
-        (&Harness::new(), "+1h"),
-        (&Harness::new(), "-1h"),
+        (&on_etcd.harness, 3600),
+        (&on_etcd.harness, -3600),
+        (&Harness::new(), 3600),
+        (&Harness::new(), -3600),
     ] {
         let skewed = |wait: &str| {
-            let mut command = harness.program("faketime");
-            command
-                .env("DONT_FAKE_MONOTONIC", "1")
-                .args(["-f", shift, LEASE, "run", "job", "-w", wait, "--", "true"]);
-            harness.finish(&mut command)
+            let mut command = harness.lease(&format!("run job -w {wait} -- date +%s"));
+            harness.finish(shift_wall_clock(&mut command, shift))
         };
         let holder = harness.holder("--ttl 3s");
         skewed("1s").expect(75);
         drop(holder);
-        skewed("20s").expect(0);
+        let its_time: i64 = skewed("20s").expect(0).out.trim().parse().unwrap();
+        let true_time = UNIX_EPOCH.elapsed().unwrap().as_secs() as i64;
+        assert!((its_time - true_time - shift).abs() < 600, "libfaketime has no effect");
     }
 }
 

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use super::contender::{ContenderConfig, Report};
 use crate::history::Span;
 use crate::servers::Machine;
+use crate::wall_clock::shift_wall_clock;
 
 /// Each one's name, and how many seconds its wall clock is ahead.
 const MEMBERS: [(&str, i64); 4] = [("A", 0), ("B +1h", 3600), ("C −1h", -3600), ("D", 0)];
@@ -20,7 +21,6 @@ const MEMBERS: [(&str, i64); 4] = [("A", 0), ("B +1h", 3600), ("C −1h", -3600)
 pub(super) struct Contenders {
     members: Vec<Member>,
     config: String,
-    libfaketime: String,
     pub(super) spans: Arc<Mutex<Vec<Span>>>,
 }
 
@@ -31,13 +31,9 @@ struct Member {
 
 impl Contenders {
     pub(super) fn start(config: &ContenderConfig) -> Self {
-        let found = Command::new("faketime").args(["-m", "now", "printenv", "LD_PRELOAD"]).output();
-        let libfaketime =
-            String::from_utf8(found.expect("`faketime` is installed").stdout).unwrap();
         let mut contenders = Self {
             members: MEMBERS.map(|_| Member { process: None, machine: Machine::new() }).into(),
             config: serde_json::to_string(config).unwrap(),
-            libfaketime: libfaketime.trim().to_owned(),
             spans: Arc::default(),
         };
         contenders.revive();
@@ -57,8 +53,7 @@ impl Contenders {
                 .env_clear()
                 .envs(std::env::var_os("PATH").map(|it| ("PATH", it)));
             if skew != 0 {
-                command.env("LD_PRELOAD", &self.libfaketime).env("FAKETIME", format!("{skew:+}"));
-                command.env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+                shift_wall_clock(&mut command, skew);
             }
             let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
             writeln!(process.stdin.as_ref().unwrap(), "{}", self.config).unwrap();
