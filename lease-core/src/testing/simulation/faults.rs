@@ -1,6 +1,6 @@
 //! What is done to the hosts. What is done to single messages is in the plan.
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fault {
     Partition,
     LoseRequests,
@@ -14,10 +14,14 @@ pub(super) enum Fault {
     Evict,
     /// The same, though its holder may be alive.
     ForceEvict,
+    /// Of everything that is unused, however recently.
+    Sweep,
+    /// By hand, though its owner may be alive.
+    DeleteSession,
 }
 
 impl Fault {
-    pub(super) const ALL: [Self; 8] = [
+    pub(super) const ALL: [Self; 10] = [
         Self::Partition,
         Self::LoseRequests,
         Self::LoseReplies,
@@ -26,5 +30,7 @@ impl Fault {
         Self::Crash,
         Self::Evict,
         Self::ForceEvict,
+        Self::Sweep,
+        Self::DeleteSession,
     ];
 }

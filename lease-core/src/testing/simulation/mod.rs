@@ -5,9 +5,12 @@
 
 mod client;
 mod faults;
+mod native_store;
 mod oracle;
 mod plan;
 mod process;
+mod record_store;
+mod recovery;
 mod server;
 mod world;
 
@@ -48,8 +51,16 @@ fn promises_hold_under_every_seed() {
     });
     println!("seeds {seeds:?}: {total:?}");
     if seeds.end - seeds.start >= 1000 {
-        let Counts { expired, removed, evicted, superseded, abandoned, .. } = total;
-        let paths = [expired, removed, evicted, superseded, abandoned];
+        let paths = [
+            total.expired,
+            total.removed,
+            total.evicted,
+            total.superseded,
+            total.abandoned,
+            total.handed_over,
+            total.left,
+            total.batches,
+        ];
         assert!(!paths.contains(&0), "a path was never taken");
     }
 }

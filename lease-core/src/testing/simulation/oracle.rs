@@ -3,6 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::AddAssign;
 
+use super::faults::Fault;
+use super::plan::Plan;
 use super::process::{Pid, Process};
 use super::server::Server;
 use super::world::Host;
@@ -24,6 +26,11 @@ pub(super) struct Counts {
     pub(super) evicted: u64,
     pub(super) superseded: u64,
     pub(super) abandoned: u64,
+    pub(super) handed_over: u64,
+    /// Waiters who gave up.
+    pub(super) left: u64,
+    /// Those with more than one operation.
+    pub(super) batches: u64,
     /// Of the time of every step, and of every token.
     pub(super) digest: u64,
 }
@@ -37,6 +44,9 @@ impl AddAssign for Counts {
         self.evicted += other.evicted;
         self.superseded += other.superseded;
         self.abandoned += other.abandoned;
+        self.handed_over += other.handed_over;
+        self.left += other.left;
+        self.batches += other.batches;
         self.digest ^= other.digest;
     }
 }
@@ -49,6 +59,8 @@ pub(super) struct Oracle {
     /// Grants that a forced eviction or `reclaim` was aimed at. Their holders are told afterwards.
     pub(super) excused: HashSet<GrantId>,
     allows_reclaim: bool,
+    /// A sweep lets a late claim make its record anew, after that claim was abandoned.
+    allows_orphans: bool,
     /// Who sent the claim of each grant, and of the grant behind each placeholder.
     claimants: HashMap<GrantId, (Pid, Claim)>,
     highest: HashMap<LeaseName, FencingToken>,
@@ -57,8 +69,9 @@ pub(super) struct Oracle {
 }
 
 impl Oracle {
-    pub(super) fn new(allows_reclaim: bool) -> Self {
-        Self { allows_reclaim, ..Self::default() }
+    pub(super) fn new(plan: &Plan) -> Self {
+        let allows_orphans = plan.faults.contains(&Fault::Sweep) && !plan.is_native;
+        Self { allows_reclaim: plan.reclaims, allows_orphans, ..Self::default() }
     }
 
     pub(super) fn requested(&mut self, process: &Process, request: &Request) {
@@ -82,6 +95,18 @@ impl Oracle {
                 self.excused.insert(replaced);
             }
             Request::Abandon(..) => self.counts.abandoned += 1,
+            Request::Leave(..) => self.counts.left += 1,
+            Request::Batch(requests) => {
+                let name = |request: &Request| match request {
+                    Request::Claim(_, Claim { name, .. })
+                    | Request::Release(_, Grant { name, .. }) => name.clone(),
+                    _ => panic!("batches: one has {request:?}"),
+                };
+                let names: HashSet<_> = requests.iter().map(name).collect();
+                assert_eq!(names.len(), requests.len(), "batches: one has a lease twice");
+                self.counts.batches += u64::from(requests.len() > 1);
+                requests.iter().for_each(|request| self.requested(process, request));
+            }
             Request::Release(..) | Request::Renew(..) => {}
         }
     }
@@ -117,7 +142,9 @@ impl Oracle {
         self.counts.steps += 1;
         self.digest(now.as_nanos());
         for (lease, name) in hosts[0].process.leases.iter().map(|it| &it.name).enumerate() {
-            let claimant = server.occupant(name).map(|id| self.claimants[&id].0);
+            let written =
+                server.occupant(name).filter(|(_, is_own)| *is_own && !self.allows_orphans);
+            let claimant = written.map(|(id, _)| self.claimants[&id].0);
             let mut holders = 0;
             let mut untold = 0;
             for Host { process, paused_until, .. } in hosts {

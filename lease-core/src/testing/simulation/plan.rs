@@ -17,6 +17,17 @@ pub(super) const TTL: Duration = Duration::from_secs(10);
 /// How long faults go on.
 pub(super) const FAULTY_PERIOD: Duration = TTL.saturating_mul(12);
 
+/// What a process knows of the store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Protocol {
+    /// No queues, no sessions and no batches. It drops the mark of a handover when it rewrites a record.
+    FirstRelease,
+    /// Queues whose length a record does not show, as on Kubernetes.
+    Ordered,
+    /// Queues whose length it shows, and handovers, as on ZooKeeper.
+    Handover,
+}
+
 #[derive(Debug)]
 pub(super) struct Plan {
     pub(super) names: Vec<LeaseName>,
@@ -30,6 +41,13 @@ pub(super) struct Plan {
     pub(super) reclaims: bool,
     /// The records' readers cannot see every heartbeat, as with client-go.
     pub(super) hides_heartbeats: bool,
+    pub(super) protocol: Protocol,
+    /// The shares of processes that are of the first release, and that have `shared-heartbeat`.
+    pub(super) first_release_share: f64,
+    pub(super) session_share: f64,
+    /// The share of acquires that go on to wait.
+    pub(super) wait_share: f64,
+    pub(super) max_batch: NonZeroUsize,
     pub(super) pace: Pace,
     pub(super) faults: Vec<Fault>,
     /// The mean time between two calls of the applications.
@@ -55,10 +73,15 @@ impl Plan {
             names: (0..rng.u8(1..=3)).map(|it| format!("lease-{it}").parse().unwrap()).collect(),
             hosts: rng.usize(2..=4),
             is_native: rng.u8(..3) == 0,
-            is_infinite: rng.u8(..8) == 0,
+            is_infinite: rng.u8(..6) == 0,
             shares_owner_name: rng.u8(..4) == 0,
             reclaims: rng.u8(..3) == 0,
             hides_heartbeats: rng.u8(..4) == 0,
+            protocol: pick(rng, &[Protocol::Ordered, Protocol::Handover, Protocol::Handover]),
+            first_release_share: pick(rng, &[0.0, 0.0, 0.4]),
+            session_share: pick(rng, &[0.0, 0.0, 0.5, 1.0]),
+            wait_share: pick(rng, &[0.0, 0.5, 1.0, 1.0]),
+            max_batch: count(rng),
             pace: Pace { batch: count(rng), requests: count(rng), ..Pace::default() },
             faults: Fault::ALL.into_iter().filter(|_| rng.bool()).collect(),
             think_time: TTL / pick(rng, &[5, 15, 40]),

@@ -1,7 +1,9 @@
 //! One simulated process: an engine, its store client, and the part that the Tokio driver plays.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::FutureExt;
@@ -9,11 +11,13 @@ use futures_util::future::LocalBoxFuture;
 
 use super::client::SimulatedClient;
 use super::oracle::Oracle;
-use super::plan::{Plan, pick};
+use super::plan::{Plan, Protocol, TTL, pick};
 use crate::backend::hints::Hints;
+use crate::backend::queue::QueueSupport;
 use crate::backend::record::protocol::CompareAndSwap;
 use crate::backend::revocation::Revocation;
 use crate::backend::store::LeaseStore;
+use crate::backend::sweep::Sweep;
 use crate::engine::Engine;
 use crate::engine::deadline::Deadline;
 use crate::engine::messages::{Event, Outcome, Reply, Request};
@@ -50,6 +54,9 @@ pub(super) struct Instance {
     pub(super) is_busy: bool,
     /// When the acquire under way times out.
     acquire_ends: Option<Moment>,
+    is_waiting: bool,
+    /// When the wait makes its next acquire.
+    next_try: Option<Moment>,
     is_releasing: bool,
     slot: SlotId,
     deadline: Arc<Deadline>,
@@ -103,18 +110,24 @@ impl Instance {
 
 impl Process {
     pub(super) fn new(pid: Pid, owner: OwnerName, plan: &Plan, rng: &mut Rng) -> Self {
-        let client = SimulatedClient::new(plan.hides_heartbeats);
+        let is_old = rng.f64() < plan.first_release_share;
+        let protocol = if is_old { Protocol::FirstRelease } else { plan.protocol };
+        let client = SimulatedClient::new(protocol, plan.hides_heartbeats);
         let timeouts = plan.timeouts(rng);
+        let session = Some(timeouts).filter(|_| rng.f64() < plan.session_share);
         let store: Arc<dyn LeaseStore> = match plan.is_native {
             true => Arc::new(client.clone()),
-            false => Arc::new(CompareAndSwap::new(client.clone())),
+            false => Arc::new(CompareAndSwap::with_session(client.clone(), session)),
         };
         if rng.bool() {
             store.watch(&Hints::new()).now_or_never();
         }
         let mut ids = (u128::from(pid) << 32..).map(GrantId::from);
+        let for_ids = Arc::clone(&store);
+        let new_id = move || for_ids.grant_id(ids.next().unwrap());
+        let max_batch = if plan.is_native && !is_old { plan.max_batch } else { NonZeroUsize::MIN };
         let mut engine =
-            Engine::new(timeouts, plan.pace, plan.reclaims, move || ids.next().unwrap());
+            Engine::new(timeouts, plan.pace, plan.reclaims, new_id).with_batches_of(max_batch);
         let open = |name: &LeaseName| {
             let (slot, deadline) = engine.open(name.clone(), owner.clone());
             Instance {
@@ -122,6 +135,8 @@ impl Process {
                 grant: None,
                 is_busy: false,
                 acquire_ends: None,
+                is_waiting: false,
+                next_try: None,
                 is_releasing: false,
                 slot,
                 deadline,
@@ -132,11 +147,29 @@ impl Process {
         Self { pid, owner, client, leases, clock, timeouts, engine, store, calls: Vec::new() }
     }
 
+    /// Starts a run of acquires that ends with a grant, as `hold` does.
+    pub(super) fn wait(&mut self, lease: usize, oracle: &mut Oracle) {
+        let instance = &mut self.leases[lease];
+        instance.is_waiting = true;
+        if self.store.queue_support() != QueueSupport::None {
+            self.engine.start_wait(instance.slot);
+        }
+        self.acquire(lease, oracle);
+    }
+
+    /// Wakes a wait that is asleep.
+    pub(super) fn hint(&mut self, lease: usize, oracle: &mut Oracle) {
+        if self.leases[lease].next_try.is_some() {
+            self.acquire(lease, oracle);
+        }
+    }
+
     pub(super) fn acquire(&mut self, lease: usize, oracle: &mut Oracle) {
         let now = Clock::simulated().now();
         let instance = &mut self.leases[lease];
         if instance.acquire_ends.is_none() {
             instance.acquire_ends = Some(now + self.timeouts.operation_timeout());
+            instance.next_try = None;
             instance.is_busy = true;
             self.engine.start_acquire(instance.slot, None, now);
             self.collect(lease, oracle);
@@ -151,21 +184,49 @@ impl Process {
             .and_then(|_| self.engine.poll_acquire(instance.slot, Clock::simulated().now()));
         let Some(outcome) = outcome else { return };
         instance.acquire_ends = None;
-        match (outcome, &instance.grant) {
-            (Outcome::Held(grant), Some(held)) => assert_eq!(&grant, held, "callbacks: none came"),
-            (Outcome::Held(grant), None) => {
-                oracle.granted(&grant);
-                instance.grant = Some(grant);
+        let now = Clock::simulated().now();
+        let next_try = match outcome {
+            Outcome::Held { grant, is_provisional } => {
+                if let Some(held) = &instance.grant {
+                    assert_eq!(&grant, held, "callbacks: none came");
+                } else {
+                    oracle.granted(&grant);
+                    oracle.counts.handed_over += u64::from(is_provisional);
+                    instance.grant = Some(grant);
+                }
+                return self.end_wait(lease);
             }
-            (Outcome::Taken(_) | Outcome::Failed(_), _) => {}
+            Outcome::Queued(_, queued) => {
+                let expiry = queued.holder.and_then(|holder| holder.expires_in);
+                let delay =
+                    queued.retry_in.into_iter().chain(expiry).min().unwrap_or(Duration::MAX);
+                let renewal = queued.renewed_at + self.timeouts.entry_timeout() / 3;
+                renewal.min(now + delay).max(now + TTL / 100)
+            }
+            Outcome::Taken(_) | Outcome::Failed(_) => now + TTL / 10,
+        };
+        instance.next_try = instance.is_waiting.then_some(next_try);
+    }
+
+    /// Drops the future of the acquire, and of the wait.
+    pub(super) fn give_up(&mut self, lease: usize) {
+        self.cancel_acquire(lease);
+        self.end_wait(lease);
+    }
+
+    fn cancel_acquire(&mut self, lease: usize) {
+        let instance = &mut self.leases[lease];
+        if instance.acquire_ends.take().is_some() {
+            self.engine.cancel_acquire(instance.slot);
+            instance.next_try = instance.is_waiting.then(|| Clock::simulated().now() + TTL / 10);
         }
     }
 
-    /// Drops the acquire's future.
-    pub(super) fn give_up(&mut self, lease: usize) {
-        if self.leases[lease].acquire_ends.take().is_some() {
-            self.engine.cancel_acquire(self.leases[lease].slot);
-        }
+    fn end_wait(&mut self, lease: usize) {
+        let instance = &mut self.leases[lease];
+        instance.is_waiting = false;
+        instance.next_try = None;
+        self.engine.end_wait(instance.slot);
     }
 
     pub(super) fn release(&mut self, lease: usize) {
@@ -187,12 +248,21 @@ impl Process {
         self.start_call(None, async move { store.evict(&grant).await.ok().and(None) });
     }
 
+    pub(super) fn sweep(&mut self) {
+        let store = Arc::clone(&self.store);
+        self.start_call(None, async move {
+            let sweep = Sweep::new("", Duration::ZERO);
+            let unused = store.find_unused(&sweep).await.ok()?;
+            store.remove_unused(&sweep, &unused.names).await.ok().and(None)
+        });
+    }
+
     /// Does all that is due. It gives the leases whose acquires have been answered.
     pub(super) fn run(&mut self, oracle: &mut Oracle) -> Vec<usize> {
         let now = Clock::simulated().now();
         for lease in 0..self.leases.len() {
             if self.leases[lease].acquire_ends.is_some_and(|end| end <= now) {
-                self.give_up(lease);
+                self.cancel_acquire(lease);
             }
         }
         let mut answered = Vec::new();
@@ -202,7 +272,18 @@ impl Process {
             while let Some(event) = self.engine.poll_event() {
                 answered.extend(self.handle_event(event, oracle));
             }
-            let Some(request) = self.engine.poll_request(now) else { return answered };
+            let is_due = |instance: &Instance| instance.next_try.is_some_and(|at| at <= now);
+            if let Some(lease) = self.leases.iter().position(is_due) {
+                self.leases[lease].next_try = None;
+                self.acquire(lease, oracle);
+                continue;
+            }
+            let request = match self.engine.poll_request(now) {
+                Some(request) => Some(request),
+                None if self.engine.poll_batch() => self.engine.take_batch(now),
+                None => return answered,
+            };
+            let Some(request) = request else { continue };
             oracle.requested(self, &request);
             let store = Arc::clone(&self.store);
             self.start_call(
@@ -215,7 +296,7 @@ impl Process {
     /// Returns when something is next due, in true time.
     pub(super) fn next_wake(&self) -> Option<Moment> {
         let calls = self.calls.iter().map(|call| call.ends);
-        let acquires = self.leases.iter().filter_map(|instance| instance.acquire_ends);
+        let acquires = self.leases.iter().filter_map(|it| it.acquire_ends.or(it.next_try));
         let earliest = calls.chain(acquires).chain(self.engine.next_wake()).min();
         earliest.map(|local| self.clock.true_time(local))
     }
@@ -257,13 +338,15 @@ impl Process {
                 oracle.ended(&grant, cause);
             }
             Event::Idle(slot) => {
-                // The application drops its handle, and gets a new one.
                 let lease = find(slot);
                 let instance = &mut self.leases[lease];
-                self.engine.close(slot);
-                (instance.slot, instance.deadline) =
-                    self.engine.open(instance.name.clone(), self.owner.clone());
                 instance.is_busy = false;
+                if !instance.is_waiting {
+                    // The application drops its handle, and gets a new one.
+                    self.engine.close(slot);
+                    (instance.slot, instance.deadline) =
+                        self.engine.open(instance.name.clone(), self.owner.clone());
+                }
             }
             Event::Evicted(_) => oracle.counts.evicted += 1,
             Event::Extended(_)

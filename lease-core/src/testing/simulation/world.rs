@@ -1,6 +1,7 @@
 //! True time, the network, and the order of everything.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -8,11 +9,12 @@ use fastrand::Rng;
 use super::client::{Answer, Message};
 use super::faults::Fault;
 use super::oracle::{Counts, Oracle};
-use super::plan::{FAULTY_PERIOD, Plan, TTL, pick};
+use super::plan::{FAULTY_PERIOD, Plan, Protocol, TTL, pick};
 use super::process::{Drift, Pid, Process};
-use super::server::Server;
+use super::server::{Key, Record, Server};
+use crate::backend::record::auxiliary::AuxiliaryKey;
 use crate::types::clock::{Clock, Moment};
-use crate::types::grant::{FencingToken, Grant};
+use crate::types::grant::Grant;
 use crate::types::names::OwnerName;
 
 const START: Moment = Moment::from_nanos(0);
@@ -22,8 +24,8 @@ pub(super) struct World {
     pub(super) rng: Rng,
     pub(super) hosts: Vec<Host>,
     pub(super) oracle: Oracle,
-    plan: Plan,
-    server: Server,
+    pub(super) plan: Plan,
+    pub(super) server: Server,
     server_clock: Drift,
     /// By time, then in the order of scheduling.
     steps: BTreeMap<(Moment, u64), Step>,
@@ -53,11 +55,14 @@ pub(super) enum Act {
     Wake,
     Receive(Answer),
     Acquire(usize),
+    Wait(usize),
+    Hint(usize),
     Collect(usize),
     GiveUp(usize),
     Release(usize),
     Evict(Grant),
     ForceEvict(Grant),
+    Sweep,
 }
 
 impl World {
@@ -67,7 +72,7 @@ impl World {
         let mut world = Self {
             now: START,
             hosts: Vec::new(),
-            oracle: Oracle::new(plan.reclaims),
+            oracle: Oracle::new(&plan),
             server: Server::new(plan.lag, rng.fork()),
             server_clock: Drift::new(&mut rng),
             steps: BTreeMap::new(),
@@ -89,6 +94,8 @@ impl World {
     pub(super) fn run(mut self) -> Counts {
         self.run_with_faults();
         self.run_without_faults();
+        self.check_order();
+        self.check_sweeps();
         self.oracle.counts
     }
 
@@ -105,12 +112,14 @@ impl World {
             }
             let pid = self.hosts[host].process.pid;
             let lease = self.rng.usize(..self.plan.names.len());
-            let releases = self.rng.f64() < self.plan.release_share;
-            self.act_at(
-                self.now,
-                pid,
-                if releases { Act::Release(lease) } else { Act::Acquire(lease) },
-            );
+            let act = if self.rng.f64() < self.plan.release_share {
+                Act::Release(lease)
+            } else if self.rng.f64() < self.plan.wait_share {
+                Act::Wait(lease)
+            } else {
+                Act::Acquire(lease)
+            };
+            self.act_at(self.now, pid, act);
             if self.rng.u8(..8) == 0 {
                 let soon = self.now + self.latency();
                 self.act_at(soon, pid, Act::GiveUp(lease));
@@ -136,6 +145,19 @@ impl World {
                 let owner = Some(target.process.owner.clone()).filter(|_| self.rng.bool());
                 self.hosts[host] = self.new_host(owner);
             }
+            Fault::Sweep => {
+                let pid = target.process.pid;
+                self.act_at(self.now, pid, Act::Sweep);
+            }
+            Fault::DeleteSession => {
+                let is_session =
+                    |key: &&Key| matches!(key, Key::Auxiliary(AuxiliaryKey::Session(_)));
+                let keys = self.server.keys(self.server.revision);
+                let sessions: Vec<_> = keys.filter(is_session).cloned().collect();
+                if !sessions.is_empty() {
+                    self.server.delete(&pick(&mut self.rng, &sessions), None);
+                }
+            }
             Fault::Evict | Fault::ForceEvict => {
                 let grants = &self.oracle.grants;
                 let recent = &grants[grants.len().saturating_sub(3)..];
@@ -149,59 +171,6 @@ impl World {
                     self.act_at(self.now, pid, act);
                 }
             }
-        }
-    }
-
-    /// Stops the faults, and lets everyone release. Each survivor in turn must get every lease, and
-    /// then a new process must get them and keep them.
-    fn run_without_faults(&mut self) {
-        self.plan.loss = 0.0;
-        self.plan.repeats = 0.0;
-        self.plan.delays = 0.0;
-        self.server.lag = 0.0;
-        let leases = 0..self.plan.names.len();
-        for _ in 0..2 {
-            for host in 0..self.hosts.len() {
-                let pid = self.hosts[host].process.pid;
-                for lease in leases.clone() {
-                    self.act_at(self.now, pid, Act::GiveUp(lease));
-                    self.act_at(self.now, pid, Act::Release(lease));
-                }
-            }
-            // The longest fault, the longest delay, and the longest wait for an answer.
-            self.advance(TTL * 4);
-        }
-        let is_idle = |host: &Host| host.process.leases.iter().all(|it| !it.is_busy);
-        assert!(self.hosts.iter().all(is_idle), "no orphans: a clean-up never ends");
-
-        let pid = self.hosts[0].process.pid;
-        let token = FencingToken::new(0);
-        for name in self.plan.names.clone() {
-            // With an infinite timeout, nothing but an operator frees what a crashed process held.
-            if let Some(id) = self.server.occupant(&name).filter(|_| self.plan.is_infinite) {
-                self.act_at(self.now, pid, Act::ForceEvict(Grant { name, id, token }));
-            }
-        }
-        for host in 0..self.hosts.len() {
-            self.let_acquire(host);
-            let pid = self.hosts[host].process.pid;
-            leases.clone().for_each(|lease| self.act_at(self.now, pid, Act::Release(lease)));
-        }
-        self.plan.hides_heartbeats = false;
-        self.hosts[0] = self.new_host(None);
-        self.let_acquire(0);
-        self.advance(TTL * 2);
-        let keeps_all = self.hosts[0].process.leases.iter().all(|it| it.grant.is_some());
-        assert!(keeps_all, "patience: a lease was lost with no fault");
-    }
-
-    fn let_acquire(&mut self, host: usize) {
-        let pid = self.hosts[host].process.pid;
-        let limit = self.now + TTL * 2;
-        while self.hosts[host].process.leases.iter().any(|it| it.grant.is_none()) {
-            assert!(self.now < limit, "liveness: process {pid} does not get its leases");
-            (0..self.plan.names.len()).for_each(|it| self.act_at(self.now, pid, Act::Acquire(it)));
-            self.advance(TTL / 10);
         }
     }
 
@@ -227,7 +196,7 @@ impl World {
         self.steps.insert((time, self.scheduled), step);
     }
 
-    fn advance(&mut self, span: Duration) {
+    pub(super) fn advance(&mut self, span: Duration) {
         let end = self.now + span;
         while let Some(next) = self.steps.first_entry().filter(|next| next.key().0 <= end) {
             let ((time, _), step) = next.remove_entry();
@@ -253,14 +222,50 @@ impl World {
         if let Some(host) = self.host(pid) {
             self.reply(host, answer);
         }
-        for (name, record) in std::mem::take(&mut self.server.news) {
+        for (key, record) in std::mem::take(&mut self.server.news) {
             for host in 0..self.hosts.len() {
-                let changes = self.hosts[host].process.client.changes.lock().clone();
-                let Some(changes) = changes else { continue };
-                let name = name.clone();
-                let record = record.clone();
-                self.reply(host, Box::new(move || changes.saw(&name, Some(record))));
+                self.notify(host, &key, record.clone());
             }
+        }
+    }
+
+    /// Tells a host's watch of a write, if it has one.
+    fn notify(&mut self, host: usize, key: &Key, record: Option<Record>) {
+        let client = &self.hosts[host].process.client;
+        let Some(changes) = client.changes.lock().clone() else { return };
+        if client.protocol != Protocol::FirstRelease {
+            client.floor.store(self.server.revision, Relaxed);
+        }
+        let is_news =
+            record.as_ref().is_none_or(|it| it.occupant.is_none() || it.version.is_handed_over);
+        let (answer, name): (Answer, _) = match (key.clone(), record) {
+            (Key::Lease(name), record) => (
+                Box::new({
+                    let name = name.clone();
+                    move || changes.saw(&name, record)
+                }),
+                Some(name),
+            ),
+            (Key::Auxiliary(AuxiliaryKey::Entry(name, _)), _) => {
+                let places = self.server.queue(&name, self.server.revision);
+                (
+                    Box::new({
+                        let name = name.clone();
+                        move || changes.saw_queue(&name, &places)
+                    }),
+                    Some(name),
+                )
+            }
+            (Key::Auxiliary(AuxiliaryKey::Session(id)), Some(record)) => {
+                (Box::new(move || changes.saw_session(id, record)), None)
+            }
+            (Key::Auxiliary(AuxiliaryKey::Session(_)), None) => return,
+        };
+        self.reply(host, answer);
+        let lease = self.plan.names.iter().position(|it| Some(it) == name.as_ref());
+        if let Some(lease) = lease.filter(|_| is_news) {
+            let soon = self.now + self.latency() + TTL / 1000;
+            self.act_at(soon, self.hosts[host].process.pid, Act::Hint(lease));
         }
     }
 
@@ -281,6 +286,7 @@ impl World {
             let resumed = host.paused_until;
             return self.act_at(resumed, pid, act);
         }
+        let handovers = oracle.counts.handed_over;
         let process = &mut host.process;
         Clock::simulate(process.clock.local(self.now));
         if let Act::Receive(answer) = act {
@@ -290,6 +296,9 @@ impl World {
             let answered = process.run(oracle);
             match act {
                 Act::Acquire(lease) => process.acquire(lease, oracle),
+                Act::Wait(lease) => process.wait(lease, oracle),
+                Act::Hint(lease) => process.hint(lease, oracle),
+                Act::Sweep => process.sweep(),
                 Act::Collect(lease) => process.collect(lease, oracle),
                 Act::GiveUp(lease) => process.give_up(lease),
                 Act::Release(lease) => process.release(lease),
@@ -304,6 +313,11 @@ impl World {
         }
         let answered = self.hosts[index].process.run(&mut self.oracle);
         self.collect_soon(pid, answered);
+        // A grant is provisional for so short a time that a fault would seldom meet it by chance.
+        let is_faulty = self.now < START + FAULTY_PERIOD && !self.plan.faults.is_empty();
+        if self.oracle.counts.handed_over > handovers && is_faulty && self.rng.bool() {
+            self.inject(Fault::Partition, index);
+        }
         self.send(index);
 
         let host = &mut self.hosts[index];

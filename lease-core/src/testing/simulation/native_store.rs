@@ -1,0 +1,104 @@
+//! The simulated client as a store with expiry, queues and batches of its own.
+
+use async_trait::async_trait;
+use futures_util::FutureExt;
+
+use super::client::SimulatedClient;
+use super::plan::Protocol;
+use crate::backend::batch::{Applied, Batch};
+use crate::backend::claim::{Claim, Claimed, Renewal};
+use crate::backend::queue::QueueSupport;
+use crate::backend::revocation::Revocation;
+use crate::backend::store::LeaseStore;
+use crate::backend::sweep::{Sweep, Unused};
+use crate::types::clock::{Clock, Moment};
+use crate::types::error::Result;
+use crate::types::grant::{Grant, GrantId};
+use crate::types::holder::Holder;
+use crate::types::names::LeaseName;
+
+fn at_once<T>(call: impl Future<Output = T>) -> T {
+    call.now_or_never().expect("the in-memory store never waits")
+}
+
+#[async_trait]
+impl LeaseStore for SimulatedClient {
+    fn describe(&self) -> String {
+        "the simulated store".to_owned()
+    }
+
+    async fn claim(&self, claim: &Claim) -> Result<Claimed> {
+        let claim = claim.clone();
+        self.call("claim", move |server| at_once(server.native.claim(&claim))).await
+    }
+
+    async fn renew(&self, grants: &[Grant], sent_at: Moment) -> Result<Vec<Renewal>> {
+        let grants = grants.to_vec();
+        self.call("renew", move |server| at_once(server.native.renew(&grants, sent_at))).await
+    }
+
+    async fn release(&self, grant: &Grant) -> Result<bool> {
+        let grant = grant.clone();
+        self.call("release", move |server| at_once(server.native.release(&grant))).await
+    }
+
+    async fn revoke(&self, revocation: &Revocation) -> Result<bool> {
+        let revocation = revocation.clone();
+        self.call("revoke", move |server| at_once(server.native.revoke(&revocation))).await
+    }
+
+    async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {
+        let name = name.clone();
+        self.call("abandon", move |server| at_once(server.native.abandon(&name, id))).await
+    }
+
+    async fn apply(&self, batch: &Batch<'_>) -> Result<Applied> {
+        let claims: Vec<_> = batch.claims.iter().copied().cloned().collect();
+        let releases: Vec<_> = batch.releases.iter().copied().cloned().collect();
+        self.call("claim", move |server| {
+            at_once(
+                server
+                    .native
+                    .apply(&Batch::new(claims.iter().collect(), releases.iter().collect())),
+            )
+        })
+        .await
+    }
+
+    fn queue_support(&self) -> QueueSupport {
+        match self.protocol {
+            Protocol::FirstRelease => QueueSupport::None,
+            _ => QueueSupport::Ordered,
+        }
+    }
+
+    async fn leave(&self, name: &LeaseName, id: GrantId) -> Result<()> {
+        let name = name.clone();
+        self.call("leave", move |server| at_once(server.native.leave(&name, id))).await
+    }
+
+    async fn find_unused(&self, sweep: &Sweep) -> Result<Unused> {
+        let sweep = sweep.clone();
+        self.call("find", move |server| at_once(server.native.find_unused(&sweep))).await
+    }
+
+    async fn remove_unused(&self, sweep: &Sweep, names: &[LeaseName]) -> Result<usize> {
+        let sweep = sweep.clone();
+        let names = names.to_vec();
+        self.call("remove", move |server| at_once(server.native.remove_unused(&sweep, &names)))
+            .await
+    }
+
+    async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
+        let name = name.clone();
+        self.call("lookup", move |server| at_once(server.native.lookup(&name))).await
+    }
+
+    async fn list(&self, _: &str) -> Result<Vec<Holder>> {
+        unreachable!("the engine never lists")
+    }
+
+    fn clock(&self) -> Clock {
+        Clock::simulated()
+    }
+}
