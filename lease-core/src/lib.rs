@@ -64,3 +64,4 @@ pub use self::types::grant::{FencingToken, GrantId};
 pub use self::types::holder::Holder;
 pub use self::types::names::{LeaseName, Note, OwnerName};
 pub use self::types::settings::{HeartbeatTimeout, LeaseSettings, TimeoutSettings, parse_duration};
+pub use self::types::waiter::Waiter;

@@ -59,7 +59,7 @@ pub use lease_core::{
     Clock, Config, Detail, EndpointHealth, Error, FencingToken, GrantId, HeartbeatTimeout, Holder,
     Inspector, Lease, LeaseGuard, LeaseHandle, LeaseName, LeaseProvider, LeaseSettings, Leases,
     LossCallback, LossCause, MemoryStore, Moment, Note, OwnerName, Result, ShutdownHook,
-    TimeoutSettings, async_trait, backend, parse_duration,
+    TimeoutSettings, Waiter, async_trait, backend, parse_duration,
 };
 #[cfg(feature = "etcd")]
 pub use lease_etcd as etcd;

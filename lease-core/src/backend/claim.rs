@@ -1,5 +1,7 @@
 //! A request for a lease, and a store's answers.
 
+use std::time::Duration;
+
 use crate::types::clock::Moment;
 use crate::types::grant::{FencingToken, GrantId};
 use crate::types::holder::Holder;
@@ -12,7 +14,7 @@ use crate::types::settings::HeartbeatTimeout;
 pub struct Claim {
     /// The lease.
     pub name: LeaseName,
-    /// The id that the grant will have. The engine never uses one for two claims.
+    /// The id that the grant will have. Only a waiter sends the same id again.
     pub id: GrantId,
     /// Who wants it.
     pub owner: OwnerName,
@@ -23,6 +25,14 @@ pub struct Claim {
     pub timeout: HeartbeatTimeout,
     /// A live grant that this claim may replace.
     pub replaces: Option<GrantId>,
+    /// Set if the claimant is a waiter, which only a store [with a queue](crate::backend::QueueSupport)
+    /// is sent.
+    ///
+    /// A waiter gets no grant ahead of those who came earlier. It gets an **entry** in the lease's
+    /// queue, under the claim's id, which outlives its last renewal by this long. The same claim
+    /// comes again to renew the entry and to ask whether its turn has come. If it finds its own grant,
+    /// it must restart that grant's timeout.
+    pub entry_timeout: Option<Duration>,
     /// When the engine made the request, on the store's [clock](crate::backend::LeaseStore::clock).
     pub sent_at: Moment,
 }
@@ -35,7 +45,13 @@ impl Claim {
         timeout: HeartbeatTimeout,
         sent_at: Moment,
     ) -> Self {
-        Self { name, id: GrantId::random(), owner, note: None, timeout, replaces: None, sent_at }
+        let id = GrantId::random();
+        Self { name, id, owner, note: None, timeout, replaces: None, entry_timeout: None, sent_at }
+    }
+
+    /// Says whether this claim must renew its entry, which was last renewed at `renewed_at`.
+    pub fn must_renew_entry(&self, renewed_at: Moment) -> bool {
+        self.entry_timeout.is_some_and(|timeout| self.sent_at - renewed_at >= timeout / 4)
     }
 }
 
@@ -53,6 +69,50 @@ pub enum Claimed {
     },
     /// Another grant is live. Nothing was written, and nothing will be.
     Taken(Box<Holder>),
+    /// The waiter has an entry in the queue, and its turn has not come.
+    Queued(Box<Queued>),
+    /// A release has written the waiter's grant. That grant is **provisional**: it has the
+    /// [entry's timeout](Claim::entry_timeout) until its first renewal, which must give it the
+    /// claim's. See [`LastRefusal`](crate::backend::LastRefusal).
+    HandedOver {
+        /// As in [`Granted`](Self::Granted).
+        token: FencingToken,
+        /// The store lets nobody else in until the entry's timeout has passed since this instant.
+        counted_from: Moment,
+    },
+}
+
+/// Where a waiter stands in a lease's queue.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Queued {
+    /// The holder. There is none while the lease is free, and kept for a waiter further ahead.
+    pub holder: Option<Holder>,
+    /// The id of the entry just ahead, unless the waiter is first.
+    pub behind: Option<GrantId>,
+    /// No later than the entry's last renewal.
+    pub renewed_at: Moment,
+    /// How soon the waiter should ask again if no hint comes, as when the entry ahead will expire.
+    pub retry_in: Option<Duration>,
+}
+
+impl Queued {
+    /// Returns the standing of a waiter that need not ask again before its next renewal.
+    pub fn new(holder: Option<Holder>, behind: Option<GrantId>, renewed_at: Moment) -> Self {
+        Self { holder, behind, renewed_at, retry_in: None }
+    }
+
+    /// Sets [`retry_in`](Self::retry_in).
+    #[must_use]
+    pub fn retrying_in(self, retry_in: Option<Duration>) -> Self {
+        Self { retry_in, ..self }
+    }
+}
+
+impl From<Queued> for Claimed {
+    fn from(queued: Queued) -> Self {
+        Self::Queued(Box::new(queued))
+    }
 }
 
 /// What became of one grant in a heartbeat.

@@ -11,6 +11,7 @@ use crate::types::grant::{FencingToken, Grant, GrantId};
 use crate::types::holder::Holder;
 use crate::types::names::{LeaseName, Note, OwnerName};
 use crate::types::settings::HeartbeatTimeout;
+use crate::types::waiter::Waiter;
 
 /// Who has a lease, as its record says. A free lease has a record with no occupant, or no record.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -154,11 +155,21 @@ impl Occupant {
         self.grant == GrantId::NEWER_FORMAT
     }
 
+    /// Says whether this [stands for a damaged record](Self::of_damaged_record).
+    pub fn is_damaged(&self) -> bool {
+        self.grant == GrantId::DAMAGED
+    }
+
     /// Returns the occupant as a holder of `name`. Its own token, if it has one, beats `token`.
     pub fn into_holder(self, name: &LeaseName, token: FencingToken) -> Holder {
         let Self { grant, owner, note, timeout, since, last_heartbeat, .. } = self;
         let grant = Grant { name: name.clone(), id: grant, token: self.token.unwrap_or(token) };
         Holder { note, since, last_heartbeat, ..Holder::new(grant, owner, timeout) }
+    }
+
+    /// Returns the occupant of an entry in a queue as a waiter.
+    pub fn into_waiter(self) -> Waiter {
+        Waiter::new(self.owner, self.note, self.since)
     }
 
     /// Returns a JSON object that starts with `{"format":1,"grant":"ID"`.

@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedMutexGuard, watch};
 
+use super::queue_hints::{QueueHint, QueueHints, QueueSubscription};
+use crate::types::grant::GrantId;
 use crate::types::names::LeaseName;
 
 /// Receives a store's reports of changes.
@@ -21,6 +23,7 @@ struct Shared {
     /// The store's watch stands.
     is_watching: AtomicBool,
     topics: Mutex<Topics>,
+    queues: QueueHints,
 }
 
 #[derive(Default)]
@@ -33,8 +36,8 @@ struct Topics {
 #[derive(Default)]
 struct NameTopic {
     counts: watch::Sender<HintCounts>,
-    /// Of the waiters on this name, only the one who has this lock answers hints. In it is the number
-    /// of `freed` hints that a claim has answered.
+    /// Of the waiters outside the queue, only the one who has this lock answers hints. In it is the
+    /// number of `freed` hints that a claim has answered.
     first_waiter: Arc<tokio::sync::Mutex<u64>>,
 }
 
@@ -66,6 +69,7 @@ impl Topics {
 impl Hints {
     /// Reports that this lease may be free now.
     pub fn freed(&self, name: &str) {
+        self.0.queues.report(name, QueueHint::Freed);
         for counts in self.0.topics.lock().matching(name) {
             counts.send_modify(|counts| counts.freed += 1);
         }
@@ -78,9 +82,31 @@ impl Hints {
         }
     }
 
+    /// Reports that a release has written a grant for the waiter with this id.
+    pub fn handed_over(&self, name: &str, id: GrantId) {
+        self.0.queues.report(name, QueueHint::HandedOver(id));
+    }
+
+    /// Reports that the waiter with this id has got the lease. The one behind it then takes itself
+    /// for the first, without asking.
+    pub fn waiter_served(&self, name: &str, id: GrantId) {
+        self.0.queues.report(name, QueueHint::Served(id));
+    }
+
+    /// Reports that the entry with this id is gone. The waiter behind it asks where it stands.
+    pub fn waiter_left(&self, name: &str, id: GrantId) {
+        self.0.queues.report(name, QueueHint::Left(id));
+    }
+
+    /// Says whether this client has a waiter in the lease's queue, or a former one that holds it.
+    pub fn has_waiter(&self, name: &str) -> bool {
+        self.0.queues.is_wanted(name)
+    }
+
     /// Reports that the watch stands, and that any lease may have changed before it did.
     pub fn anything_changed(&self) {
         self.0.is_watching.store(true, Relaxed);
+        self.0.queues.wake_all();
         self.wake_prefixes();
         for topic in self.0.topics.lock().names.values() {
             topic.counts.send_modify(|counts| counts.freed += 1);
@@ -98,19 +124,27 @@ impl Hints {
         }
     }
 
+    /// Reports that a waiter of this client is gone from its queue, unless the store will say so.
+    pub(crate) fn left_here(&self, name: &LeaseName, id: GrantId) {
+        if !self.is_watching() {
+            self.waiter_left(name.as_str(), id);
+        }
+    }
+
     pub(crate) fn wake_prefixes(&self) {
         for counts in self.0.topics.lock().prefixes.values() {
             counts.send_modify(|counts| counts.taken += 1);
         }
     }
 
+    /// Says whether anybody follows this lease, or waits for it outside its queue.
     pub(crate) fn is_wanted(&self, name: &LeaseName) -> bool {
         self.0.topics.lock().matching(name.as_str()).next().is_some()
     }
 
     pub(crate) fn has_subscribers(&self) -> bool {
         let topics = self.0.topics.lock();
-        !topics.names.is_empty() || !topics.prefixes.is_empty()
+        !topics.names.is_empty() || !topics.prefixes.is_empty() || self.0.queues.has_subscribers()
     }
 
     pub(crate) fn is_watching(&self) -> bool {
@@ -120,6 +154,11 @@ impl Hints {
     /// Notes that the watch has ended, and says whether it had stood.
     pub(crate) fn watch_ended(&self) -> bool {
         self.0.is_watching.swap(false, Relaxed)
+    }
+
+    /// Collects the hints for a waiter in a lease's queue from now on.
+    pub(crate) fn subscribe_to_queue(&self, name: &LeaseName) -> QueueSubscription {
+        self.0.queues.subscribe(name)
     }
 
     /// Counts a topic's hints from now on.

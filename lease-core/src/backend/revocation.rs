@@ -53,6 +53,7 @@ impl Revocation {
             note: self.placeholder.note.clone(),
             timeout: self.placeholder.timeout,
             replaces: Some(self.grant.id),
+            entry_timeout: None,
             sent_at,
         }
     }

@@ -4,16 +4,21 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::future::{join, join_all};
 
+use super::batch::{Applied, Batch};
 use super::claim::{Claim, Claimed, Renewal};
 use super::hints::Hints;
+use super::queue::QueueSupport;
 use super::revocation::Revocation;
+use super::sweep::{Sweep, Unused};
 use crate::types::clock::{Clock, Moment};
 use crate::types::endpoint::EndpointHealth;
 use crate::types::error::{Error, Result};
 use crate::types::grant::{Grant, GrantId};
 use crate::types::holder::Holder;
 use crate::types::names::LeaseName;
+use crate::types::waiter::Waiter;
 
 /// The limits within which the engine uses a store.
 ///
@@ -22,12 +27,13 @@ use crate::types::names::LeaseName;
 pub struct Pace {
     /// The most grants in one [`LeaseStore::renew`]. With one, each grant keeps its own rhythm.
     pub batch: NonZeroUsize,
-    /// The most claims and clean-ups at once, and apart from those the most look-ups.
+    /// The most claims and clean-ups at once outside batches, and apart from those the most look-ups.
     pub requests: NonZeroUsize,
     /// How often a waiter asks when the store gives no hints. The heartbeat interval caps it.
     pub poll: Duration,
-    /// How long a waiter elsewhere needs to learn of a release and claim. One who has just released
-    /// holds back for this long before waiting again. Without hints, it must be above `poll`.
+    /// For a store with no queue: how long a waiter elsewhere needs to learn of a release and claim.
+    /// One who has just released holds back for this long before waiting again. Without hints, it
+    /// must be above `poll`.
     pub handover: Duration,
 }
 
@@ -64,7 +70,8 @@ pub trait LeaseStore: Send + Sync + 'static {
     async fn release(&self, grant: &Grant) -> Result<bool>;
 
     /// Undoes a claim whose answer never came: frees the lease if the claim took it, and makes sure
-    /// that the claim fails if it is still on its way. A read cannot do the second.
+    /// that the claim fails if it is still on its way. A read cannot do the second. It also
+    /// does all that [`leave`](Self::leave) does.
     async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()>;
 
     /// Returns the live holder of a lease.
@@ -73,6 +80,50 @@ pub trait LeaseStore: Send + Sync + 'static {
     /// Returns the live holders of all leases whose names start with `prefix`, in any order. A
     /// damaged record fails no listing: show it as [`Holder::of_damaged_record`].
     async fn list(&self, prefix: &str) -> Result<Vec<Holder>>;
+
+    /// Does [`list`](Self::list) for a caller who lists the same prefix again and again.
+    ///
+    /// The answer may come from the store's watch. It may lag, and may lack a record that another
+    /// program has made since this client's last `list`.
+    async fn list_again(&self, prefix: &str) -> Result<Vec<Holder>> {
+        self.list(prefix).await
+    }
+
+    /// Returns the most operations that [`apply`](Self::apply) takes. With one, it is never called.
+    fn max_batch(&self) -> NonZeroUsize {
+        NonZeroUsize::MIN
+    }
+
+    /// Makes several claims and releases in one request. Each is atomic, and they need not be so
+    /// together. An error of the whole call is that of each.
+    async fn apply(&self, batch: &Batch<'_>) -> Result<Applied> {
+        let claims = join_all(batch.claims.iter().map(|claim| self.claim(claim)));
+        let releases = join_all(batch.releases.iter().map(|grant| self.release(grant)));
+        let (claims, releases) = join(claims, releases).await;
+        Ok(Applied::new(claims, releases))
+    }
+
+    /// Says what the store does for [waiters](Claim::entry_timeout). The answer may change, as when
+    /// the client turns out to lack a right.
+    fn queue_support(&self) -> QueueSupport {
+        QueueSupport::None
+    }
+
+    /// Removes a waiter's entry, and frees the lease if it has been handed over to that waiter. None
+    /// of that waiter's claims is still on its way.
+    async fn leave(&self, name: &LeaseName, id: GrantId) -> Result<()> {
+        self.abandon(name, id).await
+    }
+
+    /// Returns the waiters in a lease's queue, the first one first.
+    async fn waiters(&self, _name: &LeaseName) -> Result<Vec<Waiter>> {
+        Ok(Vec::new())
+    }
+
+    /// Returns the id for a new claim, given a random one. It must not wait for anything.
+    fn grant_id(&self, random: GrantId) -> GrantId {
+        random
+    }
 
     /// Replaces a grant by its placeholder, and says whether the grant was still there. The
     /// placeholder must expire by itself, and no sooner than the grant would have.
@@ -94,9 +145,26 @@ pub trait LeaseStore: Send + Sync + 'static {
     }
 
     /// Removes what the free and expired leases under `prefix` have left behind. Their names are
-    /// never used again.
+    /// never used again. Only the default [`find_unused`](Self::find_unused) calls it.
     async fn sweep(&self, _prefix: &str) -> Result<()> {
         Ok(())
+    }
+
+    /// Finds the records that a sweep can remove, whose names may well be used again. It removes
+    /// the entries of dead waiters itself.
+    ///
+    /// The default finds none. It calls [`sweep`](Self::sweep), unless the sweep runs in the
+    /// background.
+    async fn find_unused(&self, sweep: &Sweep) -> Result<Unused> {
+        if sweep.unused_for.is_zero() {
+            self.sweep(&sweep.prefix).await?;
+        }
+        Ok(Unused::default())
+    }
+
+    /// Removes those of a few such records that are still unused, and returns how many.
+    async fn remove_unused(&self, _sweep: &Sweep, _names: &[LeaseName]) -> Result<usize> {
+        Ok(0)
     }
 
     /// Looks for what the health check's claim and release do not show, such as settings that are
@@ -136,6 +204,11 @@ pub trait LeaseStore: Send + Sync + 'static {
     /// [`Hints::anything_changed`] once the subscription stands, to cover what came before.
     async fn watch(&self, _hints: &Hints) -> Result<()> {
         Err(Error::Unsupported("this store gives no change hints".into()))
+    }
+
+    /// Says whether the watch reports on this lease. If it does not, the lease's waiters poll.
+    fn is_watched(&self, _name: &LeaseName) -> bool {
+        true
     }
 
     /// Notes that a request has gone unanswered for `waited`. If it used the present connection,

@@ -13,6 +13,8 @@ use super::value::Value;
 use crate::types::error::{Error, Result};
 use crate::types::settings::{TimeoutSettings, parse_duration};
 
+const DEFAULT_SWEEP_AFTER: Duration = Duration::from_secs(600);
+
 /// The settings that a [`LeaseFactory`](crate::backend::LeaseFactory) opens.
 ///
 /// Each getter gives `None` for a key that is not set, and follows `KEY-env` and `KEY-file`.
@@ -52,6 +54,20 @@ impl Block {
         // Half the range is left for the store's own tokens.
         let offset = self.parse::<i64>("token-offset")?.unwrap_or(0);
         u64::try_from(offset).map_err(|_| self.error("`token-offset` must not be negative"))
+    }
+
+    /// Returns `sweep-after`, or `None` if it is `off`.
+    pub(crate) fn sweep_after(&self) -> Result<Option<Duration>> {
+        let parse = |text: &str| match text.trim().to_lowercase().as_str() {
+            // YAML 1.1 tools turn `off` into `false`.
+            "off" | "false" => Ok(None),
+            _ => parse_duration(text).map(Some),
+        };
+        let after = self.convert("sweep-after", parse)?.unwrap_or(Some(DEFAULT_SWEEP_AFTER));
+        if after.is_some_and(|after| after < Duration::from_secs(1)) {
+            return Err(self.error("`sweep-after` must be at least 1s, or \"off\""));
+        }
+        Ok(after)
     }
 
     /// Returns a name, or other short text. It must be a string, with no [`StrayCharacter`].
@@ -116,6 +132,12 @@ impl Block {
 
     pub(crate) fn set(&mut self, key: &str, text: String) {
         self.values.insert(key.to_owned(), Source::Written(Value::String(text)));
+    }
+
+    pub(crate) fn set_default(&mut self, key: &str, text: String) {
+        if !self.has(key) {
+            self.set(key, text);
+        }
     }
 
     /// Returns a single value of any type, unchecked.

@@ -30,7 +30,7 @@ pub(crate) type Classes<C> = BTreeMap<String, Arc<C>>;
 const FALLBACK: &str = "coordination.lease";
 const CLASS: &str = "lease-class";
 const URL: &str = "url";
-const COMMON_KEYS: [&str; 8] = [
+const COMMON_KEYS: [&str; 10] = [
     CLASS,
     URL,
     "heartbeat-timeout",
@@ -39,6 +39,8 @@ const COMMON_KEYS: [&str; 8] = [
     "stop-grace",
     "token-offset",
     "reclaim",
+    "queue",
+    "sweep-after",
 ];
 /// Classes of this family, each behind the Cargo feature of the same name.
 const FEATURES: [&str; 5] = ["sqlite", "etcd", "kubernetes", "zookeeper", "redis"];

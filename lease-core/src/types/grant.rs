@@ -78,6 +78,12 @@ impl From<u128> for GrantId {
     }
 }
 
+impl From<GrantId> for u128 {
+    fn from(id: GrantId) -> Self {
+        id.0.as_u128()
+    }
+}
+
 impl FromStr for GrantId {
     type Err = Error;
 

@@ -9,3 +9,4 @@ pub(crate) mod holder;
 pub(crate) mod name_cache;
 pub(crate) mod names;
 pub(crate) mod settings;
+pub(crate) mod waiter;

@@ -15,6 +15,8 @@ const LONGEST: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
+const LONGEST_ENTRY_TIMEOUT: Duration = Duration::from_secs(15);
+
 /// Reads a duration as people type it: `90s`, `2 minutes`, `1.5s`, `500 ms`. The most is 365 days.
 pub fn parse_duration(text: &str) -> Result<Duration> {
     let text = text.trim();
@@ -167,6 +169,12 @@ impl TimeoutSettings {
     /// Returns `heartbeat-timeout`: how long a lease outlives its last heartbeat.
     pub fn heartbeat_timeout(&self) -> HeartbeatTimeout {
         self.heartbeat_timeout
+    }
+
+    /// Returns how long an entry in a queue outlives its last renewal: the TTL, or 15s if that is
+    /// less.
+    pub fn entry_timeout(&self) -> Duration {
+        self.heartbeat_timeout.finite_or_default().min(LONGEST_ENTRY_TIMEOUT)
     }
 
     /// Returns `heartbeat-interval`: the time between heartbeats.
