@@ -13,6 +13,10 @@ use crate::types::names::LeaseName;
 /// Free records are remembered only to save a read before the next claim.
 const MAX_FREE: usize = 1024;
 
+/// For how long after a record was seen held its absence shows a loss of data. Later, a sweep may
+/// have removed it.
+const LOSS_HORIZON: Duration = Duration::from_secs(300);
+
 /// One version of a record, and for how long this client has known it.
 #[derive(Clone, Debug)]
 pub struct Observed<V> {
@@ -20,13 +24,48 @@ pub struct Observed<V> {
     pub record: Versioned<V>,
     /// The end of the first request that showed this revision, so no earlier than its write.
     pub(super) since: Moment,
-    /// When the revision before this one, of the same grant, was first seen, or else `NEVER`.
+    /// The end of the last request that showed it.
+    pub(super) seen_at: Moment,
+    /// Set if the lease's queue was found empty, and only this client has written the record since.
+    /// It counts the releases among those writes.
+    pub(super) releases_with_no_queue: Option<u32>,
+    /// When the heartbeat before this one, of the same grant, was first seen, or else `NEVER`.
     written_after: Moment,
     /// A hint has told of this grant.
     is_announced: bool,
 }
 
 impl<V> Observed<V> {
+    /// Notes a record that a request has just shown, and that was known as `old`.
+    pub(super) fn after(old: Option<Self>, record: Versioned<V>, now: Moment) -> Self {
+        // The grant is compared too, because revisions start again in a store that was wiped.
+        let grant = |record: &Versioned<V>| record.occupant.as_ref().map(|it| it.grant);
+        let heartbeat = |record: &Versioned<V>| record.occupant.as_ref()?.last_heartbeat;
+        let (written_after, is_announced) =
+            match old.filter(|old| grant(&old.record) == grant(&record)) {
+                Some(old) if old.record.revision == record.revision => {
+                    return Self { record, seen_at: now, ..old };
+                }
+                // Somebody else has rewritten it, which is no sign of life.
+                Some(old)
+                    if heartbeat(&record).is_some_and(|it| heartbeat(&old.record) == Some(it)) =>
+                {
+                    (old.written_after, old.is_announced)
+                }
+                Some(old) => (old.since, old.is_announced),
+                None => (Moment::NEVER, false),
+            };
+        let releases_with_no_queue = None;
+        Self {
+            record,
+            since: now,
+            seen_at: now,
+            releases_with_no_queue,
+            written_after,
+            is_announced,
+        }
+    }
+
     /// Returns the holder, unless the record is free or had been seen unchanged for its timeout by
     /// `asked`, when the request was sent.
     ///
@@ -89,15 +128,7 @@ impl<V: Clone> ObservedRecords<V> {
 
     /// Notes a record that a request has just shown. Its revision must change with every write.
     pub fn saw(&mut self, name: &LeaseName, record: Versioned<V>, now: Moment) -> Observed<V> {
-        // The grant is compared too, because revisions start again in a store that was wiped.
-        let grant = |record: &Versioned<V>| record.occupant.as_ref().map(|it| it.grant);
-        let old = self.forget(name).filter(|old| grant(&old.record) == grant(&record));
-        let is_announced = old.as_ref().is_some_and(|old| old.is_announced);
-        let (since, written_after) = match old {
-            Some(old) if old.record.revision == record.revision => (old.since, old.written_after),
-            old => (now, old.map_or(Moment::NEVER, |old| old.since)),
-        };
-        let observed = Observed { record, since, written_after, is_announced };
+        let observed = Observed::after(self.forget(name), record, now);
         if let Some(occupant) = &observed.record.occupant {
             self.occupied.insert(name, observed.clone(), occupant.timeout, now);
         } else {
@@ -112,6 +143,12 @@ impl<V: Clone> ObservedRecords<V> {
     /// Forgets a record that is gone, and gives what was known of it.
     pub fn forget(&mut self, name: &LeaseName) -> Option<Observed<V>> {
         self.occupied.remove(name).or_else(|| self.free.remove(name))
+    }
+
+    /// Returns what is known of a record, if that is its version with this revision.
+    pub(super) fn at(&mut self, name: &LeaseName, revision: u64) -> Option<&mut Observed<V>> {
+        let known = self.occupied.get_mut(name).or_else(|| self.free.get_mut(name));
+        known.filter(|known| known.record.revision == revision)
     }
 
     /// Says whether the record's grant is news. After this call it is not.
@@ -131,7 +168,10 @@ impl<V: Clone> ObservedRecords<V> {
         if let Some(known) = self.occupied.get(name)
             && let Some(occupant) = &known.record.occupant
             && known.since < asked
-            && found.is_none_or(|found| found.revision < known.record.revision)
+            && match found {
+                Some(found) => found.revision < known.record.revision,
+                None => asked - known.seen_at < LOSS_HORIZON,
+            }
         {
             self.lost.insert(name, now, occupant.timeout, now);
         }

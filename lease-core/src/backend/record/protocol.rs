@@ -6,330 +6,294 @@
 //! has passed on its clock since the holder's last heartbeat; and if there has been another, the
 //! swap fails. No timestamp in the record takes part in that.
 
-use std::collections::{HashMap, HashSet};
+use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 
 use super::changes::Changes;
-use super::observed::{Observed, ObservedRecords};
+use super::claiming::Claims;
+use super::holders::Holders;
+use super::holding::Holdings;
+use super::own_session::OwnSession;
+use super::queue::Queues;
+use super::records::{Records, Rewrite};
+use super::session_id::ttl_of;
 use super::store::RecordStore;
-use super::versioned::Versioned;
+use super::sweeping::Sweeper;
 use crate::backend::claim::{Claim, Claimed, Renewal};
 use crate::backend::format::Occupant;
 use crate::backend::hints::Hints;
+use crate::backend::queue::QueueSupport;
 use crate::backend::revocation::Revocation;
 use crate::backend::store::{LeaseStore, Pace};
+use crate::backend::sweep::{Sweep, Unused};
+use crate::config::block::Block;
 use crate::types::clock::{Clock, Moment};
 use crate::types::endpoint::EndpointHealth;
 use crate::types::error::{Error, Result};
-use crate::types::grant::{FencingToken, Grant, GrantId};
+use crate::types::grant::{Grant, GrantId};
 use crate::types::holder::Holder;
-use crate::types::names::{LeaseName, OwnerName};
+use crate::types::names::LeaseName;
+use crate::types::settings::TimeoutSettings;
+use crate::types::waiter::Waiter;
 
-/// How often one call reads and swaps again after a conflict.
-const MAX_ROUNDS: usize = 16;
-
-/// How long after a record was seen free a claim goes straight to its swap.
-const FRESH: Duration = Duration::from_secs(10);
-
-/// The wait after a lost record, unless the engine knows of a holder to wait for.
-const MOMENTARY: Duration = Duration::from_millis(1);
+/// For how long a client waits outside the queues, once it has been refused a right that they need.
+const WITHOUT_QUEUES: Duration = Duration::from_secs(300);
 
 /// The [`LeaseStore`] of a [`RecordStore`].
 pub struct CompareAndSwap<S: RecordStore> {
-    store: S,
-    clock: Clock,
-    observed: Arc<Mutex<ObservedRecords<S::Version>>>,
-    /// Claims with a swap unanswered, and the revision that each expects.
-    in_doubt: Mutex<HashMap<GrantId, Option<u64>>>,
+    records: Arc<Records<S>>,
+    queues: Arc<Queues<S>>,
+    holders: Arc<Holders<S>>,
+    session: Option<Arc<OwnSession<S::Version>>>,
+    claims: Claims<S>,
+    holdings: Holdings<S>,
+    sweeper: Sweeper<S>,
+    queue_refused_at: Mutex<Option<Moment>>,
 }
 
-enum Rewrite {
-    Written {
-        is_visible: bool,
-    },
-    /// With the owner who has the record instead.
-    Gone(Option<OwnerName>),
-}
-
-/// Returns the record's occupant, with the token filled in.
-fn occupant<V>(record: &Versioned<V>) -> Option<Occupant> {
-    let token = |occupant: &Occupant| occupant.token.or(Some(FencingToken::new(record.revision)));
-    record.occupant.as_ref().map(|occupant| Occupant { token: token(occupant), ..occupant.clone() })
-}
-
-fn token_of<V>(record: &Versioned<V>, id: GrantId) -> Option<FencingToken> {
-    occupant(record).filter(|occupant| occupant.grant == id)?.token
+fn is_refusal(error: &Error) -> bool {
+    matches!(error, Error::NotPermitted(_) | Error::Unauthenticated(_))
 }
 
 impl<S: RecordStore> CompareAndSwap<S> {
     /// Runs the protocol on `store`.
     pub fn new(store: S) -> Self {
-        let observed = Arc::new(Mutex::new(ObservedRecords::default()));
-        Self { clock: store.clock(), store, observed, in_doubt: Mutex::default() }
+        Self::with_session(store, None)
     }
 
-    async fn read(&self, name: &LeaseName) -> Result<Option<Observed<S::Version>>> {
-        let asked = self.clock.now();
-        let record = self.store.get(name).await?;
-        let now = self.clock.now();
-        let mut observed = self.observed.lock();
-        observed.check_for_loss(name, record.as_ref(), asked, now);
-        if record.is_none() {
-            observed.forget(name);
-        }
-        Ok(record.map(|record| observed.saw(name, record, now)))
+    /// Does the same for a store that keeps [sessions](RecordStore::auxiliary), and has the key
+    /// `shared-heartbeat`. If `block` turns that on, one heartbeat serves all of the client's leases.
+    pub fn for_block(store: S, block: &Block) -> Result<Self> {
+        let timeouts = block.timeouts()?;
+        let is_shared = block.parse("shared-heartbeat")?.unwrap_or(false);
+        Ok(Self::with_session(store, is_shared.then_some(timeouts)))
     }
 
-    async fn read_all(
-        &self,
-        prefix: &str,
-        asked: Moment,
-    ) -> Result<Vec<(LeaseName, Observed<S::Version>)>> {
-        let records = self.store.list(prefix).await?;
-        let now = self.clock.now();
-        let mut observed = self.observed.lock();
-        let names: HashSet<_> = records.iter().map(|(name, _)| name.clone()).collect();
-        observed
-            .prune(asked, now, |name| name.as_str().starts_with(prefix) && !names.contains(name));
-        let observe = |(name, record): (LeaseName, Versioned<S::Version>)| {
-            observed.check_for_loss(&name, Some(&record), asked, now);
-            // A listing takes time, in which a later version may have been seen.
-            let is_later =
-                |it: &Observed<_>| it.since >= asked && it.record.revision > record.revision;
-            let later = observed.last(&name).filter(is_later);
-            let seen = later.unwrap_or_else(|| observed.saw(&name, record, now));
-            (name, seen)
+    pub(crate) fn with_session(store: S, timeouts: Option<TimeoutSettings>) -> Self {
+        let is_possible = |timeouts: &TimeoutSettings| {
+            store.auxiliary().is_some() && timeouts.heartbeat_timeout().finite().is_some()
         };
-        Ok(records.into_iter().map(observe).collect())
-    }
-
-    async fn write(
-        &self,
-        name: &LeaseName,
-        expected: Option<&Versioned<S::Version>>,
-        occupant: Option<&Occupant>,
-    ) -> Result<Option<Versioned<S::Version>>> {
-        let written = self.store.swap(name, expected, occupant).await?;
-        Ok(written.map(|record| self.observed.lock().saw(name, record, self.clock.now()).record))
-    }
-
-    fn holder(
-        &self,
-        name: &LeaseName,
-        seen: &Observed<S::Version>,
-        asked: Moment,
-    ) -> Option<Holder> {
-        seen.holder(name, asked, self.clock.now(), SystemTime::now())
-    }
-
-    async fn read_and_swap(&self, claim: &Claim) -> Result<Claimed> {
-        let name = &claim.name;
-        let granted = |token| Claimed::Granted { token, counted_from: claim.sent_at };
-        let mut known =
-            self.observed.lock().last(name).filter(|seen| {
-                seen.record.occupant.is_none() && claim.sent_at - seen.since < FRESH
-            });
-        for _ in 0..MAX_ROUNDS {
-            let asked = self.clock.now();
-            // Each round judges afresh: after a conflict, a record that was free may not be.
-            let seen = match known.take() {
-                Some(seen) => Some(seen),
-                None => self.read(name).await?,
-            };
-            if let Some(seen) = &seen {
-                // A client that repeats requests can make our own swap look like a conflict.
-                if let Some(token) = token_of(&seen.record, claim.id) {
-                    return Ok(granted(token));
-                }
-                let holder = self.holder(name, seen, asked);
-                if let Some(holder) = holder.filter(|holder| Some(holder.grant) != claim.replaces) {
-                    return Ok(Claimed::Taken(Box::new(holder)));
-                }
-            }
-            // A write would cover the loss up for the other waiters.
-            if seen.is_none() && self.data_loss(name).is_some_and(|at| at >= claim.sent_at) {
-                let detail = format!("{} has lost the record of {name:?}", self.describe());
-                return Err(Error::NotYet { detail: detail.into(), ready_in: MOMENTARY });
-            }
-            let mut ours = Occupant::new(claim);
-            ours.last_heartbeat = ours.since;
-            let expected = seen.as_ref().map(|seen| &seen.record);
-            self.in_doubt.lock().insert(claim.id, expected.map(|record| record.revision));
-            if let Some(record) = self.write(name, expected, Some(&ours)).await? {
-                return Ok(granted(FencingToken::new(record.revision)));
-            }
+        let session = timeouts.filter(is_possible).map(OwnSession::new).map(Arc::new);
+        let records = Arc::new(Records::new(store));
+        let queues = Arc::new(Queues::new(records.clone()));
+        let holders = Arc::new(Holders::new(records.clone(), queues.clone()));
+        Self {
+            claims: Claims::new(records.clone(), queues.clone(), holders.clone(), session.clone()),
+            holdings: Holdings::new(records.clone(), queues.clone(), session.clone()),
+            sweeper: Sweeper::new(records.clone(), holders.clone()),
+            queue_refused_at: Mutex::default(),
+            records,
+            queues,
+            holders,
+            session,
         }
-        Err(self.contended(name))
     }
 
-    /// Replaces the occupant, for as long as it is `grant`.
-    async fn rewrite(
-        &self,
-        grant: &Grant,
-        change: impl Fn(&Occupant) -> Option<Occupant>,
-    ) -> Result<Rewrite> {
-        let ours =
-            |record: &Versioned<S::Version>| occupant(record).filter(|it| it.grant == grant.id);
-        let known = self.observed.lock().last(&grant.name).map(|seen| seen.record);
-        let mut known = known.filter(|record| ours(record).is_some());
-        for _ in 0..MAX_ROUNDS {
-            // A conflict may be with our own write whose answer was lost, so read and look.
-            let record = match known.take() {
-                Some(record) => Some(record),
-                None => self.read(&grant.name).await?.map(|seen| seen.record),
-            };
-            let Some(before) = record.as_ref().and_then(ours) else {
-                return Ok(Rewrite::Gone(record.and_then(|record| Some(record.occupant?.owner))));
-            };
-            let after = change(&before);
-            if let Some(written) = self.write(&grant.name, record.as_ref(), after.as_ref()).await? {
-                let is_visible =
-                    written.occupant.is_some_and(|it| self.store.is_visible(&before, &it));
-                return Ok(Rewrite::Written { is_visible });
-            }
-        }
-        Err(self.contended(&grant.name))
-    }
-
-    async fn renew_one(&self, grant: &Grant, sent_at: Moment) -> Result<Renewal> {
-        let beat = |old: &Occupant| {
-            // Somebody may have touched the record since the claim, so its revision is not the token.
-            let token = Some(grant.token);
-            let last_heartbeat = Some(SystemTime::now());
-            Some(Occupant { token, last_heartbeat, ..old.clone() })
+    /// Makes a waiter's claim. If the client lacks a right that only the queue needs, the claim goes
+    /// without it.
+    async fn claim_as_waiter(&self, claim: &Claim) -> Result<Claimed> {
+        let error = match self.claims.in_turn(claim).await {
+            Err(error) if !error.is_in_doubt() => error,
+            result => return result,
         };
-        Ok(match self.rewrite(grant, beat).await? {
-            Rewrite::Written { is_visible: true } => Renewal::Renewed { counted_from: sent_at },
-            // The grant stands, with the deadline that it had.
-            Rewrite::Written { .. } => Renewal::Renewed { counted_from: Moment::from_nanos(0) },
-            Rewrite::Gone(successor) => Renewal::Gone { successor },
-        })
-    }
-
-    fn contended(&self, name: &LeaseName) -> Error {
-        let store = self.store.describe();
-        Error::Unavailable(format!("the record of {name:?} in {store} keeps changing").into())
+        // The error promises that nothing is left.
+        let _ = self.queues.remove_entry(&claim.name, claim.id).await;
+        self.queues.forget(&claim.name, claim.id);
+        if !is_refusal(&error) {
+            return Err(error);
+        }
+        let claimed = self.claims.at_once(claim).await?;
+        if self.queue_refused_at.lock().replace(self.records.clock.now()).is_none() {
+            tracing::info!("waiters are served in no order, because {error}");
+        }
+        Ok(claimed)
     }
 }
 
 #[async_trait]
 impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
     fn describe(&self) -> String {
-        self.store.describe()
+        self.records.store.describe()
     }
 
     async fn claim(&self, claim: &Claim) -> Result<Claimed> {
-        let result = self.read_and_swap(claim).await;
-        // Otherwise the engine abandons the claim, which needs the entry.
-        if !result.as_ref().is_err_and(Error::is_in_doubt) {
-            self.in_doubt.lock().remove(&claim.id);
+        let result = match claim.entry_timeout {
+            Some(_) => self.claim_as_waiter(claim).await,
+            None => self.claims.at_once(claim).await,
+        };
+        match &result {
+            // The engine goes on with this id, or abandons it.
+            Ok(Claimed::Queued(_)) => {}
+            Err(error) if error.is_in_doubt() => {}
+            Ok(Claimed::Taken(_)) | Err(_) => self.claims.settle(claim.id, false),
+            Ok(_) => self.claims.settle(claim.id, true),
         }
         result
     }
 
     async fn renew(&self, grants: &[Grant], sent_at: Moment) -> Result<Vec<Renewal>> {
-        try_join_all(grants.iter().map(|grant| self.renew_one(grant, sent_at))).await
+        self.holdings.renew(grants, sent_at).await
     }
 
     async fn release(&self, grant: &Grant) -> Result<bool> {
-        Ok(matches!(self.rewrite(grant, |_| None).await?, Rewrite::Written { .. }))
+        self.holdings.release(&grant.name, grant.id).await
+    }
+
+    async fn evict(&self, grant: &Grant) -> Result<bool> {
+        self.holdings.free(&grant.name, grant.id).await
     }
 
     async fn revoke(&self, Revocation { grant, placeholder }: &Revocation) -> Result<bool> {
-        let rewrite = self.rewrite(grant, |_| Some(placeholder.clone())).await?;
+        // A provisional grant may have got its whole timeout since it was looked up.
+        let replace =
+            |old: &Occupant| Some(Occupant { timeout: ttl_of(old), ..placeholder.clone() });
+        let rewrite = self.records.rewrite(&grant.name, grant.id, replace).await?;
         Ok(matches!(rewrite, Rewrite::Written { .. }))
     }
 
     async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {
-        let Some(expected) = self.in_doubt.lock().get(&id).copied() else { return Ok(()) };
-        for _ in 0..MAX_ROUNDS {
-            let record = self.read(name).await?.map(|seen| seen.record);
-            let present = record.as_ref().and_then(occupant);
-            let has_landed = present.as_ref().is_some_and(|occupant| occupant.grant == id);
-            let has_moved_on = record.as_ref().map(|record| record.revision) > expected
-                || present.as_ref().is_some_and(Occupant::has_newer_format);
-            // Otherwise the swap could still succeed. Any write takes away the version it expects.
-            let keep = present.filter(|_| !has_landed);
-            if (has_moved_on && !has_landed)
-                || self.write(name, record.as_ref(), keep.as_ref()).await?.is_some()
-            {
-                self.in_doubt.lock().remove(&id);
-                return Ok(());
+        self.claims.abandon(name, id).await?;
+        self.leave(name, id).await
+    }
+
+    async fn leave(&self, name: &LeaseName, id: GrantId) -> Result<()> {
+        if self.queues.has_waiter(id) {
+            // The waiter is forgotten with its entry, so that goes last.
+            match self.holdings.free(name, id).await {
+                Ok(_) | Err(Error::Damaged(_)) => {}
+                Err(error) => return Err(error),
             }
+            self.queues.remove_entry(name, id).await?;
         }
-        Err(self.contended(name))
+        self.queues.roles.remove(name, id);
+        self.claims.settle(id, false);
+        Ok(())
+    }
+
+    fn queue_support(&self) -> QueueSupport {
+        let refused_at = *self.queue_refused_at.lock();
+        let is_refused =
+            refused_at.is_some_and(|at| self.records.clock.now() - at < WITHOUT_QUEUES);
+        match self.records.store.auxiliary().filter(|_| !is_refused) {
+            None => QueueSupport::None,
+            Some(store) if store.hands_over() => QueueSupport::Handover,
+            Some(_) => QueueSupport::Ordered,
+        }
+    }
+
+    async fn waiters(&self, name: &LeaseName) -> Result<Vec<Waiter>> {
+        if self.records.store.auxiliary().is_none() {
+            return Ok(Vec::new());
+        }
+        let holder = self.records.read(name).await?.and_then(|seen| seen.record.occupant);
+        self.queues.waiters(name, holder.map(|holder| holder.grant)).await
+    }
+
+    fn grant_id(&self, random: GrantId) -> GrantId {
+        self.session.as_ref().map_or(random, |session| session.grant_id(random))
     }
 
     async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
-        let asked = self.clock.now();
-        match self.read(name).await? {
-            Some(seen) => Ok(self.holder(name, &seen, asked)),
+        let asked = self.records.clock.now();
+        match self.records.read(name).await? {
+            Some(seen) => self.holders.of(name, &seen, asked).await,
             None => self.verify_location().await.map(|()| None),
         }
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
-        let asked = self.clock.now();
-        let records = self.read_all(prefix, asked).await?;
+        let asked = self.records.clock.now();
+        let records = self.records.read_all(prefix).await?;
         if records.is_empty() {
             self.verify_location().await?;
         }
-        Ok(records.iter().filter_map(|(name, seen)| self.holder(name, seen, asked)).collect())
+        let mut holders = Vec::new();
+        for (name, seen) in &records {
+            holders.extend(self.holders.of(name, seen, asked).await?);
+        }
+        Ok(holders)
     }
 
-    async fn sweep(&self, prefix: &str) -> Result<()> {
-        let asked = self.clock.now();
-        let mut dead = self.read_all(prefix, asked).await?;
-        dead.retain(|(name, seen)| self.holder(name, seen, asked).is_none());
-        // Other sweepers have the same list, and each should start somewhere else.
-        fastrand::shuffle(&mut dead);
-        for (name, seen) in dead {
-            self.store.delete(&name, &seen.record).await?;
-            self.observed.lock().forget(&name);
+    async fn list_again(&self, prefix: &str) -> Result<Vec<Holder>> {
+        let asked = self.records.clock.now();
+        let Some(records) = self.records.store.list_again(prefix).await? else {
+            return self.list(prefix).await;
+        };
+        let mut holders = Vec::new();
+        for (name, seen) in &self.records.saw_some(records) {
+            // A watch that has gone silent must not make a live holder look dead.
+            let is_doubtful = seen.record.occupant.is_some()
+                && self.records.holder(name, seen, asked).is_none_or(|it| it.looks_abandoned);
+            holders.extend(match is_doubtful {
+                true => self.lookup(name).await?,
+                false => self.holders.of(name, seen, asked).await?,
+            });
         }
-        Ok(())
+        Ok(holders)
+    }
+
+    async fn find_unused(&self, sweep: &Sweep) -> Result<Unused> {
+        self.sweeper.find(sweep).await
+    }
+
+    async fn remove_unused(&self, sweep: &Sweep, names: &[LeaseName]) -> Result<usize> {
+        self.sweeper.remove(sweep, names).await
     }
 
     async fn watch(&self, hints: &Hints) -> Result<()> {
-        let observed = Arc::clone(&self.observed);
-        self.store.watch(Changes { hints: hints.clone(), observed, clock: self.clock }).await
+        let changes = Changes {
+            hints: hints.clone(),
+            observed: Arc::clone(&self.records.observed),
+            sessions: self.holders.sessions.clone(),
+            roles: self.queues.roles.clone(),
+            clock: self.records.clock,
+        };
+        self.records.store.watch(changes).await
+    }
+
+    fn is_watched(&self, name: &LeaseName) -> bool {
+        self.records.store.is_watched(self.records.last(name).as_ref().map(|seen| &seen.record))
     }
 
     async fn audit(&self) -> Result<()> {
-        self.store.audit().await
+        self.records.store.audit().await
     }
 
     async fn check_endpoints(&self, limit: Duration) -> Vec<EndpointHealth> {
-        self.store.check_endpoints(limit).await
+        self.records.store.check_endpoints(limit).await
     }
 
     async fn verify_location(&self) -> Result<()> {
-        self.store.verify_location().await
+        self.records.store.verify_location().await
     }
 
     fn heartbeat_interval(&self, name: &LeaseName) -> Option<Duration> {
-        let seen = self.observed.lock().last(name)?;
-        self.store.heartbeat_interval(&seen.record)
+        self.records.store.heartbeat_interval(&self.records.last(name)?.record)
     }
 
     fn data_loss(&self, name: &LeaseName) -> Option<Moment> {
-        self.observed.lock().lost_at(name)
+        self.records.observed.lock().lost_at(name)
     }
 
     fn unanswered(&self, waited: Duration) {
-        self.store.unanswered(waited);
+        self.records.store.unanswered(waited);
+    }
+
+    async fn close(&self) -> Result<()> {
+        let Some(session) = &self.session else { return Ok(()) };
+        session.close(self.records.auxiliary()?).await
     }
 
     fn clock(&self) -> Clock {
-        self.clock
+        self.records.clock
     }
 
     fn pace(&self) -> Pace {
-        self.store.pace()
+        let pace = self.records.store.pace();
+        if self.session.is_some() { Pace { batch: NonZeroUsize::MAX, ..pace } } else { pace }
     }
 }

@@ -1,12 +1,13 @@
 //! What compare-and-swap asks of a store.
 
 use std::num::NonZeroUsize;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 
+use super::auxiliary::AuxiliaryStore;
 use super::changes::Changes;
-use super::versioned::Versioned;
+use super::versioned::{Listing, Versioned};
 use crate::backend::format::Occupant;
 use crate::backend::store::Pace;
 use crate::types::clock::Clock;
@@ -44,11 +45,39 @@ pub trait RecordStore: Send + Sync + 'static {
 
     /// Returns all records whose lease names start with `prefix`. A damaged one fails no listing:
     /// give it [`Occupant::of_damaged_record`].
-    async fn list(&self, prefix: &str) -> Result<Vec<(LeaseName, Versioned<Self::Version>)>>;
+    async fn list(&self, prefix: &str) -> Result<Listing<Self::Version>>;
 
-    /// Deletes the record if it is still `expected`. It is asked only for names that are never used
-    /// again.
+    /// Does [`list`](Self::list) at less cost, if it can. See
+    /// [`LeaseStore::list_again`](crate::backend::LeaseStore::list_again).
+    async fn list_again(&self, _prefix: &str) -> Result<Option<Listing<Self::Version>>> {
+        Ok(None)
+    }
+
+    /// Returns the records under `prefix` that a sweep in the background may remove. A store that
+    /// lists any must be able to [`delete`](Self::delete) a name that is used again.
+    async fn list_removable(&self, _prefix: &str) -> Result<Listing<Self::Version>> {
+        Ok(Vec::new())
+    }
+
+    /// Says whether a sweep may remove this record once it is unused.
+    fn is_removable(&self, _record: &Versioned<Self::Version>) -> bool {
+        true
+    }
+
+    /// Returns when this version was written, by any wall clock. Without that time, no sweep in the
+    /// background removes it.
+    fn written_at(&self, _record: &Versioned<Self::Version>) -> Option<SystemTime> {
+        None
+    }
+
+    /// Deletes the record if it is still `expected`. It must never delete one that has been made
+    /// anew since, however late the request arrives.
     async fn delete(&self, name: &LeaseName, expected: &Versioned<Self::Version>) -> Result<()>;
+
+    /// Returns the store's queues and sessions, if it keeps them.
+    fn auxiliary(&self) -> Option<&dyn AuxiliaryStore<Self::Version>> {
+        None
+    }
 
     /// Says whether everyone who reads the record can tell the heartbeat `after` from `before`. One
     /// that they cannot does not move the deadline.
@@ -84,6 +113,11 @@ pub trait RecordStore: Send + Sync + 'static {
     /// [`LeaseStore::watch`](crate::backend::LeaseStore::watch) is.
     async fn watch(&self, _changes: Changes<Self::Version>) -> Result<()> {
         Err(Error::Unsupported("this store gives no change hints".into()))
+    }
+
+    /// Says whether the watch reports on this record, or else on one that has yet to be made.
+    fn is_watched(&self, _record: Option<&Versioned<Self::Version>>) -> bool {
+        true
     }
 
     /// Notes that a request has gone unanswered. See
