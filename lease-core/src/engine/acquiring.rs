@@ -1,12 +1,12 @@
 //! From the start of an acquire to a grant that its caller has collected.
 
 use super::Engine;
+use super::backlog::Claimant;
 use super::messages::{Event, Outcome, Request};
-use super::slot::{ActiveGrant, Caller, PendingAcquire, SlotId, State, Target};
+use super::slot::{ActiveGrant, Caller, Entry, PendingAcquire, SentClaim, SlotId, State, Target};
 use crate::backend::claim::{Claim, Claimed};
 use crate::types::clock::Moment;
 use crate::types::error::{Error, Result};
-use crate::types::grant::FencingToken;
 use crate::types::holder::Holder;
 use crate::types::names::Note;
 
@@ -25,10 +25,9 @@ impl Engine {
     /// Collects the outcome. The check becomes true here, in the caller's own step, so no grant is
     /// ever held for a caller who has gone.
     pub(crate) fn poll_acquire(&mut self, id: SlotId, now: Moment) -> Option<Outcome> {
-        let timeout = self.timeouts.heartbeat_timeout();
         if let State::Offered(active) = self.slots.get(id).state {
-            if now < timeout.deadline(active.counted_from) {
-                self.start_holding(id, active);
+            if now < active.deadline(&self.timeouts) {
+                self.start_holding(id, active, now);
             } else {
                 self.decline_late(id, active);
             }
@@ -36,8 +35,11 @@ impl Engine {
         let slot = self.slots.get(id);
         let outcome = match (slot.caller.take()?, &slot.state) {
             (Caller::Refused(holder), _) => Outcome::Taken(holder),
+            (Caller::Queued(entry, queued), _) => Outcome::Queued(entry, queued),
             (Caller::Failed(error), _) => Outcome::Failed(error),
-            (Caller::Waiting(_), State::Held(active)) => Outcome::Held(slot.grant(active)),
+            (Caller::Waiting(_), State::Held(active)) => {
+                Outcome::Held { grant: slot.grant(active), is_provisional: active.is_provisional }
+            }
             (waiting, _) => {
                 slot.caller = Some(waiting);
                 return None;
@@ -52,76 +54,124 @@ impl Engine {
         let slot = self.slots.get(id);
         slot.caller = None;
         match slot.state {
-            State::Claiming { ref mut for_caller, .. } => *for_caller = false,
+            State::Claiming(ref mut sent) => sent.for_caller = false,
             State::Offered(active) => self.start_clean_up(id, Target::Leftover(active), None),
             _ => self.advance(id),
         }
     }
 
-    pub(super) fn next_claim(&mut self, now: Moment) -> Option<Request> {
-        loop {
-            let id = self.claims.pop_front()?;
-            let Some(slot) = self.slots.by_id.get_mut(&id) else { continue };
-            let (State::Idle, Some(Caller::Waiting(pending))) = (&slot.state, slot.caller.as_mut())
-            else {
-                continue;
-            };
-            let claim = Claim {
-                name: slot.name.clone(),
-                id: (self.new_id)(),
-                owner: slot.owner.clone(),
-                note: pending.note.clone(),
-                timeout: self.timeouts.heartbeat_timeout(),
-                replaces: pending.replaces.take(),
-                sent_at: now,
-            };
-            slot.state = State::Claiming { id: claim.id, sent_at: now, for_caller: true };
-            return Some(Request::Claim(id, claim));
+    /// Returns a claimant's claim, unless it no longer wants one.
+    pub(super) fn send_claim(&mut self, claimant: Claimant, now: Moment) -> Option<Request> {
+        let claim = self.make_claim(claimant.slot, claimant.joins.is_some(), now);
+        if let (None, Some(name)) = (&claim, &claimant.joins) {
+            self.backlog.joined(name);
         }
+        claim.map(|claim| Request::Claim(claimant.slot, claim))
+    }
+
+    /// Does the same for a batch, which takes no claim of a waiter that has an entry already.
+    pub(super) fn send_first_claim(&mut self, claimant: Claimant, now: Moment) -> Option<Request> {
+        let slot = self.slots.by_id.get(&claimant.slot);
+        if slot.is_some_and(|slot| matches!(slot.state, State::Queued(_))) {
+            self.backlog.single.claims.push_back(claimant);
+            return None;
+        }
+        self.send_claim(claimant, now)
+    }
+
+    fn make_claim(&mut self, id: SlotId, is_joining: bool, now: Moment) -> Option<Claim> {
+        let slot = self.slots.by_id.get_mut(&id)?;
+        let Some(Caller::Waiting(pending)) = &mut slot.caller else { return None };
+        let entry = match slot.state {
+            State::Idle => None,
+            State::Queued(entry) => Some(entry),
+            _ => return None,
+        };
+        let is_waiter = slot.is_waiter && pending.replaces.is_none();
+        let claim = Claim {
+            name: slot.name.clone(),
+            id: entry.map_or_else(&mut self.new_id, |entry| entry.id),
+            owner: slot.owner.clone(),
+            note: pending.note.clone(),
+            timeout: self.timeouts.heartbeat_timeout(),
+            replaces: pending.replaces.take(),
+            entry_timeout: is_waiter.then(|| self.timeouts.entry_timeout()),
+            sent_at: now,
+        };
+        let sent = SentClaim { id: claim.id, sent_at: now, for_caller: true, entry, is_joining };
+        slot.state = State::Claiming(sent);
+        self.set_timer(id, None);
+        Some(claim)
+    }
+
+    /// Returns the claim that has just been answered.
+    fn answered_claim(&mut self, id: SlotId) -> Option<SentClaim> {
+        let slot = self.slots.get(id);
+        let State::Claiming(sent) = slot.state else { return None };
+        if sent.is_joining {
+            self.backlog.joined(&slot.name);
+        }
+        Some(sent)
     }
 
     pub(super) fn handle_claimed(&mut self, id: SlotId, result: Result<Claimed>, now: Moment) {
-        let slot = self.slots.get(id);
-        let State::Claiming { id: grant, sent_at, for_caller } = slot.state else { return };
+        let Some(sent) = self.answered_claim(id) else { return };
         match result {
             Ok(Claimed::Granted { token, counted_from }) => {
-                let counted_from = counted_from.min(sent_at);
-                let active = ActiveGrant { id: grant, token, counted_from, is_evicted: false };
-                self.offer(id, active, now);
+                self.offer(id, sent.granted(token, counted_from), now);
             }
+            Ok(Claimed::HandedOver { token, counted_from }) => {
+                let active = sent.granted(token, counted_from);
+                self.offer(id, ActiveGrant { is_provisional: true, ..active }, now);
+            }
+            Ok(Claimed::Queued(queued)) => self.handle_queued(id, sent, queued),
             Ok(Claimed::Taken(holder)) => {
-                if for_caller {
+                if sent.for_caller {
                     self.refuse(id, holder);
                 }
-                self.settle(id, false);
+                self.end_claim(id, sent);
             }
             Err(error) => {
                 let in_doubt = error.is_in_doubt();
-                if for_caller {
+                if sent.for_caller {
                     self.fail_caller(id, error);
                 }
-                if in_doubt {
-                    self.start_clean_up(id, Target::InDoubt(grant), None);
-                } else {
-                    self.settle(id, false);
+                match sent.entry {
+                    _ if !in_doubt => self.end_claim(id, sent),
+                    // A lost reply does not cost a waiter its place.
+                    Some(entry) => self.keep_place(id, Entry { has_stray_claim: true, ..entry }),
+                    None => self.start_clean_up(id, Target::InDoubt(sent.id), None),
                 }
             }
         }
     }
 
-    pub(super) fn give_back(&mut self, id: SlotId, token: FencingToken, error: Error) {
-        let State::Claiming { id: grant, sent_at, for_caller } = self.slots.get(id).state else {
-            return;
-        };
-        if for_caller {
+    /// Ends a claim that has written nothing.
+    fn end_claim(&mut self, id: SlotId, sent: SentClaim) {
+        match sent.entry {
+            Some(entry) => self.leave(id, entry),
+            None => self.settle(id, false),
+        }
+    }
+
+    /// Undoes what a claim has written, and fails its caller with `error`.
+    pub(super) fn give_back(&mut self, id: SlotId, claimed: Claimed, error: Error) {
+        let Some(sent) = self.answered_claim(id) else { return };
+        if sent.for_caller {
             self.fail_caller(id, error);
         }
-        let active = ActiveGrant { id: grant, token, counted_from: sent_at, is_evicted: false };
-        self.start_clean_up(id, Target::Leftover(active), None);
+        match claimed {
+            Claimed::Granted { token, .. } | Claimed::HandedOver { token, .. } => {
+                let active = sent.granted(token, sent.sent_at);
+                self.start_clean_up(id, Target::Leftover(active), None);
+            }
+            Claimed::Queued(queued) => self.leave(id, self.entry_of(sent, &queued)),
+            Claimed::Taken(_) => self.end_claim(id, sent),
+        }
     }
 
     fn offer(&mut self, id: SlotId, active: ActiveGrant, now: Moment) {
-        let deadline = self.timeouts.heartbeat_timeout().deadline(active.counted_from);
+        let deadline = active.deadline(&self.timeouts);
         let slot = self.slots.get(id);
         if now >= deadline {
             self.decline_late(id, active);
@@ -140,13 +190,17 @@ impl Engine {
         self.start_clean_up(id, Target::Leftover(active), None);
     }
 
-    /// Passes a refusal on, unless `reclaim` says that the holder is this owner's earlier process:
-    /// then the next claim replaces exactly that grant.
-    fn refuse(&mut self, id: SlotId, holder: Box<Holder>) {
+    /// Says whether `reclaim` takes the holder for this owner's earlier process.
+    pub(super) fn may_replace(&mut self, id: SlotId, holder: &Holder) -> bool {
         let slot = self.slots.get(id);
-        let may_replace = holder.owner == slot.owner
-            && !slot.has_held
-            && self.reclaim.allows(&slot.name, &slot.owner);
+        holder.owner == slot.owner && !slot.has_held && self.reclaim.allows(&slot.name, &slot.owner)
+    }
+
+    /// Passes a refusal on, unless the holder may be replaced: then the next claim replaces exactly
+    /// that grant.
+    fn refuse(&mut self, id: SlotId, holder: Box<Holder>) {
+        let may_replace = self.may_replace(id, &holder);
+        let slot = self.slots.get(id);
         match slot.caller.as_mut() {
             Some(Caller::Waiting(pending)) if may_replace => pending.replaces = Some(holder.grant),
             Some(caller) => {
@@ -168,7 +222,7 @@ impl Engine {
                 *caller = Caller::Failed(error);
                 self.events.push_back(Event::Answered(id));
             }
-            Caller::Refused(_) | Caller::Failed(_) => {}
+            Caller::Refused(_) | Caller::Queued(..) | Caller::Failed(_) => {}
         }
     }
 }

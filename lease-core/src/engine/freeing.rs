@@ -23,10 +23,11 @@ impl Engine {
                 self.end_grant(id, active, LossCause::Released);
                 Releasing::Pending
             }
-            State::Claiming { .. } if only.is_none() && slot.caller.is_none() => Releasing::Pending,
+            State::Claiming(_) if only.is_none() && slot.caller.is_none() => Releasing::Pending,
             State::Freeing(clean_up) => match clean_up.target {
                 Target::Leftover(active) if is_meant(active.id) => Releasing::Leftover,
-                Target::Released(_) | Target::InDoubt(_) if only.is_none() => Releasing::Pending,
+                Target::Leftover(_) => Releasing::Nothing,
+                _ if only.is_none() => Releasing::Pending,
                 _ => Releasing::Nothing,
             },
             _ => Releasing::Nothing,
@@ -71,37 +72,52 @@ impl Engine {
             && clean_up.step == Step::Delayed
         {
             clean_up.step = Step::Queued;
+            let lane = match clean_up.target {
+                Target::Released(_) | Target::Leftover(_) => self.backlog.usual_lane(),
+                _ => &mut self.backlog.single,
+            };
+            lane.clean_ups.push_back(id);
             self.set_timer(id, None);
-            self.clean_ups.push_back(id);
         }
     }
 
-    pub(super) fn next_clean_up(&mut self) -> Option<Request> {
-        let id = self.clean_ups.pop_front()?;
+    pub(super) fn send_clean_up(&mut self, id: SlotId) -> Request {
         let slot = self.slots.get(id);
         let State::Freeing(clean_up) = &mut slot.state else {
             unreachable!("only the reply to a clean-up ends it");
         };
         clean_up.step = Step::Sent;
-        Some(match clean_up.target {
+        match clean_up.target {
             Target::Released(active) | Target::Leftover(active) => {
                 Request::Release(id, slot.grant(&active))
             }
-            Target::InDoubt(grant) => Request::Abandon(id, slot.name.clone(), grant),
-        })
+            Target::InDoubt(grant) | Target::StrayClaim { id: grant, .. } => {
+                Request::Abandon(id, slot.name.clone(), grant)
+            }
+            Target::Entry(entry) => Request::Leave(id, slot.name.clone(), entry),
+        }
     }
 
     pub(super) fn handle_cleaned(&mut self, id: SlotId, result: Result<bool>, now: Moment) {
         let State::Freeing(clean_up) = &mut self.slots.get(id).state else { return };
         match result {
             Ok(found) => {
-                let was_released = matches!(clean_up.target, Target::Released(_));
+                let target = clean_up.target;
+                let was_released = matches!(target, Target::Released(_));
                 // If the grant is gone after a try that went unanswered, that try is what freed it.
                 let freed = was_released && (found || clean_up.last_error.is_some());
                 if was_released && !found {
                     self.remember_loss(id);
                 }
-                self.settle(id, freed);
+                match target {
+                    Target::Released(active) | Target::Leftover(active)
+                        if active.has_stray_claim =>
+                    {
+                        self.start_clean_up(id, Target::StrayClaim { id: active.id, freed }, None);
+                    }
+                    Target::StrayClaim { freed, .. } => self.settle(id, freed),
+                    _ => self.settle(id, freed),
+                }
             }
             Err(error) => {
                 let delay = clean_up.backoff.next_delay();

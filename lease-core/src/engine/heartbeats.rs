@@ -1,6 +1,6 @@
 //! Which grants are renewed when, and in which batch.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,6 +29,9 @@ pub(super) struct Heartbeats {
     resend_after: Duration,
     queue: BTreeSet<(Moment, SlotId)>,
     due: HashMap<SlotId, Moment>,
+    /// The provisional grants that are due, or have been. Each comes at a time of its own, and must
+    /// not bring on a heartbeat of all the others.
+    alone: HashSet<SlotId>,
     /// Oldest first.
     awaited: BTreeMap<HeartbeatId, Heartbeat>,
     /// Beats that have gone unanswered for too long. They are not cancelled: on a slow link theirs may be the
@@ -46,6 +49,7 @@ impl Heartbeats {
                 .min(timeouts.operation_timeout()),
             queue: BTreeSet::new(),
             due: HashMap::new(),
+            alone: HashSet::new(),
             awaited: BTreeMap::new(),
             overdue: BTreeMap::new(),
             next_id: 0,
@@ -75,7 +79,19 @@ impl Heartbeats {
         self.queue.insert((at, slot));
     }
 
+    /// Schedules the heartbeat of a provisional grant, and says whether an earlier one has failed to
+    /// confirm it.
+    pub(super) fn schedule_alone(&mut self, slot: SlotId, at: Moment) -> bool {
+        self.schedule(slot, at);
+        !self.alone.insert(slot)
+    }
+
+    pub(super) fn confirmed(&mut self, slot: SlotId) {
+        self.alone.remove(&slot);
+    }
+
     pub(super) fn cancel(&mut self, slot: SlotId) {
+        self.alone.remove(&slot);
         if let Some(old) = self.due.remove(&slot) {
             self.queue.remove(&(old, slot));
         }
@@ -85,7 +101,9 @@ impl Heartbeats {
     /// full. From then on they fall due together.
     pub(super) fn take_batch(&mut self, now: Moment) -> Option<Vec<SlotId>> {
         self.next_due().filter(|due| *due <= now)?;
-        let earliest = std::iter::from_fn(|| self.queue.pop_first()).take(self.batch);
+        let (_, first) = self.queue.first()?;
+        let size = if self.alone.contains(first) { 1 } else { self.batch };
+        let earliest = std::iter::from_fn(|| self.queue.pop_first()).take(size);
         let slots: Vec<_> = earliest.map(|(_, slot)| slot).collect();
         for slot in &slots {
             self.due.remove(slot);

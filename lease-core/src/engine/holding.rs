@@ -12,6 +12,9 @@ use crate::types::clock::Moment;
 use crate::types::error::{LossCause, Result};
 use crate::types::grant::Grant;
 
+/// How long a provisional grant goes without a heartbeat. Work that is over sooner saves that write.
+const CONFIRM_DELAY: Duration = Duration::from_millis(10);
+
 impl Slots {
     /// Returns the grant that a heartbeat was sent for, if the slot still holds and renews it.
     fn still_holding(&self, id: SlotId, grant: &Grant) -> Option<ActiveGrant> {
@@ -23,14 +26,27 @@ impl Slots {
 }
 
 impl Engine {
-    pub(super) fn start_holding(&mut self, id: SlotId, active: ActiveGrant) {
+    pub(super) fn start_holding(&mut self, id: SlotId, active: ActiveGrant, now: Moment) {
+        let deadline = active.deadline(&self.timeouts);
         let slot = self.slots.get(id);
         slot.state = State::Held(active);
         slot.has_held = true;
-        slot.deadline.start(self.timeouts.heartbeat_timeout().deadline(active.counted_from));
+        slot.deadline.start(deadline);
+        if active.is_provisional {
+            return self.set_timer(id, Some(deadline.min(now + CONFIRM_DELAY)));
+        }
         let interval = self.interval(id);
         let first = self.heartbeats.first_delay(id, interval);
         self.heartbeats.schedule(id, active.counted_from + first);
+    }
+
+    /// Sends the first heartbeat of a provisional grant now, unless it has been sent.
+    pub(crate) fn confirm_now(&mut self, id: SlotId, now: Moment) {
+        let slot = self.slots.get(id);
+        let is_provisional = matches!(slot.state, State::Held(active) if active.is_provisional);
+        if is_provisional && slot.timer.is_some_and(|timer| timer <= now + CONFIRM_DELAY) {
+            self.set_timer(id, Some(now));
+        }
     }
 
     fn interval(&mut self, id: SlotId) -> Duration {
@@ -41,10 +57,18 @@ impl Engine {
     /// Handles a deadline's timer. A heartbeat leaves the timer where it is; it is moved on here,
     /// when it fires.
     pub(super) fn watch_deadline(&mut self, id: SlotId, now: Moment) {
-        match self.slots.get(id).deadline.get(|| now) {
-            Some(deadline) => self.set_timer(id, Some(deadline)),
-            None => self.end_if_expired(id, now),
+        let slot = self.slots.get(id);
+        let Some(deadline) = slot.deadline.get(|| now) else { return self.end_if_expired(id, now) };
+        if !matches!(slot.state, State::Held(active) if active.is_provisional && !active.is_evicted)
+        {
+            return self.set_timer(id, Some(deadline));
         }
+        // The usual retries are timed for the whole TTL, and could come too late.
+        let retry_after = self.timeouts.entry_timeout() / 5;
+        if self.heartbeats.schedule_alone(id, now) {
+            self.events.push_back(Event::Unanswered(retry_after));
+        }
+        self.set_timer(id, Some(deadline.min(now + retry_after)));
     }
 
     pub(crate) fn end_if_expired(&mut self, id: SlotId, now: Moment) {
@@ -69,7 +93,7 @@ impl Engine {
         // leases keep it alive, and an evicted grant has its placeholder. But the last tenth of the TTL
         // is the work's time to stop, so the record stays until then, unless the user shows by a
         // release or an acquire that it has moved on.
-        let not_before = self.timeouts.heartbeat_timeout().expiry(active.counted_from);
+        let not_before = active.timeout(&self.timeouts).expiry(active.counted_from);
         let not_before = Some(not_before).filter(|_| cause == LossCause::Expired);
         self.start_clean_up(id, Target::Leftover(active), not_before);
     }
@@ -175,7 +199,9 @@ impl Engine {
                     return self.end_grant(id, active, LossCause::Expired);
                 }
                 active.counted_from = active.counted_from.max(counted_from);
+                active.is_provisional = false;
                 slot.state = State::Held(active);
+                self.heartbeats.confirmed(id);
                 let last = sent_at.max(active.counted_from);
                 let interval = self.interval(id);
                 self.heartbeats.schedule(id, last + interval);

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::heartbeats::HeartbeatId;
 use super::slot::SlotId;
-use crate::backend::claim::{Claim, Claimed, Renewal};
+use crate::backend::claim::{Claim, Claimed, Queued, Renewal};
 use crate::types::clock::Moment;
 use crate::types::error::{Error, LossCause, Result};
-use crate::types::grant::{FencingToken, Grant, GrantId};
+use crate::types::grant::{Grant, GrantId};
 use crate::types::holder::Holder;
 use crate::types::names::LeaseName;
 
@@ -18,23 +18,47 @@ pub(crate) enum Request {
     Claim(SlotId, Claim),
     Release(SlotId, Grant),
     Abandon(SlotId, LeaseName, GrantId),
+    Leave(SlotId, LeaseName, GrantId),
     Renew(HeartbeatId, Arc<[Grant]>, Moment),
+    /// Claims and releases, each for another lease.
+    Batch(Vec<Request>),
 }
 
 #[derive(Debug)]
 pub(crate) enum Reply {
     Claim(SlotId, Result<Claimed>),
-    /// To a claim that was granted with this token, but must be given back for this reason.
-    Unusable(SlotId, FencingToken, Error),
-    /// To a release or an abandon: whether it freed a grant.
+    /// To a claim that had this answer, but must be undone for this reason.
+    Unusable(SlotId, Claimed, Error),
+    /// To a release, an abandon or a leave: whether it freed a grant.
     CleanUp(SlotId, Result<bool>),
     Renew(HeartbeatId, Result<Vec<Renewal>>),
+    /// One for each request of a batch, in its order.
+    Batch(Vec<Reply>),
 }
 
 impl Reply {
     /// Says whether the store has answered a claim or a clean-up, so that the next in line can go.
     pub(crate) fn makes_room(&self) -> bool {
-        matches!(self, Self::Claim(_, Ok(_)) | Self::CleanUp(_, Ok(_)))
+        match self {
+            Self::Batch(replies) => replies.iter().any(Self::makes_room),
+            _ => matches!(self, Self::Claim(_, Ok(_)) | Self::CleanUp(_, Ok(_))),
+        }
+    }
+
+    /// Returns the replies in a batch, or else this one.
+    pub(crate) fn parts(&self) -> &[Self] {
+        match self {
+            Self::Batch(replies) => replies,
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    /// Does [`parts`](Self::parts) for a caller who changes them.
+    pub(crate) fn parts_mut(&mut self) -> &mut [Self] {
+        match self {
+            Self::Batch(replies) => replies,
+            _ => std::slice::from_mut(self),
+        }
     }
 }
 
@@ -43,8 +67,33 @@ impl Request {
     pub(crate) fn failed(&self, error: Error) -> Reply {
         match self {
             Self::Claim(slot, _) => Reply::Claim(*slot, Err(error)),
-            Self::Release(slot, _) | Self::Abandon(slot, ..) => Reply::CleanUp(*slot, Err(error)),
+            Self::Release(slot, _) | Self::Abandon(slot, ..) | Self::Leave(slot, ..) => {
+                Reply::CleanUp(*slot, Err(error))
+            }
             Self::Renew(beat, ..) => Reply::Renew(*beat, Err(error)),
+            Self::Batch(requests) => {
+                Reply::Batch(requests.iter().map(|request| request.failed(error.clone())).collect())
+            }
+        }
+    }
+
+    /// Returns the requests in a batch, or else this one.
+    pub(crate) fn parts(&self) -> &[Self] {
+        match self {
+            Self::Batch(requests) => requests,
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    /// Returns how much of users' text a claim or a release has.
+    pub(super) fn text_bytes(&self) -> usize {
+        match self {
+            Self::Claim(_, Claim { name, owner, note, .. }) => {
+                let note = note.as_ref().map_or(0, |note| note.as_str().len());
+                name.as_str().len() + owner.as_str().len() + note
+            }
+            Self::Release(_, grant) => grant.name.as_str().len(),
+            _ => 0,
         }
     }
 }
@@ -73,8 +122,13 @@ pub(crate) enum Event {
 /// How an acquire ended.
 #[derive(Debug)]
 pub(crate) enum Outcome {
-    Held(Grant),
+    Held {
+        grant: Grant,
+        is_provisional: bool,
+    },
     Taken(Box<Holder>),
+    /// The slot has an entry with this id in the lease's queue.
+    Queued(GrantId, Box<Queued>),
     Failed(Error),
 }
 

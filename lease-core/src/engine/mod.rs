@@ -1,7 +1,8 @@
 //! Every decision about the leases of one block, as a state machine that does no I/O.
 //!
 //! Time is an argument. Inputs are the callers' methods and `handle_*`; after any of them, drain
-//! [`Engine::poll_request`] and [`Engine::poll_event`], and wake up at [`Engine::next_wake`].
+//! [`Engine::poll_event`], [`Engine::poll_request`] and [`Engine::poll_batch`], and wake up at
+//! [`Engine::next_wake`].
 //!
 //! ```text
 //!          claim sent           granted            collected
@@ -11,12 +12,17 @@
 //!    +------------------- Freeing <---------+-------------------+
 //! ```
 //!
+//! A waiter also goes back and forth between `Claiming` and `Queued`, and from there to `Freeing` if
+//! it gives up.
+//!
 //! Why two owners' checks are never true at once: the store lets nobody in until one TTL after
 //! `counted_from`, which is no later than the request was made. The holder's deadline is 0.9 TTL after
 //! that same instant, and only a reply that comes before the deadline moves it. Whatever frees the
 //! record earlier is sent only after the deadline has been cleared, and names the grant by its id.
 
 mod acquiring;
+mod backlog;
+mod batching;
 pub(crate) mod deadline;
 mod freeing;
 mod heartbeats;
@@ -26,11 +32,14 @@ mod reclaim;
 pub(crate) mod slot;
 #[cfg(test)]
 mod tests;
+mod waiting;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::backlog::{Backlog, Claimant};
 use self::deadline::Deadline;
 use self::heartbeats::Heartbeats;
 use self::messages::{Event, Reply, Request};
@@ -53,12 +62,7 @@ pub(crate) struct Engine {
     slots: Slots,
     timers: BTreeSet<(Moment, SlotId)>,
     heartbeats: Heartbeats,
-    /// Slots that were ready to send when they joined. Each is looked at again on its turn.
-    claims: VecDeque<SlotId>,
-    clean_ups: VecDeque<SlotId>,
-    in_flight: usize,
-    /// The most claims and clean-ups at the store at once. The rest queue here.
-    max_in_flight: usize,
+    backlog: Backlog,
     reclaim: Reclaim,
     events: VecDeque<Event>,
     stopped: bool,
@@ -90,10 +94,7 @@ impl Engine {
             slots: Slots::default(),
             timers: BTreeSet::new(),
             heartbeats: Heartbeats::new(&timeouts, pace.batch.get()),
-            claims: VecDeque::new(),
-            clean_ups: VecDeque::new(),
-            in_flight: 0,
-            max_in_flight: pace.requests.get(),
+            backlog: Backlog::new(pace.requests.get()),
             reclaim: Reclaim::new(reclaim),
             events: VecDeque::new(),
             stopped: false,
@@ -108,6 +109,12 @@ impl Engine {
         Self { interval_limit: Box::new(limit), ..self }
     }
 
+    /// Puts up to `size` claims and releases in one request.
+    pub(crate) fn with_batches_of(mut self, size: NonZeroUsize) -> Self {
+        self.backlog.max_batch = size.get();
+        self
+    }
+
     pub(crate) fn open(&mut self, name: LeaseName, owner: OwnerName) -> (SlotId, Arc<Deadline>) {
         self.slots.opened += 1;
         let id = SlotId(self.slots.opened);
@@ -118,6 +125,7 @@ impl Engine {
             deadline: Arc::clone(&deadline),
             state: State::Idle,
             caller: None,
+            is_waiter: false,
             timer: None,
             has_held: false,
         };
@@ -137,19 +145,24 @@ impl Engine {
 
     pub(crate) fn handle_reply(&mut self, reply: Reply, now: Moment) {
         match reply {
-            Reply::Claim(id, result) => {
-                self.in_flight -= 1;
-                self.handle_claimed(id, result, now);
-            }
-            Reply::Unusable(id, token, error) => {
-                self.in_flight -= 1;
-                self.give_back(id, token, error);
-            }
-            Reply::CleanUp(id, result) => {
-                self.in_flight -= 1;
-                self.handle_cleaned(id, result, now);
-            }
+            Reply::Renew(..) => {}
+            Reply::Batch(_) => self.backlog.batched.in_flight -= 1,
+            _ => self.backlog.single.in_flight -= 1,
+        }
+        self.apply_reply(reply, now);
+    }
+
+    fn apply_reply(&mut self, reply: Reply, now: Moment) {
+        match reply {
+            Reply::Claim(id, result) => self.handle_claimed(id, result, now),
+            Reply::Unusable(id, claimed, error) => self.give_back(id, claimed, error),
+            Reply::CleanUp(id, result) => self.handle_cleaned(id, result, now),
             Reply::Renew(beat, result) => self.handle_renewed(beat, result, now),
+            Reply::Batch(replies) => {
+                for reply in replies {
+                    self.apply_reply(reply, now);
+                }
+            }
         }
     }
 
@@ -163,7 +176,8 @@ impl Engine {
                 State::Held(_) => self.watch_deadline(id, now),
                 State::Offered(active) => self.decline_late(id, active),
                 State::Freeing(_) => self.queue_clean_up(id),
-                State::Idle | State::Claiming { .. } => {}
+                State::Queued(entry) => self.leave(id, entry),
+                State::Idle | State::Claiming(_) => {}
             }
         }
         self.resend_overdue(now);
@@ -173,17 +187,29 @@ impl Engine {
         if let Some(heartbeat) = self.next_heartbeat(now) {
             return Some(heartbeat);
         }
-        if self.in_flight >= self.max_in_flight {
+        if !self.backlog.has_room_for_a_single() {
             return None;
         }
-        let request = self.next_clean_up().or_else(|| self.next_claim(now))?;
-        self.in_flight += 1;
+        let request = self.next_single(now)?;
+        self.backlog.single.in_flight += 1;
         Some(request)
     }
 
+    fn next_single(&mut self, now: Moment) -> Option<Request> {
+        if let Some(id) = self.backlog.single.clean_ups.pop_front() {
+            return Some(self.send_clean_up(id));
+        }
+        loop {
+            let claimant = self.backlog.single.claims.pop_front()?;
+            if let Some(request) = self.send_claim(claimant, now) {
+                return Some(request);
+            }
+        }
+    }
+
     /// Says whether claims or clean-ups are waiting for room at the store.
-    pub(crate) fn has_queue(&self) -> bool {
-        !self.claims.is_empty() || !self.clean_ups.is_empty()
+    pub(crate) fn has_backlog(&self) -> bool {
+        !self.backlog.is_empty()
     }
 
     pub(crate) fn poll_event(&mut self) -> Option<Event> {
@@ -203,12 +229,16 @@ impl Engine {
         self.timers.extend(at.map(|at| (at, id)));
     }
 
-    /// Moves an idle slot on: to its caller's claim, or out of play.
+    /// Moves a slot with no request under way on: to its caller's claim, or out of play.
     fn advance(&mut self, id: SlotId) {
         let slot = self.slots.get(id);
+        let claimant = Claimant { slot: id, joins: None };
         match slot.state {
-            State::Idle if slot.is_wanted() => self.claims.push_back(id),
             State::Idle if slot.caller.is_none() => self.events.push_back(Event::Idle(id)),
+            _ if !slot.is_wanted() => {}
+            State::Idle if slot.is_waiter => self.backlog.add_joiner(&slot.name, id),
+            State::Idle => self.backlog.usual_lane().claims.push_back(claimant),
+            State::Queued(_) => self.backlog.single.claims.push_back(claimant),
             _ => {}
         }
     }

@@ -41,7 +41,7 @@ fn hold(engine: &mut Engine, name: &str, now: Moment) -> (SlotId, Arc<Deadline>)
     let (slot, deadline) = open(engine, name);
     claim(engine, slot, now);
     grant(engine, slot, now, now);
-    assert!(matches!(engine.poll_acquire(slot, now), Some(Outcome::Held(_))));
+    assert!(matches!(engine.poll_acquire(slot, now), Some(Outcome::Held { .. })));
     (slot, deadline)
 }
 
@@ -151,4 +151,53 @@ fn burst_of_grants_that_are_renewed_one_by_one_spreads_over_the_interval() {
         tenths[(delay.as_secs() as usize).min(9)] += 1;
     }
     assert!(tenths.iter().all(|count| (90..135).contains(count)), "{tenths:?}");
+}
+
+#[test]
+fn batch_has_each_lease_once_and_takes_what_came_after_its_announcement() {
+    let mut engine = engine(1).with_batches_of(64.try_into().unwrap());
+    let acquire = |engine: &mut Engine, name| {
+        let (slot, _) = open(engine, name);
+        engine.start_acquire(slot, None, at(0));
+    };
+    let next_batch = |engine: &mut Engine| {
+        let Some(Request::Batch(requests)) = engine.take_batch(at(0)) else { panic!("no batch") };
+        let name = |request: &Request| match request {
+            Request::Claim(_, claim) => claim.name.to_string(),
+            other => panic!("{other:?}"),
+        };
+        Vec::from_iter(requests.iter().map(name))
+    };
+    acquire(&mut engine, "a");
+    assert!(engine.poll_batch() && !engine.poll_batch());
+    for name in ["a", "b", "a"] {
+        acquire(&mut engine, name);
+    }
+    assert_eq!(next_batch(&mut engine), ["a", "b"]);
+    assert!(engine.poll_batch());
+    assert_eq!(next_batch(&mut engine), ["a"]);
+    assert!(!engine.poll_batch(), "a third batch went before any answer");
+}
+
+#[test]
+fn provisional_grant_has_its_entrys_timeout_and_heartbeats_of_its_own_until_one_is_confirmed() {
+    let mut engine = engine(100);
+    hold(&mut engine, "other", at(0));
+    let (slot, deadline) = open(&mut engine, "job");
+    engine.start_wait(slot);
+    claim(&mut engine, slot, at(1));
+    let handed_over = Claimed::HandedOver { token: FencingToken::new(1), counted_from: at(0) };
+    engine.handle_reply(Reply::Claim(slot, Ok(handed_over)), at(1));
+    engine.poll_acquire(slot, at(1));
+    assert_eq!(deadline.get(|| at(1)), Some(at(13) + Duration::from_millis(500)));
+
+    let mut heartbeat = |now| match &requests(&mut engine, now)[..] {
+        [Request::Renew(beat, grants, _)] if grants.len() == 1 => *beat,
+        other => panic!("{other:?}"),
+    };
+    heartbeat(at(2));
+    let second = heartbeat(at(5));
+    let renewed = Renewal::Renewed { counted_from: at(5) };
+    engine.handle_reply(Reply::Renew(second, Ok(vec![renewed])), at(5));
+    assert_eq!(deadline.get(|| at(5)), Some(at(113)));
 }
