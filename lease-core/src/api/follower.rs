@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::backend::hints::{Subscription, Topic};
 use crate::runtime::driver::Driver;
-use crate::runtime::waiting::until_next_look;
+use crate::runtime::wait::{has_hints, until_next_look};
 use crate::types::backoff::Backoff;
 use crate::types::error::Result;
 use crate::types::grant::GrantId;
@@ -22,6 +22,15 @@ pub(super) async fn look_up(driver: &Driver, topic: &Topic) -> Result<Vec<Holder
         Topic::Name(name) => driver.client.lookup(name).await.map(Vec::from_iter),
         Topic::Prefix(prefix) => driver.client.list(prefix).await,
     };
+    sorted(driver, result)
+}
+
+/// Does the same for a prefix that has been listed before, at less cost.
+pub(super) async fn list_again(driver: &Driver, prefix: &str) -> Result<Vec<Holder>> {
+    sorted(driver, driver.client.list_again(prefix).await)
+}
+
+fn sorted(driver: &Driver, result: Result<Vec<Holder>>) -> Result<Vec<Holder>> {
     driver.context.note_answer(&result);
     let mut holders = result?;
     holders.sort_unstable_by(|a, b| a.name.cmp(&b.name));
@@ -65,11 +74,12 @@ struct Follower {
 impl Follower {
     async fn next_change(&mut self) -> Result<Vec<Holder>> {
         loop {
+            let mut is_hinted = false;
             if let Some(delay) = self.delay {
                 self.driver.watcher.start();
-                let _ = timeout(delay, self.hints.changed()).await;
+                is_hinted = timeout(delay, self.hints.changed()).await.is_ok();
             }
-            let holders = match self.look().await {
+            let holders = match self.look(is_hinted).await {
                 Ok(holders) => holders,
                 Err(error) => {
                     self.delay = Some(self.backoff.next_delay());
@@ -79,8 +89,8 @@ impl Follower {
             self.backoff.reset();
             let next_to_expire =
                 holders.iter().min_by_key(|it| it.expires_in.unwrap_or(Duration::MAX));
-            self.delay =
-                Some(until_next_look(&self.driver.context, Some(&self.driver), next_to_expire));
+            let has_hints = has_hints(&self.driver, &self.topic);
+            self.delay = Some(until_next_look(&self.driver.context, has_hints, next_to_expire));
 
             let is_list = self.is_list();
             let grants =
@@ -92,13 +102,18 @@ impl Follower {
         }
     }
 
-    async fn look(&mut self) -> Result<Vec<Holder>> {
+    async fn look(&mut self, is_hinted: bool) -> Result<Vec<Holder>> {
         if self.paused_until > Instant::now() {
             sleep_until(self.paused_until).await;
         }
         self.hints.catch_up();
         let start = Instant::now();
-        let holders = look_up(&self.driver, &self.topic).await?;
+        // The polls are for what the watch does not report, such as other programs' records.
+        let trusts_the_watch = is_hinted || self.driver.context.is_for_cluster;
+        let holders = match &self.topic {
+            Topic::Prefix(prefix) if trusts_the_watch => list_again(&self.driver, prefix).await?,
+            topic => look_up(&self.driver, topic).await?,
+        };
         if self.is_list() {
             self.paused_until = Instant::now() + (start.elapsed() * 2).min(LONGEST_PAUSE);
         }

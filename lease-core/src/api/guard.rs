@@ -117,6 +117,25 @@ impl LeaseGuard {
         self.state.deadline_moved()
     }
 
+    /// Resolves once the grant has its whole TTL, or has ended. Most grants have it from the start.
+    ///
+    /// One that its last holder handed over has a [deadline](Self::deadline) under 15s away until its
+    /// first heartbeat, a few milliseconds later. Await this before you pass that deadline on.
+    pub async fn confirmed(&self) {
+        let Some(managed) = self.instance.managed() else { return };
+        loop {
+            let renewed = self.renewed();
+            if !self.state.is_provisional() {
+                return;
+            }
+            managed.confirm_now();
+            tokio::select! {
+                () = renewed => {}
+                _ = self.lost() => return,
+            }
+        }
+    }
+
     /// Resolves when the grant ends, for any reason. Work under the lease must stop at once.
     pub async fn lost(&self) -> LossCause {
         let mut ended = pin!(self.state.ended());
@@ -138,10 +157,10 @@ impl LeaseGuard {
     ///
     /// A heartbeat may still get through afterwards, so only [`lost`](Self::lost) is final.
     pub async fn wind_down(&self) {
-        let grace = self.settings().timeouts.stop_grace();
         let close_to_deadline = async {
             loop {
                 let moved = self.renewed();
+                let grace = self.grace();
                 // A lease class that cannot tell its deadline gives no early signal.
                 let left = self.remaining().unwrap_or(Duration::MAX).saturating_sub(grace);
                 if left.is_zero() {
@@ -154,6 +173,16 @@ impl LeaseGuard {
             () = close_to_deadline => {}
             () = self.instance.context.closing.cancelled() => {}
             _ = self.state.ended() => {}
+        }
+    }
+
+    /// Returns how long before the deadline work should wind down. The whole `stop-grace` may be more
+    /// than a provisional grant has.
+    fn grace(&self) -> Duration {
+        let timeouts = &self.settings().timeouts;
+        match self.state.is_provisional() {
+            true => timeouts.stop_grace().min(timeouts.entry_timeout() / 5),
+            false => timeouts.stop_grace(),
         }
     }
 

@@ -2,23 +2,27 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt};
 
-use super::follower::{follow, look_up};
+use super::follower::{follow, list_again, look_up};
 use super::guard::LeaseGuard;
 use crate::backend::claim::Renewal;
 use crate::backend::hints::Topic;
 use crate::backend::revocation::Revocation;
+use crate::backend::sweep::Sweep;
 use crate::runtime::client::Client;
 use crate::runtime::driver::Driver;
 use crate::runtime::open_store::OpenStore;
+use crate::runtime::sweeping::{sweep_fully, sweep_once};
 use crate::runtime::waiting::WaitMode;
 use crate::types::endpoint::EndpointHealth;
 use crate::types::error::{Error, Result};
 use crate::types::grant::GrantId;
 use crate::types::holder::Holder;
 use crate::types::names::{LeaseName, OwnerName};
+use crate::types::waiter::Waiter;
 
 /// Looks up, follows, lists and evicts the holders in one store, and checks its health.
 ///
@@ -59,9 +63,23 @@ impl Inspector {
         Ok(holders?.pop())
     }
 
+    /// Returns the waiters in a lease's queue, the first one first.
+    pub async fn waiters(&self, name: impl AsRef<str>) -> Result<Vec<Waiter>> {
+        let name = LeaseName::new(name)?;
+        self.client().call(self.client().store.waiters(&name)).await
+    }
+
     /// Returns the holders of all leases whose names start with `prefix`, sorted by name.
     pub async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
         look_up(&self.driver, &Topic::Prefix(prefix.to_owned())).await
+    }
+
+    /// Does [`list`](Self::list) at less cost, for a caller who lists one prefix again and again.
+    ///
+    /// The answer may lag a little. On Kubernetes it lacks the Leases that other programs, or
+    /// release 0.1.0, have made since the last `list`.
+    pub async fn list_again(&self, prefix: &str) -> Result<Vec<Holder>> {
+        list_again(&self.driver, prefix).await
     }
 
     /// Follows a lease: the present holder, and then each change.
@@ -87,13 +105,20 @@ impl Inspector {
         follow(&self.driver, Topic::Prefix(prefix.to_owned()))
     }
 
-    /// Removes the records that free and expired leases under `prefix` have left. It is for names
-    /// that are never used again, such as one for each process.
+    /// Removes the records that free and expired leases under `prefix` have left. Long-running
+    /// clients do that by themselves, after `sweep-after`.
     ///
     /// On a store without expiry, a dead holder's record goes in a call that comes at least its
     /// timeout after this provider first saw it.
     pub async fn sweep(&self, prefix: &str) -> Result<()> {
-        self.client().call(self.client().store.sweep(prefix)).await
+        sweep_once(self.client(), &Sweep::new(prefix, Duration::ZERO)).await?;
+        Ok(())
+    }
+
+    /// Does [`sweep`](Self::sweep), and returns how many records it has removed. If some
+    /// [look abandoned](Holder::looks_abandoned), it takes their TTL to observe and remove those too.
+    pub async fn sweep_fully(&self, prefix: &str) -> Result<usize> {
+        sweep_fully(self.client(), &Sweep::new(prefix, Duration::ZERO)).await
     }
 
     /// Revokes exactly the grant that `holder` describes, and says whether it was still there.

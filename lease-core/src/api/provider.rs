@@ -47,15 +47,24 @@ pub struct LeaseProvider {
     classes: Arc<Classes<dyn LeaseFactory>>,
     /// What [`Leases`](crate::Leases) has set in code, by block.
     timings: Arc<HashMap<String, Timing>>,
+    /// See [`for_cluster`](Self::for_cluster).
+    is_for_cluster: bool,
     hooks: Arc<ShutdownHooks>,
     state: Arc<Mutex<State>>,
 }
 
 #[derive(Default)]
 struct State {
-    /// By block, and by the timing that replaces the block's own.
-    stores: HashMap<(String, Timing), Arc<OpenStore>>,
+    stores: HashMap<StoreKey, Arc<OpenStore>>,
     is_shut_down: bool,
+}
+
+/// A block, and what replaces its own settings.
+#[derive(PartialEq, Eq, Hash)]
+struct StoreKey {
+    block: String,
+    timing: Timing,
+    is_for_cluster: bool,
 }
 
 impl LeaseProvider {
@@ -64,6 +73,7 @@ impl LeaseProvider {
             config: Arc::new(config),
             classes: Arc::default(),
             timings: Arc::default(),
+            is_for_cluster: false,
             hooks: Arc::default(),
             state: Arc::default(),
         }
@@ -113,6 +123,16 @@ impl LeaseProvider {
         let ttl = (timeouts.heartbeat_interval() * 10).max(Duration::from_secs(120));
         let timing = Timing { ttl: Some(ttl), ..Timing::default() };
         self.clone().with_timing(block, timing).get_lease(name, block, owner)
+    }
+
+    /// Returns this provider as a cluster uses it, with connections of its own.
+    ///
+    /// Its waiters stay out of the queues, where a crashed standby would delay the others. Its leases
+    /// have `shared-heartbeat`, unless a block turns that off. Its [`Inspector::watch_all`] needs no
+    /// more than [`Inspector::list_again`].
+    #[must_use]
+    pub fn for_cluster(&self) -> Self {
+        Self { is_for_cluster: true, ..self.clone() }
     }
 
     /// Returns look-ups, eviction and the health check for the store of `block`.
@@ -188,13 +208,17 @@ impl LeaseProvider {
             return Err(Error::ShutDown);
         }
         let timing = self.timings.get(name).copied().unwrap_or_default();
-        let key = (name.to_owned(), timing);
+        let key = StoreKey { block: name.to_owned(), timing, is_for_cluster: self.is_for_cluster };
         if let Some(store) = state.stores.get(&key) {
             return Ok(Arc::clone(store));
         }
         let (mut block, factory) = self.config.resolve(name, &self.classes)?;
         timing.apply(&mut block);
-        let store = Arc::new(OpenStore::new(&block, factory)?);
+        if self.is_for_cluster {
+            block.set("queue", false.to_string());
+            block.set_default("shared-heartbeat", true.to_string());
+        }
+        let store = Arc::new(OpenStore::new(&block, factory, self.is_for_cluster)?);
         state.stores.insert(key, Arc::clone(&store));
         Ok(store)
     }

@@ -8,9 +8,8 @@ use futures_util::FutureExt;
 use humantime::format_duration;
 use tokio::sync::Semaphore;
 
+use super::backlog::BacklogProgress;
 use super::data_loss::DataLossCheck;
-use super::queue::QueueProgress;
-use super::send::send;
 use crate::backend::store::LeaseStore;
 use crate::engine::messages::{Reply, Request};
 use crate::types::clock::Clock;
@@ -25,7 +24,7 @@ pub(crate) struct Client {
     timeout: Duration,
     token_offset: u64,
     lookups: Semaphore,
-    pub(super) queue: QueueProgress,
+    pub(super) backlog: BacklogProgress,
     data_loss: DataLossCheck,
 }
 
@@ -38,7 +37,7 @@ impl Client {
             store,
             timeout,
             token_offset,
-            queue: QueueProgress::default(),
+            backlog: BacklogProgress::default(),
         }
     }
 
@@ -58,7 +57,7 @@ impl Client {
 
     /// Applies the operation timeout to something that may have to queue.
     pub(super) async fn in_time<T>(&self, call: impl Future<Output = T>) -> Result<T> {
-        self.queue.within(self.timeout, call).await.ok_or_else(|| self.timed_out())
+        self.backlog.within(self.timeout, call).await.ok_or_else(|| self.timed_out())
     }
 
     fn timed_out(&self) -> Error {
@@ -68,12 +67,11 @@ impl Client {
     }
 
     pub(super) async fn perform(&self, request: &Request) -> Reply {
-        let reply = match request {
-            Request::Claim(slot, claim) => self.call(self.data_loss.claim(*slot, claim)).await,
-            _ => self.call(send(request, &*self.store).map(Ok)).await,
-        };
-        if let Request::Release(_, grant) = request {
-            self.data_loss.ended(grant);
+        let reply = self.call(self.data_loss.send(request).map(Ok)).await;
+        for request in request.parts() {
+            if let Request::Release(_, grant) = request {
+                self.data_loss.ended(grant);
+            }
         }
         reply.unwrap_or_else(|error| request.failed(error))
     }
@@ -82,13 +80,25 @@ impl Client {
         let _permit = self.in_time(self.lookups.acquire()).await?;
         let holder = self.call(self.data_loss.lookup(name)).await?;
         if self.lookups.available_permits() == 0 {
-            self.queue.advanced();
+            self.backlog.advanced();
         }
         Ok(holder.map(|holder| self.shown(holder)))
     }
 
     pub(crate) async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
-        let holders = self.call(self.data_loss.list(prefix)).await?;
+        self.listed(self.store.list(prefix)).await
+    }
+
+    /// See [`LeaseStore::list_again`].
+    pub(crate) async fn list_again(&self, prefix: &str) -> Result<Vec<Holder>> {
+        self.listed(self.store.list_again(prefix)).await
+    }
+
+    async fn listed(
+        &self,
+        listing: impl Future<Output = Result<Vec<Holder>>>,
+    ) -> Result<Vec<Holder>> {
+        let holders = self.call(self.data_loss.list(listing)).await?;
         Ok(holders.into_iter().map(|holder| self.shown(holder)).collect())
     }
 

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use super::guard_state::GuardState;
+use crate::backend::claim::Queued;
+use crate::types::grant::GrantId;
 use crate::types::holder::Holder;
 use crate::types::settings::LeaseSettings;
 
@@ -19,4 +21,6 @@ pub(crate) enum Attempt {
     Held(Arc<GuardState>),
     /// By this holder, if the lease class can tell.
     Taken(Option<Box<Holder>>),
+    /// The instance has an entry with this id in the lease's queue.
+    Queued(GrantId, Box<Queued>),
 }

@@ -21,6 +21,12 @@ pub(crate) struct BlockContext {
     pub(super) name: String,
     pub(crate) timeouts: TimeoutSettings,
     pub(super) reclaim: bool,
+    /// `queue`: whether waiters use the store's queue, if it has one.
+    pub(super) queue: bool,
+    /// `sweep-after`, unless it is off.
+    pub(super) sweep_after: Option<Duration>,
+    /// The leases are a cluster's, so every record under its prefixes is of this release.
+    pub(crate) is_for_cluster: bool,
     /// How often a waiter asks when the store gives no hints.
     pub(super) poll: Duration,
     /// Cancelled when a shutdown begins.
@@ -33,12 +39,15 @@ pub(crate) struct BlockContext {
 }
 
 impl BlockContext {
-    pub(super) fn new(block: &Block, pace: Pace) -> Result<Self> {
+    pub(super) fn new(block: &Block, pace: Pace, is_for_cluster: bool) -> Result<Self> {
         let timeouts = block.timeouts()?;
         Ok(Self {
             name: block.name().to_owned(),
             timeouts,
             reclaim: block.parse("reclaim")?.unwrap_or(false),
+            queue: block.parse("queue")?.unwrap_or(true),
+            sweep_after: block.sweep_after()?,
+            is_for_cluster,
             poll: pace.poll.min(timeouts.heartbeat_interval()),
             closing: CancellationToken::new(),
             shutdown_grace: OnceLock::new(),

@@ -3,20 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use humantime::format_duration;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::seen_holders::{Seen, SeenHolders};
+use super::send::{send, send_one};
 use crate::backend::claim::{Claim, Claimed};
 use crate::backend::store::LeaseStore;
-use crate::engine::messages::Reply;
-use crate::engine::slot::SlotId;
+use crate::engine::messages::{Reply, Request};
 use crate::types::clock::{Clock, Moment};
 use crate::types::error::{Error, Result};
 use crate::types::grant::Grant;
 use crate::types::holder::Holder;
 use crate::types::names::LeaseName;
-use crate::types::settings::HeartbeatTimeout;
 
 /// Passes claims and reads to a store, and remembers the holders that they show.
 pub(super) struct DataLossCheck {
@@ -30,46 +30,82 @@ impl DataLossCheck {
         Self { clock: store.clock(), store, seen: Mutex::new(SeenHolders::new()) }
     }
 
-    /// Makes a claim, unless a forgotten holder of the lease may still be running.
-    pub(super) async fn claim(&self, slot: SlotId, claim: &Claim) -> Result<Reply> {
-        let name = &claim.name;
-        if self.wait_left(name).is_none() {
-            // The claim itself may be what brings a loss to light.
-            let claimed = self.store.claim(claim).await.map_err(|error| {
-                match (&error, self.wait_left(name)) {
-                    (Error::NotYet { ready_in, .. }, Some(left)) if left > *ready_in => {
-                        self.not_yet(name, left)
-                    }
-                    _ => error,
-                }
-            })?;
-            match &claimed {
-                &Claimed::Granted { token, .. } => {
-                    self.seen_holders(name).check_token(
-                        name,
-                        token,
-                        claim.sent_at,
-                        self.clock.now(),
-                    );
-                    if let Some(left) = self.wait_left(name) {
-                        return Ok(Reply::Unusable(slot, token, self.not_yet(name, left)));
-                    }
-                    let grant = Grant { name: name.clone(), id: claim.id, token };
-                    self.saw_grant(grant, claim.timeout, claim.sent_at);
-                    return Ok(Reply::Claim(slot, Ok(claimed)));
-                }
-                Claimed::Taken(holder) => self.saw_holder(holder, claim.sent_at),
+    /// Sends a request, but no claim of a lease whose forgotten holder may still be running.
+    pub(super) async fn send(&self, request: &Request) -> Reply {
+        let mut reply = match request {
+            _ if !request.parts().iter().any(|part| self.must_wait(part)) => {
+                send(request, &*self.store).await
             }
-            if self.wait_left(name).is_none() {
-                return Ok(Reply::Claim(slot, Ok(claimed)));
+            Request::Batch(parts) => {
+                Reply::Batch(join_all(parts.iter().map(|part| self.send_or_refuse(part))).await)
+            }
+            _ => self.send_or_refuse(request).await,
+        };
+        for (request, reply) in request.parts().iter().zip(reply.parts_mut()) {
+            if let Request::Claim(_, claim) = request {
+                self.review(claim, reply);
             }
         }
-        // A look-up ends the wait if the holder's record has survived.
-        match self.lookup(name).await? {
-            Some(holder) if claim.replaces.is_none() => {
-                Ok(Reply::Claim(slot, Ok(Claimed::Taken(Box::new(holder)))))
+        reply
+    }
+
+    fn must_wait(&self, request: &Request) -> bool {
+        matches!(request, Request::Claim(_, claim) if self.wait_left(&claim.name).is_some())
+    }
+
+    async fn send_or_refuse(&self, request: &Request) -> Reply {
+        match request {
+            Request::Claim(slot, claim) if self.must_wait(request) => {
+                Reply::Claim(*slot, self.refuse(claim).await)
             }
+            _ => send_one(request, &*self.store).await,
+        }
+    }
+
+    /// Answers a claim with a look-up, which ends the wait if the holder's record has survived.
+    async fn refuse(&self, claim: &Claim) -> Result<Claimed> {
+        let name = &claim.name;
+        match self.lookup(name).await? {
+            Some(holder) if claim.replaces.is_none() => Ok(Claimed::Taken(Box::new(holder))),
             _ => Err(self.not_yet(name, self.wait_left(name).unwrap_or_default())),
+        }
+    }
+
+    /// Notes the holder in the reply to a claim. That claim may be what has brought a loss to light,
+    /// and its reply is then replaced.
+    fn review(&self, claim: &Claim, reply: &mut Reply) {
+        let Reply::Claim(slot, result) = reply else { return };
+        let name = &claim.name;
+        let now = self.clock.now();
+        let seen =
+            |grant, ttl| Seen { grant, ttl, asked: claim.sent_at, answered: now, lost_at: None };
+        let mut holders = self.seen_holders(name);
+        match result {
+            Ok(Claimed::Granted { token, .. } | Claimed::HandedOver { token, .. }) => {
+                let grant = Grant { name: name.clone(), id: claim.id, token: *token };
+                holders.check_token(&grant, claim.sent_at, now);
+                holders.saw(seen(grant, claim.timeout));
+            }
+            Ok(Claimed::Taken(holder)) => {
+                return holders.saw(seen(holder.to_grant(), holder.timeout));
+            }
+            Ok(Claimed::Queued(queued)) => {
+                if let Some(holder) = &queued.holder {
+                    holders.saw(seen(holder.to_grant(), holder.timeout));
+                }
+            }
+            Err(_) => {}
+        }
+        let Some(left) = holders.wait_left(name, now) else { return };
+        drop(holders);
+        match result {
+            Ok(claimed) => {
+                *reply = Reply::Unusable(*slot, claimed.clone(), self.not_yet(name, left))
+            }
+            Err(Error::NotYet { ready_in, .. }) if left > *ready_in => {
+                *result = Err(self.not_yet(name, left));
+            }
+            Err(_) => {}
         }
     }
 
@@ -79,9 +115,13 @@ impl DataLossCheck {
         Ok(self.store.lookup(name).await?.inspect(|holder| self.saw_holder(holder, asked)))
     }
 
-    pub(super) async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
+    /// Makes a listing, and remembers its holders.
+    pub(super) async fn list(
+        &self,
+        listing: impl Future<Output = Result<Vec<Holder>>>,
+    ) -> Result<Vec<Holder>> {
         let asked = self.clock.now();
-        let holders = self.store.list(prefix).await?;
+        let holders = listing.await?;
         for holder in holders.iter().filter(|holder| !holder.is_damaged()) {
             self.saw_holder(holder, asked);
         }
@@ -94,11 +134,9 @@ impl DataLossCheck {
     }
 
     fn saw_holder(&self, holder: &Holder, asked: Moment) {
-        self.saw_grant(holder.to_grant(), holder.timeout, asked);
-    }
-
-    fn saw_grant(&self, grant: Grant, ttl: HeartbeatTimeout, asked: Moment) {
-        let seen = Seen { grant, ttl, asked, answered: self.clock.now(), lost_at: None };
+        let grant = holder.to_grant();
+        let answered = self.clock.now();
+        let seen = Seen { grant, ttl: holder.timeout, asked, answered, lost_at: None };
         self.seen_holders(&seen.grant.name).saw(seen);
     }
 

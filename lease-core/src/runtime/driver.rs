@@ -1,7 +1,7 @@
 //! Runs the engine on Tokio: one timer task per block, and one short task per request.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -12,7 +12,11 @@ use super::client::Client;
 use super::contender::Contender;
 use super::context::BlockContext;
 use super::guard_state::GuardState;
+use super::sweeping::{sweep_fully, until_next_sweep};
 use super::watcher::Watcher;
+use crate::backend::claim::Claimed;
+use crate::backend::queue::QueueSupport;
+use crate::backend::sweep::Sweep;
 use crate::engine::Engine;
 use crate::engine::messages::{Event, Reply, Request};
 use crate::engine::slot::SlotId;
@@ -37,6 +41,7 @@ pub(super) struct State {
     next_wake: Option<Moment>,
     /// For steps that start outside any runtime, such as a guard dropped on a plain thread.
     runtime: Option<Handle>,
+    has_started_sweeps: bool,
 }
 
 /// An instance that the engine has work for, and those who wait for that work.
@@ -81,6 +86,8 @@ enum Deferred {
     Drop(ActiveInstance),
     Unanswered(Duration),
     Send(Request),
+    SendBatch,
+    StartSweeps(Duration),
     StartTimer,
 }
 
@@ -89,10 +96,24 @@ impl Driver {
         let store = Arc::clone(&client.store);
         let watcher =
             Arc::new(Watcher::new(Arc::clone(&store), context.timeouts.operation_timeout()));
-        let engine = Engine::new(context.timeouts, store.pace(), context.reclaim, GrantId::random)
+        let for_ids = Arc::clone(&store);
+        let new_id = move || for_ids.grant_id(GrantId::random());
+        let engine = Engine::new(context.timeouts, store.pace(), context.reclaim, new_id)
+            .with_batches_of(store.max_batch())
             .with_interval_limit(move |name| store.heartbeat_interval(name));
-        let state = State { engine, active: HashMap::new(), next_wake: None, runtime: None };
+        let state = State {
+            engine,
+            active: HashMap::new(),
+            next_wake: None,
+            runtime: None,
+            has_started_sweeps: false,
+        };
         Self { client, watcher, context, state: Mutex::new(state), wake_earlier: Notify::new() }
+    }
+
+    /// Says whether a releaser must pause, since no queue can keep it behind the waiters.
+    pub(super) fn needs_handover_pause(&self) -> bool {
+        self.context.queue && self.client.store.queue_support() == QueueSupport::None
     }
 
     /// Ends the heartbeats and the watch. Grants that are left end at their deadlines.
@@ -117,10 +138,13 @@ impl Driver {
         // Before any request, so that no heartbeat is sent for a grant that is already over.
         state.engine.handle_time(now);
         while let Some(event) = state.engine.poll_event() {
-            deferred.extend(state.apply(event, &self.context));
+            deferred.extend(state.apply(event, self));
         }
         while let Some(request) = state.engine.poll_request(now) {
             deferred.push(Deferred::Send(request));
+        }
+        if state.engine.poll_batch() {
+            deferred.push(Deferred::SendBatch);
         }
         if let Some(wake) = state.engine.next_wake()
             && state.next_wake.is_none_or(|next_wake| wake < next_wake)
@@ -132,6 +156,9 @@ impl Driver {
         }
         if deferred.is_empty() {
             return output;
+        }
+        if !std::mem::replace(&mut state.has_started_sweeps, true) {
+            deferred.extend(self.context.sweep_after.map(Deferred::StartSweeps));
         }
         state.runtime = Handle::try_current().ok().or(state.runtime.take());
         let runtime = state.runtime.clone();
@@ -159,6 +186,14 @@ impl Driver {
             Deferred::Send(request) => {
                 runtime.spawn(Call { driver: Arc::clone(self), request: Some(request) }.run());
             }
+            Deferred::SendBatch => {
+                runtime.spawn(AnnouncedBatch { driver: Arc::clone(self), is_taken: false }.run());
+            }
+            Deferred::StartSweeps(after) => {
+                let closing = self.context.closing.clone();
+                let sweeps = keep_sweeping(Arc::downgrade(self), after);
+                runtime.spawn(closing.run_until_cancelled_owned(sweeps));
+            }
             Deferred::StartTimer => {
                 runtime.spawn(Timer { driver: Arc::clone(self), is_running: true }.run());
             }
@@ -168,14 +203,14 @@ impl Driver {
 
 impl State {
     /// Passes an event on, and returns what must wait until the lock is free.
-    fn apply(&mut self, event: Event, context: &BlockContext) -> Option<Deferred> {
+    fn apply(&mut self, event: Event, driver: &Driver) -> Option<Deferred> {
         match event {
             Event::Answered(slot) => {
                 self.active.get(&slot)?.acquirer.as_ref()?.notify_one();
                 None
             }
             Event::Extended(slot) => {
-                self.active.get(&slot)?.guard_state.as_ref()?.notify_deadline_moved();
+                self.active.get(&slot)?.guard_state.as_ref()?.renewed();
                 None
             }
             Event::Evicted(slot) => {
@@ -197,8 +232,8 @@ impl State {
             }
             Event::Settled { slot, freed } => {
                 let active = self.active.get_mut(&slot)?;
-                if freed {
-                    context.handover.released(active.instance.settings());
+                if freed && driver.needs_handover_pause() {
+                    driver.context.handover.released(active.instance.settings());
                 }
                 active.settled(freed);
                 None
@@ -223,15 +258,40 @@ struct Call {
 impl Call {
     async fn run(mut self) {
         let Some(request) = &self.request else { return };
+        let reply = self.driver.client.perform(request).await;
+        for (request, reply) in request.parts().iter().zip(reply.parts()) {
+            self.report(request, reply);
+        }
+        self.request = None;
         let driver = &self.driver;
-        let reply = driver.client.perform(request).await;
+        driver.step(|state, now| {
+            if reply.makes_room() && state.engine.has_backlog() {
+                driver.client.backlog.advanced();
+            }
+            state.engine.handle_reply(reply, now);
+        });
+    }
+
+    /// Tells the log, the metrics and this client's waiters of a reply.
+    fn report(&self, request: &Request, reply: &Reply) {
+        let driver = &self.driver;
         let telemetry = &driver.context.telemetry;
-        match (request, &reply) {
+        let hints = &driver.watcher.hints;
+        match (request, reply) {
             (Request::Renew(.., sent_at), Reply::Renew(_, result)) => {
                 telemetry.heartbeat(driver.client.clock.now() - *sent_at, result.as_ref().err());
             }
+            (Request::Claim(_, claim), Reply::Claim(_, Ok(Claimed::Granted { .. }))) => {
+                hints.left_here(&claim.name, claim.id);
+            }
+            (
+                Request::Leave(_, name, id) | Request::Abandon(_, name, id),
+                Reply::CleanUp(_, Ok(_)),
+            ) => {
+                hints.left_here(name, *id);
+            }
             (Request::Release(_, grant), Reply::CleanUp(_, Ok(true))) => {
-                driver.watcher.hints.freed_here(&grant.name);
+                hints.freed_here(&grant.name)
             }
             (Request::Release(_, grant), Reply::CleanUp(_, Err(error))) if error.is_transient() => {
                 let name = &grant.name;
@@ -240,13 +300,6 @@ impl Call {
             (_, Reply::CleanUp(_, Err(error))) => tracing::debug!("a clean-up failed: {error}"),
             _ => {}
         }
-        self.request = None;
-        driver.step(|state, now| {
-            if reply.makes_room() && state.engine.has_queue() {
-                driver.client.queue.advanced();
-            }
-            state.engine.handle_reply(reply, now);
-        });
     }
 }
 
@@ -258,6 +311,41 @@ impl Drop for Call {
             let reply = request.failed(Error::Unavailable("the runtime has shut down".into()));
             self.driver
                 .peek(|state| state.engine.handle_reply(reply, self.driver.client.clock.now()));
+        }
+    }
+}
+
+/// A batch that is taken only when its task first runs. The callers that were woken together with
+/// its first have made their calls by then.
+struct AnnouncedBatch {
+    driver: Arc<Driver>,
+    is_taken: bool,
+}
+
+impl AnnouncedBatch {
+    async fn run(mut self) {
+        self.is_taken = true;
+        let request = self.driver.step(|state, now| state.engine.take_batch(now));
+        Call { driver: Arc::clone(&self.driver), request }.run().await;
+    }
+}
+
+impl Drop for AnnouncedBatch {
+    fn drop(&mut self) {
+        if !self.is_taken {
+            self.driver.peek(|state| state.engine.cancel_batch());
+        }
+    }
+}
+
+/// Removes the records that have been unused for `after`, for as long as the block is open.
+async fn keep_sweeping(driver: Weak<Driver>, after: Duration) {
+    let sweep = Sweep::new("", after);
+    loop {
+        tokio::time::sleep(until_next_sweep(after)).await;
+        let Some(driver) = driver.upgrade() else { return };
+        if let Err(error) = sweep_fully(&driver.client, &sweep).await {
+            tracing::debug!("cannot remove unused records: {error}");
         }
     }
 }

@@ -2,12 +2,14 @@
 
 use std::pin::pin;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
 use crate::backend::lease::{LossCallback, NO_TOKENS};
+use crate::backend::queue_hints::QueueSubscription;
 use crate::types::error::{Error, LossCause, Result};
 use crate::types::grant::{FencingToken, GrantId};
 
@@ -17,6 +19,10 @@ pub(crate) struct GuardState {
     pub(super) grant: Option<GrantId>,
     /// Set before anyone else sees this, unless the lease class has no tokens.
     pub(super) token: OnceLock<FencingToken>,
+    /// The grant was handed over, and has had no heartbeat yet.
+    is_provisional: AtomicBool,
+    /// Keeps the store's watch running, so that the release knows whom to hand the lease to.
+    queue_watch: Mutex<Option<Box<QueueSubscription>>>,
     end: OnceLock<LossCause>,
     /// At each heartbeat, and at the end.
     changed: Notify,
@@ -24,8 +30,26 @@ pub(crate) struct GuardState {
 }
 
 impl GuardState {
-    pub(super) fn granted(grant: GrantId, token: FencingToken) -> Self {
-        Self { grant: Some(grant), token: token.into(), ..Self::default() }
+    pub(super) fn granted(grant: GrantId, token: FencingToken, is_provisional: bool) -> Self {
+        let is_provisional = is_provisional.into();
+        Self { grant: Some(grant), token: token.into(), is_provisional, ..Self::default() }
+    }
+
+    pub(crate) fn is_provisional(&self) -> bool {
+        self.is_provisional.load(SeqCst)
+    }
+
+    /// Keeps `subscription` until the end of the grant.
+    pub(super) fn watch_queue(&self, subscription: QueueSubscription) {
+        let mut kept = self.queue_watch.lock();
+        if self.cause().is_none() {
+            *kept = Some(Box::new(subscription));
+        }
+    }
+
+    pub(super) fn renewed(&self) {
+        self.is_provisional.store(false, SeqCst);
+        self.notify_deadline_moved();
     }
 
     pub(crate) fn token(&self) -> Result<FencingToken> {
@@ -53,6 +77,7 @@ impl GuardState {
     /// Tells the guard and the callback. No lock may be held.
     pub(super) fn announce(&self, runtime: &Handle) {
         self.changed.notify_waiters();
+        self.queue_watch.lock().take();
         let callback = self.callback.lock().take();
         if let (Some(callback), Some(cause)) = (callback, self.cause())
             && cause != LossCause::Released

@@ -1,4 +1,5 @@
-//! Who has just released, and so lets the other waiters go first.
+//! Who has just released, and so lets the other waiters go first. It stands in for the queue on a
+//! store that has none.
 
 use std::collections::HashMap;
 use std::time::Duration;

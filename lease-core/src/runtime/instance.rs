@@ -166,9 +166,12 @@ impl Instance {
         }
     }
 
-    /// Lets waiters elsewhere go first, if this instance has just released.
+    /// Lets waiters elsewhere go first, if this instance has just released and there is no queue.
     pub(super) async fn wait_for_handover(&self) {
         if let Some(managed) = self.managed() {
+            if !managed.driver.needs_handover_pause() {
+                return;
+            }
             let _ = self.in_time(managed.release_landed()).await;
         }
         self.context.handover.wait(&self.settings).await;

@@ -8,6 +8,7 @@ use tokio::sync::{Notify, oneshot};
 use super::contender::{Attempt, Contender};
 use super::driver::{ActiveInstance, Driver, State};
 use super::guard_state::GuardState;
+use crate::backend::claim::Queued;
 use crate::backend::lease::LossCallback;
 use crate::engine::deadline::Deadline;
 use crate::engine::messages::{Outcome, Releasing};
@@ -34,6 +35,7 @@ enum Collected {
     /// The holder has acquired again.
     SameGrant(Arc<GuardState>),
     Taken(Box<Holder>),
+    Queued(GrantId, Box<Queued>),
     Failed(Error),
 }
 
@@ -60,6 +62,17 @@ impl Managed {
     /// Lets the engine see the time, in case its timer has not.
     pub(crate) fn catch_up(&self) {
         self.driver.step(|state, now| state.engine.end_if_expired(self.slot, now));
+    }
+
+    /// Sends the first heartbeat of a provisional grant without the usual delay.
+    pub(crate) fn confirm_now(&self) {
+        self.driver.step(|state, now| state.engine.confirm_now(self.slot, now));
+    }
+
+    /// Sends the instance's acquires through the lease's queue, until the result is dropped.
+    pub(super) fn start_wait(&self) -> LeaveOnDrop<'_> {
+        self.driver.peek(|state| state.engine.start_wait(self.slot));
+        LeaveOnDrop(self)
     }
 
     pub(super) fn token(&self) -> Result<FencingToken> {
@@ -100,11 +113,15 @@ impl Managed {
                 Ok(Attempt::Held(guard_state))
             }
             Collected::SameGrant(guard_state) => Ok(Attempt::Held(guard_state)),
-            Collected::Taken(holder) => {
-                if holder.owner == instance.settings().owner {
-                    self.report_clash(&holder)?;
+            Collected::Taken(mut holder) => {
+                self.show(&mut holder, instance.settings())?;
+                Ok(Attempt::Taken(Some(holder)))
+            }
+            Collected::Queued(entry, mut queued) => {
+                if let Some(holder) = &mut queued.holder {
+                    self.show(holder, instance.settings())?;
                 }
-                Ok(Attempt::Taken(Some(Box::new(self.driver.client.shown(*holder)))))
+                Ok(Attempt::Queued(entry, queued))
             }
             Collected::Failed(error) => Err(error),
         }
@@ -121,8 +138,9 @@ impl Managed {
         let active = state.active.get_mut(&self.slot)?;
         let outcome = state.engine.poll_acquire(self.slot, now)?;
         active.acquirer = None;
-        let grant = match outcome {
-            Outcome::Held(grant) => grant,
+        let (grant, is_provisional) = match outcome {
+            Outcome::Held { grant, is_provisional } => (grant, is_provisional),
+            Outcome::Queued(entry, queued) => return Some(Collected::Queued(entry, queued)),
             Outcome::Taken(holder) => return Some(Collected::Taken(holder)),
             Outcome::Failed(error) => return Some(Collected::Failed(error)),
         };
@@ -131,9 +149,16 @@ impl Managed {
             return Some(Collected::SameGrant(Arc::clone(guard_state)));
         }
         let token = self.driver.client.offset(grant.token);
-        let guard_state = active.guard_state.insert(Arc::new(GuardState::granted(grant.id, token)));
+        let granted = GuardState::granted(grant.id, token, is_provisional);
+        let guard_state = active.guard_state.insert(Arc::new(granted));
         guard_state.swap_callback(callback);
         Some(Collected::NewGrant(Arc::clone(guard_state)))
+    }
+
+    /// Makes the holder in a refusal as users see it, and reports a clash of owner names.
+    fn show(&self, holder: &mut Holder, settings: &LeaseSettings) -> Result<()> {
+        holder.token = self.driver.client.offset(holder.token);
+        if holder.owner == settings.owner { self.report_clash(holder) } else { Ok(()) }
     }
 
     /// Says that another process holds under this instance's owner name. If that grant never
@@ -220,5 +245,14 @@ impl Drop for CancelOnDrop<'_> {
         if self.is_waiting {
             self.lease.driver.step(|state, _| state.engine.cancel_acquire(self.lease.slot));
         }
+    }
+}
+
+/// Takes an instance out of its lease's queue when its wait ends.
+pub(super) struct LeaveOnDrop<'a>(&'a Managed);
+
+impl Drop for LeaveOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.driver.step(|state, _| state.engine.end_wait(self.0.slot));
     }
 }

@@ -1,5 +1,6 @@
 //! Runs the engine on Tokio: tasks, time limits, waiting, callbacks and metrics.
 
+mod backlog;
 pub(crate) mod client;
 pub(crate) mod contender;
 pub(crate) mod context;
@@ -12,10 +13,11 @@ pub(crate) mod instance;
 mod managed;
 pub(crate) mod open_store;
 mod outage;
-mod queue;
 mod registry;
 mod seen_holders;
 pub(crate) mod send;
+pub(crate) mod sweeping;
 mod telemetry;
+pub(crate) mod wait;
 pub(crate) mod waiting;
 mod watcher;

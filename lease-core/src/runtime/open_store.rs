@@ -38,7 +38,11 @@ enum Source {
 
 impl OpenStore {
     /// Opens `block`. It does no I/O.
-    pub(crate) fn new(block: &Block, factory: &dyn LeaseFactory) -> Result<Self> {
+    pub(crate) fn new(
+        block: &Block,
+        factory: &dyn LeaseFactory,
+        is_for_cluster: bool,
+    ) -> Result<Self> {
         let operation_timeout = block.timeouts()?.operation_timeout();
         let token_offset = block.token_offset()?;
         let backend = factory.open(block)?;
@@ -48,7 +52,7 @@ impl OpenStore {
                 Pace { poll: CUSTOM_POLL, handover: CUSTOM_POLL * 3 / 2, ..Pace::default() }
             }
         };
-        let context = Arc::new(BlockContext::new(block, pace)?);
+        let context = Arc::new(BlockContext::new(block, pace, is_for_cluster)?);
         let source = match backend {
             Backend::Store(store) => {
                 let client = Client::new(store, operation_timeout, token_offset);

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use crate::types::clock::Moment;
-use crate::types::grant::{FencingToken, Grant};
+use crate::types::grant::Grant;
 use crate::types::name_cache::NameCache;
 use crate::types::names::LeaseName;
 use crate::types::settings::HeartbeatTimeout;
@@ -36,14 +36,12 @@ impl SeenHolders {
     }
 
     /// Notes a loss of data if a claim, sent at `asked`, got a token that did not grow.
-    pub(super) fn check_token(
-        &mut self,
-        name: &LeaseName,
-        token: FencingToken,
-        asked: Moment,
-        now: Moment,
-    ) {
-        let is_repeated = |seen: &Seen| seen.answered < asked && token <= seen.grant.token;
+    pub(super) fn check_token(&mut self, grant: &Grant, asked: Moment, now: Moment) {
+        let name = &grant.name;
+        // A look-up may have shown this very grant, if it was handed over.
+        let is_repeated = |seen: &Seen| {
+            seen.answered < asked && grant.token <= seen.grant.token && grant.id != seen.grant.id
+        };
         if self.0.get(name).is_some_and(is_repeated) {
             self.data_lost(name, now);
         }

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use tokio::sync::SemaphorePermit;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::contender::Attempt;
 use super::context::BlockContext;
-use super::driver::Driver;
 use super::guard_state::GuardState;
 use super::instance::Instance;
-use crate::backend::hints::{Subscription, Topic};
+use super::wait::{Wait, has_hints, until_next_claim, until_next_look};
+use crate::backend::hints::Topic;
 use crate::types::error::{Error, Result};
 use crate::types::grant::GrantId;
 use crate::types::holder::Holder;
@@ -90,27 +90,41 @@ async fn guard_permit(instance: &Instance, mode: WaitMode) -> Option<SemaphorePe
 
 async fn contend(instance: &Arc<Instance>, mode: WaitMode) -> Result<Option<Arc<GuardState>>> {
     let context = &instance.context;
-    if !mode.time_left().is_zero() {
+    let may_wait = !mode.time_left().is_zero();
+    if may_wait {
         let _ = timeout(mode.time_left(), instance.wait_for_handover()).await;
     }
-    let topic = Topic::Name(instance.settings.name.clone());
-    let driver = instance.managed().map(|managed| &*managed.driver);
-    let mut hints = driver.map(|driver| driver.watcher.hints.subscribe(topic));
+    let mut wait = Wait::new(instance, may_wait);
     let mut backoff = context.backoff();
     let mut silence = Silence::default();
     loop {
-        let delay = match try_once(instance, mode, hints.as_mut()).await {
-            Ok(Attempt::Held(guard_state)) => return Ok(Some(guard_state)),
+        wait.catch_up();
+        let delay = match try_once(instance, mode).await {
+            Ok(Attempt::Held(guard_state)) => {
+                wait.end(&guard_state);
+                return Ok(Some(guard_state));
+            }
+            // Its hints were those of the queue, so it may have missed one.
+            Ok(Attempt::Taken(_)) if wait.has_lost_its_queue() => {
+                wait = Wait::new(instance, false);
+                continue;
+            }
             Ok(Attempt::Taken(holder)) => {
-                let silent = holder.as_deref().filter(|holder| silence.goes_on(holder));
-                match (mode, silent) {
-                    _ if !mode.time_left().is_zero() => {}
-                    (WaitMode::WhileAbandoned, Some(_)) => {}
-                    (WaitMode::Limited { .. }, Some(holder)) => return Err(not_yet_dead(holder)),
-                    _ => return Ok(None),
+                if !silence.lets_wait(mode, holder.as_deref())? {
+                    return Ok(None);
                 }
+                wait.answered(None);
                 backoff.reset();
-                until_next_look(context, driver, holder.as_deref())
+                until_next_look(context, is_watched(instance), holder.as_deref())
+            }
+            Ok(Attempt::Queued(entry, queued)) => {
+                if !silence.lets_wait(mode, queued.holder.as_ref())? {
+                    return Ok(None);
+                }
+                wait.answered(Some((entry, queued.behind)));
+                backoff.reset();
+                let driver = &instance.require_managed("keep a queue")?.driver;
+                until_next_claim(driver, is_watched(instance), &queued)
             }
             Err(error) if !mode.outlasts(&error, context) => return Err(error),
             Err(Error::NotYet { detail, ready_in }) => {
@@ -122,26 +136,17 @@ async fn contend(instance: &Arc<Instance>, mode: WaitMode) -> Result<Option<Arc<
                 backoff.next_delay()
             }
         };
-        let delay = mode.shorten(delay);
-        match driver.zip(hints.as_mut()) {
-            Some((driver, hints)) => {
-                driver.watcher.start();
-                let _ = timeout(delay, hints.freed()).await;
-            }
-            None => sleep(delay).await,
-        }
+        wait.sleep(mode.shorten(delay)).await;
     }
 }
 
-/// Makes one acquire, whose answer covers every hint so far.
-async fn try_once(
-    instance: &Arc<Instance>,
-    mode: WaitMode,
-    mut hints: Option<&mut Subscription>,
-) -> Result<Attempt> {
-    if let Some(hints) = &mut hints {
-        hints.catch_up();
-    }
+fn is_watched(instance: &Instance) -> bool {
+    let topic = Topic::Name(instance.settings.name.clone());
+    instance.managed().is_some_and(|managed| has_hints(&managed.driver, &topic))
+}
+
+/// Makes one acquire.
+async fn try_once(instance: &Arc<Instance>, mode: WaitMode) -> Result<Attempt> {
     let attempt = match mode {
         WaitMode::Limited { .. } => {
             let limit = mode.time_left().max(LEAST_TIME_TO_ANSWER);
@@ -152,9 +157,6 @@ async fn try_once(
         _ => instance.acquire(None).await?,
     };
     instance.context.telemetry.answered();
-    if let Some(hints) = hints {
-        hints.answered();
-    }
     Ok(attempt)
 }
 
@@ -165,6 +167,16 @@ struct Silence {
 }
 
 impl Silence {
+    /// Says whether a caller who was refused goes on waiting.
+    fn lets_wait(&mut self, mode: WaitMode, holder: Option<&Holder>) -> Result<bool> {
+        match (mode, holder.filter(|holder| self.goes_on(holder))) {
+            _ if !mode.time_left().is_zero() => Ok(true),
+            (WaitMode::WhileAbandoned, Some(_)) => Ok(true),
+            (WaitMode::Limited { .. }, Some(holder)) => Err(not_yet_dead(holder)),
+            _ => Ok(false),
+        }
+    }
+
     /// Says whether `holder` looks abandoned, and has not written since it first did.
     fn goes_on(&mut self, holder: &Holder) -> bool {
         let last_write = (holder.grant, holder.last_heartbeat);
@@ -181,18 +193,4 @@ fn not_yet_dead(holder: &Holder) -> Error {
          {timeout} can prove that; wait longer, or use `hold_unless_taken`"
     );
     Error::NotYet { detail: detail.into(), ready_in: holder.expires_in.unwrap_or_default() }
-}
-
-/// Returns the delay of the poll behind the hints, cut short if the holder's time runs out sooner.
-pub(crate) fn until_next_look(
-    context: &BlockContext,
-    driver: Option<&Driver>,
-    holder: Option<&Holder>,
-) -> Duration {
-    let has_hints = driver.is_some_and(|driver| driver.watcher.hints.is_watching());
-    let longest = if has_hints { context.timeouts.heartbeat_interval() } else { context.poll };
-    // So that waiters do not ask together.
-    let poll = longest.mul_f64(0.5 + fastrand::f64() / 2.0);
-    let expiry = holder.and_then(|holder| holder.expires_in).unwrap_or(Duration::MAX);
-    poll.min(expiry.max(Duration::from_millis(1)))
 }

@@ -8,13 +8,16 @@ use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{broadcast, watch};
 
+use super::memory_queue::MemoryQueue;
 use crate::api::leases::Leases;
 use crate::api::provider::LeaseProvider;
-use crate::backend::claim::{Claim, Claimed, Renewal};
+use crate::backend::claim::{Claim, Claimed, Queued, Renewal};
 use crate::backend::factory::{Backend, LeaseFactory};
 use crate::backend::hints::Hints;
+use crate::backend::queue::QueueSupport;
 use crate::backend::revocation::Revocation;
 use crate::backend::store::LeaseStore;
+use crate::backend::sweep::{Sweep, Unused};
 use crate::config::Config;
 use crate::config::block::Block;
 use crate::types::clock::{Clock, Moment};
@@ -22,6 +25,7 @@ use crate::types::error::{Error, Result};
 use crate::types::grant::{FencingToken, Grant, GrantId};
 use crate::types::holder::Holder;
 use crate::types::names::LeaseName;
+use crate::types::waiter::Waiter;
 
 /// A store inside this process, for testing code that uses leases.
 ///
@@ -50,13 +54,20 @@ pub struct MemoryStore {
 struct Shared {
     clock: Clock,
     leases: Mutex<State>,
-    /// A name, and whether it is free now.
-    changes: broadcast::Sender<(LeaseName, bool)>,
+    changes: broadcast::Sender<(LeaseName, Change)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Change {
+    Freed,
+    Taken,
+    WaiterLeft(GrantId),
 }
 
 #[derive(Debug, Default)]
 struct State {
     entries: BTreeMap<LeaseName, Entry>,
+    queues: BTreeMap<LeaseName, MemoryQueue>,
     last_token: u64,
     abandoned: HashSet<GrantId>,
 }
@@ -146,9 +157,23 @@ impl MemoryStore {
     fn remove(&self, leases: &mut State, name: &str, only: Option<GrantId>) -> bool {
         let is_meant = |entry: &&Entry| only.is_none_or(|id| id == entry.holder.grant);
         let Some(entry) = leases.entries.get(name).filter(is_meant) else { return false };
-        // An error only says that nobody is watching.
-        let _ = self.shared.changes.send((entry.holder.name.clone(), true));
+        self.announce(&entry.holder.name, Change::Freed);
         leases.entries.remove(name).is_some()
+    }
+
+    fn remove_waiter(&self, leases: &mut State, name: &LeaseName, id: GrantId) {
+        let Some(queue) = leases.queues.get_mut(name) else { return };
+        if queue.remove(id) {
+            self.announce(name, Change::WaiterLeft(id));
+        }
+        if queue.is_empty() {
+            leases.queues.remove(name);
+        }
+    }
+
+    fn announce(&self, name: &LeaseName, change: Change) {
+        // An error only says that nobody is watching.
+        let _ = self.shared.changes.send((name.clone(), change));
     }
 }
 
@@ -179,11 +204,21 @@ impl LeaseStore for MemoryStore {
 
     async fn claim(&self, claim: &Claim) -> Result<Claimed> {
         let (mut leases, now) = self.reach().await?;
-        if leases.abandoned.remove(&claim.id) {
+        if leases.abandoned.contains(&claim.id) {
             return Err(Error::Unavailable("the claim came after it was abandoned".into()));
         }
         let holder = leases.entries.get(&claim.name).and_then(|entry| entry.live(now));
-        if let Some(holder) = holder.filter(|holder| Some(holder.grant) != claim.replaces) {
+        let is_ours = holder.as_ref().is_some_and(|holder| holder.grant == claim.id);
+        let rival = holder.filter(|holder| !is_ours && Some(holder.grant) != claim.replaces);
+        if let Some(timeout) = claim.entry_timeout.filter(|_| !is_ours) {
+            let queue = leases.queues.entry(claim.name.clone()).or_default();
+            let ahead = queue.keep_entry(claim, timeout, now);
+            if rival.is_some() || ahead.is_some() {
+                let queued = Queued::new(rival, ahead.map(|(id, _)| id), claim.sent_at);
+                return Ok(queued.retrying_in(ahead.map(|(_, expires)| expires - now)).into());
+            }
+            self.remove_waiter(&mut leases, &claim.name, claim.id);
+        } else if let Some(holder) = rival {
             return Ok(Claimed::Taken(Box::new(holder)));
         }
         leases.last_token += 1;
@@ -193,7 +228,7 @@ impl LeaseStore for MemoryStore {
         let holder = Holder::new(grant, claim.owner.clone(), claim.timeout);
         let holder = Holder { note: claim.note.clone(), since, last_heartbeat: since, ..holder };
         leases.entries.insert(claim.name.clone(), Entry { holder, heartbeat: now });
-        let _ = self.shared.changes.send((claim.name.clone(), false));
+        self.announce(&claim.name, Change::Taken);
         Ok(Claimed::Granted { token, counted_from: claim.sent_at })
     }
 
@@ -222,16 +257,31 @@ impl LeaseStore for MemoryStore {
             return Ok(false);
         };
         entry.holder = placeholder.clone().into_holder(&grant.name, grant.token);
-        let _ = self.shared.changes.send((grant.name.clone(), false));
+        self.announce(&grant.name, Change::Taken);
         Ok(true)
     }
 
     async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {
         let (mut leases, _) = self.reach().await?;
-        if !self.remove(&mut leases, name.as_str(), Some(id)) {
-            leases.abandoned.insert(id);
-        }
+        self.remove_waiter(&mut leases, name, id);
+        self.remove(&mut leases, name.as_str(), Some(id));
+        leases.abandoned.insert(id);
         Ok(())
+    }
+
+    fn queue_support(&self) -> QueueSupport {
+        QueueSupport::Ordered
+    }
+
+    async fn leave(&self, name: &LeaseName, id: GrantId) -> Result<()> {
+        let (mut leases, _) = self.reach().await?;
+        self.remove_waiter(&mut leases, name, id);
+        Ok(())
+    }
+
+    async fn waiters(&self, name: &LeaseName) -> Result<Vec<Waiter>> {
+        let (leases, now) = self.reach().await?;
+        Ok(leases.queues.get(name).map(|queue| queue.waiters(now)).unwrap_or_default())
     }
 
     async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
@@ -245,20 +295,39 @@ impl LeaseStore for MemoryStore {
         Ok(matching.filter_map(|(_, entry)| entry.live(now)).collect())
     }
 
-    async fn sweep(&self, prefix: &str) -> Result<()> {
+    async fn find_unused(&self, sweep: &Sweep) -> Result<Unused> {
         let (mut leases, now) = self.reach().await?;
-        leases
-            .entries
-            .retain(|name, it| !name.as_str().starts_with(prefix) || it.live(now).is_some());
-        Ok(())
+        leases.queues.retain(|_, queue| {
+            queue.remove_expired(now);
+            !queue.is_empty()
+        });
+        let matching =
+            leases.entries.iter().filter(|(it, _)| it.as_str().starts_with(&sweep.prefix));
+        let expired = matching.filter(|(_, entry)| entry.live(now).is_none());
+        Ok(Unused { names: expired.map(|(name, _)| name.clone()).collect(), undecided_for: None })
+    }
+
+    async fn remove_unused(&self, _: &Sweep, names: &[LeaseName]) -> Result<usize> {
+        let (mut leases, now) = self.reach().await?;
+        let before = leases.entries.len();
+        for name in names {
+            if leases.entries.get(name).is_some_and(|entry| entry.live(now).is_none()) {
+                leases.entries.remove(name);
+            }
+        }
+        Ok(before - leases.entries.len())
     }
 
     async fn watch(&self, hints: &Hints) -> Result<()> {
         let mut changes = self.shared.changes.subscribe();
         hints.anything_changed();
         // A receiver that fell behind ends here, and the engine subscribes again.
-        while let Ok((name, is_free)) = changes.recv().await {
-            if is_free { hints.freed(name.as_str()) } else { hints.taken(name.as_str()) }
+        while let Ok((name, change)) = changes.recv().await {
+            match change {
+                Change::Freed => hints.freed(name.as_str()),
+                Change::Taken => hints.taken(name.as_str()),
+                Change::WaiterLeft(id) => hints.waiter_left(name.as_str(), id),
+            }
         }
         Ok(())
     }

@@ -131,3 +131,13 @@ async fn endless_hook_leaves_time_for_the_releases() {
     assert_eq!(start.elapsed(), SECOND * 25);
     assert_eq!(store.leases().inspect().unwrap().list("").await.unwrap(), []);
 }
+
+#[tokio::test(start_paused = true)]
+async fn loop_of_runs_with_no_waiter_never_sleeps() {
+    let lease = MemoryStore::new().leases().lease("job").unwrap();
+    let start = tokio::time::Instant::now();
+    for _ in 0..100 {
+        lease.run(async |_| ()).await.unwrap();
+    }
+    assert_eq!(start.elapsed(), std::time::Duration::ZERO);
+}

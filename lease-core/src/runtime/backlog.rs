@@ -10,17 +10,17 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
 #[derive(Default)]
-pub(super) struct QueueProgress {
+pub(super) struct BacklogProgress {
     /// When the store last answered a request while others were waiting for room.
     last_advance: Mutex<Option<Instant>>,
 }
 
-impl QueueProgress {
+impl BacklogProgress {
     pub(super) fn advanced(&self) {
         *self.last_advance.lock() = Some(Instant::now());
     }
 
-    /// Awaits `call`. It gives `None` once `limit` has passed with no advance of the queue.
+    /// Awaits `call`. It gives `None` once `limit` has passed with no advance of the backlog.
     pub(super) async fn within<T>(
         &self,
         limit: Duration,
