@@ -4,6 +4,7 @@
 use std::net::SocketAddr;
 use std::pin::pin;
 
+use futures_util::future::join_all;
 use lease_core::Error;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -118,4 +119,36 @@ pub async fn assert_damage_spares_listings(scene: &Scene) {
     let listed = inspector.list("").await.unwrap();
     let damaged: Vec<_> = listed.iter().map(|it| (it.name.as_str(), it.is_damaged())).collect();
     assert_eq!(damaged, [("another", false), ("job", true)]);
+}
+
+/// Asserts that with `shared-heartbeat`, leases outlive their TTL with no write of their records, and
+/// end with their client. `version` returns something that changes with each write of the lease `job`.
+pub async fn assert_one_heartbeat_serves_all<T: PartialEq>(
+    scene: &Scene,
+    version: impl AsyncFn() -> T,
+) {
+    let a = scene.node_with("a", &[("shared-heartbeat", "true")]).await;
+    let b = scene.node("b").await;
+    let leases = ["job", "evicted", "third"].map(|name| a.get(name, "a"));
+    let guards = join_all(leases.iter().map(async |lease| lease.hold().await.unwrap())).await;
+    let wait = timeout(scene.ttl * 2, b.lease.hold()).await;
+    assert!(wait.is_err(), "the lease of a live session was not waited for: {wait:?}");
+    // That waiter may have rewritten the record.
+    let later_version = version().await;
+    sleep(scene.ttl / 2).await;
+    assert!(version().await == later_version, "the record has heartbeats of its own");
+
+    let inspector = b.inspector();
+    let evicted = inspector.holder("evicted").await.unwrap().unwrap();
+    assert_eq!(evicted.timeout.finite(), Some(scene.ttl));
+    assert!(inspector.evict(&evicted).await.unwrap());
+    soon("the evicted holder is told", guards[1].lost()).await;
+    assert!(guards[0].check_lease() && guards[2].check_lease());
+
+    a.link.cut();
+    let _successor = soon("the lease ends with its session", b.lease.hold()).await.unwrap();
+    assert!(!guards[0].check_lease(), "two owners hold");
+    a.link.mend();
+    let again = soon("the client starts a new session", a.get("fourth", "a").hold()).await;
+    assert!(again.unwrap().check_lease());
 }

@@ -56,7 +56,7 @@ fn lacking(capability: Capability) {
     panic!("implement this in the fixture, or add `{capability:?} = \"why\"` to its `lacks` list");
 }
 
-/// Something that some cases need. A fixture has them all unless its
+/// Something that some cases need. A fixture has them all but [`Queue`](Self::Queue), unless its
 /// [`conformance!`](crate::conformance) call says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -71,6 +71,8 @@ pub enum Capability {
     Inspection,
     /// The store notifies waiters.
     Hints,
+    /// The store keeps a queue of waiters.
+    Queue,
     /// `heartbeat-timeout = "infinite"` is accepted.
     Infinite,
     /// [`Fixture::restart`].

@@ -22,7 +22,7 @@
 //!     }
 //! }
 //!
-//! conformance!(memory, Memory(MemoryStore::new()), lacks: [
+//! conformance!(memory, Memory(MemoryStore::new()), has: [Queue], lacks: [
 //!     Restart = "it lives in the test's own process",
 //!     Wipe = "it lives in the test's own process",
 //!     Damage = "its records are not serialized",
@@ -63,18 +63,23 @@ mod proxy;
 mod scene;
 pub mod servers;
 mod suite;
+mod sweep_checks;
 mod wait;
 mod wall_clock;
 mod wrap;
+mod wrap_records;
 
 pub use self::checks::{
     assert_damage_spares_listings, assert_data_loss_is_waited_out, assert_newer_format_is_held,
-    assert_separate_stores_are_refused,
+    assert_one_heartbeat_serves_all, assert_separate_stores_are_refused,
 };
 pub use self::fixture::{Access, Capability, Fixture};
 pub use self::http::http;
 pub use self::link::Link;
 pub use self::scene::{Losses, Node, Scene};
 pub use self::suite::run;
+pub use self::sweep_checks::{
+    assert_sweep_removes_the_unused, assert_unused_records_go_by_themselves,
+};
 pub use self::wait::{WAIT_LIMIT, eventually, soon};
 pub use self::wall_clock::shift_wall_clock;

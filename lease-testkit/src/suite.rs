@@ -23,10 +23,16 @@ pub fn run<F: Fixture>(fixture: impl Future<Output = F>, case: impl AsyncFnOnce(
 /// [`Capability`](crate::Capability) from the `lacks` list is an ignored test with the given reason.
 ///
 /// If the fixtures share a server, add `alone: FIXTURE` before `lacks`. That one is used by the cases
-/// that restart or wipe the store.
+/// that restart or wipe the store. If the store keeps a queue, add `has: [Queue]` between the two.
 #[macro_export]
 macro_rules! conformance {
     ($suite:ident, $fixture:expr $(, alone: $alone:expr)? $(, lacks: [$($lack:ident = $why:literal),* $(,)?])? $(,)?) => {
+        $crate::conformance!(
+            $suite, $fixture $(, alone: $alone)?, has: [Queue],
+            lacks: [Queue = "the store keeps no queue" $($(, $lack = $why)*)?]
+        );
+    };
+    ($suite:ident, $fixture:expr $(, alone: $alone:expr)?, has: [Queue] $(, lacks: [$($lack:ident = $why:literal),* $(,)?])? $(,)?) => {
         mod $suite {
             #[allow(unused_imports)]
             use super::*;
@@ -53,6 +59,8 @@ macro_rules! conformance {
                     refusal_is_false_and_harms_nobody []
                     unreachable_store_is_an_error_not_a_refusal [Faults]
                     silent_store_ends_acquire_and_release_in_time [Faults]
+                    calls_at_one_time_each_get_their_own_answer []
+                    damaged_record_fails_no_other_call [Damage]
                 }
                 rule_04_release {
                     release_frees_the_lease_once []
@@ -133,6 +141,18 @@ macro_rules! conformance {
                     releaser_lets_a_waiter_go_first []
                     abandoned_waits_leave_nothing_running []
                     stream_follows_the_holder [Inspection]
+                    processes_are_served_in_their_order [Queue]
+                    tasks_are_served_in_their_order [Queue]
+                    each_release_wakes_the_next_waiter [Queue Hints]
+                    tight_loop_starves_no_waiter [Queue]
+                    waiter_that_gives_up_leaves_at_once [Queue]
+                    wait_that_ends_as_it_is_granted_leaves_nothing [Queue]
+                    paused_waiter_needs_a_fresh_grant [Queue]
+                    dead_waiters_cost_one_delay_together [Queue Faults]
+                    waiter_keeps_its_place_for_many_timeouts [Queue]
+                    waiter_queues_again_after_an_outage [Queue Faults]
+                    waiter_that_was_served_gets_its_whole_timeout [Queue]
+                    block_without_the_queue_waits_outside_it [Queue]
                 }
                 rule_15_eviction {
                     lookup_and_list_show_the_holders [Inspection]
@@ -191,6 +211,7 @@ macro_rules! __case {
     ($test:tt [Tokens $($n:ident)*] [Tokens $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
     ($test:tt [Inspection $($n:ident)*] [Inspection $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
     ($test:tt [Hints $($n:ident)*] [Hints $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
+    ($test:tt [Queue $($n:ident)*] [Queue $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
     ($test:tt [Infinite $($n:ident)*] [Infinite $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
     ($test:tt [Restart $($n:ident)*] [Restart $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
     ($test:tt [Wipe $($n:ident)*] [Wipe $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };

@@ -1,16 +1,17 @@
 //! A [`Link`] around a store that is in this process.
 
 use std::future::pending;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use lease_core::backend::{
-    Backend, Block, Changes, Claim, Claimed, Grant, Hints, LeaseFactory, LeaseStore, Occupant,
-    Pace, RecordStore, Renewal, Revocation, Versioned,
+    Applied, Backend, Batch, Block, Claim, Claimed, Grant, Hints, LeaseFactory, LeaseStore, Pace,
+    QueueSupport, Renewal, Revocation, Sweep, Unused,
 };
 use lease_core::{
-    Clock, EndpointHealth, Error, GrantId, Holder, LeaseName, Moment, Result, async_trait,
+    Clock, EndpointHealth, Error, GrantId, Holder, LeaseName, Moment, Result, Waiter, async_trait,
 };
 use tokio::time::sleep;
 
@@ -21,11 +22,6 @@ impl Link {
     /// Puts the link between the engine and each [`LeaseStore`] that `factory` opens.
     pub fn wrap<F: LeaseFactory>(&self, factory: F) -> impl LeaseFactory + use<F> {
         WrappedFactory { factory, wire: self.wire.clone() }
-    }
-
-    /// Puts the link in front of a [`RecordStore`], so that each read and swap meets the faults.
-    pub fn wrap_records<S: RecordStore>(&self, store: S) -> impl RecordStore + use<S> {
-        Wrapped::new(Arc::new(store), self.wire.clone())
     }
 }
 
@@ -47,21 +43,24 @@ impl<F: LeaseFactory> LeaseFactory for WrappedFactory<F> {
     }
 }
 
-struct Wrapped<S: ?Sized> {
-    store: Arc<S>,
+pub(crate) struct Wrapped<S: ?Sized> {
+    pub(crate) store: Arc<S>,
     wire: Wire,
     /// Stands for a connection: it changes when the engine says that a request went unanswered.
     connection: AtomicU64,
 }
 
 impl<S: ?Sized> Wrapped<S> {
-    fn new(store: Arc<S>, wire: Wire) -> Self {
+    pub(crate) fn new(store: Arc<S>, wire: Wire) -> Self {
         Self { store, connection: wire.connect().into(), wire }
     }
 
     /// Sends a request through the link. As on a network, a request that has been sent goes on even
     /// if its sender gives up.
-    async fn send<T: Send + 'static, F>(&self, request: impl FnOnce(Arc<S>) -> F) -> Result<T>
+    pub(crate) async fn send<T: Send + 'static, F>(
+        &self,
+        request: impl FnOnce(Arc<S>) -> F,
+    ) -> Result<T>
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
@@ -97,7 +96,7 @@ impl<S: ?Sized> Wrapped<S> {
     }
 
     /// Runs a watch for as long as the link has no fault.
-    async fn listen(&self, watch: impl Future<Output = Result<()>>) -> Result<()> {
+    pub(crate) async fn listen(&self, watch: impl Future<Output = Result<()>>) -> Result<()> {
         tokio::select! {
             biased;
             () = self.wire.until(|state| state.fault != Fault::None) => Ok(()),
@@ -105,7 +104,7 @@ impl<S: ?Sized> Wrapped<S> {
         }
     }
 
-    fn reconnect(&self) {
+    pub(crate) fn reconnect(&self) {
         self.connection.store(self.wire.connect(), Relaxed);
     }
 }
@@ -144,6 +143,57 @@ impl LeaseStore for Wrapped<dyn LeaseStore> {
     async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
         let prefix = prefix.to_owned();
         self.send(|store| async move { store.list(&prefix).await }).await
+    }
+
+    async fn list_again(&self, prefix: &str) -> Result<Vec<Holder>> {
+        let prefix = prefix.to_owned();
+        self.send(|store| async move { store.list_again(&prefix).await }).await
+    }
+
+    fn max_batch(&self) -> NonZeroUsize {
+        self.store.max_batch()
+    }
+
+    async fn apply(&self, batch: &Batch<'_>) -> Result<Applied> {
+        let claims: Vec<_> = batch.claims.iter().copied().cloned().collect();
+        let releases: Vec<_> = batch.releases.iter().copied().cloned().collect();
+        self.send(|store| async move {
+            store.apply(&Batch::new(claims.iter().collect(), releases.iter().collect())).await
+        })
+        .await
+    }
+
+    fn queue_support(&self) -> QueueSupport {
+        self.store.queue_support()
+    }
+
+    async fn leave(&self, name: &LeaseName, id: GrantId) -> Result<()> {
+        let name = name.clone();
+        self.send(|store| async move { store.leave(&name, id).await }).await
+    }
+
+    async fn waiters(&self, name: &LeaseName) -> Result<Vec<Waiter>> {
+        let name = name.clone();
+        self.send(|store| async move { store.waiters(&name).await }).await
+    }
+
+    fn grant_id(&self, random: GrantId) -> GrantId {
+        self.store.grant_id(random)
+    }
+
+    async fn find_unused(&self, sweep: &Sweep) -> Result<Unused> {
+        let sweep = sweep.clone();
+        self.send(|store| async move { store.find_unused(&sweep).await }).await
+    }
+
+    async fn remove_unused(&self, sweep: &Sweep, names: &[LeaseName]) -> Result<usize> {
+        let sweep = sweep.clone();
+        let names = names.to_vec();
+        self.send(|store| async move { store.remove_unused(&sweep, &names).await }).await
+    }
+
+    fn is_watched(&self, name: &LeaseName) -> bool {
+        self.store.is_watched(name)
     }
 
     async fn revoke(&self, revocation: &Revocation) -> Result<bool> {
@@ -192,83 +242,6 @@ impl LeaseStore for Wrapped<dyn LeaseStore> {
 
     async fn close(&self) -> Result<()> {
         self.send(|store| async move { store.close().await }).await
-    }
-
-    fn clock(&self) -> Clock {
-        self.store.clock()
-    }
-
-    fn pace(&self) -> Pace {
-        self.store.pace()
-    }
-}
-
-#[async_trait]
-impl<S: RecordStore> RecordStore for Wrapped<S> {
-    type Version = S::Version;
-
-    fn describe(&self) -> String {
-        self.store.describe()
-    }
-
-    async fn get(&self, name: &LeaseName) -> Result<Option<Versioned<S::Version>>> {
-        let name = name.clone();
-        self.send(|store| async move { store.get(&name).await }).await
-    }
-
-    async fn swap(
-        &self,
-        name: &LeaseName,
-        expected: Option<&Versioned<S::Version>>,
-        occupant: Option<&Occupant>,
-    ) -> Result<Option<Versioned<S::Version>>> {
-        let name = name.clone();
-        let expected = expected.cloned();
-        let occupant = occupant.cloned();
-        self.send(
-            |store| async move { store.swap(&name, expected.as_ref(), occupant.as_ref()).await },
-        )
-        .await
-    }
-
-    async fn list(&self, prefix: &str) -> Result<Vec<(LeaseName, Versioned<S::Version>)>> {
-        let prefix = prefix.to_owned();
-        self.send(|store| async move { store.list(&prefix).await }).await
-    }
-
-    async fn delete(&self, name: &LeaseName, expected: &Versioned<S::Version>) -> Result<()> {
-        let name = name.clone();
-        let expected = expected.clone();
-        self.send(|store| async move { store.delete(&name, &expected).await }).await
-    }
-
-    fn heartbeat_interval(&self, record: &Versioned<S::Version>) -> Option<Duration> {
-        self.store.heartbeat_interval(record)
-    }
-
-    fn is_visible(&self, before: &Occupant, after: &Occupant) -> bool {
-        self.store.is_visible(before, after)
-    }
-
-    async fn check_endpoints(&self, limit: Duration) -> Vec<EndpointHealth> {
-        self.store.check_endpoints(limit).await
-    }
-
-    async fn verify_location(&self) -> Result<()> {
-        self.send(|store| async move { store.verify_location().await }).await
-    }
-
-    async fn audit(&self) -> Result<()> {
-        self.send(|store| async move { store.audit().await }).await
-    }
-
-    async fn watch(&self, changes: Changes<S::Version>) -> Result<()> {
-        self.listen(self.store.watch(changes)).await
-    }
-
-    fn unanswered(&self, waited: Duration) {
-        self.reconnect();
-        self.store.unanswered(waited);
     }
 
     fn clock(&self) -> Clock {

@@ -4,6 +4,7 @@
 //! the tight ones are those that no delay can break.
 
 mod answers;
+mod queueing;
 pub mod rule_01_identity;
 pub mod rule_02_exclusion;
 pub mod rule_03_acquire;

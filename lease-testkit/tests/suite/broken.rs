@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use lease_core::backend::{
-    Backend, Block, Claim, Claimed, Grant, Hints, LeaseStore, Pace, Renewal, Revocation,
+    Backend, Block, Claim, Claimed, Grant, Hints, LeaseStore, Pace, QueueSupport, Renewal,
+    Revocation,
 };
 use lease_core::{
     Clock, FencingToken, GrantId, HeartbeatTimeout, Holder, LeaseName, MemoryStore, Moment, Result,
-    async_trait,
+    Waiter, async_trait,
 };
 use lease_testkit::{Access, Fixture, Link};
 
@@ -28,6 +29,10 @@ enum Bug {
     LetsTheReleaserRaceAhead,
     RenewsBlindly,
     EvictsAtOnce,
+    ServesWhoeverAsks,
+    KeepsAWaiterThatGaveUp,
+    KeepsDeadWaitersLonger,
+    ForgetsAWaitersPlace,
 }
 
 #[derive(Clone)]
@@ -60,6 +65,16 @@ impl LeaseStore for Buggy {
                 let mut holder = self.store.lookup(&claim.name).await?.unwrap();
                 holder.owner = "someone else".parse()?;
                 return Ok(Claimed::Taken(Box::new(holder)));
+            }
+            Some(Bug::ServesWhoeverAsks) if self.store.lookup(&claim.name).await?.is_none() => {
+                self.store.leave(&claim.name, claim.id).await?;
+                claim.entry_timeout = None;
+            }
+            Some(Bug::KeepsDeadWaitersLonger) => {
+                claim.entry_timeout = claim.entry_timeout.map(|it| it * 5)
+            }
+            Some(Bug::ForgetsAWaitersPlace) if claim.owner.as_str() == "b" => {
+                self.store.leave(&claim.name, claim.id).await?;
             }
             Some(Bug::NeverExpires) => claim.timeout = HeartbeatTimeout::Infinite,
             Some(Bug::ExpiresEarly) => {
@@ -102,6 +117,24 @@ impl LeaseStore for Buggy {
             return Ok(());
         }
         self.store.abandon(name, id).await
+    }
+
+    fn queue_support(&self) -> QueueSupport {
+        match self.defect {
+            Some(Bug::LetsTheReleaserRaceAhead) => QueueSupport::None,
+            _ => QueueSupport::Ordered,
+        }
+    }
+
+    async fn leave(&self, name: &LeaseName, id: GrantId) -> Result<()> {
+        if self.has(Bug::KeepsAWaiterThatGaveUp) {
+            return Ok(());
+        }
+        self.store.leave(name, id).await
+    }
+
+    async fn waiters(&self, name: &LeaseName) -> Result<Vec<Waiter>> {
+        self.store.waiters(name).await
     }
 
     async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
@@ -199,6 +232,18 @@ caught! { Buggy:
         rule_14_waiting::waiter_is_woken_by_the_store, "the waiter is woken";
     releaser_that_starves_a_waiter: Bug::LetsTheReleaserRaceAhead =>
         rule_14_waiting::releaser_lets_a_waiter_go_first, "the waiter gets a turn";
+    queue_that_the_releaser_jumps: Bug::ServesWhoeverAsks =>
+        rule_14_waiting::releaser_lets_a_waiter_go_first, "the waiter gets a turn";
+    queue_with_no_hints: Bug::SendsNoHints =>
+        rule_14_waiting::each_release_wakes_the_next_waiter, "eight turns took";
+    entry_that_outlasts_its_wait: Bug::KeepsAWaiterThatGaveUp =>
+        rule_14_waiting::waiter_that_gives_up_leaves_at_once, "leaves the queue";
+    entry_that_outlasts_a_wait_given_up_at_its_turn: Bug::KeepsAWaiterThatGaveUp =>
+        rule_14_waiting::wait_that_ends_as_it_is_granted_leaves_nothing, "blocks nobody";
+    dead_waiters_that_cost_more: Bug::KeepsDeadWaitersLonger =>
+        rule_14_waiting::dead_waiters_cost_one_delay_together, "the dead cost";
+    renewal_that_goes_to_the_end_of_the_queue: Bug::ForgetsAWaitersPlace =>
+        rule_14_waiting::waiter_keeps_its_place_for_many_timeouts, "lost its place";
     eviction_of_whatever_is_there: Bug::ReleasesWhateverIsThere =>
         rule_15_eviction::eviction_spares_a_later_grant, "freed a later grant";
     eviction_that_does_not_wait: Bug::EvictsAtOnce =>

@@ -8,4 +8,5 @@ mod history;
 mod listing;
 mod memory;
 mod proxy;
+mod queued_records;
 mod records;
