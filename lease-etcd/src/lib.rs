@@ -14,6 +14,7 @@
 //! Each lease is one key. The keys of a block share a few etcd leases, here called its session, so
 //! one keep-alive renews hundreds of them. Building this crate needs `protoc`.
 
+mod batch;
 mod channel;
 mod claim;
 mod config;
@@ -23,7 +24,9 @@ mod dial;
 mod error;
 mod pool;
 mod probe;
+mod queue;
 mod record;
+mod release;
 mod renew;
 mod response;
 mod revoke;

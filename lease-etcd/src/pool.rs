@@ -3,7 +3,7 @@
 //! For a user who is not root, etcd checks the permission of every key on a lease at each put. So a
 //! session takes further etcd leases, each with a limited number of keys.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use lease_core::{GrantId, Moment};
 
@@ -16,8 +16,8 @@ pub(crate) struct Pool {
     session: i64,
     leases: BTreeMap<i64, EtcdLease>,
     placed: HashMap<GrantId, i64>,
-    /// The revisions of the writes that moved keys to this session.
-    pub(crate) moves: HashSet<i64>,
+    /// For each grant whose key was moved to this session, the revision of that write.
+    pub(crate) moves: HashMap<GrantId, i64>,
 }
 
 struct EtcdLease {
@@ -62,6 +62,7 @@ impl Pool {
 
     /// Makes room, once a grant has no key.
     pub(crate) fn remove_grant(&mut self, grant: GrantId) {
+        self.moves.remove(&grant);
         let Some(lease) = self.placed.remove(&grant) else { return };
         if let Some(entry) = self.leases.get_mut(&lease) {
             entry.keys -= 1;

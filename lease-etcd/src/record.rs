@@ -8,6 +8,12 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 /// With `/` escaped, a name is one segment, so no name can reach into another prefix's keys.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'/').add(b'%');
 
+const LEASES: &str = "/leases/";
+const QUEUES: &str = "/queues/";
+
+/// It ends the name in an entry's key. No escaped name has it.
+const SEPARATOR: &str = "%%";
+
 /// Names the keys under one prefix.
 #[derive(Clone)]
 pub(crate) struct Keys {
@@ -21,18 +27,51 @@ impl Keys {
 
     /// Returns the key of a lease. For the start of a name, it is the start of the keys.
     pub(crate) fn lease(&self, name: &str) -> String {
-        let escape = |c: char| match c.is_ascii() {
-            true => utf8_percent_encode(c.encode_utf8(&mut [0]), ESCAPED).collect(),
-            false => c.to_string(),
-        };
-        format!("{}/leases/{}", self.prefix, name.chars().map(escape).collect::<String>())
+        self.key(LEASES, name)
     }
 
     /// Returns the lease that has this key, if any has.
     pub(crate) fn name(&self, key: &[u8]) -> Option<LeaseName> {
-        let escaped = key.strip_prefix(self.prefix.as_bytes())?.strip_prefix(b"/leases/")?;
+        self.name_in(LEASES, key)
+    }
+
+    /// Returns what the keys of the entries in a lease's queue start with.
+    pub(crate) fn queue(&self, name: &LeaseName) -> String {
+        self.key(QUEUES, name.as_str()) + SEPARATOR
+    }
+
+    /// Returns the key of a waiter's entry.
+    pub(crate) fn entry(&self, name: &LeaseName, id: GrantId) -> String {
+        format!("{}{id}", self.queue(name))
+    }
+
+    /// Returns the lease and the id of the entry that has this key, if any has.
+    pub(crate) fn parse_entry(&self, key: &[u8]) -> Option<(LeaseName, GrantId)> {
+        let (queue, id) = str::from_utf8(key).ok()?.rsplit_once(SEPARATOR)?;
+        Some((self.name_in(QUEUES, queue.as_bytes())?, id.parse().ok()?))
+    }
+
+    /// Returns the start and the end of a range that has all leases and entries, and no session.
+    pub(crate) fn watched_range(&self) -> (String, String) {
+        // `0` follows `/`.
+        (self.lease(""), format!("{}/queues0", self.prefix))
+    }
+
+    fn key(&self, folder: &str, name: &str) -> String {
+        let mut key = [&self.prefix, folder].concat();
+        for c in name.chars() {
+            match c.is_ascii() {
+                true => key.extend(utf8_percent_encode(c.encode_utf8(&mut [0]), ESCAPED)),
+                false => key.push(c),
+            }
+        }
+        key
+    }
+
+    fn name_in(&self, folder: &str, key: &[u8]) -> Option<LeaseName> {
+        let escaped = key.strip_prefix(self.prefix.as_bytes())?.strip_prefix(folder.as_bytes())?;
         let name = LeaseName::new(percent_decode(escaped).decode_utf8().ok()?).ok()?;
-        (self.lease(name.as_str()).as_bytes() == key).then_some(name)
+        (self.key(folder, name.as_str()).as_bytes() == key).then_some(name)
     }
 
     /// Returns the key of a session's fence.
@@ -90,6 +129,9 @@ mod tests {
             assert_eq!(keys.lease(name), key);
             assert_eq!(keys.name(key.as_bytes()).unwrap().as_str(), name);
         }
+        let entry = keys.entry(&"50%".parse().unwrap(), 7.into());
+        assert_eq!(entry, "shop/queues/50%25%%00000000000000000000000000000007");
+        assert_eq!(keys.parse_entry(entry.as_bytes()), Some(("50%".parse().unwrap(), 7.into())));
         assert_eq!(
             keys.name(b"shop/leases/leases/x"),
             None,

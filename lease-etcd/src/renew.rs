@@ -3,15 +3,15 @@
 //! A keep-alive alone proves too little. It says nothing of a key that was deleted or replaced,
 //! and a deposed leader confirms it without asking the others. It counts only if a quorum read
 //! afterwards finds the key on that etcd lease, in this session's Raft term. A key that is still on
-//! an earlier session is moved over.
+//! an earlier session, or on that of the entry to which it was handed over, is moved.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, PutOptions, Txn, TxnOp, TxnResponse};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use lease_core::backend::{Grant, Occupant, Renewal, UnknownFields};
-use lease_core::{Moment, Result};
+use lease_core::{GrantId, Moment, Result};
 
 use crate::connection::Connection;
 use crate::pool::Placement;
@@ -39,18 +39,15 @@ struct Entry<'a> {
 /// What a read without values shows of a key.
 struct Scanned {
     lease: i64,
-    created: i64,
     modified: i64,
 }
 
 impl Scanned {
-    /// Says whether the key is in its place, and was last written by the grant's claim, or by one of
-    /// this client's `moves` with no deletion before it. Any other write, such as an eviction, calls
-    /// for its value.
-    fn is_untouched(&self, entry: &Entry, moves: &HashSet<i64>) -> bool {
-        let token = entry.grant.token;
-        let is_as_claimed = record::token(self.modified) == token;
-        let is_as_moved = moves.contains(&self.modified) && record::token(self.created) <= token;
+    /// Says whether the key is in its place, and was last written by the grant's claim or by its move.
+    /// Any other write, such as an eviction, calls for its value.
+    fn is_untouched(&self, entry: &Entry, moves: &HashMap<GrantId, i64>) -> bool {
+        let is_as_claimed = record::token(self.modified) == entry.grant.token;
+        let is_as_moved = moves.get(&entry.grant.id) == Some(&self.modified);
         self.lease == entry.placement.lease && (is_as_claimed || is_as_moved)
     }
 }
@@ -156,11 +153,7 @@ impl Heartbeats {
         let range = GetOptions::new().with_range(format!("{last}\0")).with_keys_only();
         let mut response = self.connection.get(first.to_owned(), range).await?;
         let by_key = |stored: KeyValue| {
-            let scanned = Scanned {
-                lease: stored.lease(),
-                created: stored.create_revision(),
-                modified: stored.mod_revision(),
-            };
+            let scanned = Scanned { lease: stored.lease(), modified: stored.mod_revision() };
             (stored.into_key_value().0, scanned)
         };
         let is_same_term = self.sessions.check_term(session, response.header());
@@ -181,6 +174,7 @@ impl Heartbeats {
         let mut losses = Vec::new();
         let mut unchanged = Vec::new();
         let mut moves = Vec::new();
+        let mut moved_grants = Vec::new();
         let mut found = found(&response);
         for &Entry { grant, key, placement: Placement { lease, .. } } in entries {
             let stored = found.next().flatten();
@@ -195,6 +189,7 @@ impl Heartbeats {
                         CompareOp::Equal,
                         stored.mod_revision(),
                     ));
+                    moved_grants.push(grant.id);
                     moves.push(TxnOp::put(key, value, Some(PutOptions::new().with_lease(lease))));
                 }
                 Some((_, ours)) if ours.grant == grant.id => {}
@@ -207,12 +202,13 @@ impl Heartbeats {
         if moves.is_empty() {
             return Ok(Some(losses));
         }
-        // The new session was granted after every keep-alive that counted on the old one, so a move
-        // never brings an expiry forward.
+        // The new etcd lease was kept alive after every keep-alive that counted on the old one, and its
+        // TTL is no shorter. So a move never brings an expiry forward.
         let txn = Txn::new().when(unchanged).and_then(moves);
         let moved = self.connection.txn_on_session(txn).await?;
         let Some(moved) = moved.filter(TxnResponse::succeeded) else { return Ok(None) };
-        self.sessions.moves().insert(revision(moved.header())?);
+        let revision = revision(moved.header())?;
+        self.sessions.moves().extend(moved_grants.into_iter().map(|id| (id, revision)));
         Ok(Some(losses))
     }
 }

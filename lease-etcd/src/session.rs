@@ -8,13 +8,13 @@
 //! it knew, however well its successor has seen them renewed (etcd issue 15247). It cannot know one
 //! that was granted after it had been deposed.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use etcd_client::{GetOptions, PutOptions, ResponseHeader, Txn, TxnOp};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use lease_core::{Clock, GrantId, Moment, Result, TimeoutSettings};
+use lease_core::{Clock, GrantId, HeartbeatTimeout, Moment, Result};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use crate::connection::Connection;
@@ -47,7 +47,9 @@ pub(crate) struct Session {
 pub(crate) struct Sessions {
     connection: Arc<Connection>,
     keys: Keys,
-    timeouts: TimeoutSettings,
+    timeout: HeartbeatTimeout,
+    /// For how long after a keep-alive the session takes new keys.
+    interval: Duration,
     current: Mutex<Option<Session>>,
     /// The current session's. It is locked after `current`.
     pool: Mutex<Pool>,
@@ -56,11 +58,17 @@ pub(crate) struct Sessions {
 }
 
 impl Sessions {
-    pub(crate) fn new(connection: Arc<Connection>, keys: Keys, timeouts: TimeoutSettings) -> Self {
+    pub(crate) fn new(
+        connection: Arc<Connection>,
+        keys: Keys,
+        timeout: HeartbeatTimeout,
+        interval: Duration,
+    ) -> Self {
         Self {
             connection,
             keys,
-            timeouts,
+            timeout,
+            interval,
             current: Mutex::default(),
             pool: Mutex::default(),
             refreshing: tokio::sync::Mutex::default(),
@@ -69,22 +77,26 @@ impl Sessions {
 
     /// Says whether the leases' keys are attached to the session. With an infinite TTL they are not.
     pub(crate) fn keys_expire(&self) -> bool {
-        self.timeouts.heartbeat_timeout().finite().is_some()
+        self.timeout.finite().is_some()
     }
 
     /// Returns a session that was kept alive no more than a heartbeat before `sent_at`.
     pub(crate) async fn fresh(&self, sent_at: Moment) -> Result<Session> {
-        let oldest = sent_at - self.timeouts.heartbeat_interval().min(self.ttl() / 2);
-        let fresh = || self.current().filter(|it| !it.is_outdated && it.renewed_at >= oldest);
-        if let Some(session) = fresh() {
+        if let Some(session) = self.if_fresh(sent_at) {
             return Ok(session);
         }
         // Heartbeats never wait for this lock.
         let _one_at_a_time = self.refreshing.lock().await;
-        if let Some(session) = fresh() {
+        if let Some(session) = self.if_fresh(sent_at) {
             return Ok(session);
         }
         self.renewed(sent_at).await
+    }
+
+    /// Does the same, unless that would take a request.
+    pub(crate) fn if_fresh(&self, sent_at: Moment) -> Option<Session> {
+        let oldest = sent_at - self.interval.min(self.ttl() / 2);
+        self.current().filter(|it| !it.is_outdated && it.renewed_at >= oldest)
     }
 
     /// Returns a session whose TTL has started again since `sent_at`.
@@ -143,7 +155,7 @@ impl Sessions {
     }
 
     fn ttl(&self) -> Duration {
-        self.timeouts.heartbeat_timeout().finite().unwrap_or(FENCE_ONLY_TTL)
+        self.timeout.finite().unwrap_or(FENCE_ONLY_TTL)
     }
 
     pub(crate) fn current(&self) -> Option<Session> {
@@ -197,7 +209,7 @@ impl Sessions {
     }
 
     /// Locks and returns the revisions of the writes that moved keys to the current session.
-    pub(crate) fn moves(&self) -> MappedMutexGuard<'_, HashSet<i64>> {
+    pub(crate) fn moves(&self) -> MappedMutexGuard<'_, HashMap<GrantId, i64>> {
         MutexGuard::map(self.pool.lock(), |pool| &mut pool.moves)
     }
 

@@ -1,20 +1,28 @@
 //! etcd as a [`LeaseStore`].
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
 use etcd_client::{GetOptions, KeyValue};
-use lease_core::backend::{Claim, Claimed, Grant, Hints, LeaseStore, Renewal, Revocation};
+use futures_util::future::try_join;
+use lease_core::backend::{
+    Applied, Batch, Claim, Claimed, Grant, Hints, LeaseStore, QueueSupport, Renewal, Revocation,
+};
 use lease_core::{
-    EndpointHealth, GrantId, Holder, LeaseName, Moment, Result, TimeoutSettings, async_trait,
+    EndpointHealth, GrantId, Holder, LeaseName, Moment, Result, TimeoutSettings, Waiter,
+    async_trait,
 };
 
 use crate::claim::Claims;
 use crate::connection::Connection;
+use crate::queue::Queues;
 use crate::record::{self, Keys};
+use crate::release::Releases;
 use crate::renew::Heartbeats;
 use crate::session::Sessions;
-use crate::{revoke, watch};
+use crate::watch::Watch;
+use crate::{batch, revoke};
 
 /// The leases of one block.
 pub(crate) struct EtcdStore {
@@ -22,17 +30,29 @@ pub(crate) struct EtcdStore {
     keys: Keys,
     sessions: Arc<Sessions>,
     heartbeats: Heartbeats,
+    queues: Arc<Queues>,
+    releases: Arc<Releases>,
     claims: Claims,
 }
 
 impl EtcdStore {
     pub(crate) fn new(connection: Connection, keys: Keys, timeouts: TimeoutSettings) -> Self {
         let connection = Arc::new(connection);
-        let sessions = Arc::new(Sessions::new(connection.clone(), keys.clone(), timeouts));
+        let ttl = timeouts.heartbeat_timeout();
+        let interval = timeouts.heartbeat_interval();
+        let sessions = Arc::new(Sessions::new(connection.clone(), keys.clone(), ttl, interval));
         let heartbeats = Heartbeats::new(connection.clone(), sessions.clone(), keys.clone());
-        let claims =
-            Claims::new(connection.clone(), sessions.clone(), heartbeats.clone(), keys.clone());
-        Self { connection, keys, sessions, heartbeats, claims }
+        let queues = Arc::new(Queues::new(connection.clone(), keys.clone(), timeouts));
+        let releases = Arc::new(Releases::new(connection.clone(), sessions.clone(), keys.clone()));
+        let claims = Claims::new(
+            connection.clone(),
+            sessions.clone(),
+            heartbeats.clone(),
+            queues.clone(),
+            releases.clone(),
+            keys.clone(),
+        );
+        Self { connection, keys, sessions, heartbeats, queues, releases, claims }
     }
 }
 
@@ -51,7 +71,27 @@ impl LeaseStore for EtcdStore {
     }
 
     async fn release(&self, grant: &Grant) -> Result<bool> {
-        self.claims.delete(&grant.name, grant.id).await
+        self.releases.release(grant).await
+    }
+
+    fn max_batch(&self) -> NonZeroUsize {
+        batch::MAX_BATCH
+    }
+
+    async fn apply(&self, batch: &Batch<'_>) -> Result<Applied> {
+        batch::apply(&self.connection, &self.claims, &self.releases, batch).await
+    }
+
+    fn queue_support(&self) -> QueueSupport {
+        QueueSupport::Handover
+    }
+
+    async fn leave(&self, name: &LeaseName, id: GrantId) -> Result<()> {
+        self.claims.leave(name, id).await
+    }
+
+    async fn waiters(&self, name: &LeaseName) -> Result<Vec<Waiter>> {
+        self.queues.waiters(name).await
     }
 
     async fn revoke(&self, revocation: &Revocation) -> Result<bool> {
@@ -79,7 +119,9 @@ impl LeaseStore for EtcdStore {
     }
 
     async fn watch(&self, hints: &Hints) -> Result<()> {
-        watch::forward(&self.connection, &self.keys, hints).await
+        let watch =
+            Watch { keys: &self.keys, hints, queues: &self.queues, releases: &self.releases };
+        watch.forward(&self.connection).await
     }
 
     fn data_loss(&self, _: &LeaseName) -> Option<Moment> {
@@ -99,6 +141,6 @@ impl LeaseStore for EtcdStore {
     }
 
     async fn close(&self) -> Result<()> {
-        self.sessions.close().await
+        try_join(self.sessions.close(), self.queues.close()).await.map(drop)
     }
 }

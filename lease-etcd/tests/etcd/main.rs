@@ -7,6 +7,7 @@ mod cluster;
 mod config;
 mod security;
 mod sessions;
+mod writes;
 
 use std::sync::Arc;
 
@@ -68,6 +69,7 @@ conformance!(
     suite,
     OnEtcd::new(Etcd::shared().await, unique_name()),
     alone: OnEtcd::new(Arc::new(Etcd::start().await), unique_name()),
+    has: [Queue],
 );
 
 fn scene(etcd: Etcd) -> (Arc<Etcd>, Scene) {
