@@ -1,19 +1,26 @@
 //! Writing a lease's record, and deleting it.
 //!
-//! A claim is one script, and Redis runs one script at a time. It writes the record only if that is
+//! A batch of claims is one script, and Redis runs one script at a time. It writes the record only if that is
 //! free, has [expired](crate::expiry) or holds the grant that the claim replaces, and never during
 //! the [restart wait](crate::restart_wait). So of two rivals only one succeeds. The id of a claim
 //! that was abandoned is stored, so that the claim fails if it still arrives.
+//!
+//! A release hands nothing over. The grant of a dead waiter would have to end with its entry, and so
+//! by the server's wall clock, which must never decide who holds.
 
+use std::borrow::Cow;
+use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::{join, join_all};
 use humantime::format_duration;
-use lease_core::backend::{Claim, Claimed, Grant, Occupant};
-use lease_core::{Error, FencingToken, GrantId, LeaseName, Moment, Result};
+use lease_core::backend::{Applied, Batch, Claim, Claimed, Grant, Occupant, Queued};
+use lease_core::{Error, FencingToken, GrantId, LeaseName, Moment, Result, Waiter};
 
 use crate::connection::Connection;
 use crate::expiry::{Expiry, ReadTime};
+use crate::record::QUEUE_ENDS;
 use crate::renew::Heartbeats;
 use crate::runner::{Reply, ScriptRunner, has_changed};
 use crate::scripts;
@@ -36,32 +43,110 @@ impl Claims {
         Self { connection, runner, expiry, heartbeats }
     }
 
-    /// Takes the lease, or returns its holder.
+    /// Takes the lease, or says why not.
     pub(crate) async fn claim(&self, claim: &Claim) -> Result<Claimed> {
-        let occupant = Occupant::new(claim);
-        let (reply, counted_from) = self.send_claim(claim, &occupant).await?;
-        let [word, wait_from, details @ ..] = &reply[..] else {
+        let mut applied = self.run_batch(&[claim], &[]).await?;
+        applied.claims.pop().ok_or_else(|| self.connection.unexpected())?
+    }
+
+    /// Makes many claims and releases.
+    pub(crate) async fn apply(&self, batch: &Batch<'_>) -> Result<Applied> {
+        let mut applied = match self.run_batch(&batch.claims, &batch.releases).await {
+            Ok(applied) => applied,
+            // Nothing was written, and the cause concerns only claims, or only some of them.
+            Err(Error::Full(_) | Error::Config(_) | Error::Unsafe(_)) => {
+                let claims = join_all(batch.claims.iter().map(|claim| self.claim(claim)));
+                let releases = join_all(batch.releases.iter().map(|grant| self.release(grant)));
+                let (claims, releases) = join(claims, releases).await;
+                return Ok(Applied::new(claims, releases));
+            }
+            Err(error) => return Err(error),
+        };
+        let undone = applied.releases.iter_mut().zip(&batch.releases);
+        let undone = undone.filter(|(found, _)| matches!(found, Ok(false)));
+        join_all(undone.map(|(found, grant)| async { *found = self.release(grant).await })).await;
+        Ok(applied)
+    }
+
+    /// Runs the script of a batch. A release that it answers with `false` is still to do.
+    async fn run_batch(&self, claims: &[&Claim], releases: &[&Grant]) -> Result<Applied> {
+        let occupants: Vec<_> = claims.iter().map(|claim| Occupant::new(claim)).collect();
+        for grant in releases {
+            self.heartbeats.remove_grant(grant.id);
+        }
+        let (reply, checked_at) = self.send_batch(claims, &occupants, releases).await?;
+        let [_, wait_from, now, answers @ ..] = &reply[..] else {
             return Err(self.connection.unexpected());
         };
         self.connection.restart_wait.saw_marker(Some(wait_from));
-        match (&word[..], details) {
-            (b"granted", [token]) => {
-                let token = FencingToken::new(self.number(token)?);
-                let record = Occupant { token: Some(token), ..occupant };
-                self.heartbeats.add_grant(claim.id, record);
-                Ok(Claimed::Granted { token, counted_from })
+        let now = self.connection.number(now)?;
+        let mut answers = answers.iter();
+        let read = |(claim, occupant): (&&Claim, _)| {
+            self.read_answer(claim, occupant, &mut answers, checked_at, now)
+        };
+        let claimed = claims.iter().zip(occupants).map(read).collect();
+        Ok(Applied::new(claimed, answers.map(|found| Ok(found == b"1")).collect()))
+    }
+
+    /// Takes one claim's answer from a reply.
+    fn read_answer(
+        &self,
+        claim: &Claim,
+        occupant: Occupant,
+        answers: &mut slice::Iter<Vec<u8>>,
+        checked_at: Moment,
+        server_unix_ms: u64,
+    ) -> Result<Claimed> {
+        let mut next = || answers.next().ok_or_else(|| self.connection.unexpected());
+        let time = ReadTime::new(claim.sent_at, server_unix_ms);
+        match &next()?[..] {
+            b"granted" => {
+                let token = FencingToken::new(self.connection.number(next()?)?);
+                self.heartbeats.add_grant(claim.id, Occupant { token: Some(token), ..occupant });
+                Ok(Claimed::Granted { token, counted_from: checked_at.min(claim.sent_at) })
             }
-            (b"taken", [record, now]) => {
-                let time = ReadTime::new(claim.sent_at, self.number(now)?);
-                let holder = self.expiry.observe(&claim.name, record, time)?;
+            b"taken" => {
+                let holder = self.expiry.observe(&claim.name, next()?, time)?;
                 Ok(Claimed::Taken(Box::new(holder.ok_or_else(|| self.connection.unexpected())?)))
             }
-            (b"wait", [millis]) => {
-                self.connection.restart_wait.saw_wait(Duration::from_millis(self.number(millis)?));
+            b"queued" => {
+                let record = next()?;
+                let ahead = str::from_utf8(next()?).ok().and_then(|id| id.parse().ok());
+                let expires_in = Duration::from_millis(self.connection.number(next()?)?);
+                let holder = match record.is_empty() {
+                    true => None,
+                    false => self.expiry.observe(&claim.name, record, time)?,
+                };
+                let queued = Queued::new(holder, ahead, claim.sent_at);
+                Ok(queued.retrying_in(ahead.map(|_| expires_in)).into())
+            }
+            b"wait" => {
+                let left = Duration::from_millis(self.connection.number(next()?)?);
+                self.connection.restart_wait.saw_wait(left);
                 Err(self.not_yet())
             }
             _ => Err(self.connection.unexpected()),
         }
+    }
+
+    /// Takes a waiter out of a lease's queue.
+    pub(crate) async fn leave(&self, name: &LeaseName, id: GrantId) -> Result<()> {
+        let id = id.to_string();
+        self.runner.call(&scripts::LEAVE, &[name.as_str(), &id].map(str::as_bytes)).await?;
+        Ok(())
+    }
+
+    /// Returns the waiters for a lease, the first one first.
+    pub(crate) async fn waiters(&self, name: &LeaseName) -> Result<Vec<Waiter>> {
+        // A script may write the marker, which a look-up should not need to.
+        let queues = &self.connection.settings.keys.queues;
+        let ends = redis::Cmd::hget(queues, format!("{QUEUE_ENDS}{name}"));
+        let (_, Some(_)): (_, Option<Vec<u8>>) = self.connection.read(ends).await? else {
+            return Ok(Vec::new());
+        };
+        let reply = self.runner.call(&scripts::WAITERS, &[name.as_str().as_bytes()]).await?;
+        let occupants = reply.iter().skip(1).filter_map(|json| Occupant::from_json(json).ok());
+        Ok(occupants.map(Occupant::into_waiter).collect())
     }
 
     /// Frees a grant of this client's, and says whether it found it.
@@ -74,10 +159,11 @@ impl Claims {
         self.free(&grant.name, grant.id, &[&grant.token.to_string(), "evicted"]).await
     }
 
-    /// Makes sure that a claim has no record, and never gets one.
+    /// Makes sure that a claim has no record and no entry, and never gets one.
     pub(crate) async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {
         if self.runner.has_sent_a_script() {
             self.free(name, id, &[""]).await?;
+            self.leave(name, id).await?;
         }
         Ok(())
     }
@@ -100,30 +186,43 @@ impl Claims {
         freed.await
     }
 
-    /// Runs the claim's script, and returns the moment from which a grant counts.
-    async fn send_claim(&self, claim: &Claim, occupant: &Occupant) -> Result<(Reply, Moment)> {
-        let id = claim.id.to_string();
-        let json = occupant.to_json();
-        let replaces = claim.replaces.map(|grant| grant.to_string()).unwrap_or_default();
-        let expired_text = self.expiry.expired_text(&claim.name, claim.sent_at).unwrap_or_default();
-        let is_waiting: &[u8] =
-            if self.connection.restart_wait.left().is_zero() { b"" } else { b"1" };
-        let arguments = [
-            claim.name.as_str().as_bytes(),
-            id.as_bytes(),
-            json.as_bytes(),
-            replaces.as_bytes(),
-            &expired_text,
-            is_waiting,
-        ];
+    /// Sends a batch, and also returns the latest moment from which its grants may count.
+    async fn send_batch(
+        &self,
+        claims: &[&Claim],
+        occupants: &[Occupant],
+        releases: &[&Grant],
+    ) -> Result<(Reply, Moment)> {
+        let is_waiting = !self.connection.restart_wait.left().is_zero();
+        let mut arguments: Vec<Cow<[u8]>> =
+            Vec::with_capacity(2 + 5 * claims.len() + 2 * releases.len());
+        arguments.extend([text(u8::from(is_waiting)), text(claims.len())]);
+        for (claim, occupant) in claims.iter().zip(occupants) {
+            let expired_text = self.expiry.expired_text(&claim.name, claim.sent_at);
+            arguments.extend([
+                claim.name.as_str().as_bytes().into(),
+                occupant.to_json().into_bytes().into(),
+                claim.replaces.map(text).unwrap_or_default(),
+                expired_text.map(|text| text.to_vec().into()).unwrap_or_default(),
+                claim.entry_timeout.map(|timeout| text(timeout.as_millis())).unwrap_or_default(),
+            ]);
+        }
+        for grant in releases {
+            arguments.extend([grant.name.as_str().as_bytes().into(), text(grant.id)]);
+        }
+        let arguments: &Vec<_> = &arguments.iter().map(|argument| &**argument).collect();
         let reply = self.connection.failover.call(|primary| async move {
-            let counted_from = self.connection.check_name(&primary).await?.min(claim.sent_at);
-            primary.check_settings(claim.timeout.finite().is_none()).await?;
-            let reply = self.runner.run(&primary, &scripts::CLAIM, &arguments).await?;
-            if reply.first().is_some_and(|word| word == b"granted") {
+            let checked_at = self.connection.check_name(&primary).await?;
+            // The claims of a batch have one timeout, and were sent at one time.
+            if let Some(claim) = claims.first() {
+                primary.check_settings(claim.timeout.finite().is_none()).await?;
+            }
+            let reply = self.runner.run(&primary, &scripts::APPLY, arguments).await?;
+            if let Some(claim) = claims.first().filter(|_| reply.iter().any(|it| it == b"granted"))
+            {
                 primary.confirm(claim.sent_at).await.map_err(in_doubt)?;
             }
-            Ok((reply, counted_from))
+            Ok((reply, checked_at))
         });
         reply.await
     }
@@ -138,11 +237,10 @@ impl Claims {
         );
         Error::NotYet { detail: detail.into(), ready_in: left }
     }
+}
 
-    fn number(&self, text: &[u8]) -> Result<u64> {
-        let number = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
-        number.ok_or_else(|| self.connection.unexpected())
-    }
+fn text(value: impl ToString) -> Cow<'static, [u8]> {
+    value.to_string().into_bytes().into()
 }
 
 /// Makes an error transient. The script has written, so whatever failed after it, the engine must

@@ -35,6 +35,12 @@ impl Connection {
         Error::Unavailable(format!("{} gave an unexpected reply", self.describe()).into())
     }
 
+    /// Reads a number in a script's reply.
+    pub(crate) fn number(&self, text: &[u8]) -> Result<u64> {
+        let number = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
+        number.ok_or_else(|| self.unexpected())
+    }
+
     /// Does [`Primary::check_name`] for every request but a heartbeat. Those requests share one check
     /// in each heartbeat interval.
     pub(crate) async fn check_name(&self, primary: &Primary) -> Result<Moment> {

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use lease_core::backend::ObservedRecords;
+use lease_core::backend::{ObservedRecords, Occupant};
 use lease_core::{Clock, Holder, LeaseName, Moment, Result};
 use parking_lot::Mutex;
 
@@ -47,6 +47,13 @@ impl Expiry {
         let record = self.settings.keys.decode(name, text)?;
         let now = Clock::boot().now();
         Ok(self.observed.lock().saw(name, record, now).holder(name, time.asked, now, time.server))
+    }
+
+    /// Says whether a record's last heartbeat is within its TTL, by the server's clock.
+    pub(crate) fn seems_live(&self, name: &LeaseName, text: &[u8], time: ReadTime) -> bool {
+        let occupant = self.settings.keys.decode(name, text).ok().and_then(|it| it.occupant);
+        let age = |occupant: &Occupant| time.server.duration_since(occupant.last_heartbeat?).ok();
+        occupant.is_some_and(|it| age(&it).is_some_and(|age| age < it.timeout.finite_or_default()))
     }
 
     /// Returns the text of the lease's record, if it had been seen unchanged for its TTL by `asked`.

@@ -30,10 +30,12 @@ mod renew;
 mod restart_wait;
 mod revoke;
 mod runner;
+mod scan;
 mod scripts;
 mod settings;
 mod socket;
 mod store;
+mod sweep;
 mod watch;
 
 pub use self::config::RedisFactory;

@@ -9,16 +9,10 @@ use parking_lot::Mutex;
 use crate::connection::Connection;
 use crate::expiry::Expiry;
 use crate::runner::ScriptRunner;
+use crate::scan::scan;
 use crate::scripts;
 
-/// What a scan found under one name.
-enum Scanned {
-    Held(Holder),
-    /// The text of a record that is free or has expired.
-    Dead(Vec<u8>),
-}
-
-/// Lists and sweeps the records under a prefix.
+/// Lists the records under a prefix.
 pub(crate) struct Listing {
     connection: Arc<Connection>,
     runner: Arc<ScriptRunner>,
@@ -67,55 +61,22 @@ impl Listing {
                 holder
             })
             .collect();
-        for record in records.into_values() {
-            let Scanned::Held(holder) = record else { continue };
+        for holder in records.into_values().flatten() {
             listed.insert(holder.name.clone(), (holder.clone(), asked));
             holders.push(holder);
         }
         Ok(holders)
     }
 
-    /// Deletes the free and expired records under `prefix`.
-    pub(crate) async fn sweep(&self, prefix: &str) -> Result<()> {
-        let records = self.scan(prefix).await?;
-        let mut names_and_texts = Vec::new();
-        for (name, record) in &records {
-            if let Scanned::Dead(text) = record {
-                names_and_texts.extend([name.as_str().as_bytes(), text]);
-            }
-        }
-        for arguments in names_and_texts.chunks(2000) {
-            self.runner.call(&scripts::SWEEP, arguments).await?;
-        }
-        Ok(())
-    }
-
-    /// Returns every record under `prefix`. A scan may give a field twice.
-    async fn scan(&self, prefix: &str) -> Result<HashMap<LeaseName, Scanned>> {
-        let keys = &self.connection.settings.keys;
-        let escape = |c: char| ["\\*?[]".contains(c).then_some('\\'), Some(c)];
-        let pattern: String = prefix.chars().flat_map(escape).flatten().chain(['*']).collect();
+    /// Returns every record under `prefix`, with its holder unless it is free or has expired.
+    async fn scan(&self, prefix: &str) -> Result<HashMap<LeaseName, Option<Holder>>> {
         let mut records = HashMap::new();
-        let mut cursor = 0;
-        loop {
-            let mut scan = redis::cmd("HSCAN");
-            scan.arg(&keys.leases).arg(cursor).arg("MATCH").arg(&pattern).arg("COUNT").arg(1000);
-            let (time, (next, fields)): (_, (u64, Vec<Vec<u8>>)) =
-                self.connection.read(scan).await?;
-            for [name, record] in fields.as_chunks().0 {
-                let Ok(name) = str::from_utf8(name) else { continue };
-                let Ok(name) = LeaseName::new(name) else { continue };
-                let scanned = match self.expiry.observe(&name, record, time) {
-                    Ok(Some(holder)) => Scanned::Held(holder),
-                    Ok(None) => Scanned::Dead(record.clone()),
-                    Err(_) => Scanned::Held(Holder::of_damaged_record(&name)),
-                };
-                records.insert(name, scanned);
-            }
-            cursor = next;
-            if cursor == 0 {
-                return Ok(records);
-            }
-        }
+        let observe = |name: LeaseName, text: &[u8], time| {
+            let holder = self.expiry.observe(&name, text, time);
+            let holder = holder.unwrap_or_else(|_| Some(Holder::of_damaged_record(&name)));
+            records.insert(name, holder);
+        };
+        scan(&self.connection, &self.connection.settings.keys.leases, "", prefix, observe).await?;
+        Ok(records)
     }
 }

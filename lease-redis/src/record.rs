@@ -1,4 +1,4 @@
-//! The stored format: three keys for a prefix, and a JSON field for each lease.
+//! The stored format: four keys for a prefix, and a JSON field for each lease.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
@@ -10,6 +10,9 @@ use serde::Deserialize;
 /// A record, with its stored text for a version. Every write changes that text.
 pub(crate) type Record = Versioned<Arc<[u8]>>;
 
+/// In the hash of the queues, what comes before the name of a lease that has one.
+pub(crate) const QUEUE_ENDS: &str = "ends:";
+
 /// The keys of one prefix. All have it as their hash tag, so that a Cluster keeps them on one node.
 pub(crate) struct Keys {
     /// A hash from a lease's name to its record. It has no TTL, so a `volatile-` policy spares it.
@@ -19,6 +22,8 @@ pub(crate) struct Keys {
     /// A sorted set of the claims that must fail if they still arrive, and of the evicted grants,
     /// which must not be written back.
     pub(crate) abandoned: String,
+    /// A hash with the waiters' entries, and with the ends of each queue.
+    pub(crate) queues: String,
     pub(crate) channel: String,
 }
 
@@ -30,6 +35,7 @@ impl Keys {
             leases: key("leases"),
             state: key("state"),
             abandoned: key("abandoned"),
+            queues: key("queues"),
             channel: key("changes"),
         })
     }

@@ -99,7 +99,7 @@ impl ScriptRunner {
         let keys = &self.connection.settings.keys;
         let mut commands = Pipeline::new();
         commands.cmd("EVALSHA").arg(script.get_hash());
-        commands.arg(3).arg(&keys.leases).arg(&keys.state).arg(&keys.abandoned);
+        commands.arg(4).arg(&keys.leases).arg(&keys.state).arg(&keys.abandoned).arg(&keys.queues);
         commands
             .arg(&keys.channel)
             .arg(self.connection.restart_wait.length.as_millis().to_string());

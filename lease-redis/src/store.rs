@@ -4,8 +4,11 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lease_core::backend::{Claim, Claimed, Grant, Hints, LeaseStore, Pace, Renewal, Revocation};
-use lease_core::{EndpointHealth, GrantId, Holder, LeaseName, Moment, Result, async_trait};
+use lease_core::backend::{
+    Applied, Batch, Claim, Claimed, Grant, Hints, LeaseStore, Pace, QueueSupport, Renewal,
+    Revocation, Sweep, Unused,
+};
+use lease_core::{EndpointHealth, GrantId, Holder, LeaseName, Moment, Result, Waiter, async_trait};
 
 use crate::claim::Claims;
 use crate::connection::Connection;
@@ -15,7 +18,7 @@ use crate::quorum::PrimaryQuorum;
 use crate::renew::Heartbeats;
 use crate::runner::ScriptRunner;
 use crate::settings::{Mode, Settings};
-use crate::{revoke, watch};
+use crate::{revoke, sweep, watch};
 
 /// The leases of one block.
 pub(crate) struct RedisStore {
@@ -82,8 +85,34 @@ impl LeaseStore for RedisStore {
         self.listing.holders(prefix).await
     }
 
-    async fn sweep(&self, prefix: &str) -> Result<()> {
-        self.listing.sweep(prefix).await
+    /// Allows batches of a size at which the server runs one while the client prepares the next.
+    fn max_batch(&self) -> NonZeroUsize {
+        const { NonZeroUsize::new(50).unwrap() }
+    }
+
+    async fn apply(&self, batch: &Batch<'_>) -> Result<Applied> {
+        self.claims.apply(batch).await
+    }
+
+    fn queue_support(&self) -> QueueSupport {
+        QueueSupport::Ordered
+    }
+
+    async fn leave(&self, name: &LeaseName, id: GrantId) -> Result<()> {
+        self.claims.leave(name, id).await
+    }
+
+    async fn waiters(&self, name: &LeaseName) -> Result<Vec<Waiter>> {
+        self.claims.waiters(name).await
+    }
+
+    async fn find_unused(&self, Sweep { prefix, .. }: &Sweep) -> Result<Unused> {
+        sweep::sweep_queues(&self.connection, &self.runner, prefix).await?;
+        sweep::find_unused(&self.connection, &self.expiry, prefix).await
+    }
+
+    async fn remove_unused(&self, _: &Sweep, names: &[LeaseName]) -> Result<usize> {
+        sweep::remove_unused(&self.connection, &self.runner, &self.expiry, names).await
     }
 
     async fn check_endpoints(&self, limit: Duration) -> Vec<EndpointHealth> {

@@ -1,4 +1,6 @@
-//! One subscription for all of a block's waiters. A message is `-NAME` or `+NAME`.
+//! One subscription for all of a block's waiters. A message is `-NAME` for a lease that is
+//! free, `+NAME` for one that is taken, `>IDNAME` for a waiter that was served, or `<IDNAME` for one
+//! that has left.
 
 use futures_util::StreamExt;
 use lease_core::Result;
@@ -21,16 +23,23 @@ pub(crate) async fn forward(connection: &Connection, hints: &Hints) -> Result<()
         };
         hints.anything_changed();
         while let Some(message) = messages.next().await {
-            let Ok(text) = str::from_utf8(message.get_payload_bytes()) else { continue };
-            match text.split_at_checked(1) {
-                Some(("-", name)) => hints.freed(name),
-                Some((_, name)) => hints.taken(name),
-                None => {}
-            }
+            report(message.get_payload_bytes(), hints);
         }
         Ok(())
     });
     watch.await
+}
+
+fn report(message: &[u8], hints: &Hints) -> Option<()> {
+    let (sign, rest) = str::from_utf8(message).ok()?.split_at_checked(1)?;
+    let waiter = || rest.split_at_checked(32).and_then(|(id, name)| Some((name, id.parse().ok()?)));
+    match sign {
+        "-" => hints.freed(rest),
+        ">" => waiter().map(|(name, id)| hints.waiter_served(name, id))?,
+        "<" => waiter().map(|(name, id)| hints.waiter_left(name, id))?,
+        _ => hints.taken(rest),
+    }
+    Some(())
 }
 
 /// Fails if this client cannot subscribe.

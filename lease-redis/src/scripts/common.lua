@@ -11,7 +11,7 @@ local channel = ARGV[1]
 local wait = tonumber(ARGV[2])
 
 -- A marker from another epoch, or none, means that the server may have forgotten a holder.
-local marker = redis.call('HMGET', state, 'run_id', 'replid', 'wait_from_unix_ms')
+local marker = redis.call('HMGET', state, 'run_id', 'replid', 'wait_from_unix_ms', 'last_token', 'restart_wait_ms')
 local wait_from = marker[3]
 if marker[1] ~= ARGV[3] or marker[2] ~= ARGV[4] or not tonumber(wait_from) then
   return { 'new-epoch', marker[1] or '', marker[2] or '', wait_from or '' }
@@ -24,13 +24,11 @@ local wait_left = wait > 0 and math.max(wait_from + wait + 1 - now, 0) or 0
 
 -- Returns all the digits of a number. Lua's own conversion, and cjson's, keep only 14 digits.
 local function digits(number)
-  return string.format('%.0f', number)
+  return string.format('%d', number)
 end
 
--- Returns a lease's record and its text. The record is nil if there is none, and false if it is
--- unreadable.
-local function read(name)
-  local text = redis.call('HGET', leases, name)
+-- Returns the record in a text. It is nil if there is no text, and false if that is unreadable.
+local function decode(text)
   if not text then return nil end
   local ok, record = pcall(cjson.decode, text)
   local is_valid = ok and type(record) == 'table' and record.format == 1
@@ -38,7 +36,20 @@ local function read(name)
     and type(record.token) == 'string' and tonumber(record.token)
     and type(record.heartbeat_unix_ms) == 'number'
     and (record.timeout_ms == cjson.null or (type(record.timeout_ms) == 'number' and record.timeout_ms > 0))
-  return is_valid and record or false, text
+  return is_valid and record or false
+end
+
+local function read(name)
+  return decode(redis.call('HGET', leases, name))
+end
+
+-- Says whether a text is the record of this grant. Until its first heartbeat, its start shows that.
+local function has_grant(text, grant)
+  if not text then return false end
+  local is_as_claimed = string.sub(text, 1, 53) == '{"format":1,"grant":"' .. grant
+  if is_as_claimed and not string.find(text, '"writes"', 54, true) then return true end
+  local record = decode(text)
+  return record and record.grant == grant and not record.freed
 end
 
 local function write(name, record)

@@ -5,13 +5,17 @@ use std::sync::LazyLock;
 use redis::Script;
 
 macro_rules! script {
-    ($name:ident, $file:literal) => {
-        pub(crate) static $name: LazyLock<Script> =
-            LazyLock::new(|| Script::new(concat!(include_str!("common.lua"), include_str!($file))));
+    ($name:ident, $($file:literal),+) => {
+        pub(crate) static $name: LazyLock<Script> = LazyLock::new(|| {
+            Script::new(concat!(include_str!("common.lua"), $(include_str!($file)),+))
+        });
     };
 }
 
-script!(CLAIM, "claim.lua");
+script!(APPLY, "queue.lua", "apply.lua");
+script!(LEAVE, "queue.lua", "leave.lua");
+script!(WAITERS, "queue.lua", "waiters.lua");
+script!(SWEEP_QUEUES, "queue.lua", "sweep_queues.lua");
 script!(RENEW, "renew.lua");
 script!(RELEASE, "release.lua");
 script!(REVOKE, "revoke.lua");

@@ -4,13 +4,15 @@ local grant = ARGV[6]
 local token = ARGV[7] -- "" for a claim that is abandoned
 local is_eviction = ARGV[8] -- there if the grant is somebody else's, who may not have heard of its end
 
-local record = read(name)
-local is_there = record and record.grant == grant and not record.freed
+local text = redis.call('HGET', leases, name)
 if token == '' or is_eviction then forbid(grant) end
 
-local was_forgotten = wait_left > 0 and token ~= '' and record ~= false
-  and (not record or tonumber(token) > tonumber(record.token))
-if not (is_there or was_forgotten) then return { 'released', '0' } end
+local function was_forgotten()
+  local record = decode(text)
+  return wait_left > 0 and token ~= '' and record ~= false
+    and (not record or tonumber(token) > tonumber(record.token))
+end
+if not (has_grant(text, grant) or was_forgotten()) then return { 'released', '0' } end
 
 if wait_left > 0 and token ~= '' then
   -- It stays as a tombstone, or a late heartbeat, or an evicted holder's, would write the grant back.

@@ -8,6 +8,7 @@ mod config;
 mod forgetting;
 mod hosted;
 mod security;
+mod sweeping;
 
 use std::sync::Arc;
 
@@ -81,9 +82,9 @@ impl Fixture for OnRedis {
     }
 }
 
-conformance!(standalone, OnRedis::shared(Topology::Standalone).await, alone: OnRedis::persistent(Topology::Standalone).await);
-conformance!(sentinel, OnRedis::shared(Topology::Sentinel).await, alone: OnRedis::persistent(Topology::Sentinel).await);
-conformance!(cluster, OnRedis::shared(Topology::Cluster).await, alone: OnRedis::persistent(Topology::Cluster).await);
+conformance!(standalone, OnRedis::shared(Topology::Standalone).await, alone: OnRedis::persistent(Topology::Standalone).await, has: [Queue]);
+conformance!(sentinel, OnRedis::shared(Topology::Sentinel).await, alone: OnRedis::persistent(Topology::Sentinel).await, has: [Queue]);
+conformance!(cluster, OnRedis::shared(Topology::Cluster).await, alone: OnRedis::persistent(Topology::Cluster).await, has: [Queue]);
 
 #[tokio::test]
 async fn record_of_a_newer_format_is_held() {
