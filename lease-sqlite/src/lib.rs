@@ -16,12 +16,14 @@
 #[cfg(not(unix))]
 compile_error!("lease-sqlite needs a Unix clock that all processes of a host share");
 
+mod claim;
 mod config;
 mod connection;
 mod database;
 mod error;
 pub mod file;
 mod host;
+mod queue;
 mod record;
 mod store;
 mod worker;

@@ -48,9 +48,13 @@ pub(crate) fn holder(
     host: &Host,
     name: &LeaseName,
 ) -> Result<Option<Holder>, Failure> {
+    Ok(row(sql, host, name)?.filter(is_live))
+}
+
+fn row(sql: &Connection, host: &Host, name: &LeaseName) -> Result<Option<Holder>, Failure> {
     let mut select = sql.prepare_cached("SELECT * FROM leasehold_leases WHERE name = ?1")?;
     let mut rows = select.query([name.as_str()])?;
-    Ok(rows.next()?.map(|row| read(row, host)).transpose()?.filter(is_live))
+    rows.next()?.map(|row| read(row, host)).transpose()
 }
 
 pub(crate) fn holders(sql: &Connection, host: &Host, prefix: &str) -> Result<Vec<Holder>, Failure> {
@@ -59,6 +63,19 @@ pub(crate) fn holders(sql: &Connection, host: &Host, prefix: &str) -> Result<Vec
 
 pub(crate) fn expired(sql: &Connection, host: &Host, prefix: &str) -> Result<Vec<Holder>, Failure> {
     Ok(rows(sql, host, prefix)?.into_iter().filter(|holder| !is_live(holder)).collect())
+}
+
+/// Deletes a lease's row if it has expired, and says whether it did.
+pub(crate) fn delete_expired(
+    sql: &Connection,
+    host: &Host,
+    name: &LeaseName,
+) -> Result<bool, Failure> {
+    match row(sql, host, name) {
+        Ok(Some(holder)) if !is_live(&holder) => delete(sql, name, holder.grant),
+        Ok(_) | Err(Failure::Record { .. }) => Ok(false),
+        Err(failure) => Err(failure),
+    }
 }
 
 fn rows(sql: &Connection, host: &Host, prefix: &str) -> Result<Vec<Holder>, Failure> {

@@ -1,17 +1,20 @@
 //! The store's operations, each one transaction.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use lease_core::backend::{Claim, Claimed, Grant, LeaseStore, Pace, Renewal, Revocation};
-use lease_core::{Error, GrantId, Holder, LeaseName, Moment, Result, async_trait};
+use lease_core::backend::{
+    Applied, Batch, Claim, Claimed, Grant, LeaseStore, Pace, QueueSupport, Renewal, Revocation,
+    Sweep, Unused,
+};
+use lease_core::{Error, GrantId, Holder, LeaseName, Moment, Result, Waiter, async_trait};
 
 use crate::connection::{Connection, Durability};
 use crate::database::Database;
 use crate::error::Failure;
-use crate::host::Host;
-use crate::record;
 use crate::worker::{Priority, Worker};
+use crate::{claim, queue, record};
 
 pub(crate) struct SqliteStore {
     worker: Worker,
@@ -31,24 +34,6 @@ impl SqliteStore {
         let call = move |db: &mut Database| db.open()?.map_or_else(|| Ok(T::default()), &call);
         self.worker.run(Priority::InOrder, call).await
     }
-
-    async fn delete(&self, name: &LeaseName, id: GrantId) -> Result<bool> {
-        let name = name.clone();
-        self.run_if_made(move |db| {
-            db.write(Durability::Synced, |sql, _| record::delete(sql, &name, id))
-        })
-        .await
-    }
-}
-
-fn refusal(
-    sql: &rusqlite::Connection,
-    host: &Host,
-    claim: &Claim,
-) -> Result<Option<Claimed>, Failure> {
-    let holder = record::holder(sql, host, &claim.name)?;
-    let rival = holder.filter(|holder| Some(holder.grant) != claim.replaces);
-    Ok(rival.map(|holder| Claimed::Taken(Box::new(holder))))
 }
 
 #[async_trait]
@@ -58,23 +43,40 @@ impl LeaseStore for SqliteStore {
     }
 
     async fn claim(&self, claim: &Claim) -> Result<Claimed> {
-        let claim = claim.clone();
-        self.worker
-            .run(Priority::InOrder, move |db| {
-                let db = db.open_or_create()?;
-                // A waiter's poll ends here, and never takes the write lock from a heartbeat.
-                if let Some(refusal) = refusal(&db.sql, &db.host, &claim)? {
-                    return Ok(refusal);
-                }
-                db.write(Durability::Synced, |sql, host| match refusal(sql, host, &claim)? {
-                    Some(refusal) => Ok(refusal),
-                    None => {
-                        let token = record::insert(sql, host, &claim)?;
-                        Ok(Claimed::Granted { token, counted_from: claim.sent_at })
-                    }
-                })
-            })
-            .await
+        let mut applied = self.apply(&Batch::new(vec![claim], Vec::new())).await?;
+        applied.claims.pop().expect("each claim has an answer")
+    }
+
+    /// Keeps the write lock, which heartbeats need too, for no more than some milliseconds.
+    fn max_batch(&self) -> NonZeroUsize {
+        const { NonZeroUsize::new(256).unwrap() }
+    }
+
+    async fn apply(&self, batch: &Batch<'_>) -> Result<Applied> {
+        let claims: Vec<_> = batch.claims.iter().copied().cloned().collect();
+        let releases: Vec<_> = batch.releases.iter().copied().cloned().collect();
+        let apply = move |db: &mut Database| match db.open()? {
+            Some(db) => claim::apply(db, &claims, &releases),
+            None if claims.is_empty() => Ok((Vec::new(), vec![false; releases.len()])),
+            None => claim::apply(db.open_or_create()?, &claims, &releases),
+        };
+        let (claimed, released) = self.worker.run(Priority::InOrder, apply).await?;
+        let explain = |failure: Failure| failure.into_error(&self.worker.path);
+        let claimed = claimed.into_iter().map(|result| result.map_err(explain));
+        Ok(Applied::new(claimed.collect(), released.into_iter().map(Ok).collect()))
+    }
+
+    fn queue_support(&self) -> QueueSupport {
+        QueueSupport::Ordered
+    }
+
+    async fn waiters(&self, name: &LeaseName) -> Result<Vec<Waiter>> {
+        let name = name.clone();
+        self.run_if_made(move |db| match queue::has_table(&db.sql)? {
+            true => queue::waiters(&db.sql, &db.host, &name),
+            false => Ok(Vec::new()),
+        })
+        .await
     }
 
     async fn renew(&self, grants: &[Grant], sent_at: Moment) -> Result<Vec<Renewal>> {
@@ -96,7 +98,11 @@ impl LeaseStore for SqliteStore {
     }
 
     async fn release(&self, grant: &Grant) -> Result<bool> {
-        self.delete(&grant.name, grant.id).await
+        let grant = grant.clone();
+        self.run_if_made(move |db| {
+            db.write(Durability::Synced, |sql, _| record::delete(sql, &grant.name, grant.id))
+        })
+        .await
     }
 
     async fn revoke(&self, revocation: &Revocation) -> Result<bool> {
@@ -107,11 +113,17 @@ impl LeaseStore for SqliteStore {
         .await
     }
 
-    /// Deletes the claim's row. The claim was queued before this, so by now it has either run or
+    /// Deletes the claim's rows. The claim was queued before this, so by now it has either run or
     /// never will.
     async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {
-        self.delete(name, id).await?;
-        Ok(())
+        let name = name.clone();
+        self.run_if_made(move |db| {
+            db.write(Durability::Synced, |sql, _| {
+                record::delete(sql, &name, id)?;
+                if queue::has_table(sql)? { queue::remove_entry(sql, id) } else { Ok(()) }
+            })
+        })
+        .await
     }
 
     async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
@@ -124,18 +136,33 @@ impl LeaseStore for SqliteStore {
         self.run_if_made(move |db| record::holders(&db.sql, &db.host, &prefix)).await
     }
 
-    async fn sweep(&self, prefix: &str) -> Result<()> {
-        let prefix = prefix.to_owned();
+    async fn find_unused(&self, sweep: &Sweep) -> Result<Unused> {
+        let prefix = sweep.prefix.clone();
         self.run_if_made(move |db| {
             // Most sweeps find nothing, and then take no write lock.
-            if record::expired(&db.sql, &db.host, &prefix)?.is_empty() {
-                return Ok(());
+            if queue::has_table(&db.sql)? && !queue::expired(&db.sql, &db.host)?.is_empty() {
+                db.write(Durability::Unsynced, |sql, host| {
+                    queue::expired(sql, host)?
+                        .into_iter()
+                        .try_for_each(|id| queue::remove_entry(sql, id))
+                })?;
             }
+            let mut unused = Unused::default();
+            let expired = record::expired(&db.sql, &db.host, &prefix)?;
+            unused.names.extend(expired.into_iter().map(|holder| holder.name));
+            Ok(unused)
+        })
+        .await
+    }
+
+    async fn remove_unused(&self, _: &Sweep, names: &[LeaseName]) -> Result<usize> {
+        let names = names.to_vec();
+        self.run_if_made(move |db| {
             db.write(Durability::Unsynced, |sql, host| {
-                for holder in record::expired(sql, host, &prefix)? {
-                    record::delete(sql, &holder.name, holder.grant)?;
-                }
-                Ok(())
+                names
+                    .iter()
+                    .map(|name| record::delete_expired(sql, host, name).map(usize::from))
+                    .sum()
             })
         })
         .await
@@ -159,8 +186,6 @@ impl LeaseStore for SqliteStore {
     }
 
     fn pace(&self) -> Pace {
-        let poll = Duration::from_millis(50);
-        let handover = Duration::from_millis(100);
-        Pace { poll, handover, ..Pace::default() }
+        Pace { poll: Duration::from_millis(50), ..Pace::default() }
     }
 }

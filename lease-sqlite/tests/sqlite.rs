@@ -61,7 +61,7 @@ impl Fixture for Sqlite {
     }
 }
 
-conformance!(suite, Sqlite::default(), lacks: [
+conformance!(suite, Sqlite::default(), has: [Queue], lacks: [
     Hints = "SQLite has no notifications, so waiters poll",
     Reordering = "one thread runs a client's requests in order",
 ]);
@@ -232,4 +232,25 @@ async fn look_ups_create_and_change_nothing() {
 #[tokio::test]
 async fn damaged_record_fails_no_listing() {
     lease_testkit::assert_damage_spares_listings(&scene().1).await;
+}
+
+fn count_rows(sqlite: &Sqlite) -> usize {
+    let count =
+        "SELECT (SELECT count(*) FROM leasehold_leases) + (SELECT count(*) FROM leasehold_waiters)";
+    sqlite.sql().query_row(count, [], |row| row.get::<_, u32>(0)).unwrap() as usize
+}
+
+#[tokio::test]
+async fn sweep_removes_the_rows_of_the_dead() {
+    let sqlite = Arc::new(Sqlite::default());
+    let scene = Scene::new(sqlite.clone());
+    lease_testkit::assert_sweep_removes_the_unused(&scene, async || count_rows(&sqlite)).await;
+}
+
+#[tokio::test]
+async fn rows_of_the_dead_go_by_themselves() {
+    let sqlite = Arc::new(Sqlite::default());
+    let scene = Scene::new(sqlite.clone());
+    lease_testkit::assert_unused_records_go_by_themselves(&scene, async || count_rows(&sqlite))
+        .await;
 }

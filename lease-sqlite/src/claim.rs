@@ -1,0 +1,96 @@
+//! Claims and releases. Those of a batch share one transaction, and so one sync to the disk.
+
+use std::time::Duration;
+
+use lease_core::backend::{Claim, Claimed, Grant, Queued};
+use lease_core::{GrantId, Holder};
+
+use crate::connection::{Connection, Durability};
+use crate::error::Failure;
+use crate::host::Host;
+use crate::{queue, record};
+
+/// How soon a waiter asks again at the earliest.
+const FASTEST_POLL: Duration = Duration::from_millis(2);
+
+/// The answers to the claims and to the releases of a batch.
+pub(crate) type Answers = (Vec<Result<Claimed, Failure>>, Vec<bool>);
+
+/// What a claim calls for.
+enum Verdict {
+    Refuse(Claimed),
+    WriteEntry(Queued),
+    Grant,
+}
+
+pub(crate) fn apply(
+    db: &mut Connection,
+    claims: &[Claim],
+    releases: &[Grant],
+) -> Result<Answers, Failure> {
+    if claims.iter().any(|claim| claim.entry_timeout.is_some()) && !queue::has_table(&db.sql)? {
+        db.write(Durability::Synced, |sql, _| queue::create_table(sql))?;
+    }
+    // A waiter's poll ends here, and never takes the write lock from a heartbeat.
+    if let ([claim], []) = (claims, releases)
+        && let Verdict::Refuse(refusal) = judge(&db.sql, &db.host, claim)?
+    {
+        return Ok((vec![Ok(refusal)], Vec::new()));
+    }
+    db.write(Durability::Synced, |sql, host| {
+        let mut claimed = Vec::new();
+        for claim in claims {
+            claimed.push(match write(sql, host, claim) {
+                Err(damage @ Failure::Record { .. }) => Err(damage),
+                result => Ok(result?),
+            });
+        }
+        let released = releases.iter().map(|grant| record::delete(sql, &grant.name, grant.id));
+        Ok((claimed, released.collect::<Result<_, _>>()?))
+    })
+}
+
+fn write(sql: &rusqlite::Connection, host: &Host, claim: &Claim) -> Result<Claimed, Failure> {
+    match judge(sql, host, claim)? {
+        Verdict::Refuse(refusal) => Ok(refusal),
+        Verdict::WriteEntry(queued) => {
+            queue::keep_entry(sql, host, claim)?;
+            Ok(queued.into())
+        }
+        Verdict::Grant => {
+            if claim.entry_timeout.is_some() {
+                queue::remove_with_those_ahead(sql, claim)?;
+            }
+            let token = record::insert(sql, host, claim)?;
+            Ok(Claimed::Granted { token, counted_from: claim.sent_at })
+        }
+    }
+}
+
+fn judge(sql: &rusqlite::Connection, host: &Host, claim: &Claim) -> Result<Verdict, Failure> {
+    let holder = record::holder(sql, host, &claim.name)?;
+    let is_meant = |id: GrantId| id == claim.id || Some(id) == claim.replaces;
+    let rival = holder.filter(|holder| !is_meant(holder.grant));
+    if claim.entry_timeout.is_none() {
+        return Ok(rival.map_or(Verdict::Grant, |it| Verdict::Refuse(Claimed::Taken(Box::new(it)))));
+    }
+    let standing = queue::standing(sql, host, claim)?;
+    if rival.is_none() && standing.ahead.is_none() {
+        return Ok(Verdict::Grant);
+    }
+    let retry_in = Some(next_poll(rival.as_ref()));
+    let queued = |renewed_at| Queued::new(rival, standing.ahead, renewed_at).retrying_in(retry_in);
+    Ok(match standing.age.map(|age| claim.sent_at - age) {
+        Some(renewed_at) if !claim.must_renew_entry(renewed_at) => {
+            Verdict::Refuse(queued(renewed_at).into())
+        }
+        _ => Verdict::WriteEntry(queued(claim.sent_at)),
+    })
+}
+
+/// Returns how soon to look again. A lease that has just changed hands is likely to do so again soon.
+fn next_poll(holder: Option<&Holder>) -> Duration {
+    let Some(holder) = holder else { return FASTEST_POLL * 5 };
+    let held_for = holder.since.and_then(|since| since.elapsed().ok()).unwrap_or(Duration::MAX);
+    (held_for / 2).max(FASTEST_POLL)
+}
