@@ -6,6 +6,7 @@ use lease_core::backend::{Backend, Block, CompareAndSwap, LeaseFactory};
 use crate::connection::Ensemble;
 use crate::login::Login;
 use crate::record::Nodes;
+use crate::requests::Requests;
 use crate::store::ZooKeeperStore;
 
 const DEFAULT_PORT: u16 = 2181;
@@ -30,12 +31,23 @@ impl LeaseFactory for ZooKeeperFactory {
                  (`tls` in the crate lease-zookeeper)",
             ));
         }
-        let store = ZooKeeperStore::new(ensemble, nodes, timeouts.operation_timeout());
-        Ok(Backend::store(CompareAndSwap::new(store)))
+        let store = ZooKeeperStore(Requests::new(ensemble, nodes, timeouts.operation_timeout()));
+        Ok(Backend::store(CompareAndSwap::for_block(store, block)?))
     }
 
     fn keys(&self) -> &[&str] {
-        &["endpoints", "root", "user", "password", "sasl", "tls", "tls-ca", "tls-cert", "tls-key"]
+        &[
+            "endpoints",
+            "root",
+            "user",
+            "password",
+            "sasl",
+            "tls",
+            "tls-ca",
+            "tls-cert",
+            "tls-key",
+            "shared-heartbeat",
+        ]
     }
 
     fn locate(&self, _: &str, location: &str) -> Result<Vec<(&'static str, String)>> {

@@ -22,7 +22,7 @@ impl Ensemble {
             self.create_folders(session, path).await?;
             created = create().await;
         }
-        unless(ZkError::NodeExists, created)
+        Ok(unless(ZkError::NodeExists, created)?.map(|(_, stat)| stat))
     }
 
     async fn create_folders(&self, session: &Session, path: &str) -> ZkResult<()> {
@@ -40,7 +40,7 @@ impl Ensemble {
 
     /// Returns the ACL of a new node. With a user, only that user may touch a lease. Anyone may
     /// list a folder and read its ACL.
-    fn acl(&self, is_folder: bool) -> Vec<Acl> {
+    pub(crate) fn acl(&self, is_folder: bool) -> Vec<Acl> {
         match self.login {
             None => Acl::open_unsafe().clone(),
             Some(_) if is_folder => [&Acl::creator_all()[..], Acl::read_unsafe()].concat(),

@@ -16,6 +16,7 @@
 //!
 //! TLS and SASL need the Cargo feature `tls`.
 
+mod auxiliary;
 mod client;
 mod config;
 mod connection;
@@ -24,6 +25,7 @@ mod error;
 mod login;
 mod probe;
 mod record;
+mod requests;
 mod session;
 mod store;
 mod watch;

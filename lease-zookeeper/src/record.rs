@@ -12,15 +12,31 @@ use zookeeper_async::Stat;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':');
 
 /// What a write must name to change exactly one version of one node.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Version {
     pub(crate) number: i32,
     /// Numbers start again when a node is deleted and made anew. This tells the two nodes apart.
     pub(crate) czxid: i64,
     pub(crate) unknown: UnknownFields,
+    /// The children of a lease's node are the entries of its queue.
+    pub(crate) children: usize,
+    /// By the leader's wall clock.
+    pub(crate) written_unix_ms: i64,
+    pub(crate) is_handed_over: bool,
 }
 
 impl Version {
+    /// Returns the version of a node with no unknown fields and no mark.
+    fn of(stat: &Stat) -> Self {
+        Self {
+            number: stat.version,
+            czxid: stat.czxid,
+            children: stat.num_children.unsigned_abs() as usize,
+            written_unix_ms: stat.mtime,
+            ..Self::default()
+        }
+    }
+
     /// Says whether a write that names this version would be taken for any version. A node gets
     /// there after 2³² writes, unless the server is recent enough to skip it.
     pub(crate) fn matches_any(&self) -> bool {
@@ -40,6 +56,8 @@ struct Envelope {
     format: u32,
     #[serde(default)]
     free: bool,
+    #[serde(default)]
+    handed_over: bool,
     /// The node that the write was meant for. The write that creates one has none.
     czxid: Option<String>,
 }
@@ -83,6 +101,12 @@ impl Nodes {
             Error::damaged(name, format_args!("ZooKeeper node {}", self.path(name)), problem)
         };
         Ok(versioned(occupant.map_err(damaged)?, data, stat))
+    }
+
+    /// Decodes a node for a listing, or one that is no lease. No damage fails that.
+    pub(crate) fn decode_any(&self, data: &[u8], stat: &Stat) -> Versioned<Version> {
+        let occupant = self.occupant(data, stat.czxid, stat.mzxid);
+        versioned(occupant.unwrap_or_else(|_| Some(Occupant::of_damaged_record())), data, stat)
     }
 
     fn occupant(
@@ -129,6 +153,14 @@ pub(crate) fn encode(occupant: Option<&Occupant>, meant_for: Option<&Version>) -
     json.into_bytes()
 }
 
+/// Encodes a grant that a release writes for the next waiter.
+pub(crate) fn encode_handover(waiter: &Occupant, meant_for: &Version) -> Vec<u8> {
+    let mut json = encode(Some(waiter), Some(meant_for));
+    json.pop();
+    json.extend(br#","handed_over":true}"#);
+    json
+}
+
 /// Encodes a record that names no node, so that every reader assumes that it overwrote an unknown
 /// holder. That holder's timeout is unknown, so it has the longest of those at hand.
 pub(crate) fn encode_blind(before: Option<&Occupant>, after: Option<&Occupant>) -> Vec<u8> {
@@ -137,22 +169,29 @@ pub(crate) fn encode_blind(before: Option<&Occupant>, after: Option<&Occupant>) 
         known.chain([HeartbeatTimeout::Infinite]).map(HeartbeatTimeout::finite_or_default);
     let blocker =
         before.or(after).map(|it| Occupant { timeout: timeouts.max().into(), ..it.clone() });
-    encode(
-        blocker.as_ref(),
-        Some(&Version { number: -1, czxid: -1, unknown: UnknownFields::default() }),
-    )
+    encode(blocker.as_ref(), Some(&Version { czxid: -1, ..Version::default() }))
 }
 
 /// Makes a record of a node. The revision is the zxid of the write, which grows across deletions
 /// and changes of leader.
-pub(crate) fn versioned(
+pub(crate) fn written(
     occupant: Option<Occupant>,
-    data: &[u8],
+    unknown: UnknownFields,
     stat: &Stat,
 ) -> Versioned<Version> {
-    let unknown = UnknownFields::of(data, &["czxid"]);
-    let version = Version { number: stat.version, czxid: stat.czxid, unknown };
+    let version = Version { unknown, ..Version::of(stat) };
     Versioned { occupant, revision: stat.mzxid.unsigned_abs(), version }
+}
+
+/// Does the same for a node that has been read.
+fn versioned(occupant: Option<Occupant>, data: &[u8], stat: &Stat) -> Versioned<Version> {
+    let mut record = written(occupant, UnknownFields::of(data, &["czxid", "handed_over"]), stat);
+    // Only a handover writes no `since`. One that was meant for another node counts for nothing.
+    if record.occupant.as_ref().is_some_and(|occupant| occupant.since.is_none()) {
+        let is_marked = |it: Envelope| it.handed_over && it.czxid == Some(stat.czxid.to_string());
+        record.version.is_handed_over = serde_json::from_slice(data).is_ok_and(is_marked);
+    }
+    record
 }
 
 #[cfg(test)]
@@ -186,8 +225,7 @@ mod tests {
 
     #[test]
     fn format_1_of_a_free_lease() {
-        let stored =
-            encode(None, Some(&Version { number: 0, czxid: 7, unknown: Default::default() }));
+        let stored = encode(None, Some(&Version { czxid: 7, ..Version::default() }));
         assert_eq!(stored, br#"{"format":1,"free":true,"czxid":"7"}"#);
         let nodes = nodes("/").unwrap();
         assert_eq!(nodes.occupant(&stored, 7, 9).unwrap(), None);

@@ -28,6 +28,8 @@ pub(crate) enum CreateMode {
     Persistent,
     /// Until its session ends.
     Ephemeral,
+    /// Persistent, with a number after its name that is above those of its siblings.
+    Sequential,
 }
 
 /// ZooKeeper's requests, on one session. Each is sent at most once.
@@ -43,13 +45,14 @@ pub(crate) trait Client: Send + Sync {
 
     async fn get_acl(&self, path: &str) -> ZkResult<Vec<Acl>>;
 
+    /// Makes a node, and returns its path.
     async fn create(
         &self,
         path: &str,
         data: &[u8],
         acl: Vec<Acl>,
         mode: CreateMode,
-    ) -> ZkResult<Stat>;
+    ) -> ZkResult<(String, Stat)>;
 
     async fn set_data(&self, path: &str, data: &[u8], version: i32) -> ZkResult<Stat>;
 

@@ -84,13 +84,13 @@ impl Client for ZooKeeper {
         data: &[u8],
         acl: Vec<Acl>,
         mode: CreateMode,
-    ) -> ZkResult<Stat> {
+    ) -> ZkResult<(String, Stat)> {
         let mode = match mode {
             CreateMode::Persistent => zookeeper_async::CreateMode::Persistent,
             CreateMode::Ephemeral => zookeeper_async::CreateMode::Ephemeral,
+            CreateMode::Sequential => zookeeper_async::CreateMode::PersistentSequential,
         };
-        let (_path, stat) = self.create2(path, data.to_vec(), acl, mode).await?;
-        Ok(stat)
+        self.create2(path, data.to_vec(), acl, mode).await
     }
 
     async fn set_data(&self, path: &str, data: &[u8], version: i32) -> ZkResult<Stat> {

@@ -8,6 +8,7 @@ mod records;
 mod sasl;
 mod security;
 mod sessions;
+mod sweeping;
 #[cfg(feature = "tls")]
 mod tls;
 
@@ -92,7 +93,7 @@ impl Fixture for OnZooKeeper {
     }
 }
 
-conformance!(suite, OnZooKeeper::shared().await, alone: OnZooKeeper::alone(1).await);
+conformance!(suite, OnZooKeeper::shared().await, alone: OnZooKeeper::alone(1).await, has: [Queue]);
 
 const LOGIN: [(&str, &str); 2] = [("user", "app"), ("password", "s3:cret")];
 const RARE_POLLS: [(&str, &str); 2] =

@@ -170,15 +170,17 @@ impl Client for SecureClient {
         data: &[u8],
         acl: Vec<Acl>,
         mode: CreateMode,
-    ) -> ZkResult<Stat> {
+    ) -> ZkResult<(String, Stat)> {
+        let is_sequential = matches!(mode, CreateMode::Sequential);
         let data = data.to_vec();
         let acl: Vec<_> = acl.iter().map(types::library_acl).collect();
         let mode = types::library_mode(mode);
         let write = self.request(path, async move |client, path| {
             client.create(&path, &data, &mode.with_acls(Acls::new(&acl))).await
         });
-        let (stat, _sequence) = write.await?;
-        Ok(types::stat(stat))
+        let (stat, sequence) = write.await?;
+        let path = if is_sequential { format!("{path}{sequence}") } else { path.to_owned() };
+        Ok((path, types::stat(stat)))
     }
 
     async fn set_data(&self, path: &str, data: &[u8], version: i32) -> ZkResult<Stat> {

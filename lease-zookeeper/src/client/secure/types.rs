@@ -65,5 +65,6 @@ pub(super) fn library_mode(mode: CreateMode) -> library::CreateMode {
     match mode {
         CreateMode::Persistent => library::CreateMode::Persistent,
         CreateMode::Ephemeral => library::CreateMode::Ephemeral,
+        CreateMode::Sequential => library::CreateMode::PersistentSequential,
     }
 }

@@ -1,0 +1,183 @@
+//! The nodes of queues and sessions.
+//!
+//! The entries of a queue are the children of the lease's node. So each read and write of a lease
+//! shows whether anybody waits, and a lease with waiters cannot be deleted. An entry's name has all
+//! that a handover needs.
+
+use std::time::Duration;
+
+use lease_core::backend::{
+    AuxiliaryKey, AuxiliaryStore, Occupant, Place, UnknownFields, Versioned,
+};
+use lease_core::{LeaseName, Result, async_trait};
+use zookeeper_async::ZkError;
+
+use crate::client::CreateMode;
+use crate::error::unless;
+use crate::record::{self, Nodes, Version};
+use crate::requests::Requests;
+
+/// No lease's node starts with a dot.
+const SESSION: &str = ".session-";
+
+impl Nodes {
+    fn auxiliary_path(&self, key: &AuxiliaryKey) -> String {
+        match key {
+            AuxiliaryKey::Entry(name, Place { number, id, timeout, .. }) => {
+                format!("{}/{id}-{}-{number:010}", self.path(name), timeout.as_millis())
+            }
+            AuxiliaryKey::Session(id) => format!("{}/{SESSION}{id}", self.folder),
+        }
+    }
+
+    /// Returns the entry or the session that has this path, if any has.
+    pub(crate) fn auxiliary_key(&self, path: &str) -> Option<AuxiliaryKey> {
+        let (parent, child) = path.rsplit_once('/')?;
+        match child.strip_prefix(SESSION) {
+            Some(id) => id.parse().ok().map(AuxiliaryKey::Session),
+            None => Some(AuxiliaryKey::Entry(self.name(parent)?, place(child)?)),
+        }
+    }
+}
+
+fn place(child: &str) -> Option<Place> {
+    let (id, rest) = child.split_once('-')?;
+    let (millis, number) = rest.split_once('-')?;
+    Some(Place::new(
+        number.parse().ok()?,
+        id.parse().ok()?,
+        Duration::from_millis(millis.parse().ok()?),
+    ))
+}
+
+#[async_trait]
+impl AuxiliaryStore<Version> for Requests {
+    async fn read(&self, key: &AuxiliaryKey) -> Result<Option<Versioned<Version>>> {
+        let path = &self.nodes.auxiliary_path(key);
+        let watch = self.is_watching();
+        let read = self.call(path, |session| async move {
+            unless(ZkError::NoNode, session.client().get_data(path, watch).await)
+        });
+        Ok(read.await?.map(|(data, stat)| self.nodes.decode_any(&data, &stat)))
+    }
+
+    async fn write(
+        &self,
+        key: &AuxiliaryKey,
+        expected: Option<&Versioned<Version>>,
+        occupant: Option<&Occupant>,
+    ) -> Result<Option<Versioned<Version>>> {
+        self.swap(&self.nodes.auxiliary_path(key), expected, occupant).await
+    }
+
+    /// Deletes by version alone, since no such node is ever made again.
+    async fn remove(
+        &self,
+        key: &AuxiliaryKey,
+        expected: Option<&Versioned<Version>>,
+    ) -> Result<bool> {
+        let path = &self.nodes.auxiliary_path(key);
+        let version = expected.map_or(-1, |record| record.version.number);
+        let delete = self.call(path, |session| async move {
+            match session.client().delete(path, version).await {
+                Ok(()) | Err(ZkError::NoNode) => Ok(true),
+                Err(ZkError::BadVersion) => Ok(false),
+                Err(error) => Err(error),
+            }
+        });
+        delete.await
+    }
+
+    async fn join_queue(
+        &self,
+        name: &LeaseName,
+        waiter: &Occupant,
+    ) -> Result<Option<(Place, Versioned<Version>)>> {
+        let millis = waiter.timeout.to_millis().unwrap_or_default();
+        let path = &format!("{}/{}-{millis}-", self.nodes.path(name), waiter.grant);
+        let data = &record::encode(Some(waiter), None);
+        let create = self.call(path, |session| async move {
+            let acl = self.ensemble().acl(false);
+            unless(
+                ZkError::NoNode,
+                session.client().create(path, data, acl, CreateMode::Sequential).await,
+            )
+        });
+        let Some((path, stat)) = create.await? else { return Ok(None) };
+        let record = record::written(Some(waiter.clone()), UnknownFields::default(), &stat);
+        Ok(path.rsplit('/').next().and_then(place).map(|place| (place, record)))
+    }
+
+    async fn list_queue(&self, name: &LeaseName) -> Result<Vec<Place>> {
+        let watch =
+            self.changes.lock().as_ref().is_some_and(|changes| changes.is_queue_wanted(name));
+        let children = self.children(&self.nodes.path(name), watch).await?;
+        Ok(children.iter().filter_map(|child| place(child)).collect())
+    }
+
+    async fn list_keys(&self, prefix: &str) -> Result<Vec<AuxiliaryKey>> {
+        if !prefix.is_empty() {
+            return Ok(Vec::new());
+        }
+        let children = self.children(&self.nodes.folder, false).await?;
+        let ids = children.iter().filter_map(|child| child.strip_prefix(SESSION)?.parse().ok());
+        Ok(ids.map(AuxiliaryKey::Session).collect())
+    }
+
+    fn count_entries(&self, record: &Versioned<Version>) -> Option<usize> {
+        Some(record.version.children)
+    }
+
+    fn hands_over(&self) -> bool {
+        true
+    }
+
+    async fn hand_over(
+        &self,
+        name: &LeaseName,
+        expected: &Versioned<Version>,
+        waiter: &Occupant,
+    ) -> Result<Option<Versioned<Version>>> {
+        if expected.version.matches_any() {
+            return Ok(None);
+        }
+        let data = record::encode_handover(waiter, &expected.version);
+        let stat = self.set(&self.nodes.path(name), &data, &expected.version).await?;
+        Ok(stat.map(|stat| {
+            let mut record = record::written(Some(waiter.clone()), UnknownFields::default(), &stat);
+            record.version.is_handed_over = true;
+            record
+        }))
+    }
+
+    fn is_handed_over(&self, record: &Versioned<Version>) -> bool {
+        record.version.is_handed_over
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use lease_core::HeartbeatTimeout;
+
+    use super::*;
+
+    #[test]
+    fn entries_and_sessions_have_the_same_paths_in_every_release() {
+        let nodes = Nodes::new("/shop", HeartbeatTimeout::Infinite).unwrap();
+        let place = Place::new(12, 7.into(), Duration::from_secs(15));
+        for (key, path) in [
+            (
+                AuxiliaryKey::Entry("a/b".parse().unwrap(), place),
+                "/shop/leases/a%2Fb/00000000000000000000000000000007-15000-0000000012",
+            ),
+            (
+                AuxiliaryKey::Session("ff".parse().unwrap()),
+                "/shop/leases/.session-00000000000000ff",
+            ),
+        ] {
+            assert_eq!(nodes.auxiliary_path(&key), path);
+            assert_eq!(nodes.auxiliary_key(path), Some(key));
+            assert_eq!(nodes.name(path), None);
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Nothing piles up, and one heartbeat can serve many leases.
+
+use lease_testkit::{
+    assert_one_heartbeat_serves_all, assert_sweep_removes_the_unused,
+    assert_unused_records_go_by_themselves,
+};
+
+use crate::OnZooKeeper;
+
+/// Counts the nodes below the folder of leases.
+async fn count_nodes(zookeeper: &OnZooKeeper) -> usize {
+    let folder = zookeeper.path("");
+    let output = zookeeper
+        .server
+        .cli(&["getAllChildrenNumber", folder.trim_end_matches('/')])
+        .await
+        .unwrap();
+    output.lines().rev().find_map(|line| line.trim().parse().ok()).unwrap()
+}
+
+#[tokio::test]
+async fn sweep_removes_unused_nodes() {
+    let zookeeper = OnZooKeeper::shared().await;
+    assert_sweep_removes_the_unused(&zookeeper.scene(), async || count_nodes(&zookeeper).await)
+        .await;
+}
+
+#[tokio::test]
+async fn unused_nodes_go_by_themselves() {
+    let zookeeper = OnZooKeeper::shared().await;
+    let scene = zookeeper.scene();
+    // Each count starts a JVM, so it is taken only once the listing shows no more.
+    let watcher = scene.lasting_node("watcher").await;
+    let count = async || {
+        tokio::time::sleep(scene.ttl / 3).await;
+        match watcher.inspector().list("old/").await.unwrap().len() {
+            0 => count_nodes(&zookeeper).await,
+            _ => usize::MAX,
+        }
+    };
+    assert_unused_records_go_by_themselves(&scene, count).await;
+}
+
+#[tokio::test]
+async fn node_that_another_client_is_deleting_is_left_to_that_one() {
+    let zookeeper = OnZooKeeper::shared().await;
+    let a = zookeeper.scene().lasting_node("a").await;
+    a.lease.run(async |_| ()).await.unwrap();
+    zookeeper.server.cli(&["create", &zookeeper.path(".sweep-job")]).await.unwrap();
+    a.inspector().sweep("").await.unwrap();
+    assert_eq!(count_nodes(&zookeeper).await, 2);
+}
+
+#[tokio::test]
+async fn one_heartbeat_serves_all_leases() {
+    let zookeeper = OnZooKeeper::shared().await;
+    let version = async || {
+        let stat = zookeeper.server.cli(&["stat", &zookeeper.path("job")]).await.unwrap();
+        stat.lines().find(|line| line.starts_with("mZxid")).unwrap().to_owned()
+    };
+    assert_one_heartbeat_serves_all(&zookeeper.scene(), version).await;
+}
