@@ -11,7 +11,7 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    # "delete" is only for names that are never used again, such as the health check's.
+    # "delete" is for the entries of waiters, for sessions, and for leases that are no longer used.
     verbs: [get, list, watch, create, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -13,7 +13,7 @@ use crate::store::KubernetesStore;
 
 /// Only one heartbeat a second counts (see the store's `is_visible`), and some must be able to fail.
 const MIN_TTL: Duration = Duration::from_secs(3);
-const KEYS: [&str; 3] = ["namespace", "kubeconfig", "context"];
+const KEYS: [&str; 4] = ["namespace", "shared-heartbeat", "kubeconfig", "context"];
 
 /// Opens the stores of the `kubernetes` lease class.
 #[derive(Clone, Default)]
@@ -28,7 +28,7 @@ impl KubernetesFactory {
         Self::default()
     }
 
-    /// Returns a factory that uses the application's client. A block's only key is then `namespace`.
+    /// Returns a factory that uses the application's client. A block then names no kubeconfig.
     pub fn with_client(client: kube::Client) -> Self {
         Self { client: Some(client), ..Self::default() }
     }
@@ -55,11 +55,11 @@ impl LeaseFactory for KubernetesFactory {
             },
         };
         let cluster = Cluster::new(credentials, namespace, timeouts);
-        Ok(Backend::store(CompareAndSwap::new(KubernetesStore::new(cluster))))
+        Ok(Backend::store(CompareAndSwap::for_block(KubernetesStore::new(cluster), block)?))
     }
 
     fn keys(&self) -> &[&str] {
-        if self.client.is_some() { &KEYS[..1] } else { &KEYS }
+        if self.client.is_some() { &KEYS[..2] } else { &KEYS }
     }
 
     fn locate(&self, _: &str, location: &str) -> Result<Vec<(&'static str, String)>> {

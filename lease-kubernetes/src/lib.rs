@@ -14,16 +14,22 @@
 //! Objects are written as client-go writes them, so the two can contend for one lease. As with any
 //! user of `kube`, the final program must enable one version feature of `k8s-openapi`.
 
+mod auxiliary;
+mod auxiliary_record;
+mod cache;
 mod config;
 mod connection;
 mod error;
 mod https;
 mod kubeconfig;
+mod labels;
+mod listing;
 mod names;
 mod namespace;
 mod plugin;
 mod proxy;
 mod record;
+mod requests;
 mod retry_after;
 mod store;
 mod transport;

@@ -5,21 +5,18 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
 use kube::api::PostParams;
 use kube::core::Status;
-use lease_core::backend::RecordStore;
 use lease_core::{Error, Result};
 
-use crate::store::KubernetesStore;
+use crate::requests::Requests;
 
-impl KubernetesStore {
-    pub(crate) async fn verify_namespace(&self) -> Result<()> {
-        let convert = |error| self.auth_grace.convert(&self.describe(), "create", error);
-        let verify =
-            || self.connection.call(|api| async move { is_missing(&api).await.map_err(convert) });
-        let check = async || match verify().await? {
-            true => Err(Error::Config(format!("{} does not exist", self.describe()).into())),
-            false => Ok(()),
-        };
-        self.has_namespace.get_or_try_init(check).await.copied()
+/// Fails if the namespace does not exist.
+pub(crate) async fn verify(requests: &Requests) -> Result<()> {
+    let convert = |error| requests.auth_grace.convert(&requests.describe(), "create", error);
+    let check =
+        requests.connection.call(|api| async move { is_missing(&api).await.map_err(convert) });
+    match check.await? {
+        true => Err(Error::Config(format!("{} does not exist", requests.describe()).into())),
+        false => Ok(()),
     }
 }
 

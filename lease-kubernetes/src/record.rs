@@ -7,22 +7,28 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use lease_core::backend::{Occupant, UnknownFields, Versioned, from_unix_millis, to_unix_millis};
+use lease_core::backend::{
+    Occupant, SessionId, UnknownFields, Versioned, from_unix_millis, to_unix_millis,
+};
 use lease_core::{Error, LeaseName, Result};
 
+use crate::labels;
 use crate::names::{hash, object_name};
 
 /// Who the server takes our writes to be from.
 pub(crate) const MANAGER: &str = "leasehold";
 
 /// The lease's name, where the object's differs.
-const NAME: &str = "leasehold/name";
+pub(crate) const NAME: &str = "leasehold/name";
 /// The occupant's JSON. client-go keeps annotations, so it may describe an earlier holder.
 const GRANT: &str = "leasehold/grant";
 /// The version that a write replaced. Without it, one that changes nothing would keep that version.
 const REPLACES: &str = "leasehold/replaces";
 /// It is there, for good, once another program has held or released the Lease.
 const SHARED: &str = "leasehold/shared";
+
+/// These bits of a grant id can say that it names a session, which no other program's grant does.
+const UUID_VERSION: u128 = 0xf << 76;
 
 pub(crate) type Record = Versioned<Arc<Lease>>;
 
@@ -100,7 +106,7 @@ fn occupant(object: &Lease) -> Result<Option<Occupant>, Box<dyn std::error::Erro
     };
     let term = format!("{:?} {:?}", spec.lease_transitions, millis(&spec.acquire_time));
     Ok(Some(Occupant {
-        grant: hash(&[&object.uid().unwrap_or_default(), identity, &term]).into(),
+        grant: (hash(&[&object.uid().unwrap_or_default(), identity, &term]) & !UUID_VERSION).into(),
         owner: identity.parse()?,
         note: None,
         timeout: timeout.into(),
@@ -125,6 +131,21 @@ pub(crate) fn is_shared(object: &Lease) -> bool {
     object.annotations().contains_key(SHARED)
 }
 
+/// Says whether a sweep may delete this object: we have made it, and no other program has held it.
+/// Of those without labels, only we make the ones with a mapped name.
+pub(crate) fn is_removable(record: &Record) -> bool {
+    let object = &record.version;
+    let is_ours = labels::has(object, labels::CREATED) || object.annotations().contains_key(NAME);
+    is_ours && !is_shared(object) && !was_held_by_another(record)
+}
+
+/// Returns the time of an object's last heartbeat or release, or else of its creation.
+pub(crate) fn written_at(object: &Lease) -> Option<SystemTime> {
+    let renewed = object.spec.as_ref().and_then(|spec| millis(&spec.renew_time));
+    let created = || object.creation_timestamp().map(|time| time.0.as_millisecond());
+    from_unix_millis(renewed.or_else(created)?)
+}
+
 /// Says whether the last holder was another program.
 fn was_held_by_another(record: &Record) -> bool {
     let annotations = record.version.annotations();
@@ -144,19 +165,30 @@ fn duration_seconds(occupant: &Occupant) -> i32 {
     occupant.timeout.finite().map_or(i32::MAX, |timeout| timeout.as_secs_f64().ceil() as i32)
 }
 
-/// Returns the object to write. It keeps the `uid` of `expected`: without that, replacing a Lease
-/// that was deleted would create it again.
+/// Returns the object to write for a lease.
 pub(crate) fn encode(
     name: &LeaseName,
     expected: Option<&Record>,
     occupant: Option<&Occupant>,
 ) -> Lease {
-    let mut object = expected.map(|record| Lease::clone(&record.version)).unwrap_or_default();
-    let mapped = object.metadata.name.insert(object_name(name));
-    let annotations = object.metadata.annotations.get_or_insert_default();
-    if mapped != name.as_str() {
-        annotations.insert(NAME.to_owned(), name.to_string());
+    let mut object = with_occupant(expected, occupant);
+    if object.metadata.name.insert(object_name(name)) != name.as_str() {
+        object.annotations_mut().insert(NAME.to_owned(), name.to_string());
     }
+    labels::set(&mut object, labels::KIND, Some(labels::LEASE.to_owned()));
+    let session = occupant.and_then(SessionId::of);
+    labels::set(&mut object, labels::IN_SESSION, session.map(|id| id.to_string()));
+    if expected.is_none() {
+        labels::set(&mut object, labels::CREATED, Some(true.to_string()));
+    }
+    object
+}
+
+/// Returns the object of `expected`, or a new one, with this occupant. It keeps the `uid`: without
+/// that, replacing a Lease that was deleted would create it again.
+pub(crate) fn with_occupant(expected: Option<&Record>, occupant: Option<&Occupant>) -> Lease {
+    let mut object = expected.map(|record| Lease::clone(&record.version)).unwrap_or_default();
+    let annotations = object.metadata.annotations.get_or_insert_default();
     annotations.extend(expected.map(|record| (REPLACES.to_owned(), record.revision.to_string())));
     let follows_another = expected.is_some_and(was_held_by_another);
     if follows_another {
@@ -168,6 +200,7 @@ pub(crate) fn encode(
         annotations.remove(GRANT);
         spec.holder_identity = Some(String::new());
         spec.lease_duration_seconds = Some(1);
+        spec.renew_time = micro_time(expected.map(|_| SystemTime::now()));
         return object;
     };
     let before = expected.and_then(|record| record.occupant.as_ref());

@@ -1,66 +1,49 @@
-//! Reading and replacing Lease objects.
+//! Kubernetes as a [`RecordStore`].
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::Api;
-use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
-use lease_core::backend::{Changes, Failover, Occupant, Pace, RecordStore, to_unix_millis};
+use lease_core::backend::{
+    AuxiliaryStore, Changes, Listing, Occupant, Pace, RecordStore, to_unix_millis,
+};
 use lease_core::{Error, LeaseName, Result, async_trait};
 use tokio::sync::OnceCell;
 
+use crate::auxiliary::Auxiliary;
+use crate::cache::WatchCache;
 use crate::connection::Cluster;
-use crate::error::{AuthGrace, Verb};
+use crate::listing::{Listings, list_leases};
 use crate::names::object_name;
 use crate::record::{self, Record};
+use crate::requests::Requests;
+use crate::watch::{self, Watch};
+use crate::{labels, namespace};
 
-const PAGE: u32 = 500;
 /// client-go before v0.27 takes a Lease over after its own duration, usually 15s, whatever the Lease
 /// says. Its own leaders renew this often.
 const SHARED_INTERVAL: Duration = Duration::from_secs(2);
-const NOT_FOUND: u16 = 404;
-const CONFLICT: u16 = 409;
 
 pub(crate) struct KubernetesStore {
-    pub(crate) connection: Failover<Cluster>,
-    pub(crate) auth_grace: AuthGrace,
-    pub(crate) has_namespace: OnceCell<()>,
+    requests: Arc<Requests>,
+    cache: Arc<WatchCache>,
+    listings: Listings,
+    auxiliary: Auxiliary,
+    has_namespace: OnceCell<()>,
 }
 
 impl KubernetesStore {
     pub(crate) fn new(cluster: Cluster) -> Self {
+        let requests = Arc::new(Requests::new(cluster));
+        let cache = Arc::new(WatchCache::default());
         Self {
-            connection: Failover::new(cluster),
-            auth_grace: AuthGrace::default(),
+            listings: Listings::new(requests.clone(), cache.clone()),
+            auxiliary: Auxiliary::new(requests.clone(), cache.clone()),
             has_namespace: OnceCell::new(),
+            requests,
+            cache,
         }
-    }
-
-    /// Makes one request. A status in `expected` is an answer, and gives `None`.
-    pub(crate) async fn call<T, F>(
-        &self,
-        verb: Verb,
-        expected: &[u16],
-        request: impl FnOnce(Arc<Api<Lease>>) -> F,
-    ) -> Result<Option<T>>
-    where
-        F: Future<Output = kube::Result<T>>,
-    {
-        let convert = |error| self.auth_grace.convert(&self.describe(), verb, error);
-        let answer = self.connection.call(|api| async move {
-            match request(api).await {
-                Ok(answer) => Ok(Ok(Some(answer))),
-                Err(kube::Error::Api(status)) if expected.contains(&status.code) => Ok(Ok(None)),
-                // New connections would only add to the load of a server that sheds it.
-                Err(kube::Error::Api(status)) if status.code == 429 => {
-                    Ok(Err(convert(kube::Error::Api(status))))
-                }
-                Err(error) => Err(convert(error)),
-            }
-        });
-        answer.await?.inspect(|_| self.auth_grace.allowed(verb))
     }
 }
 
@@ -69,13 +52,12 @@ impl RecordStore for KubernetesStore {
     type Version = Arc<Lease>;
 
     fn describe(&self) -> String {
-        self.connection.dialer().describe()
+        self.requests.describe()
     }
 
     async fn get(&self, name: &LeaseName) -> Result<Option<Record>> {
-        let object =
-            self.call("get", &[NOT_FOUND], |api| async move { api.get(&object_name(name)).await });
-        object.await?.map(|object| record::decode(name, object)).transpose()
+        let object = self.requests.get(&object_name(name)).await?;
+        object.map(|object| record::decode(name, object)).transpose()
     }
 
     async fn swap(
@@ -84,20 +66,7 @@ impl RecordStore for KubernetesStore {
         expected: Option<&Record>,
         occupant: Option<&Occupant>,
     ) -> Result<Option<Record>> {
-        let object = &record::encode(name, expected, occupant);
-        let params = &PostParams {
-            field_manager: Some(record::MANAGER.to_owned()),
-            ..PostParams::default()
-        };
-        let written = if expected.is_none() {
-            let create = |api: Arc<Api<Lease>>| async move { api.create(params, object).await };
-            self.call("create", &[CONFLICT], create).await?
-        } else {
-            let replace = |api: Arc<Api<Lease>>| async move {
-                api.replace(&object_name(name), params, object).await
-            };
-            self.call("update", &[CONFLICT, NOT_FOUND], replace).await?
-        };
+        let written = self.requests.write(&record::encode(name, expected, occupant)).await?;
         let Some(written) = written.map(|object| record::decode(name, object)).transpose()? else {
             return Ok(None);
         };
@@ -123,42 +92,33 @@ impl RecordStore for KubernetesStore {
         }
     }
 
-    async fn list(&self, prefix: &str) -> Result<Vec<(LeaseName, Record)>> {
-        let mut records = Vec::new();
-        let mut params = ListParams::default().limit(PAGE);
-        loop {
-            let asked = &params;
-            let Some(page) =
-                self.call("list", &[], |api| async move { api.list(asked).await }).await?
-            else {
-                break;
-            };
-            for object in page.items {
-                if let Some(name) =
-                    record::name(&object).filter(|name| name.as_str().starts_with(prefix))
-                {
-                    records.push((name, record::decode_listed(object)?));
-                }
-            }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                break;
-            }
-        }
-        Ok(records)
+    async fn list(&self, prefix: &str) -> Result<Listing<Arc<Lease>>> {
+        self.listings.in_full(prefix).await
+    }
+
+    async fn list_again(&self, prefix: &str) -> Result<Option<Listing<Arc<Lease>>>> {
+        self.listings.again(prefix).await
+    }
+
+    async fn list_removable(&self, prefix: &str) -> Result<Listing<Arc<Lease>>> {
+        list_leases(&self.requests, Some(labels::CREATED), prefix).await
+    }
+
+    fn is_removable(&self, record: &Record) -> bool {
+        record::is_removable(record)
+    }
+
+    fn written_at(&self, record: &Record) -> Option<SystemTime> {
+        record::written_at(&record.version)
     }
 
     async fn delete(&self, name: &LeaseName, expected: &Record) -> Result<()> {
-        let meta = &expected.version.metadata;
-        let only = Preconditions {
-            resource_version: meta.resource_version.clone(),
-            uid: meta.uid.clone(),
-        };
-        let params = &DeleteParams::default().preconditions(only);
-        let delete =
-            |api: Arc<Api<Lease>>| async move { api.delete(&object_name(name), params).await };
-        self.call("delete", &[CONFLICT, NOT_FOUND], delete).await?;
+        self.requests.delete(&object_name(name), Some(&expected.version)).await?;
         Ok(())
+    }
+
+    fn auxiliary(&self) -> Option<&dyn AuxiliaryStore<Arc<Lease>>> {
+        Some(&self.auxiliary)
     }
 
     /// Says whether the two fall in different seconds. client-go compares timestamps at whole
@@ -175,19 +135,23 @@ impl RecordStore for KubernetesStore {
     }
 
     async fn verify_location(&self) -> Result<()> {
-        self.verify_namespace().await
+        self.has_namespace.get_or_try_init(|| namespace::verify(&self.requests)).await.copied()
     }
 
     async fn audit(&self) -> Result<()> {
-        self.try_watch().await
+        watch::check(&self.requests).await
     }
 
     async fn watch(&self, changes: Changes<Arc<Lease>>) -> Result<()> {
-        self.forward(&changes).await
+        Watch { requests: &self.requests, cache: &self.cache, changes }.forward().await
+    }
+
+    fn is_watched(&self, record: Option<&Record>) -> bool {
+        record.is_some_and(|record| labels::has(&record.version, labels::KIND))
     }
 
     fn unanswered(&self, waited: Duration) {
-        self.connection.unanswered(waited);
+        self.requests.connection.unanswered(waited);
     }
 
     /// Allows few requests at once. Each is a socket of its own, since the client speaks HTTP/1.1.

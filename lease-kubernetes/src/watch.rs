@@ -1,4 +1,4 @@
-//! One watch on the namespace's leases, for all of a block's waiters.
+//! One watch on our objects in the namespace, for all of a block's waiters and followers.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -9,40 +9,138 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use lease_core::Result;
-use lease_core::backend::Changes;
+use lease_core::backend::{AuxiliaryKey, Changes, Occupant};
 
-use crate::record;
-use crate::store::KubernetesStore;
+use crate::auxiliary_record;
+use crate::cache::{Contents, WatchCache};
+use crate::labels::KIND;
+use crate::record::{self, Record};
+use crate::requests::Requests;
 
 /// A watch has a socket of its own, and nothing would say if that alone went silent. So it is
 /// replaced this often.
 const LIFETIME: Duration = Duration::from_secs(60);
 
-impl KubernetesStore {
-    pub(crate) async fn forward(&self, changes: &Changes<Arc<Lease>>) -> Result<()> {
-        let watch = self.connection.follow(|api| async move {
+/// Those who are told of changes. The cache is emptied when it is dropped.
+pub(crate) struct Watch<'a> {
+    pub(crate) requests: &'a Requests,
+    pub(crate) cache: &'a WatchCache,
+    pub(crate) changes: Changes<Arc<Lease>>,
+}
+
+impl Watch<'_> {
+    /// Reports changes, until the watch ends.
+    pub(crate) async fn forward(&self) -> Result<()> {
+        let restart = self.cache.restart.notified();
+        let listed = if self.cache.is_wanted() { Some(self.list().await?) } else { None };
+        let watch = self.requests.connection.follow(|api| async move {
             // A watch that fails says nothing of the other sockets, so they are kept.
-            if let Ok(Err(error)) = tokio::time::timeout(LIFETIME, follow(&api, changes)).await {
+            if let Ok(Err(error)) = tokio::time::timeout(LIFETIME, self.follow(&api, listed)).await
+            {
                 tracing::debug!("the watch on leases ended: {error}");
             }
             Ok(())
         });
-        watch.await
+        tokio::select! {
+            result = watch => result,
+            () = restart => Ok(()),
+        }
     }
 
-    /// Checks the right to watch. A refusal comes as the first event. No object has this name, so
-    /// nothing else comes.
-    pub(crate) async fn try_watch(&self) -> Result<()> {
-        let params = &WatchParams::default().fields("metadata.name=leasehold-check").timeout(1);
-        let watch = |api: Arc<Api<Lease>>| async move {
-            match pin!(api.watch(params, &present(&api).await?).await?).try_next().await? {
-                Some(WatchEvent::Error(status)) => Err(kube::Error::Api(status)),
-                _ => Ok(()),
-            }
+    /// Lists our objects, and also returns the version of that listing.
+    async fn list(&self) -> Result<(String, Contents)> {
+        let mut contents = Contents::default();
+        let add = |object| {
+            record::decode_listed(object).map(|record| update(&mut contents, record, true))
         };
-        self.call("watch", &[], watch).await?;
+        let version = self.requests.list(Some(KIND), add).await?;
+        Ok((version, contents))
+    }
+
+    async fn follow(
+        &self,
+        api: &Api<Lease>,
+        listed: Option<(String, Contents)>,
+    ) -> kube::Result<()> {
+        // What came before its start, a deletion included, each waiter reads itself.
+        let (start, contents) = match listed {
+            Some((version, contents)) => (version, Some(contents)),
+            None => (present(api).await?, None),
+        };
+        let params = WatchParams::default().labels(KIND).timeout(LIFETIME.as_secs() as u32);
+        let mut events = pin!(api.watch(&params, &start).await?.peekable());
+        // A refusal comes as the first event, at once. It must not pass for a watch that stands, or the
+        // waiters would be woken at each new try.
+        let first = tokio::time::timeout(Duration::from_millis(20), events.as_mut().peek()).await;
+        if !matches!(first, Ok(None | Some(Err(_) | Ok(WatchEvent::Error(_))))) {
+            self.cache.replace(contents);
+            self.changes.started();
+        }
+        while let Some(event) = events.try_next().await? {
+            match event {
+                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+                    self.report(object, true)
+                }
+                WatchEvent::Deleted(object) => self.report(object, false),
+                WatchEvent::Bookmark(_) => {}
+                WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
+            }
+        }
         Ok(())
     }
+
+    fn report(&self, object: Lease, exists: bool) {
+        let name = record::name(&object);
+        let is_wanted = name.as_ref().is_none_or(|name| self.changes.is_wanted(name));
+        if !is_wanted && !self.cache.is_wanted() {
+            return;
+        }
+        let Ok(record) = record::decode_listed(object) else { return };
+        // Whoever is woken may read the cache.
+        self.cache.update(|contents| update(contents, record.clone(), exists));
+        match (name, auxiliary_record::key(&record)) {
+            (Some(name), _) if is_wanted => {
+                // The waiters read a damaged record themselves, and get the error.
+                let is_readable = !record.occupant.as_ref().is_some_and(Occupant::is_damaged);
+                self.changes.saw(&name, (exists && is_readable).then_some(record));
+            }
+            (_, Some(AuxiliaryKey::Entry(name, place))) if !exists => {
+                self.changes.waiter_left(&name, place.id)
+            }
+            (_, Some(AuxiliaryKey::Session(id))) if exists => self.changes.saw_session(id, record),
+            _ => {}
+        }
+    }
+}
+
+impl Drop for Watch<'_> {
+    fn drop(&mut self) {
+        self.cache.replace(None);
+    }
+}
+
+fn update(contents: &mut Contents, record: Record, exists: bool) {
+    match (record::name(&record.version), auxiliary_record::key(&record)) {
+        (Some(name), _) if exists => _ = contents.leases.insert(name, record),
+        (Some(name), _) => _ = contents.leases.remove(&name),
+        (_, Some(key)) if exists => _ = contents.keys.insert(key, record.revision),
+        (_, Some(key)) => _ = contents.keys.remove(&key),
+        (None, None) => {}
+    }
+}
+
+/// Checks the right to watch. A refusal comes as the first event. No object has this name, so
+/// nothing else comes.
+pub(crate) async fn check(requests: &Requests) -> Result<()> {
+    let params = &WatchParams::default().fields("metadata.name=leasehold-check").timeout(1);
+    let watch = |api: Arc<Api<Lease>>| async move {
+        match pin!(api.watch(params, &present(&api).await?).await?).try_next().await? {
+            Some(WatchEvent::Error(status)) => Err(kube::Error::Api(status)),
+            _ => Ok(()),
+        }
+    };
+    requests.call("watch", &[], watch).await?;
+    Ok(())
 }
 
 /// Returns the present resource version. Without one a watch replays every object first, which an
@@ -50,28 +148,4 @@ impl KubernetesStore {
 async fn present(api: &Api<Lease>) -> kube::Result<String> {
     let list = api.list_metadata(&ListParams::default().limit(1)).await?;
     Ok(list.metadata.resource_version.unwrap_or_default())
-}
-
-async fn follow(api: &Api<Lease>, changes: &Changes<Arc<Lease>>) -> kube::Result<()> {
-    // It starts from the present. What came before, a deletion included, each waiter reads itself.
-    let params = WatchParams::default().timeout(LIFETIME.as_secs() as u32);
-    let mut events = pin!(api.watch(&params, &present(api).await?).await?.peekable());
-    // A refusal comes as the first event, at once. It must not pass for a watch that stands, or the
-    // waiters would be woken at each new try.
-    let first = tokio::time::timeout(Duration::from_millis(20), events.as_mut().peek()).await;
-    if !matches!(first, Ok(None | Some(Err(_) | Ok(WatchEvent::Error(_))))) {
-        changes.started();
-    }
-    while let Some(event) = events.try_next().await? {
-        let (object, exists) = match event {
-            WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, true),
-            WatchEvent::Deleted(object) => (object, false),
-            WatchEvent::Bookmark(_) => continue,
-            WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
-        };
-        if let Some(name) = record::name(&object).filter(|name| changes.is_wanted(name)) {
-            changes.saw(&name, record::decode(&name, object).ok().filter(|_| exists));
-        }
-    }
-    Ok(())
 }

@@ -150,3 +150,47 @@ async fn shipped_flow_schema_gives_leases_a_priority_level_of_their_own() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn role_without_a_right_that_only_the_queue_needs_waits_in_no_order() {
+    let rule = |rest: &str| {
+        format!(r#"{{"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], {rest}}}"#)
+    };
+    let one_lease =
+        [r#""verbs": ["create"]"#, r#""resourceNames": ["job"], "verbs": ["get", "update"]"#];
+    let all_but_delete = [r#""verbs": ["get", "list", "watch", "create", "update"]"#];
+    for rules in [&one_lease[..], &all_but_delete] {
+        let kubernetes = OnKubernetes::shared().await;
+        let rules = Vec::from_iter(rules.iter().copied().map(rule)).join(", ");
+        kubernetes
+            .0
+            .kubectl(&[
+                "patch",
+                "role",
+                "leasehold",
+                "--patch",
+                &format!(r#"{{"rules": [{rules}]}}"#),
+            ])
+            .await;
+        eventually("the server has the new Role", async || {
+            let probe = kubernetes.scene().node("probe").await;
+            matches!(probe.inspector().check_health().await, Err(Error::NotPermitted(_)))
+        })
+        .await;
+        kubernetes.0.kubectl(&["delete", "leases", "--all"]).await;
+
+        let scene = kubernetes.scene();
+        let a = scene.lasting_node("a").await;
+        let b = scene.lasting_node("b").await;
+        let guard = a.lease.hold().await.unwrap();
+        let release = async {
+            tokio::time::sleep(scene.ttl / 5).await;
+            guard.release().await.unwrap();
+        };
+        let (guard, ()) = tokio::join!(soon("the waiter is served", b.lease.hold()), release);
+        assert!(guard.unwrap().check_lease());
+        let objects =
+            kubernetes.0.kubectl(&["get", "leases", "-o=jsonpath={.items[*].metadata.name}"]).await;
+        assert_eq!(objects, "job");
+    }
+}

@@ -7,6 +7,8 @@ mod admission;
 mod client_go;
 mod credentials;
 mod objects;
+mod sessions;
+mod sweeping;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -83,4 +85,5 @@ conformance!(
     suite,
     OnKubernetes::shared().await,
     alone: OnKubernetes::new(Arc::new(Kubernetes::start(1, &[]).await), ROLE).await,
+    has: [Queue],
 );

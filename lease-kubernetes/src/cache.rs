@@ -1,0 +1,88 @@
+//! A copy of our objects in the namespace, which the watch keeps up to date.
+//!
+//! The watch fills it only once somebody has listed a prefix again, since waiters do not need it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use lease_core::LeaseName;
+use lease_core::backend::{AuxiliaryKey, Listing, SessionId};
+use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
+
+use crate::record::Record;
+
+/// How long a heartbeat waits for the watch to show it. After that it lists its leases.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub(crate) struct WatchCache {
+    /// There are none unless a watch is filling them.
+    contents: watch::Sender<Option<Contents>>,
+    is_wanted: AtomicBool,
+    /// Asks the watch to start again.
+    pub(crate) restart: Notify,
+}
+
+#[derive(Default)]
+pub(crate) struct Contents {
+    pub(crate) leases: BTreeMap<LeaseName, Record>,
+    /// With their revisions.
+    pub(crate) keys: HashMap<AuxiliaryKey, u64>,
+}
+
+impl WatchCache {
+    pub(crate) fn is_wanted(&self) -> bool {
+        self.is_wanted.load(SeqCst)
+    }
+
+    pub(crate) fn replace(&self, contents: Option<Contents>) {
+        self.contents.send_replace(contents);
+    }
+
+    pub(crate) fn update(&self, change: impl FnOnce(&mut Contents)) {
+        self.contents.send_if_modified(|contents| contents.as_mut().map(change).is_some());
+    }
+
+    /// Returns the leases under `prefix`.
+    pub(crate) fn leases(&self, prefix: &str) -> Option<Listing<Arc<Lease>>> {
+        if !self.is_wanted.swap(true, SeqCst) {
+            self.restart.notify_waiters();
+        }
+        let contents = self.contents.borrow();
+        let matching =
+            contents.as_ref()?.leases.iter().filter(|(name, _)| name.as_str().starts_with(prefix));
+        Some(matching.map(|(name, record)| (name.clone(), record.clone())).collect())
+    }
+
+    /// Returns the keys of the entries and the sessions.
+    pub(crate) fn keys(&self) -> Option<Vec<AuxiliaryKey>> {
+        Some(self.contents.borrow().as_ref()?.keys.keys().cloned().collect())
+    }
+
+    /// Returns a session's leases, once the watch has shown that session's write at `revision`.
+    ///
+    /// A watch shows all writes in their order. So that is as good as a read after the write.
+    pub(crate) async fn leases_of(
+        &self,
+        session: SessionId,
+        revision: u64,
+    ) -> Option<Listing<Arc<Lease>>> {
+        let key = AuxiliaryKey::Session(session);
+        let is_settled = |contents: &Option<Contents>| {
+            contents.as_ref().is_none_or(|contents| contents.keys.get(&key) == Some(&revision))
+        };
+        let mut contents = self.contents.subscribe();
+        let Ok(Ok(contents)) = timeout(PATIENCE, contents.wait_for(is_settled)).await else {
+            self.restart.notify_waiters();
+            return None;
+        };
+        let is_its =
+            |record: &Record| record.occupant.as_ref().and_then(SessionId::of) == Some(session);
+        let leases = contents.as_ref()?.leases.iter().filter(|(_, record)| is_its(record));
+        Some(leases.map(|(name, record)| (name.clone(), record.clone())).collect())
+    }
+}
