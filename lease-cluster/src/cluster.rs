@@ -78,7 +78,7 @@ impl Cluster {
         let settings = with_default_block(settings.into(), leases)?;
         let provider = leases.provider();
         // Callers find a host by listing.
-        provider.inspect(&settings.use_lease)?;
+        provider.for_cluster().inspect(&settings.use_lease)?;
         let id = OwnerName::unique();
         let transport = Transport::start(&settings.transport, &settings.name, &id).await?;
         let mut metadata = NodeMetadata::default();
@@ -223,7 +223,7 @@ fn new_node(
     mut metadata: NodeMetadata,
 ) -> Result<Node> {
     metadata.app_version = settings.app_version.as_ref().map(ToString::to_string);
-    let root = Namespace::root(provider.clone(), settings.use_lease.clone(), id, metadata);
+    let root = Namespace::root(provider.for_cluster(), settings.use_lease.clone(), id, metadata);
     Ok(Node::new(settings.name.clone(), root.child(&settings.name)?, settings.roles.clone()))
 }
 

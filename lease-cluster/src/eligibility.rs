@@ -126,9 +126,9 @@ impl<C: SharedConfig> Eligibility<C> {
     async fn fewest_problems_of_others(&self) -> Result<Option<usize>> {
         let Some((members, candidates)) = &self.lists else { return Ok(None) };
         let mut others: HashSet<_> =
-            candidates.list().await?.into_iter().map(|holder| holder.owner).collect();
+            candidates.list_again().await?.into_iter().map(|holder| holder.owner).collect();
         others.remove(members.node_id());
-        let members = Member::from_holders(members.list().await?);
+        let members = Member::from_holders(members.list_again().await?);
         let others = members.iter().filter(|member| others.contains(&member.id));
         Ok(others.map(|member| member.problems.len()).min())
     }

@@ -156,6 +156,11 @@ impl<C: SharedConfig> Membership<C> {
         self.inspector.list(self.prefix()).await.map(active_holders)
     }
 
+    /// Does the same at less cost, for a caller who asks again and again. The answer may lag.
+    pub(crate) async fn list_again(&self) -> Result<Vec<Holder>> {
+        self.inspector.list_again(self.prefix()).await.map(active_holders)
+    }
+
     /// Follows the holders of the member leases.
     pub fn watch_holders(&self) -> Result<Holders> {
         self.members.watch_holders()

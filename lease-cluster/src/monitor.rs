@@ -29,7 +29,7 @@ pub(crate) struct Monitor {
 impl Monitor {
     /// Looks once. A node does so before it joins, so that one which cannot be called takes no work.
     pub(crate) async fn look(&mut self) -> Result<()> {
-        let mut holders = self.membership.list().await?;
+        let mut holders = self.membership.list_again().await?;
         holders.retain(|holder| !holder.looks_abandoned);
         let members = Member::from_holders(holders);
         let others = members.iter().filter(|member| member.id != *self.membership.node_id());
