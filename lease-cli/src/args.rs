@@ -57,7 +57,7 @@ pub(crate) enum Action {
     /// Wait for the lease, run a command under it, and release it
     #[command(after_help = exit_status_help())]
     Run(RunArgs),
-    /// Show who holds a lease
+    /// Show who holds a lease, and who waits for it
     Status {
         /// The lease
         name: LeaseName,
@@ -91,6 +91,11 @@ pub(crate) enum Action {
         /// Free the lease at once; only for a holder that is known to be dead
         #[arg(long)]
         force: bool,
+    },
+    /// Remove what free leases, dead holders and dead waiters have left in the store
+    Sweep {
+        /// Only under names that start with this; "" is all
+        prefix: String,
     },
     /// Show a cluster's members, their versions, and its singletons and shards
     Cluster {

@@ -1,9 +1,11 @@
 //! The subcommands that hold no lease for long.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use leasehold::{EndpointHealth, Holder, LeaseName};
+use leasehold::{EndpointHealth, Error, Holder, LeaseName};
+use tokio::time::timeout;
 
 use crate::exit::{Exit, Failure, TAKEN};
 use crate::output::{self, Status, print, print_json, printable, say, sentence};
@@ -14,7 +16,34 @@ fn show(name: &LeaseName, holder: Option<&Holder>, json: bool) -> std::io::Resul
 }
 
 pub(crate) async fn status(store: &Store, name: &LeaseName, json: bool) -> Result<Exit, Failure> {
-    show(name, store.holder(name).await?.as_ref(), json)?;
+    let holder = store.holder(name).await?;
+    let waiters = match store.inspector.waiters(name).await {
+        // Whoever may not read the queue is still shown the holder.
+        Err(Error::NotPermitted(_)) => None,
+        waiters => Some(waiters?),
+    };
+    if json {
+        print_json(&Status::new(name, holder.as_ref()).with_waiters(waiters.as_deref()))?;
+        return Ok(Exit::SUCCESS);
+    }
+    print(sentence(name, holder.as_ref()))?;
+    for (place, waiter) in (1..).zip(waiters.iter().flatten()) {
+        print(output::waiter_line(place, waiter))?;
+    }
+    Ok(Exit::SUCCESS)
+}
+
+pub(crate) async fn sweep(store: &Store, prefix: &str) -> Result<Exit, Failure> {
+    store.verify_location().await?;
+    let mut sweep = pin!(store.inspector.sweep_fully(prefix));
+    let removed = match timeout(Duration::from_secs(2), &mut sweep).await {
+        Ok(removed) => removed?,
+        Err(_) => {
+            say("still sweeping; a holder that seems to have crashed is observed for its TTL");
+            sweep.await?
+        }
+    };
+    print(format_args!("removed {removed} unused record(s)"))?;
     Ok(Exit::SUCCESS)
 }
 

@@ -72,6 +72,10 @@ async fn perform(Args { action, store }: Args) -> Result<Exit, Failure> {
             name::check_unless_held(&store, &name).await?;
             inspect::evict(&store, &name, token, force).await
         }
+        Action::Sweep { prefix } => {
+            name::check(prefix.trim_end_matches(' '))?;
+            inspect::sweep(&store()?, &prefix).await
+        }
         Action::Cluster { name, json } => cluster::show(&store()?, &name, json).await,
         Action::Check => inspect::check(&store()?).await,
         Action::Completions { shell } => {

@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, SyncSender};
 use std::time::{Duration, SystemTime};
 
 use leasehold::backend::StrayCharacter;
-use leasehold::{Holder, LeaseName};
+use leasehold::{Holder, LeaseName, Waiter};
 use serde::Serialize;
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
@@ -93,6 +93,14 @@ pub(crate) fn sentence(name: &LeaseName, holder: Option<&Holder>) -> String {
     format!("{} is held by {} ({})", printable(name), printable(&holder.owner), facts.join(", "))
 }
 
+/// Returns one line on the waiter at this place in a queue.
+pub(crate) fn waiter_line(place: usize, waiter: &Waiter) -> String {
+    let since = waiter.since.map(|since| format!(", since {}", timestamp(since)));
+    let note = waiter.note.as_ref().map(|note| format!(", note {}", printable(note)));
+    let details = since.into_iter().chain(note).collect::<String>();
+    format!("  waiter {place}: {}{details}", printable(&waiter.owner))
+}
+
 pub(crate) fn table(holders: &[Holder]) -> String {
     let row = |holder: &Holder| {
         let note = holder.note.as_ref().map(printable).unwrap_or_default();
@@ -137,6 +145,14 @@ pub(crate) struct Status<'a> {
     expires_in_ms: Option<u128>,
     note: Option<&'a str>,
     looks_abandoned: bool,
+    waiters: Option<Vec<WaiterStatus<'a>>>,
+}
+
+#[derive(Serialize)]
+struct WaiterStatus<'a> {
+    owner: &'a str,
+    since: Option<String>,
+    note: Option<&'a str>,
 }
 
 impl<'a> Status<'a> {
@@ -152,7 +168,17 @@ impl<'a> Status<'a> {
             expires_in_ms: holder.and_then(|it| it.expires_in).as_ref().map(Duration::as_millis),
             note: holder.and_then(|it| Some(it.note.as_ref()?.as_str())),
             looks_abandoned: holder.is_some_and(|it| it.looks_abandoned),
+            waiters: None,
         }
+    }
+
+    pub(crate) fn with_waiters(self, waiters: Option<&'a [Waiter]>) -> Self {
+        let status = |waiter: &'a Waiter| WaiterStatus {
+            owner: waiter.owner.as_str(),
+            since: waiter.since.map(timestamp),
+            note: waiter.note.as_ref().map(|note| note.as_str()),
+        };
+        Self { waiters: waiters.map(|waiters| waiters.iter().map(status).collect()), ..self }
     }
 }
 

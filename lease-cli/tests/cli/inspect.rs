@@ -121,3 +121,26 @@ fn config_file_names_the_same_store_from_any_folder() {
         .env("LEASE_USE", "app.jobs");
     harness.finish(&mut by_variables).expect(75);
 }
+
+#[test]
+fn status_shows_the_waiters_in_the_order_in_which_they_then_run() {
+    let harness = Harness::new();
+    let holder = harness.holder("");
+    let labels = ["two", "three", "five", "six", "seven"];
+    let count_waiters = || harness.status()["waiters"].as_array().unwrap().len();
+    let mut waiters = Vec::new();
+    for label in labels {
+        let script = format!("echo {label} >> turns");
+        waiters.push(harness.start(&mut harness.job(&format!("--owner {label}"), &script)));
+        until("the waiter is shown", || count_waiters() == waiters.len());
+    }
+    let text = harness.finish(&mut harness.lease("status job")).expect(0).out;
+    assert!(text.lines().nth(2).unwrap().starts_with("  waiter 2: three@"), "{text}");
+    assert!(harness.status()["waiters"][4]["owner"].as_str().unwrap().starts_with("seven@"));
+
+    harness.touch("end");
+    for process in [holder].into_iter().chain(waiters) {
+        process.end().expect(0);
+    }
+    assert_eq!(harness.lines("turns"), labels);
+}

@@ -128,6 +128,21 @@ fn todays_eviction_stops_a_released_holder_before_a_waiter_starts(harness: &Harn
     assert_all_exit_with(holders, 76);
 }
 
+/// On Kubernetes, only a name that must be mapped shows that the released one has made the object.
+fn sweep_removes_what_a_crash_of_the_released_one_has_left(harness: &Harness) {
+    let mut command = harness.program(RELEASED);
+    command.args(["run", "old/job", "--ttl", "3s", "--", "sh", "-c", JOB]);
+    let crashed = harness.start(&mut command);
+    harness.await_lines("tokens", 1);
+    crashed.signal(Signal::SIGKILL);
+    let sweep = || harness.finish(&mut harness.lease("sweep old/")).expect(0).out;
+    if !harness.store.starts_with("etcd") {
+        until("the record is removed", || sweep() == "removed 1 unused record(s)\n");
+    }
+    until("nothing is listed", || harness.finish(&mut harness.lease("list --json")).out == "[]\n");
+    assert_eq!(sweep(), "removed 0 unused record(s)\n");
+}
+
 #[derive(Clone, Copy)]
 enum Store {
     Sqlite,
@@ -193,4 +208,5 @@ on_each_store!(
     each_follows_a_crash,
     each_waits_out_the_deadline_of_a_stopped_holder,
     todays_eviction_stops_a_released_holder_before_a_waiter_starts,
+    sweep_removes_what_a_crash_of_the_released_one_has_left,
 );
