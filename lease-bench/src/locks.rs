@@ -12,11 +12,6 @@ pub(crate) trait Lock {
     /// Waits for its turn.
     async fn wait(&mut self);
 
-    /// Takes a lock that is free.
-    async fn take(&mut self) {
-        self.wait().await;
-    }
-
     async fn release(&mut self);
 }
 
@@ -38,12 +33,7 @@ impl Lock for Ours {
         self.guard = Some(self.lease.hold().await.unwrap());
     }
 
-    async fn take(&mut self) {
-        assert!(self.lease.acquire().await.unwrap());
-    }
-
     async fn release(&mut self) {
-        assert!(self.lease.release().await.unwrap());
-        self.guard = None;
+        assert!(self.guard.take().unwrap().release().await.unwrap());
     }
 }

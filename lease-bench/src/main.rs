@@ -9,6 +9,7 @@ mod locks;
 mod peers;
 mod report;
 mod scenarios;
+mod sections;
 mod server;
 
 use std::path::PathBuf;

@@ -98,7 +98,8 @@ impl Server {
                 let page = cluster.kubectl(&["get", "--raw=/metrics"]).await.unwrap();
                 let count =
                     |verb| sum(&page, &["apiserver_request_total", "resource=\"leases\"", verb]);
-                (count(""), count("verb=\"PUT\""))
+                let writes = ["verb=\"PUT\"", "verb=\"POST\"", "verb=\"DELETE\""].map(count);
+                (count(""), writes.iter().sum())
             }
             Running::ZooKeeper(ensemble) => {
                 let page = ensemble.ask(0, "srvr").await;

@@ -1,4 +1,4 @@
-//! An acquire and a release of a lease that nobody else wants.
+//! A `hold()` and a release of a lease that nobody else wants.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ const LENGTH: Duration = Duration::from_secs(8);
 
 async fn cycle(lock: &mut dyn Lock) -> Duration {
     let start = Instant::now();
-    lock.take().await;
+    lock.wait().await;
     lock.release().await;
     start.elapsed()
 }
@@ -46,7 +46,7 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
 
     let times: Vec<_> = locks.into_iter().map(|(_, times)| median(times)).collect();
     let limit = if store == Store::Redis { 1.4 } else { 1.1 };
-    report.ratio(format!("{store}: acquire and release"), times[1], ("the floor", times[0]), limit);
+    report.ratio(format!("{store}: hold and release"), times[1], ("the floor", times[0]), limit);
     for (name, time) in libraries.iter().zip(&times[2..]) {
         let measured = format!("{:.2}× the floor", time.div_duration_f64(times[0]));
         report.add(format!("{store}: the same with {name}"), measured, "none", true);

@@ -69,6 +69,15 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
     }
     ours.0[0].release().await;
 
+    let mut first_times = Vec::new();
+    for _ in 0..21 {
+        let mut pair = Pair::open(OURS, server).await;
+        first_times.push(pair.hand_over(spread).await);
+        pair.0[0].release().await;
+    }
+    let what = format!("{store}: handover from a holder that never waited");
+    report.add(what, shown(median(first_times)), "none", true);
+
     let time = median(times);
     report.handovers.push((store, OURS, time));
     for (library, theirs) in libraries.iter().zip(theirs.into_iter().map(median)) {
@@ -79,7 +88,7 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
             Store::Redis => 20.0,
             Store::Kubernetes => 100.0,
             Store::Etcd | Store::ZooKeeper => {
-                report.ratio(what, time, (library, theirs), 1.2);
+                report.ratio(what, time, (library, theirs), 1.0);
                 continue;
             }
         };

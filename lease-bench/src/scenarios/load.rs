@@ -90,7 +90,8 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
 
     let what = format!("{store}: requests for one heartbeat of them");
     let most = match store {
-        Store::Etcd => 3.0,
+        // A keep-alive for each 512 leases, and a read or two.
+        Store::Etcd => 22.0,
         Store::Redis => 20.0,
         Store::Kubernetes | Store::ZooKeeper => {
             let reads = (requests - writes).max(0.0) / count as f64;

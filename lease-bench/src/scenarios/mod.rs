@@ -3,7 +3,9 @@ mod check;
 mod commits;
 mod cycle;
 mod handover;
+mod idle;
 mod load;
+mod rates;
 mod rebalance;
 mod takeover;
 mod waiters;
@@ -17,12 +19,14 @@ use crate::server::{Server, Store};
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Scenario {
     Check,
+    Rates,
     Cycle,
     Handover,
     Takeover,
     Waiters,
     Load,
     Rebalance,
+    Idle,
     Actors,
     Commits,
 }
@@ -65,7 +69,14 @@ async fn on_store(store: Store, scenarios: &[Scenario], report: &mut Report) {
             Scenario::Waiters => waiters::run(server, report).await,
             Scenario::Load => load::run(server, report).await,
             Scenario::Rebalance if store == Store::Etcd => rebalance::run(server, report).await,
-            Scenario::Check | Scenario::Rebalance | Scenario::Actors | Scenario::Commits => {}
+            Scenario::Rates if store != Store::Kubernetes => rates::run(server, report).await,
+            Scenario::Idle if store == Store::Kubernetes => idle::run(server, report).await,
+            Scenario::Check
+            | Scenario::Rates
+            | Scenario::Rebalance
+            | Scenario::Idle
+            | Scenario::Actors
+            | Scenario::Commits => {}
         }
     }
 }

@@ -6,48 +6,40 @@ use futures_util::future::join_all;
 use leasehold::OwnerName;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{interval, sleep};
 
 use crate::report::Report;
 use crate::server::{BLOCK, Server, provider};
 
-const HANDOVERS: u32 = 5;
+const WAITERS: usize = 100;
+const HANDOVERS: u32 = 20;
+
+/// Each waiter renews its entry once in this time.
+const RENEWAL: Duration = Duration::from_secs(5);
 
 pub(super) async fn run(server: &Server, report: &mut Report) {
     let store = server.store;
-    let each = requests(server, 100, 3600, true).await / 100.0;
-    report.add(
-        format!("{store}: requests for a handover, of each of 100 waiting processes"),
-        format!("{each:.1}"),
-        2,
-        each < 2.05,
-    );
-    let all = requests(server, 1, 3600, true).await;
-    report.add(
-        format!("{store}: the same, of one process with 100 waiters"),
-        format!("{all:.1}"),
-        2,
-        all < 2.5,
-    );
-    let idle = requests(server, 100, 20, false).await / 100.0;
-    report.add(
-        format!("{store}: between handovers, of each process in a heartbeat interval"),
-        format!("{idle:.1}"),
-        3,
-        idle <= 3.0,
-    );
+    for (processes, what) in [(WAITERS, "100 waiting processes"), (1, "100 waiters in one process")]
+    {
+        let (handover, idle) = requests(server, processes).await;
+        let what = format!("{store}: requests with {what}");
+        let measured =
+            format!("{handover:.1} in all for a handover, and {idle:.1} each in 5s between those");
+        // Neither may grow with the number of waiters. On ZooKeeper each renewal wakes the next waiter.
+        report.add(what, measured, "20 and 8", handover <= 20.0 && idle <= 8.0);
+    }
 }
 
-/// Counts the requests for each handover, less its release, or else in each heartbeat interval.
-async fn requests(server: &Server, processes: usize, ttl: u64, hands_over: bool) -> f64 {
-    let name = format!("waiters-{processes}-{ttl}");
-    let providers: Vec<_> = (0..=processes).map(|_| provider(server.url(ttl))).collect();
+/// Counts the requests for each handover, and those of each waiter while nothing happens.
+async fn requests(server: &Server, processes: usize) -> (f64, f64) {
+    let name = format!("waiters-{processes}");
+    let providers: Vec<_> = (0..=processes).map(|_| provider(server.url(120))).collect();
     let lease =
         |process: usize| providers[process].get_lease(&name, BLOCK, OwnerName::unique()).unwrap();
     let mut guard = lease(processes).hold().await.unwrap();
     let (winner, mut winners) = mpsc::unbounded_channel();
     let mut waiters = JoinSet::new();
-    for waiter in 0..100 {
+    for waiter in 0..WAITERS {
         let lease = lease(waiter % processes);
         let winner = winner.clone();
         waiters.spawn(async move {
@@ -56,20 +48,24 @@ async fn requests(server: &Server, processes: usize, ttl: u64, hands_over: bool)
             winner.send(guard).unwrap();
         });
     }
-    sleep(Duration::from_secs(3)).await;
+    sleep(RENEWAL).await;
 
-    let (before, _) = server.requests().await;
+    let (at_start, _) = server.requests().await;
+    sleep(RENEWAL * 2).await;
+    let (after_idling, _) = server.requests().await;
+    let idle = after_idling - at_start;
+    // They take as long, so that the renewals can be subtracted.
+    let mut turns = interval(RENEWAL * 2 / HANDOVERS);
+    turns.tick().await;
     for _ in 0..HANDOVERS {
-        if hands_over {
-            guard.release().await.unwrap();
-            guard = winners.recv().await.unwrap();
-        }
-        sleep(if hands_over { Duration::from_millis(600) } else { Duration::from_secs(ttl) / 10 })
-            .await;
+        guard.release().await.unwrap();
+        guard = winners.recv().await.unwrap();
+        turns.tick().await;
     }
-    let requests = (server.requests().await.0 - before) / f64::from(HANDOVERS) - 1.0;
+    let share_left = 1.0 - f64::from(HANDOVERS) / 2.0 / WAITERS as f64;
+    let handovers = server.requests().await.0 - after_idling - idle * share_left;
     waiters.shutdown().await;
     drop(guard);
     join_all(providers.iter().map(|provider| provider.shutdown())).await;
-    requests
+    (handovers / f64::from(HANDOVERS), idle / 2.0 / WAITERS as f64)
 }
