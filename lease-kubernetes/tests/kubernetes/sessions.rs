@@ -53,7 +53,9 @@ async fn second_listing_shows_another_programs_lease_that_the_first_has_shown() 
     let kubernetes = OnKubernetes::shared().await;
     let theirs = "{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: job}, spec: {holderIdentity: pekko}}";
     kubernetes.0.create(theirs).await;
-    let inspector = kubernetes.scene().node("a").await.inspector();
+    let scene = kubernetes.scene();
+    let node = scene.node("a").await;
+    let inspector = node.inspector();
     for _ in 0..2 {
         assert_eq!(inspector.list_again("").await.unwrap().len(), 1);
     }
