@@ -87,7 +87,8 @@ impl LeaseHandle {
 
     /// Waits for the lease, and for any earlier guard on this instance to be dropped.
     ///
-    /// Waiters are served in the order in which they came. Once the store has answered this provider, the wait outlasts every outage.
+    /// Waiters are served in the order in which they came. Once the store has answered this
+    /// provider, the wait outlasts every outage.
     ///
     /// # Errors
     ///
