@@ -204,7 +204,9 @@ pub(crate) fn with_occupant(expected: Option<&Record>, occupant: Option<&Occupan
         return object;
     };
     let before = expected.and_then(|record| record.occupant.as_ref());
-    if before.is_none_or(|before| before.grant != occupant.grant) {
+    // A waiter that claims its own grant again starts a new term of it.
+    let term = |it: &Occupant| (it.grant, it.since.map(to_unix_millis), it.timeout.to_millis());
+    if before.is_none_or(|before| term(before) != term(occupant)) {
         spec.holder_identity = Some(occupant.owner.to_string());
         spec.lease_duration_seconds = Some(duration_seconds(occupant));
         spec.acquire_time = micro_time(occupant.since);

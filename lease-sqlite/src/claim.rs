@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use lease_core::Holder;
 use lease_core::backend::{Claim, Claimed, Grant, Queued};
-use lease_core::{GrantId, Holder};
 
 use crate::connection::{Connection, Durability};
 use crate::error::Failure;
@@ -21,6 +21,8 @@ enum Verdict {
     Refuse(Claimed),
     WriteEntry(Queued),
     Grant,
+    /// The claim has been granted before, and its answer was lost.
+    GrantAgain,
 }
 
 pub(crate) fn apply(
@@ -57,20 +59,25 @@ fn write(sql: &rusqlite::Connection, host: &Host, claim: &Claim) -> Result<Claim
             queue::keep_entry(sql, host, claim)?;
             Ok(queued.into())
         }
-        Verdict::Grant => {
-            if claim.entry_timeout.is_some() {
-                queue::remove_with_those_ahead(sql, claim)?;
-            }
-            let token = record::insert(sql, host, claim)?;
-            Ok(Claimed::Granted { token, counted_from: claim.sent_at })
+        Verdict::Grant if claim.entry_timeout.is_some() => {
+            queue::remove_with_those_ahead(sql, claim)?;
+            grant(sql, host, claim)
         }
+        Verdict::Grant | Verdict::GrantAgain => grant(sql, host, claim),
     }
+}
+
+fn grant(sql: &rusqlite::Connection, host: &Host, claim: &Claim) -> Result<Claimed, Failure> {
+    let token = record::insert(sql, host, claim)?;
+    Ok(Claimed::Granted { token, counted_from: claim.sent_at })
 }
 
 fn judge(sql: &rusqlite::Connection, host: &Host, claim: &Claim) -> Result<Verdict, Failure> {
     let holder = record::holder(sql, host, &claim.name)?;
-    let is_meant = |id: GrantId| id == claim.id || Some(id) == claim.replaces;
-    let rival = holder.filter(|holder| !is_meant(holder.grant));
+    if holder.as_ref().is_some_and(|holder| holder.grant == claim.id) {
+        return Ok(Verdict::GrantAgain);
+    }
+    let rival = holder.filter(|holder| Some(holder.grant) != claim.replaces);
     if claim.entry_timeout.is_none() {
         return Ok(rival.map_or(Verdict::Grant, |it| Verdict::Refuse(Claimed::Taken(Box::new(it)))));
     }

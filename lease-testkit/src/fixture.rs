@@ -1,7 +1,7 @@
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use lease_core::backend::{Backend, Block, LeaseFactory};
+use lease_core::backend::{Backend, Block, LeaseFactory, LeaseStore};
 use lease_core::{Result, async_trait};
 
 use crate::Link;
@@ -90,12 +90,15 @@ pub enum Capability {
 pub struct Access {
     factory: Arc<dyn LeaseFactory>,
     pub(crate) keys: Vec<(String, String)>,
+    opened: Option<OpenedStore>,
 }
+
+type OpenedStore = Arc<OnceLock<Arc<dyn LeaseStore>>>;
 
 impl Access {
     /// Makes a block with no keys yet.
     pub fn new(factory: impl LeaseFactory) -> Self {
-        Self { factory: Arc::new(factory), keys: Vec::new() }
+        Self { factory: Arc::new(factory), keys: Vec::new(), opened: None }
     }
 
     /// Sets one key.
@@ -104,11 +107,20 @@ impl Access {
         self.keys.push((key.to_owned(), value.to_string()));
         self
     }
+
+    /// Returns where the store will be, once the block has been opened.
+    pub(crate) fn keep_opened(&mut self) -> OpenedStore {
+        Arc::clone(self.opened.insert(OpenedStore::default()))
+    }
 }
 
 impl LeaseFactory for Access {
     fn open(&self, block: &Block) -> Result<Backend> {
-        self.factory.open(block)
+        let backend = self.factory.open(block)?;
+        if let (Some(opened), Backend::Store(store)) = (&self.opened, &backend) {
+            opened.get_or_init(|| Arc::clone(store));
+        }
+        Ok(backend)
     }
 
     fn keys(&self) -> &[&str] {

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use lease_core::backend::LeaseStore;
 use lease_core::{Config, HeartbeatTimeout, Inspector, LeaseHandle, LeaseProvider, LossCause};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use crate::wait::{eventually, soon};
-use crate::{Fixture, Link};
+use crate::{Access, Fixture, Link};
 
 pub(crate) const BLOCK: &str = "under-test";
 
@@ -47,6 +48,21 @@ impl Scene {
     pub async fn node_with(&self, owner: &str, keys: &[(&str, &str)]) -> Node {
         let link = Link::new();
         let access = self.fixture.access(&link).await;
+        let provider = LeaseProvider::new(self.config(&access, keys)).register(BLOCK, access);
+        let lease = provider.get_lease(NAME, BLOCK, owner).expect("the fixture's block is valid");
+        Node { link, provider, lease }
+    }
+
+    /// Opens the store itself, with no engine before it. Its leases cannot expire while a case runs.
+    pub(crate) async fn store(&self, link: &Link) -> Arc<dyn LeaseStore> {
+        let mut access = self.fixture.access(link).await;
+        let opened = access.keep_opened();
+        let config = self.config(&access, &[("heartbeat-timeout", &text(LONG_TTL))]);
+        LeaseProvider::new(config).register(BLOCK, access).inspect(BLOCK).unwrap();
+        Arc::clone(opened.get().expect("a backend that can be inspected has a store"))
+    }
+
+    fn config(&self, access: &Access, keys: &[(&str, &str)]) -> Config {
         let usual = text(self.ttl);
         let common = [
             ("lease-class", BLOCK),
@@ -55,10 +71,7 @@ impl Scene {
         ];
         let own = access.keys.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         let all = common.into_iter().chain(own).chain(keys.iter().copied());
-        let config = all.fold(Config::new(), |config, (key, value)| config.with(BLOCK, key, value));
-        let provider = LeaseProvider::new(config).register(BLOCK, access);
-        let lease = provider.get_lease(NAME, BLOCK, owner).expect("the fixture's block is valid");
-        Node { link, provider, lease }
+        all.fold(Config::new(), |config, (key, value)| config.with(BLOCK, key, value))
     }
 
     /// Makes a new client whose leases cannot expire while a case runs, so that whatever frees one

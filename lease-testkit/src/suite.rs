@@ -152,6 +152,7 @@ macro_rules! conformance {
                     waiter_keeps_its_place_for_many_timeouts [Queue]
                     waiter_queues_again_after_an_outage [Queue Faults]
                     waiter_that_was_served_gets_its_whole_timeout [Queue]
+                    claim_that_is_sent_again_finds_its_own_grant [Queue]
                     block_without_the_queue_waits_outside_it [Queue]
                 }
                 rule_15_eviction {

@@ -3,13 +3,14 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use futures_util::{FutureExt, StreamExt};
+use lease_core::backend::{Claim, Claimed};
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::queueing::{Turns, await_queued, queue, start_waiting};
-use crate::scene::text;
+use crate::scene::{LONG_TTL, NAME, text};
 use crate::wait::within;
-use crate::{Node, Scene, eventually, soon};
+use crate::{Link, Node, Scene, eventually, soon};
 
 /// With these, a waiter that gets no hint seldom asks. One in the queue renews its entry every 5s.
 const RARE_POLLS: [(&str, &str); 3] = [
@@ -342,6 +343,39 @@ pub async fn waiter_that_was_served_gets_its_whole_timeout(scene: &Scene) {
         assert_eq!(shown.timeout, guard.settings().timeouts.heartbeat_timeout());
         std::mem::swap(&mut holder, &mut next);
     }
+}
+
+/// The engine sends a waiter's claim again if the answer was lost, even if that answer was a grant.
+pub async fn claim_that_is_sent_again_finds_its_own_grant(scene: &Scene) {
+    let a = scene.lasting_node("a").await;
+    let c = scene.lasting_node("c").await;
+    let link = Link::new();
+    let store = scene.store(&link).await;
+    let now = || store.clock().now();
+    let mut claim =
+        Claim::new(NAME.parse().unwrap(), "b".parse().unwrap(), Some(LONG_TTL).into(), now());
+    claim.entry_timeout = Some(Duration::from_secs(15));
+    let mut send = async || {
+        claim.sent_at = now();
+        soon("the store answers", store.claim(&claim)).await.unwrap()
+    };
+    a.acquire().await;
+    assert!(matches!(send().await, Claimed::Queued(_)));
+    let _wait = start_waiting(&c.lease);
+    await_queued(&a, "c").await;
+    assert!(a.lease.release().await.unwrap());
+    for what in ["the first waiter is served", "its claim finds its own grant"] {
+        let is_granted = async || {
+            let claimed = send().await;
+            // A conflict with the other waiter's write only calls for another try.
+            assert!(!matches!(&claimed, Claimed::Queued(it) if it.behind.is_some()), "{claimed:?}");
+            matches!(claimed, Claimed::Granted { .. } | Claimed::HandedOver { .. })
+        };
+        eventually(what, is_granted).await;
+        sleep(Duration::from_millis(5)).await;
+    }
+    assert_eq!(a.lease.holder().await.unwrap().unwrap().owner.as_str(), "b");
+    assert_eq!(queue(&a).await, ["c"]);
 }
 
 pub async fn block_without_the_queue_waits_outside_it(scene: &Scene) {
