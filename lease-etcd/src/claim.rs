@@ -101,9 +101,11 @@ impl Claims {
                 self.queues.forget(claim.id)
             }
             Ok(_) | Err(_) => {
-                // The error promises that nothing is left.
+                // The error promises that nothing is left. If this fails the id may be used again, so
+                // it must not be a request that could delete a later grant.
                 if self.queues.has_entry(claim.id) {
-                    self.leave(&claim.name, claim.id).await?;
+                    let delete = self.queues.delete_entry(&claim.name, claim.id);
+                    self.connection.txn(Txn::new().and_then([delete])).await?;
                 }
                 self.queues.forget(claim.id);
                 self.sessions.remove_grant(claim.id);
