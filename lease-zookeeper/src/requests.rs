@@ -64,8 +64,19 @@ impl Requests {
 
     /// Reads a lease's node, and sets a watch on it if somebody waits.
     ///
-    /// A follower may lag. But a new session is a write, and a session's reads follow its writes.
+    /// A follower may lag. But a new session is a write, and a session's reads follow its writes. So
+    /// no later read is older, provided that this one is answered before the next session starts.
     pub(crate) async fn read_lease(&self, name: &LeaseName) -> Result<Option<(Vec<u8>, Stat)>> {
+        loop {
+            let is_replaced = self.connection.is_replaced();
+            let node = self.read_lease_once(name).await?;
+            if !is_replaced() {
+                return Ok(node);
+            }
+        }
+    }
+
+    async fn read_lease_once(&self, name: &LeaseName) -> Result<Option<(Vec<u8>, Stat)>> {
         let path = &self.nodes.path(name);
         let watch = self.changes.lock().as_ref().is_some_and(|changes| changes.is_wanted(name));
         let read = self.call(path, |session| async move {

@@ -77,6 +77,14 @@ impl<D: Dial> Failover<D> {
         self.call_on(&self.connection(), request).await
     }
 
+    /// Returns a test of whether the present connection has been replaced since this call.
+    ///
+    /// The new one may lead to a server that knows less than a late answer from the old one shows.
+    pub fn is_replaced(&self) -> impl Fn() -> bool + use<D> {
+        let retired = self.connection().retired.clone();
+        move || retired.is_cancelled()
+    }
+
     /// Runs a watch until it ends or its connection is replaced. On a connection that has gone
     /// silent it would never end by itself.
     pub async fn follow<F>(&self, watch: impl FnOnce(Arc<D::Client>) -> F) -> Result<()>
