@@ -328,6 +328,11 @@ impl<S: RecordStore> Claims<S> {
         }
     }
 
+    /// Says whether a claim with this id has sent a swap, and has not been settled since.
+    pub(super) fn is_in_doubt(&self, id: GrantId) -> bool {
+        self.in_doubt.lock().contains_key(&id)
+    }
+
     /// Forgets a claim that has no swap on its way, and no grant unless it is `is_granted`.
     pub(super) fn settle(&self, id: GrantId, is_granted: bool) {
         self.in_doubt.lock().remove(&id);

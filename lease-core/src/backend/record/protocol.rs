@@ -121,6 +121,7 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
     }
 
     async fn claim(&self, claim: &Claim) -> Result<Claimed> {
+        let was_in_doubt = self.claims.is_in_doubt(claim.id);
         let result = match claim.entry_timeout {
             Some(_) => self.claim_as_waiter(claim).await,
             None => self.claims.at_once(claim).await,
@@ -129,6 +130,7 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
             // The engine goes on with this id, or abandons it.
             Ok(Claimed::Queued(_)) => {}
             Err(error) if error.is_in_doubt() => {}
+            Ok(Claimed::Taken(_)) | Err(_) if was_in_doubt => {}
             Ok(Claimed::Taken(_)) | Err(_) => self.claims.settle(claim.id, false),
             Ok(_) => self.claims.settle(claim.id, true),
         }
