@@ -24,7 +24,10 @@ pub struct Observed<V> {
     pub record: Versioned<V>,
     /// The end of the first request that showed this revision, so no earlier than its write.
     pub(super) since: Moment,
-    /// The end of the last request that showed it.
+    /// When the holder's timeout counts from. It is `since`, unless this revision is this client's
+    /// own rewrite of an unchanged record.
+    silent_since: Moment,
+    /// The end of the last request that showed this revision.
     pub(super) seen_at: Moment,
     /// Set if the lease's queue was found empty, and only this client has written the record since.
     /// It counts the releases among those writes.
@@ -59,11 +62,19 @@ impl<V> Observed<V> {
         Self {
             record,
             since: now,
+            silent_since: now,
             seen_at: now,
             releases_with_no_queue,
             written_after,
             is_announced,
         }
+    }
+
+    /// Notes that this client has written this version, as a copy of the one `before`. That swap
+    /// shows that the holder has not written since.
+    pub(super) fn touched(&mut self, before: &Self) {
+        self.silent_since = before.silent_since;
+        self.releases_with_no_queue = None;
     }
 
     /// Returns the holder, unless the record is free or had been seen unchanged for its timeout by
@@ -80,7 +91,8 @@ impl<V> Observed<V> {
     ) -> Option<Holder> {
         let token = FencingToken::new(self.record.revision);
         let mut holder = self.record.occupant.clone()?.into_holder(name, token);
-        let expiry = Some(holder.timeout.expiry(self.since)).filter(|expiry| asked < *expiry)?;
+        let expiry =
+            Some(holder.timeout.expiry(self.silent_since)).filter(|expiry| asked < *expiry)?;
         if let Some(timeout) = holder.timeout.finite() {
             holder.expires_in = Some(expiry - now);
             // A holder whose wall clock is wrong looks abandoned only until it is seen to write.
@@ -195,5 +207,28 @@ impl<V: Clone> ObservedRecords<V> {
                 self.forget(&name);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::format::Occupant;
+
+    #[test]
+    fn read_that_a_touch_has_overtaken_shows_no_loss() {
+        let name: LeaseName = "job".parse().unwrap();
+        let occupant = Some(Occupant::of_damaged_record());
+        let record = |revision| Versioned { occupant: occupant.clone(), revision, version: () };
+        let at = Moment::from_nanos;
+        let mut observed = ObservedRecords::default();
+        let before = observed.saw(&name, record(1), at(10));
+        observed.saw(&name, record(2), at(30));
+        observed.at(&name, 2).unwrap().touched(&before);
+
+        observed.check_for_loss(&name, Some(&record(1)), at(20), at(40));
+        assert_eq!(observed.lost_at(&name), None);
+        observed.check_for_loss(&name, Some(&record(1)), at(50), at(60));
+        assert_eq!(observed.lost_at(&name), Some(at(60)));
     }
 }

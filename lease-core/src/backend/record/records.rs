@@ -141,9 +141,7 @@ impl<S: RecordStore> Records<S> {
         let written = self.write(name, Some(&seen.record), occupant.as_ref()).await?;
         let Some(written) = written else { return Ok(false) };
         if let Some(known) = self.observed.lock().at(name, written.revision) {
-            // The swap shows that the holder has not written since.
-            known.since = seen.since;
-            known.releases_with_no_queue = None;
+            known.touched(seen);
         }
         Ok(true)
     }
