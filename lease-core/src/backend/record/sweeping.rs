@@ -90,11 +90,18 @@ impl<S: RecordStore> Sweeper<S> {
             && self.count_entries(&seen.record) == 0
             && self.holders.of(name, &seen, asked).await?.is_none()
             && self.holders.revoke_session(&seen.record).await?;
-        if is_unused {
-            self.records.store.delete(name, &seen.record).await?;
-            self.records.observed.lock().forget(name);
+        if !is_unused {
+            return Ok(false);
         }
-        Ok(is_unused)
+        // To a contender that is observing it, a held record that vanishes is lost data. So in the
+        // background it is only freed, and goes in a later pass.
+        if seen.record.occupant.is_some() && !sweep.unused_for.is_zero() {
+            self.records.write(name, Some(&seen.record), None).await?;
+            return Ok(false);
+        }
+        self.records.store.delete(name, &seen.record).await?;
+        self.records.observed.lock().forget(name);
+        Ok(true)
     }
 
     fn count_entries(&self, record: &Record<S>) -> usize {
