@@ -18,6 +18,9 @@ use crate::types::grant::FencingToken;
 use crate::types::holder::Holder;
 use crate::types::names::LeaseName;
 
+/// How many operation timeouts a long call may take.
+const MAX_TIMEOUTS: usize = 120;
+
 pub(crate) struct Client {
     pub(crate) store: Arc<dyn LeaseStore>,
     pub(crate) clock: Clock,
@@ -43,16 +46,34 @@ impl Client {
 
     /// Runs one call of the store, which then always ends in time and never unwinds.
     pub(crate) async fn call<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        match tokio::time::timeout(self.timeout, AssertUnwindSafe(call).catch_unwind()).await {
-            Ok(Ok(result)) => result,
-            Ok(Err(_)) => Err(Error::Unavailable(
-                format!("the client for {} panicked", self.store.describe()).into(),
-            )),
-            Err(_) => {
-                self.store.unanswered(self.timeout);
-                Err(self.timed_out())
+        tokio::time::timeout(self.timeout, self.catching_panics(call)).await.unwrap_or_else(|_| {
+            self.store.unanswered(self.timeout);
+            Err(self.timed_out())
+        })
+    }
+
+    /// Runs a call whose time grows with the store's contents. It may take many operation timeouts,
+    /// if after each the store answers a look-up.
+    pub(super) async fn long_call<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let probe = LeaseName::new("leasehold-probe")?;
+        let probes = async {
+            for _ in 0..MAX_TIMEOUTS {
+                tokio::time::sleep(self.timeout).await;
+                self.call(self.store.lookup(&probe)).await?;
             }
+            Err(self.timed_out())
+        };
+        tokio::select! {
+            result = self.catching_panics(call) => result,
+            failure = probes => failure,
         }
+    }
+
+    async fn catching_panics<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(|_| {
+            let store = self.store.describe();
+            Err(Error::Unavailable(format!("the client for {store} panicked").into()))
+        })
     }
 
     /// Applies the operation timeout to something that may have to queue.

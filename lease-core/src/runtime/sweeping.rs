@@ -20,7 +20,7 @@ pub(crate) struct Swept {
 
 /// Removes the records that are known to be unused now.
 pub(crate) async fn sweep_once(client: &Client, sweep: &Sweep) -> Result<Swept> {
-    let mut unused = client.call(client.store.find_unused(sweep)).await?;
+    let mut unused = client.long_call(client.store.find_unused(sweep)).await?;
     // Other clients may have the same list, and each should start somewhere else.
     fastrand::shuffle(&mut unused.names);
     let mut removed = 0;

@@ -46,3 +46,14 @@ async fn silent_store_fails_the_whole_queue_in_time() {
     assert!(lookups.iter().all(|result| matches!(result, Err(Error::Timeout(_)))));
     assert!(start.elapsed().as_secs() <= 10);
 }
+
+#[tokio::test(start_paused = true)]
+async fn sweep_of_many_records_outlasts_the_operation_timeout_while_the_store_answers() {
+    let store = OddStore { sweep_time: Duration::from_secs(60), ..OddStore::default() };
+    let inspector = store.provider().inspect("jobs").unwrap();
+    inspector.sweep("").await.unwrap();
+
+    store.memory.hang();
+    let result = tokio::time::timeout(Duration::from_secs(11), inspector.sweep("")).await;
+    assert!(matches!(result, Ok(Err(Error::Timeout(_)))), "{result:?}");
+}

@@ -15,6 +15,7 @@ use tokio::time::sleep;
 pub(crate) struct OddStore {
     pub(crate) memory: MemoryStore,
     pub(crate) delay: Duration,
+    pub(crate) sweep_time: Duration,
     pub(crate) forbids_release: bool,
     pub(crate) never_closes: bool,
     /// How often the engine has asked for a new connection.
@@ -66,6 +67,11 @@ impl LeaseStore for OddStore {
 
     async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
         self.reach().await.list(prefix).await
+    }
+
+    async fn sweep(&self, _: &str) -> Result<()> {
+        sleep(self.sweep_time).await;
+        Ok(())
     }
 
     fn unanswered(&self, _: Duration) {
