@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -16,6 +17,7 @@ use crate::backend::factory::LeaseFactory;
 use crate::config::Config;
 use crate::config::resolve::Classes;
 use crate::config::timing::Timing;
+use crate::runtime::context::OpenOptions;
 use crate::runtime::open_store::OpenStore;
 use crate::types::error::{Error, Result};
 use crate::types::names::{LeaseName, OwnerName};
@@ -56,6 +58,8 @@ pub struct LeaseProvider {
 #[derive(Default)]
 struct State {
     stores: HashMap<StoreKey, Arc<OpenStore>>,
+    /// By block.
+    has_answered: HashMap<String, Arc<AtomicBool>>,
     is_shut_down: bool,
 }
 
@@ -218,7 +222,9 @@ impl LeaseProvider {
             block.set("queue", false.to_string());
             block.set_default("shared-heartbeat", true.to_string());
         }
-        let store = Arc::new(OpenStore::new(&block, factory, self.is_for_cluster)?);
+        let has_answered = Arc::clone(state.has_answered.entry(name.to_owned()).or_default());
+        let options = OpenOptions { is_for_cluster: self.is_for_cluster, has_answered };
+        let store = Arc::new(OpenStore::new(&block, factory, options)?);
         state.stores.insert(key, Arc::clone(&store));
         Ok(store)
     }

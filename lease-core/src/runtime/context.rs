@@ -1,7 +1,7 @@
 //! What all the instances of one configuration block share.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -16,6 +16,13 @@ use crate::types::error::{Error, Result};
 use crate::types::settings::TimeoutSettings;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+
+/// What a provider adds to a block when it opens it. It may do so several times, as for a cluster.
+pub(crate) struct OpenOptions {
+    pub(crate) is_for_cluster: bool,
+    /// Whether the store has answered any opening of the block.
+    pub(crate) has_answered: Arc<AtomicBool>,
+}
 
 pub(crate) struct BlockContext {
     pub(super) name: String,
@@ -33,13 +40,13 @@ pub(crate) struct BlockContext {
     pub(crate) closing: CancellationToken,
     /// When that was, and how long work may go on. It is set before `closing` is cancelled.
     shutdown_grace: OnceLock<(Instant, Duration)>,
-    has_answered: AtomicBool,
+    has_answered: Arc<AtomicBool>,
     pub(super) handover: HandoverPause,
     pub(super) telemetry: Telemetry,
 }
 
 impl BlockContext {
-    pub(super) fn new(block: &Block, pace: Pace, is_for_cluster: bool) -> Result<Self> {
+    pub(super) fn new(block: &Block, pace: Pace, options: OpenOptions) -> Result<Self> {
         let timeouts = block.timeouts()?;
         Ok(Self {
             name: block.name().to_owned(),
@@ -47,11 +54,11 @@ impl BlockContext {
             reclaim: block.parse("reclaim")?.unwrap_or(false),
             queue: block.parse("queue")?.unwrap_or(true),
             sweep_after: block.sweep_after()?,
-            is_for_cluster,
+            is_for_cluster: options.is_for_cluster,
             poll: pace.poll.min(timeouts.heartbeat_interval()),
             closing: CancellationToken::new(),
             shutdown_grace: OnceLock::new(),
-            has_answered: AtomicBool::new(false),
+            has_answered: options.has_answered,
             handover: HandoverPause::new(pace.handover),
             telemetry: Telemetry::new(block.name()),
         })

@@ -9,7 +9,7 @@ use humantime::format_duration;
 use tokio::time::{Instant, timeout};
 
 use super::client::Client;
-use super::context::BlockContext;
+use super::context::{BlockContext, OpenOptions};
 use super::custom::Custom;
 use super::driver::Driver;
 use super::instance::{Instance, Kind};
@@ -41,7 +41,7 @@ impl OpenStore {
     pub(crate) fn new(
         block: &Block,
         factory: &dyn LeaseFactory,
-        is_for_cluster: bool,
+        options: OpenOptions,
     ) -> Result<Self> {
         let operation_timeout = block.timeouts()?.operation_timeout();
         let token_offset = block.token_offset()?;
@@ -52,7 +52,7 @@ impl OpenStore {
                 Pace { poll: CUSTOM_POLL, handover: CUSTOM_POLL * 3 / 2, ..Pace::default() }
             }
         };
-        let context = Arc::new(BlockContext::new(block, pace, is_for_cluster)?);
+        let context = Arc::new(BlockContext::new(block, pace, options)?);
         let source = match backend {
             Backend::Store(store) => {
                 let client = Client::new(store, operation_timeout, token_offset);
