@@ -147,9 +147,11 @@ async fn no_script_calls_info() {
     assert_eq!(lines.next_line().await.unwrap().unwrap(), "+OK");
 
     redis.scene().node("a").await.inspector().check_health().await.unwrap();
-    redis.server.cli(0, &["echo", "the end"]).await;
+    redis.server.cli(0, &["echo", "end of the test"]).await;
     let mut in_scripts = Vec::new();
-    while let Some(line) = lines.next_line().await.unwrap().filter(|it| !it.contains("the end")) {
+    while let Some(line) =
+        lines.next_line().await.unwrap().filter(|it| !it.contains("end of the test"))
+    {
         in_scripts.extend(line.split_once(" lua] ").map(|(_, command)| command.to_uppercase()));
     }
     assert!(in_scripts.iter().any(|command| command.starts_with("\"HSET\"")));

@@ -29,7 +29,7 @@ enum Bug {
     LetsTheReleaserRaceAhead,
     RenewsBlindly,
     EvictsAtOnce,
-    ServesWhoeverAsks,
+    PassesOverTheFirstWaiter,
     KeepsAWaiterThatGaveUp,
     KeepsDeadWaitersLonger,
     ForgetsAWaitersPlace,
@@ -66,9 +66,11 @@ impl LeaseStore for Buggy {
                 holder.owner = "someone else".parse()?;
                 return Ok(Claimed::Taken(Box::new(holder)));
             }
-            Some(Bug::ServesWhoeverAsks) if self.store.lookup(&claim.name).await?.is_none() => {
+            Some(Bug::PassesOverTheFirstWaiter)
+                if claim.owner.as_str() == "waiter-0"
+                    && self.store.lookup(&claim.name).await?.is_none() =>
+            {
                 self.store.leave(&claim.name, claim.id).await?;
-                claim.entry_timeout = None;
             }
             Some(Bug::KeepsDeadWaitersLonger) => {
                 claim.entry_timeout = claim.entry_timeout.map(|it| it * 5)
@@ -232,8 +234,8 @@ caught! { Buggy:
         rule_14_waiting::waiter_is_woken_by_the_store, "the waiter is woken";
     releaser_that_starves_a_waiter: Bug::LetsTheReleaserRaceAhead =>
         rule_14_waiting::releaser_lets_a_waiter_go_first, "the waiter gets a turn";
-    queue_that_the_releaser_jumps: Bug::ServesWhoeverAsks =>
-        rule_14_waiting::releaser_lets_a_waiter_go_first, "the waiter gets a turn";
+    queue_that_is_served_out_of_order: Bug::PassesOverTheFirstWaiter =>
+        rule_14_waiting::processes_are_served_in_their_order, "served out of order";
     queue_with_no_hints: Bug::SendsNoHints =>
         rule_14_waiting::each_release_wakes_the_next_waiter, "eight turns took";
     entry_that_outlasts_its_wait: Bug::KeepsAWaiterThatGaveUp =>

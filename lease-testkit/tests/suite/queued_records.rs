@@ -41,9 +41,10 @@ impl Records {
     fn find(&self, key: Key) -> Option<Record> {
         let mut record = self.state.lock().1.get(&key).cloned()?;
         if let Some(Occupant { last_heartbeat: Some(time), timeout, .. }) = &mut record.occupant
-            && timeout.finite().is_some_and(|timeout| record.version.elapsed() > timeout)
+            && let Some(timeout) = timeout.finite()
+            && record.version.elapsed() > timeout
         {
-            *time -= record.version.elapsed();
+            *time -= timeout * 2;
         }
         Some(record)
     }
