@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod ensembles;
+mod handover;
 mod records;
 #[cfg(feature = "tls")]
 mod sasl;

@@ -87,6 +87,9 @@ impl<S: RecordStore> Claims<S> {
         if let Some(handed_over) = self.accept(claim, self.records.last(&claim.name).as_ref()) {
             return Ok(handed_over);
         }
+        if let Some(granted) = self.take_if_seen_free(claim).await? {
+            return Ok(granted);
+        }
         for _ in 0..MAX_ROUNDS {
             if !self.queues.keep_entry(claim).await? {
                 if let Some(granted) = self.take_unless_contended(claim).await? {
@@ -238,12 +241,24 @@ impl<S: RecordStore> Claims<S> {
                 |renewed_at| Queued::new(None, None, renewed_at).retrying_in(Some(MOMENTARY));
             return Ok(self.queues.renewed_at(claim.id).map(|it| retry(it).into()));
         };
-        self.queues.served(claim);
-        // If this fails, the next heartbeat or the release tries again.
-        if let Err(error) = self.queues.remove_entry(&claim.name, claim.id).await {
-            tracing::debug!("an entry in the queue of {:?} is still there: {error}", claim.name);
-        }
+        self.leave_the_queue(claim).await;
         Ok(Some(granted))
+    }
+
+    /// Takes the lease without a read, if the watch has shown its first waiter that it is free.
+    async fn take_if_seen_free(&self, claim: &Claim) -> Result<Option<Claimed>> {
+        let free = self.fresh(claim).filter(|seen| seen.record.occupant.is_none());
+        let Some(free) = free.filter(|_| self.queues.is_first(claim)) else { return Ok(None) };
+        let granted = self.take(claim, Some(&free)).await?;
+        if granted.is_some() {
+            self.leave_the_queue(claim).await;
+        }
+        Ok(granted)
+    }
+
+    async fn leave_the_queue(&self, claim: &Claim) {
+        self.queues.served(claim);
+        self.queues.tidy(&claim.name, claim.id).await;
     }
 
     /// Returns the holder that keeps this claim out.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use futures_util::future::{join, try_join};
+use futures_util::future::join;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::auxiliary::Place;
@@ -58,7 +58,7 @@ impl<S: RecordStore> Holdings<S> {
                 (Some(_), _) => Ok(Renewal::Gone { successor: None }),
             };
             match renewal {
-                Ok(Renewal::Renewed { .. }) => self.tidy_queue(grant).await,
+                Ok(Renewal::Renewed { .. }) => self.queues.tidy(&grant.name, grant.id).await,
                 // One damaged record must not fail the heartbeat of the others.
                 Err(Error::Damaged(_)) if grants.len() > 1 => return Ok(NOT_EXTENDED),
                 _ => {}
@@ -145,20 +145,6 @@ impl<S: RecordStore> Holdings<S> {
         };
         let occupant = record.and_then(|record| record.occupant).filter(|it| it.grant == grant.id);
         Ok(occupant.is_some_and(|occupant| SessionLink::of(&occupant).is_some()))
-    }
-
-    /// Removes the entry of a waiter that has written its grant, and learns who is next.
-    async fn tidy_queue(&self, Grant { name, id, .. }: &Grant) {
-        let follow = async {
-            if self.queues.roles.start_following(name, *id) {
-                self.queues.roles.saw_queue(name, &self.queues.list(name).await?);
-            }
-            Ok(())
-        };
-        // The heartbeat counts all the same.
-        if let Err(error) = try_join(self.queues.remove_entry(name, *id), follow).await {
-            tracing::debug!("cannot update the queue of {name:?}: {error}");
-        }
     }
 
     /// Frees a grant of this client's, or hands it over, and says whether it was still there.

@@ -9,7 +9,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use futures_util::future::try_join_all;
+use futures_util::future::{try_join, try_join_all};
 use parking_lot::Mutex;
 
 use super::auxiliary::{AuxiliaryKey, Place};
@@ -280,6 +280,20 @@ impl<S: RecordStore> Queues<S> {
             self.roles.set(&claim.name, claim.id, Role::Holder { next, is_following: false });
         } else {
             self.roles.remove(&claim.name, claim.id);
+        }
+    }
+
+    /// Removes the entry of a waiter that has written its grant, and starts to follow who is next.
+    /// After a failure the grant stands, and its next heartbeat or its release removes the entry.
+    pub(super) async fn tidy(&self, name: &LeaseName, id: GrantId) {
+        let follow = async {
+            if self.roles.start_following(name, id) {
+                self.roles.saw_queue(name, &self.list(name).await?);
+            }
+            Ok(())
+        };
+        if let Err(error) = try_join(follow, self.remove_entry(name, id)).await {
+            tracing::debug!("cannot update the queue of {name:?}: {error}");
         }
     }
 

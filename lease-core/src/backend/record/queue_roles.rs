@@ -20,7 +20,7 @@ pub(super) enum Role {
     Holder {
         /// The first waiter, as last listed.
         next: Option<Place>,
-        /// The grant has had its first heartbeat, and changes of the queue are followed.
+        /// The holder has written its grant itself, and changes of the queue are followed.
         is_following: bool,
     },
 }
