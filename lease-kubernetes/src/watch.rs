@@ -1,15 +1,17 @@
 //! One watch on our objects in the namespace, for all of a block's waiters and followers.
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use lease_core::Result;
 use lease_core::backend::{AuxiliaryKey, Changes, Occupant};
+use tokio::time::{sleep, timeout};
 
 use crate::auxiliary_record;
 use crate::cache::{Contents, WatchCache};
@@ -20,6 +22,8 @@ use crate::requests::Requests;
 /// A watch has a socket of its own, and nothing would say if that alone went silent. So it is
 /// replaced this often.
 const LIFETIME: Duration = Duration::from_secs(60);
+
+type Events = BoxStream<'static, kube::Result<WatchEvent<Lease>>>;
 
 /// Those who are told of changes. The cache is emptied when it is dropped.
 pub(crate) struct Watch<'a> {
@@ -35,8 +39,7 @@ impl Watch<'_> {
         let listed = if self.cache.is_wanted() { Some(self.list().await?) } else { None };
         let watch = self.requests.connection.follow(|api| async move {
             // A watch that fails says nothing of the other sockets, so they are kept.
-            if let Ok(Err(error)) = tokio::time::timeout(LIFETIME, self.follow(&api, listed)).await
-            {
+            if let Err(error) = self.follow(&api, listed).await {
                 tracing::debug!("the watch on leases ended: {error}");
             }
             Ok(())
@@ -57,36 +60,60 @@ impl Watch<'_> {
         Ok((version, contents))
     }
 
+    /// Runs one watch after another, each from the last event of the one before. After a watch with
+    /// no event it returns, since the server may no longer know that version.
     async fn follow(
         &self,
         api: &Api<Lease>,
         listed: Option<(String, Contents)>,
     ) -> kube::Result<()> {
+        let mut opened = timeout(LIFETIME, self.start(api, listed)).await;
+        while let Ok(events) = opened {
+            let Some(version) = self.report_all(events?).await? else { break };
+            opened = timeout(LIFETIME, open(api, &version)).await;
+        }
+        Ok(())
+    }
+
+    /// Opens the first watch, fills the cache and wakes the waiters.
+    async fn start(
+        &self,
+        api: &Api<Lease>,
+        listed: Option<(String, Contents)>,
+    ) -> kube::Result<Events> {
         // What came before its start, a deletion included, each waiter reads itself.
-        let (start, contents) = match listed {
+        let (version, contents) = match listed {
             Some((version, contents)) => (version, Some(contents)),
             None => (present(api).await?, None),
         };
-        let params = WatchParams::default().labels(KIND).timeout(LIFETIME.as_secs() as u32);
-        let mut events = pin!(api.watch(&params, &start).await?.peekable());
+        let mut events = open(api, &version).await?.peekable();
         // A refusal comes as the first event, at once. It must not pass for a watch that stands, or the
         // waiters would be woken at each new try.
-        let first = tokio::time::timeout(Duration::from_millis(20), events.as_mut().peek()).await;
+        let first = timeout(Duration::from_millis(20), Pin::new(&mut events).peek()).await;
         if !matches!(first, Ok(None | Some(Err(_) | Ok(WatchEvent::Error(_))))) {
             self.cache.replace(contents);
             self.changes.started();
         }
+        Ok(events.boxed())
+    }
+
+    /// Reports the events of one watch, and returns the version of the last.
+    async fn report_all(&self, mut events: Events) -> kube::Result<Option<String>> {
+        let mut version = None;
         while let Some(event) = events.try_next().await? {
+            let exists = !matches!(event, WatchEvent::Deleted(_));
             match event {
-                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                    self.report(object, true)
+                WatchEvent::Added(object)
+                | WatchEvent::Modified(object)
+                | WatchEvent::Deleted(object) => {
+                    version.clone_from(&object.metadata.resource_version);
+                    self.report(object, exists);
                 }
-                WatchEvent::Deleted(object) => self.report(object, false),
-                WatchEvent::Bookmark(_) => {}
+                WatchEvent::Bookmark(mark) => version = Some(mark.metadata.resource_version),
                 WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
             }
         }
-        Ok(())
+        Ok(version)
     }
 
     fn report(&self, object: Lease, exists: bool) {
@@ -117,6 +144,12 @@ impl Drop for Watch<'_> {
     fn drop(&mut self) {
         self.cache.replace(None);
     }
+}
+
+/// Opens a watch on our objects. It shows what follows `version`, for one [`LIFETIME`].
+async fn open(api: &Api<Lease>, version: &str) -> kube::Result<Events> {
+    let params = WatchParams::default().labels(KIND).timeout(LIFETIME.as_secs() as u32);
+    Ok(api.watch(&params, version).await?.take_until(sleep(LIFETIME)).boxed())
 }
 
 fn update(contents: &mut Contents, record: Record, exists: bool) {
