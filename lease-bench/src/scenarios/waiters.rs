@@ -48,7 +48,8 @@ async fn requests(server: &Server, processes: usize) -> (f64, f64) {
             winner.send(guard).unwrap();
         });
     }
-    sleep(RENEWAL).await;
+    // The renewals come in bursts, so each count starts halfway between two.
+    sleep(RENEWAL * 3 / 2).await;
 
     let (at_start, _) = server.requests().await;
     sleep(RENEWAL * 2).await;
