@@ -26,7 +26,7 @@ pub(crate) enum Section {
 
 impl Client {
     pub(crate) fn ours(server: &Server) -> Self {
-        Self::Ours(leasehold::open(&server.url(120)).unwrap())
+        Self::Ours(leasehold::open(server.url(120)).unwrap())
     }
 
     pub(crate) async fn peer(server: &Server) -> Self {

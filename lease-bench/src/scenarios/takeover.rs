@@ -46,8 +46,14 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
     drop(guard.unwrap());
     provider.shutdown().await.unwrap();
 
-    let sweep = Duration::from_millis(if server.store == Store::Etcd { 500 } else { 0 });
+    let lag = match server.store {
+        // It looks for expired leases twice a second.
+        Store::Etcd => Duration::from_millis(500),
+        // A waiter sees the last heartbeat only at its next look.
+        Store::Redis => TTL / 10,
+        Store::Kubernetes | Store::ZooKeeper => Duration::ZERO,
+    };
     let what = format!("{}: takeover after KILL, TTL = {TTL:?}", server.store);
-    let limit = TTL * 105 / 100 + sweep;
+    let limit = TTL * 105 / 100 + lag;
     report.add(what, format!("{time:.2?}"), format!("{limit:?}"), (TTL..=limit).contains(&time));
 }

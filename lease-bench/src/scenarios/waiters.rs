@@ -6,13 +6,16 @@ use futures_util::future::join_all;
 use leasehold::OwnerName;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{interval, sleep};
+use tokio::time::sleep;
 
 use crate::report::Report;
 use crate::server::{BLOCK, Server, provider};
 
 const WAITERS: usize = 100;
 const HANDOVERS: u32 = 20;
+
+/// Long enough for a grant that was handed over to have its first heartbeat.
+const TURN: Duration = Duration::from_millis(30);
 
 /// Each waiter renews its entry once in this time.
 const RENEWAL: Duration = Duration::from_secs(5);
@@ -55,16 +58,13 @@ async fn requests(server: &Server, processes: usize) -> (f64, f64) {
     sleep(RENEWAL * 2).await;
     let (after_idling, _) = server.requests().await;
     let idle = after_idling - at_start;
-    // They take as long, so that the renewals can be subtracted.
-    let mut turns = interval(RENEWAL * 2 / HANDOVERS);
-    turns.tick().await;
+    // Any renewals in this short time count with the handovers.
     for _ in 0..HANDOVERS {
         guard.release().await.unwrap();
         guard = winners.recv().await.unwrap();
-        turns.tick().await;
+        sleep(TURN).await;
     }
-    let share_left = 1.0 - f64::from(HANDOVERS) / 2.0 / WAITERS as f64;
-    let handovers = server.requests().await.0 - after_idling - idle * share_left;
+    let handovers = server.requests().await.0 - after_idling;
     waiters.shutdown().await;
     drop(guard);
     join_all(providers.iter().map(|provider| provider.shutdown())).await;
