@@ -21,7 +21,7 @@
 //! ```
 //!
 //! [`LeaseHandle::hold`] gives the [`LeaseGuard`] itself. The plain [`Lease`] methods (acquire,
-//! check, release) are there too.
+//! check, release) are there too. [`Leases::all`] takes several leases at once.
 //!
 //! # See who holds it
 //!
@@ -51,6 +51,8 @@ pub use self::api::handle::LeaseHandle;
 pub use self::api::inspector::Inspector;
 pub use self::api::leases::Leases;
 pub use self::api::provider::LeaseProvider;
+pub use self::api::set::LeaseSet;
+pub use self::api::set_guard::LeaseSetGuard;
 pub use self::api::shutdown_hooks::ShutdownHook;
 pub use self::backend::lease::{Lease, LossCallback};
 pub use self::config::Config;

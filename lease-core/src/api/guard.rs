@@ -3,6 +3,7 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::pin;
+use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -72,17 +73,7 @@ impl LeaseGuard {
     ///   `await`, or its output if it finished without one.
     /// - [`Error::ShutDown`] if the provider shut down, and `work` was dropped after its grace.
     pub async fn run<T>(&self, work: impl AsyncFnOnce(&Self) -> T) -> Result<T> {
-        self.require_lease()?;
-        let output = tokio::select! {
-            // After a pause, the loss is seen before the work gets another step.
-            biased;
-            cause = self.lost() => return Err(cause.into()),
-            () = self.instance.context.shutdown_grace_over() => return Err(Error::ShutDown),
-            output = work(self) => output,
-        };
-        // The work's last step may have blocked past the deadline.
-        self.require_lease()?;
-        Ok(output)
+        run_under(slice::from_ref(self), self.lost(), async { work(self).await }).await
     }
 
     fn require_lease(&self) -> Result<()> {
@@ -190,6 +181,26 @@ impl LeaseGuard {
     pub async fn release(self) -> Result<bool> {
         self.instance.release(Some(&self.state)).await
     }
+}
+
+/// Runs `work` for as long as all of `guards` stand. They are one or more of one block, and `lost`
+/// resolves when any of them ends.
+pub(super) async fn run_under<T>(
+    guards: &[LeaseGuard],
+    lost: impl Future<Output = LossCause>,
+    work: impl Future<Output = T>,
+) -> Result<T> {
+    guards.iter().try_for_each(LeaseGuard::require_lease)?;
+    let output = tokio::select! {
+        // After a pause, the loss is seen before the work gets another step.
+        biased;
+        cause = lost => return Err(cause.into()),
+        () = guards[0].instance.context.shutdown_grace_over() => return Err(Error::ShutDown),
+        output = work => output,
+    };
+    // The work's last step may have blocked past the deadline.
+    guards.iter().try_for_each(LeaseGuard::require_lease)?;
+    Ok(output)
 }
 
 impl Drop for LeaseGuard {

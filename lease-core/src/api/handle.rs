@@ -159,6 +159,11 @@ impl LeaseHandle {
         Ok(output)
     }
 
+    /// Waits for the lease as `mode` says.
+    pub(super) async fn wait_for(&self, mode: WaitMode) -> Result<Option<LeaseGuard>> {
+        LeaseGuard::wait_for(&self.instance, mode).await
+    }
+
     /// Attaches a note of up to 4,096 bytes, such as an address, to this instance's next grants.
     pub fn set_note(&self, note: impl AsRef<str>) -> Result<()> {
         *self.instance.require_managed("keep a note")?.note.lock() = Some(Note::new(note)?);

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::handle::LeaseHandle;
 use super::inspector::Inspector;
 use super::provider::LeaseProvider;
+use super::set::LeaseSet;
 use crate::config::timing::Timing;
 use crate::types::error::Result;
 use crate::types::names::OwnerName;
@@ -61,10 +62,25 @@ impl Leases {
     /// - [`Error::Config`](crate::Error::Config) if timings that were set in code do not fit together.
     /// - [`Error::ShutDown`](crate::Error::ShutDown) after [`shutdown`](Self::shutdown).
     pub fn lease(&self, name: impl AsRef<str>) -> Result<LeaseHandle> {
+        self.provider.get_lease(name, &self.block, self.new_owner()?)
+    }
+
+    /// Makes a contender that takes all of these leases, or none. It does not contact the store.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`lease`](Self::lease), and [`Error::InvalidInput`](crate::Error::InvalidInput) for
+    /// no name, more than [`LeaseSet::MAX_NAMES`], or a name that is given twice.
+    pub fn all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<LeaseSet> {
+        let owner = self.new_owner()?;
+        LeaseSet::new(names, |name| self.provider.get_lease(name, &self.block, &owner))
+    }
+
+    fn new_owner(&self) -> Result<OwnerName> {
         let unique = OwnerName::unique();
         match &self.owner_label {
-            Some(label) => self.provider.get_lease(name, &self.block, format!("{label}@{unique}")),
-            None => self.provider.get_lease(name, &self.block, unique),
+            Some(label) => OwnerName::new(format!("{label}@{unique}")),
+            None => Ok(unique),
         }
     }
 

@@ -6,4 +6,6 @@ pub(crate) mod handle;
 pub(crate) mod inspector;
 pub(crate) mod leases;
 pub(crate) mod provider;
+pub(crate) mod set;
+pub(crate) mod set_guard;
 pub(crate) mod shutdown_hooks;

@@ -34,7 +34,7 @@ pub(crate) enum WaitMode {
 
 impl WaitMode {
     /// Returns the time left for waiting behind a live holder.
-    fn time_left(self) -> Duration {
+    pub(crate) fn time_left(self) -> Duration {
         match self {
             Self::Never | Self::WhileAbandoned => Duration::ZERO,
             Self::Limited { start, limit } => limit.saturating_sub(start.elapsed()),

@@ -9,6 +9,7 @@ mod leases;
 mod metrics;
 mod provider;
 mod read_block;
+mod sets;
 mod shutdown;
 mod store;
 #[cfg(feature = "tls")]
