@@ -1,4 +1,4 @@
-//! Shows that a lease backend keeps the fifteen rules of the contract.
+//! Shows that a lease backend keeps the rules of the contract.
 //!
 //! # Run the suite
 //!

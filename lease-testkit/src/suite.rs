@@ -168,6 +168,11 @@ macro_rules! conformance {
                     holder_of_a_deleted_record_is_told_within_a_heartbeat [Deletion]
                     health_check_passes_and_leaves_no_lease [Inspection]
                 }
+                rule_17_several_names {
+                    set_holds_every_name_or_none []
+                    callers_with_opposite_orders_do_not_deadlock []
+                    losing_one_name_loses_all [Inspection]
+                }
             }
         }
     };

@@ -252,6 +252,10 @@ caught! { Buggy:
         rule_15_eviction::evicted_holder_that_is_cut_off_is_outlasted, "two owners hold";
     heartbeat_that_does_not_look: Bug::RenewsBlindly =>
         rule_15_eviction::holder_of_a_deleted_record_is_told_within_a_heartbeat, "told at a heartbeat";
+    set_beside_a_holder: Bug::IgnoresTheHolder =>
+        rule_17_several_names::set_holds_every_name_or_none, "beside one name's holder";
+    set_that_misses_the_loss_of_a_name: Bug::RenewsBlindly =>
+        rule_17_several_names::losing_one_name_loses_all, "the set is lost";
 }
 
 caught! { OwnLease:
