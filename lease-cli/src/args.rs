@@ -118,8 +118,9 @@ pub(crate) enum Action {
 
 #[derive(clap::Args)]
 pub(crate) struct RunArgs {
-    /// The lease
-    pub(crate) name: LeaseName,
+    /// The lease; with several, the command runs under all of them
+    #[arg(value_name = "NAME", required = true)]
+    pub(crate) names: Vec<LeaseName>,
     /// Do not wait if the lease is taken
     #[arg(short = 'n', long, visible_alias = "nonblock", aliases = ["nb", "nonblocking"])]
     pub(crate) no_wait: bool,

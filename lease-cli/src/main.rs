@@ -48,7 +48,7 @@ async fn perform(Args { action, store }: Args) -> Result<Exit, Failure> {
     let store = || Store::open(store);
     match action {
         Action::Run(run) => {
-            name::check(run.name.as_str())?;
+            run.names.iter().try_for_each(|name| name::check(name.as_str()))?;
             run::run(&store()?, run).await
         }
         Action::Status { name, json } => {

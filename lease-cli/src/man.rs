@@ -14,7 +14,7 @@ lease. While the command runs, heartbeats renew the lease. If they fail, the com
 started are ended before the lease's time to live (TTL) is over and another host can take it. \
 As for flock, --nonblock means --no-wait, and --timeout means --wait.";
 
-const VARIABLES: [(&str, &str); 4] = [
+const VARIABLES: [(&str, &str); 5] = [
     ("LEASE_STORE", "The store, unless an option names one."),
     (
         "LEASE_CONFIG, LEASE_USE",
@@ -24,6 +24,10 @@ const VARIABLES: [(&str, &str); 4] = [
     (
         "LEASE_NAME, LEASE_TOKEN, LEASE_HOLDER",
         "Set for the command: the lease, its fencing token and its owner.",
+    ),
+    (
+        "LEASE_NAME_1, LEASE_TOKEN_1, ...",
+        "Set for the command: each lease and its token, in the order given.",
     ),
 ];
 

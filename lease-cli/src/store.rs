@@ -5,9 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use leasehold::backend::{Backend, Block};
-use leasehold::{
-    Config, HeartbeatTimeout, Holder, Inspector, LeaseHandle, LeaseName, LeaseProvider,
-};
+use leasehold::{Config, HeartbeatTimeout, Holder, Inspector, LeaseName, LeaseProvider, Leases};
 
 use crate::args::StoreArgs;
 use crate::exit::Failure;
@@ -51,8 +49,8 @@ impl Store {
         Ok(Self { inspector: provider.inspect(&block)?, provider, block, is_local })
     }
 
-    pub(crate) fn lease(&self, name: &LeaseName, owner: &str) -> leasehold::Result<LeaseHandle> {
-        self.provider.get_lease(name, &self.block, owner)
+    pub(crate) fn leases(&self) -> leasehold::Result<Leases> {
+        self.provider.leases(&self.block)
     }
 
     /// Fails for a file or a namespace that does not exist, where every lease would look free. The

@@ -1,11 +1,12 @@
-//! Getting the lease, or saying why not.
+//! Getting the leases, or saying why not.
 
 use std::convert::Infallible;
 use std::future::pending;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use leasehold::backend::Backoff;
-use leasehold::{Error, LeaseGuard, LeaseHandle};
+use leasehold::{Error, Holder, Inspector, LeaseSet, LeaseSetGuard};
 use tokio::time::sleep;
 
 use crate::args::RunArgs;
@@ -15,24 +16,28 @@ use crate::output::{printable, say, sentence};
 /// A wait that is over by then is not worth a word, or the look-up.
 const SHORT_WAIT: Duration = Duration::from_millis(200);
 
-pub(super) async fn acquire(lease: &LeaseHandle, args: &RunArgs) -> Result<LeaseGuard, Failure> {
+pub(super) async fn acquire(
+    set: &LeaseSet,
+    inspector: &Inspector,
+    args: &RunArgs,
+) -> Result<LeaseSetGuard, Failure> {
     let taken = |message| {
         let code = args.conflict_exit_code;
         if args.quiet { Failure::silent(code) } else { Failure::new(code, message) }
     };
     if args.no_wait || args.min_hold.is_some() || args.wait.is_some_and(|wait| wait.is_zero()) {
-        return match lease.hold_unless_taken().await? {
+        return match set.hold_unless_taken().await? {
             Some(guard) => Ok(guard),
-            None => Err(taken(who_holds(lease).await)),
+            None => Err(taken(who_holds(set, inspector).await)),
         };
     }
     let guard = tokio::select! {
         biased;
-        guard = wait_for(lease, args.wait) => guard?,
-        never = say_who_holds(lease), if !args.quiet => match never {},
+        guard = wait_for(set, inspector, args.wait) => guard?,
+        never = say_who_holds(set, inspector), if !args.quiet => match never {},
     };
     let Some(guard) = guard else {
-        return Err(taken(format!("the wait is over: {}", who_holds(lease).await)));
+        return Err(taken(format!("the wait is over: {}", who_holds(set, inspector).await)));
     };
     // The watchdog stops the command by the deadline that it is given.
     guard.confirmed().await;
@@ -40,42 +45,49 @@ pub(super) async fn acquire(lease: &LeaseHandle, args: &RunArgs) -> Result<Lease
 }
 
 async fn wait_for(
-    lease: &LeaseHandle,
+    set: &LeaseSet,
+    inspector: &Inspector,
     limit: Option<Duration>,
-) -> Result<Option<LeaseGuard>, Error> {
-    let Some(limit) = limit else { return lease.hold().await.map(Some) };
-    match lease.hold_timeout(limit).await {
+) -> Result<Option<LeaseSetGuard>, Error> {
+    let Some(limit) = limit else { return set.hold().await.map(Some) };
+    match set.hold_timeout(limit).await {
         // Otherwise a job with a short wait would never run again.
-        Err(Error::NotYet { .. }) if looks_abandoned(lease).await => {
-            lease.hold_unless_taken().await
+        Err(Error::NotYet { .. }) if looks_abandoned(set, inspector).await => {
+            set.hold_unless_taken().await
         }
         result => result,
     }
 }
 
 /// Says, once, who is being waited for.
-async fn say_who_holds(lease: &LeaseHandle) -> Infallible {
-    let settings = lease.settings();
+async fn say_who_holds(set: &LeaseSet, inspector: &Inspector) -> Infallible {
     let mut delay = Backoff::without_jitter(SHORT_WAIT, Duration::from_secs(2));
     loop {
         sleep(delay.next_delay()).await;
-        if let Ok(Some(holder)) = lease.holder().await
-            && holder.owner != settings.owner
-        {
-            say(format_args!("waiting: {}", sentence(&settings.name, Some(&holder))));
+        if let Some(holder) = first_rival(set, inspector).await {
+            say(format_args!("waiting: {}", sentence(&holder.name, Some(&holder))));
             return pending().await;
         }
     }
 }
 
-async fn looks_abandoned(lease: &LeaseHandle) -> bool {
-    matches!(lease.holder().await, Ok(Some(holder)) if holder.looks_abandoned)
+async fn looks_abandoned(set: &LeaseSet, inspector: &Inspector) -> bool {
+    first_rival(set, inspector).await.is_some_and(|holder| holder.looks_abandoned)
 }
 
-async fn who_holds(lease: &LeaseHandle) -> String {
-    let name = &lease.settings().name;
-    match lease.holder().await {
-        Ok(Some(holder)) => sentence(name, Some(&holder)),
-        _ => format!("{} was taken", printable(name)),
+async fn who_holds(set: &LeaseSet, inspector: &Inspector) -> String {
+    match first_rival(set, inspector).await {
+        Some(holder) => sentence(&holder.name, Some(&holder)),
+        None => {
+            let names: Vec<_> = set.names().map(printable).collect();
+            format!("{} was taken", names.join(" or "))
+        }
     }
+}
+
+/// Looks up the holder of the first lease that somebody else has. A look-up that fails shows nobody.
+async fn first_rival(set: &LeaseSet, inspector: &Inspector) -> Option<Holder> {
+    let lookups = join_all(set.names().map(|name| inspector.holder(name))).await;
+    let mut holders = lookups.into_iter().filter_map(|lookup| lookup.ok()?);
+    holders.find(|holder| holder.owner != *set.owner())
 }

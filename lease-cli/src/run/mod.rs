@@ -18,7 +18,7 @@ mod watchdog;
 use std::path::Path;
 use std::time::Duration;
 
-use leasehold::{LeaseGuard, LeaseHandle, OwnerName};
+use leasehold::{Inspector, LeaseSet, LeaseSetGuard};
 use tokio::time::{Instant, sleep_until};
 
 use self::signals::Signals;
@@ -32,37 +32,43 @@ use crate::store::Store;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(store: &Store, args: RunArgs) -> Result<Exit, Failure> {
-    let unique = OwnerName::unique();
-    let owner = args.owner.as_ref().map_or(unique.to_string(), |label| format!("{label}@{unique}"));
-    let lease = store.lease(&args.name, &owner)?;
+    let mut leases = store.leases()?;
+    if let Some(label) = &args.owner {
+        leases = leases.with_owner_label(label);
+    }
+    let set = leases.all(&args.names)?;
     // The arguments are left out, since they may hold secrets.
     let program = Path::new(&args.command[0]).file_name().unwrap_or_default().to_string_lossy();
-    lease.set_note(program.chars().take(255).collect::<String>())?;
+    set.set_note(program.chars().take(255).collect::<String>())?;
 
-    let result = hold_and_run(&lease, &args).await;
+    let result = hold_and_run(&set, &store.inspector, &args).await;
     store.close(CLOSE_TIMEOUT).await;
     result
 }
 
-async fn hold_and_run(lease: &LeaseHandle, args: &RunArgs) -> Result<Exit, Failure> {
+async fn hold_and_run(
+    set: &LeaseSet,
+    inspector: &Inspector,
+    args: &RunArgs,
+) -> Result<Exit, Failure> {
     let mut signals = Signals::catch()?;
     let guard = tokio::select! {
         biased;
         exit = signals.request_to_end() => return Ok(exit),
-        failure = nesting::deadlock(lease, args) => return Err(failure),
-        guard = acquire::acquire(lease, args) => guard?,
+        failure = nesting::deadlock(inspector, args) => return Err(failure),
+        guard = acquire::acquire(set, inspector, args) => guard?,
     };
     let granted = Instant::now();
-    let _mark = nesting::Mark::show(&lease.settings().owner)?;
-    let outcome = supervise::supervise(&guard, &args.command, &mut signals).await?;
+    let _mark = nesting::Mark::show(set.owner())?;
+    let outcome = supervise::supervise(set, &guard, args, &mut signals).await?;
     if let Some(min_hold) = args.min_hold.filter(|_| !outcome.was_asked_to_end) {
         keep_until(&guard, granted + min_hold, &mut signals).await;
     }
-    // After a loss there is nothing to release, and the store is probably out of reach.
+    // After a loss the store is probably out of reach. What is left is freed when it is closed.
     if guard.check_lease()
         && let Err(error) = guard.release().await
     {
-        let is_stuck = lease.settings().timeouts.heartbeat_timeout().finite().is_none();
+        let is_stuck = set.timeouts().heartbeat_timeout().finite().is_none();
         let outlook = if is_stuck {
             "it never expires, so see `lease evict --force`"
         } else {
@@ -73,7 +79,7 @@ async fn hold_and_run(lease: &LeaseHandle, args: &RunArgs) -> Result<Exit, Failu
     Ok(outcome.exit)
 }
 
-async fn keep_until(guard: &LeaseGuard, until: Instant, signals: &mut Signals) {
+async fn keep_until(guard: &LeaseSetGuard, until: Instant, signals: &mut Signals) {
     tokio::select! {
         () = sleep_until(until) => {}
         _ = guard.lost() => {}

@@ -6,11 +6,12 @@
 //! would be lost there, and would be kept by what `at` or `tmux` runs elsewhere. An owner name is
 //! unique, so the store's own answer tells whether it is the same store.
 
+use std::future::pending;
 use std::io;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use leasehold::{LeaseHandle, OwnerName};
+use leasehold::{Inspector, LeaseName, OwnerName};
 use nix::unistd::Pid;
 
 use super::descendants::parent_of;
@@ -40,13 +41,13 @@ impl Mark {
     }
 }
 
-/// Completes if the wait for `lease` can never succeed, and otherwise never.
-pub(super) async fn deadlock(lease: &LeaseHandle, args: &RunArgs) -> Failure {
-    let is_waiting = !args.no_wait && args.min_hold.is_none();
-    if !is_waiting || !is_held_by_ancestor(lease).await {
-        return std::future::pending().await;
+/// Completes if the wait for the leases can never succeed, and otherwise never.
+pub(super) async fn deadlock(inspector: &Inspector, args: &RunArgs) -> Failure {
+    if args.no_wait || args.min_hold.is_some() {
+        return pending().await;
     }
-    let name = printable(&args.name);
+    let Some(name) = held_by_ancestor(inspector, &args.names).await else { return pending().await };
+    let name = printable(name);
     let message = format!(
         "{name} is held by the `lease run` that this one runs under, so waiting would never end"
     );
@@ -56,14 +57,26 @@ pub(super) async fn deadlock(lease: &LeaseHandle, args: &RunArgs) -> Failure {
     }
 }
 
-async fn is_held_by_ancestor(lease: &LeaseHandle) -> bool {
+async fn held_by_ancestor<'a>(
+    inspector: &Inspector,
+    names: &'a [LeaseName],
+) -> Option<&'a LeaseName> {
     let marks = marks_of_ancestors();
     if marks.is_empty() {
-        return false;
+        return None;
     }
+    for name in names {
+        if has_marked_holder(inspector, name, &marks).await {
+            return Some(name);
+        }
+    }
+    None
+}
+
+async fn has_marked_holder(inspector: &Inspector, name: &LeaseName, marks: &[String]) -> bool {
     // An ancestor had its lease before it started this process, so one answer settles it.
     loop {
-        match lease.holder().await {
+        match inspector.holder(name).await {
             Ok(holder) => return holder.is_some_and(|it| marks.contains(&thread_name(&it.owner))),
             // The wait itself reports the error, or rides it out.
             Err(_) => tokio::time::sleep(LOOK_AGAIN).await,

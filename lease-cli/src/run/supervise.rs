@@ -8,7 +8,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use leasehold::{LeaseGuard, Moment};
+use leasehold::{LeaseName, LeaseSet, LeaseSetGuard, Moment};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, waitpid};
@@ -19,6 +19,7 @@ use super::channel::{Channel, Instruction, Job, Report};
 use super::signals::{Caught, Signals, suspend};
 use super::watchdog::Watchdog;
 use super::{descendants, stdio};
+use crate::args::RunArgs;
 use crate::exit::{Exit, Failure, LOST};
 use crate::output::{printable, say};
 
@@ -30,8 +31,9 @@ pub(super) struct Outcome {
 
 /// Runs the command. When this returns, in any way, no descendant of it is left.
 pub(super) async fn supervise(
-    guard: &LeaseGuard,
-    command: &[OsString],
+    set: &LeaseSet,
+    guard: &LeaseSetGuard,
+    RunArgs { names, command, .. }: &RunArgs,
     signals: &mut Signals,
 ) -> Result<Outcome, Failure> {
     // A shell that ran `exec lease` may have left children of its own, which are not the command's.
@@ -39,8 +41,8 @@ pub(super) async fn supervise(
     descendants::adopt_orphans().map_err(io::Error::from)?;
     let (sender, mut reports) = mpsc::unbounded_channel();
     let (ours, theirs) = UnixStream::pair()?;
-    let watchdog = start_watchdog(guard, theirs)?;
-    let job = job(guard, command)?;
+    let watchdog = start_watchdog(set, guard, names, theirs)?;
+    let job = job(set, guard, command)?;
     job.send(&ours)?;
     let mut deadline = job.deadline;
     let channel = Channel::open(BufReader::new(ours), move |report| {
@@ -123,26 +125,38 @@ fn shell_status(status: ExitStatus) -> u8 {
     status.code().or(by_signal).unwrap_or(1) as u8
 }
 
-fn job(guard: &LeaseGuard, command: &[OsString]) -> Result<Job, Failure> {
+fn job(set: &LeaseSet, guard: &LeaseSetGuard, command: &[OsString]) -> Result<Job, Failure> {
     Ok(Job {
         program: command[0].clone(),
         arguments: command[1..].to_vec(),
         deadline: guard.deadline()?.map_or(0, Moment::as_nanos),
-        grace: guard.settings().timeouts.stop_grace(),
+        grace: set.timeouts().stop_grace(),
     })
 }
 
-fn start_watchdog(guard: &LeaseGuard, socket: UnixStream) -> Result<Pid, Failure> {
-    let settings = guard.settings();
+/// Starts the watchdog with the command's variables. `names` are in the order that the user gave.
+fn start_watchdog(
+    set: &LeaseSet,
+    guard: &LeaseSetGuard,
+    names: &[LeaseName],
+    socket: UnixStream,
+) -> Result<Pid, Failure> {
     let watchdog = Watchdog { socket: socket.as_raw_fd() };
     fcntl(&socket, FcntlArg::F_SETFD(FdFlag::empty())).map_err(io::Error::from)?;
-    let child = watchdog
-        .command()?
-        .env("LEASE_NAME", settings.name.as_str())
-        .env("LEASE_TOKEN", guard.token()?.to_string())
-        .env("LEASE_HOLDER", settings.owner.as_str())
-        .spawn()?;
-    Ok(Pid::from_raw(child.id() as i32))
+    let mut command = watchdog.command()?;
+    command.env("LEASE_NAME", names[0].as_str());
+    command.env("LEASE_TOKEN", guard.token(&names[0])?.to_string());
+    command.env("LEASE_HOLDER", set.owner().as_str());
+    for (number, name) in (1..).zip(names) {
+        command.env(format!("LEASE_NAME_{number}"), name.as_str());
+        command.env(format!("LEASE_TOKEN_{number}"), guard.token(name)?.to_string());
+    }
+    // An enclosing `lease run` may have had more names.
+    for number in names.len() + 1..=LeaseSet::MAX_NAMES {
+        command.env_remove(format!("LEASE_NAME_{number}"));
+        command.env_remove(format!("LEASE_TOKEN_{number}"));
+    }
+    Ok(Pid::from_raw(command.spawn()?.id() as i32))
 }
 
 /// Kills the command's processes. With the watchdog dead, its descendants have become this

@@ -18,6 +18,7 @@ mod nesting;
 #[cfg(all(feature = "etcd", feature = "kubernetes", feature = "zookeeper", feature = "redis"))]
 mod released;
 mod run;
+mod several_names;
 #[cfg(all(feature = "etcd", feature = "kubernetes", feature = "zookeeper", feature = "redis"))]
 mod stores;
 mod terminal;
