@@ -16,6 +16,8 @@ async fn former_waiter_hands_over_before_its_first_heartbeat() {
     a.acquire().await;
     let release = async {
         eventually("b waits", has_waiter).await;
+        // By then it has been refused, and has started its watch.
+        tokio::time::sleep(Duration::from_secs(2)).await;
         a.lease.release().await.unwrap();
     };
     let (guard, ()) = tokio::join!(b.lease.hold(), release);

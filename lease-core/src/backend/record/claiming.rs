@@ -248,7 +248,11 @@ impl<S: RecordStore> Claims<S> {
     /// Takes the lease without a read, if the watch has shown its first waiter that it is free.
     async fn take_if_seen_free(&self, claim: &Claim) -> Result<Option<Claimed>> {
         let free = self.fresh(claim).filter(|seen| seen.record.occupant.is_none());
-        let Some(free) = free.filter(|_| self.queues.is_first(claim)) else { return Ok(None) };
+        // An entry that is due for its renewal may have been removed.
+        let is_recent = |renewed_at| !claim.must_renew_entry(renewed_at);
+        let is_first =
+            self.queues.is_first(claim) && self.queues.renewed_at(claim.id).is_some_and(is_recent);
+        let Some(free) = free.filter(|_| is_first) else { return Ok(None) };
         let granted = self.take(claim, Some(&free)).await?;
         if granted.is_some() {
             self.leave_the_queue(claim).await;
