@@ -23,6 +23,10 @@ use crate::requests::Requests;
 /// replaced this often.
 const LIFETIME: Duration = Duration::from_secs(60);
 
+/// How many watches follow one listing. The next listing mends a cache that has missed events, as it
+/// can when the server is restored from a backup.
+const WATCHES_PER_LISTING: usize = 10;
+
 type Events = BoxStream<'static, kube::Result<WatchEvent<Lease>>>;
 
 /// Those who are told of changes. The cache is emptied when it is dropped.
@@ -67,10 +71,12 @@ impl Watch<'_> {
         api: &Api<Lease>,
         listed: Option<(String, Contents)>,
     ) -> kube::Result<()> {
-        let mut opened = timeout(LIFETIME, self.start(api, listed)).await;
-        while let Ok(events) = opened {
-            let Some(version) = self.report_all(events?).await? else { break };
-            opened = timeout(LIFETIME, open(api, &version)).await;
+        let Ok(events) = timeout(LIFETIME, self.start(api, listed)).await else { return Ok(()) };
+        let mut last = self.report_all(events?).await?;
+        for _ in 1..WATCHES_PER_LISTING {
+            let Some(version) = last else { break };
+            let Ok(events) = timeout(LIFETIME, open(api, &version)).await else { break };
+            last = self.report_all(events?).await?;
         }
         Ok(())
     }
