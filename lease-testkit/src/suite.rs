@@ -172,6 +172,7 @@ macro_rules! conformance {
                     set_holds_every_name_or_none []
                     callers_with_opposite_orders_do_not_deadlock []
                     losing_one_name_loses_all [Inspection]
+                    names_of_a_crashed_set_expire_together [Inspection Faults]
                 }
             }
         }

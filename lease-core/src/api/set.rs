@@ -3,18 +3,24 @@
 //! Every set takes its names in byte order, and waits for one only while it holds none that is
 //! later. So no two sets can each wait for the other.
 
+use std::convert::Infallible;
 use std::fmt;
+use std::future::pending;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep};
 
 use super::guard::LeaseGuard;
 use super::handle::LeaseHandle;
-use super::set_guard::{LeaseSetGuard, first_lost, release_all};
+use super::set_guard::{LeaseSetGuard, first_to_wind_down, release_all};
 use crate::runtime::waiting::WaitMode;
 use crate::types::error::{Error, Result};
 use crate::types::names::{LeaseName, OwnerName};
 use crate::types::settings::TimeoutSettings;
+
+/// A lease that is taken within this time costs no look-up of the later ones.
+const FIRST_LOOK: Duration = Duration::from_millis(100);
 
 /// A cloneable handle that takes all of its leases, or none. Get one from
 /// [`Leases::all`](crate::Leases::all).
@@ -44,7 +50,7 @@ pub struct LeaseSet {
 enum Pass {
     Held(LeaseSetGuard),
     Taken,
-    /// A lease was lost during the wait for a later one.
+    /// A lease was lost, or told to wind down, during the wait for a later one.
     Lost(LeaseName),
 }
 
@@ -92,7 +98,7 @@ impl LeaseSet {
         self.leases.iter().try_for_each(|lease| lease.set_note(&note))
     }
 
-    /// Waits for all the leases. If one is lost during the wait for another, it starts again.
+    /// Waits for all the leases. If one is lost or evicted meanwhile, it starts again.
     ///
     /// # Errors
     ///
@@ -162,11 +168,12 @@ impl LeaseSet {
 
     async fn take_in_order(&self, mode: WaitMode) -> Result<Pass> {
         let mut guards: Vec<LeaseGuard> = Vec::with_capacity(self.leases.len());
-        for lease in &self.leases {
+        for (index, lease) in self.leases.iter().enumerate() {
             let next = tokio::select! {
                 biased;
-                (name, _) = first_lost(&guards) => return Ok(Pass::Lost(name.clone())),
+                name = first_to_wind_down(&guards) => return Ok(Pass::Lost(name.clone())),
                 next = lease.wait_for(mode) => next?,
+                never = observe(&self.leases[index + 1..]) => match never {},
             };
             let Some(next) = next else {
                 // After an error the releases go on in the background.
@@ -176,6 +183,21 @@ impl LeaseSet {
             guards.push(next);
         }
         Ok(Pass::Held(LeaseSetGuard::new(guards)))
+    }
+}
+
+/// Looks `leases` up now and then, for ever.
+///
+/// On some stores a dead holder's TTL counts from when this client first sees its record. Without
+/// these look-ups, the names of a crashed set would expire one after another.
+async fn observe(leases: &[LeaseHandle]) -> Infallible {
+    let Some(first) = leases.first() else { return pending().await };
+    let interval = first.settings().timeouts.heartbeat_interval();
+    sleep(FIRST_LOOK.min(interval)).await;
+    loop {
+        // The wait for each reports its own errors.
+        join_all(leases.iter().map(LeaseHandle::holder)).await;
+        sleep(interval).await;
     }
 }
 

@@ -75,13 +75,12 @@ impl LeaseSetGuard {
 
     /// Resolves when any grant ends. Work under the leases must stop at once.
     pub async fn lost(&self) -> LossCause {
-        let (_, cause) = first_lost(&self.guards).await;
-        cause
+        first_of(self.guards.iter().map(LeaseGuard::lost)).await
     }
 
     /// Resolves when any grant says that work should [start to stop](LeaseGuard::wind_down).
     pub async fn wind_down(&self) {
-        first_of(self.guards.iter().map(LeaseGuard::wind_down)).await;
+        first_to_wind_down(&self.guards).await;
     }
 
     /// Releases all the grants together, and says whether this call freed every one. After an error
@@ -97,13 +96,14 @@ pub(super) async fn release_all(guards: Vec<LeaseGuard>) -> Result<bool> {
     results.into_iter().try_fold(true, |freed_all, freed| Ok(freed? && freed_all))
 }
 
-/// Waits until one of these grants ends, and returns its lease and the cause.
-pub(super) async fn first_lost(guards: &[LeaseGuard]) -> (&LeaseName, LossCause) {
-    first_of(guards.iter().map(lost_by_name)).await
+/// Waits until one of these grants [winds down](LeaseGuard::wind_down), and returns its lease.
+pub(super) async fn first_to_wind_down(guards: &[LeaseGuard]) -> &LeaseName {
+    first_of(guards.iter().map(name_at_wind_down)).await
 }
 
-async fn lost_by_name(guard: &LeaseGuard) -> (&LeaseName, LossCause) {
-    (&guard.settings().name, guard.lost().await)
+async fn name_at_wind_down(guard: &LeaseGuard) -> &LeaseName {
+    guard.wind_down().await;
+    &guard.settings().name
 }
 
 /// Resolves with the first of `futures`, or never if there are none.

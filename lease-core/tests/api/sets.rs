@@ -77,6 +77,22 @@ async fn lease_that_is_lost_during_the_wait_is_taken_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn lease_that_is_evicted_during_the_wait_is_given_up_and_taken_again() {
+    let leases = MemoryStore::new().leases().with_heartbeat_interval(SECOND);
+    let b = leases.lease("b").unwrap().hold().await.unwrap();
+    let both = leases.all(["a", "b"]).unwrap();
+    let waiter = tokio::spawn(async move { both.hold().await });
+    sleep(SECOND).await;
+    let inspector = leases.inspect().unwrap();
+    let evicted = inspector.holder("a").await.unwrap().unwrap();
+    assert!(inspector.evict(&evicted).await.unwrap());
+    sleep(SECOND * 2).await;
+    drop(b);
+    let guard = waiter.await.unwrap().unwrap();
+    assert!(guard.token("a").unwrap() > evicted.token);
+}
+
+#[tokio::test(start_paused = true)]
 async fn loss_of_one_drops_the_work_and_frees_the_others() {
     let store = MemoryStore::new();
     let leases = store.leases();

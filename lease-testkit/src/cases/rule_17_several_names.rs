@@ -5,9 +5,10 @@ use lease_core::{LeaseSet, LossCause};
 use tokio::task::yield_now;
 
 use crate::scene::BLOCK;
+use crate::wait::within;
 use crate::{Node, Scene, soon};
 
-fn set(node: &Node, names: [&str; 2]) -> LeaseSet {
+fn set<const N: usize>(node: &Node, names: [&str; N]) -> LeaseSet {
     node.provider.leases(BLOCK).unwrap().all(names).unwrap()
 }
 
@@ -35,7 +36,7 @@ pub async fn set_holds_every_name_or_none(scene: &Scene) {
 
 pub async fn callers_with_opposite_orders_do_not_deadlock(scene: &Scene) {
     let is_inside = Cell::new(false);
-    let take_turns = async |names| {
+    let take_turns = async |names: [&str; 2]| {
         let node = scene.lasting_node("a").await;
         let both = set(&node, names);
         for _ in 0..3 {
@@ -64,4 +65,15 @@ pub async fn losing_one_name_loses_all(scene: &Scene) {
     assert!(!other.acquire().await.unwrap(), "a name was freed before the work had stopped");
     drop(guard);
     let _guard = soon("the other name is freed", other.hold()).await.unwrap();
+}
+
+pub async fn names_of_a_crashed_set_expire_together(scene: &Scene) {
+    let names = ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9"];
+    let a = scene.node("a").await;
+    let b = scene.lasting_node("b").await;
+    let crashed = soon("free leases are held", set(&a, names).hold()).await.unwrap();
+    a.link.cut();
+    let all = set(&b, names);
+    let _guard = within(scene.ttl * 7, "ten names expire together", all.hold()).await.unwrap();
+    assert!(!crashed.check_lease(), "two sets are held at once");
 }
