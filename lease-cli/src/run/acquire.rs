@@ -50,12 +50,17 @@ async fn wait_for(
     limit: Option<Duration>,
 ) -> Result<Option<LeaseSetGuard>, Error> {
     let Some(limit) = limit else { return set.hold().await.map(Some) };
-    match set.hold_timeout(limit).await {
-        // Otherwise a job with a short wait would never run again.
-        Err(Error::NotYet { .. }) if looks_abandoned(set, inspector).await => {
-            set.hold_unless_taken().await
-        }
-        result => result,
+    let result = set.hold_timeout(limit).await;
+    if !matches!(result, Err(Error::NotYet { .. })) {
+        return result;
+    }
+    // A dead holder is waited out. Otherwise a job with a short wait would never run again.
+    let dead = rivals(set, inspector).await.into_iter().filter(|holder| holder.looks_abandoned);
+    match dead.map(|holder| holder.expires_in.unwrap_or_default()).max() {
+        None => result,
+        Some(_) if set.names().count() == 1 => set.hold_unless_taken().await,
+        // The names before the dead holder's have been given up, and may need a turn again.
+        Some(expires_in) => set.hold_timeout(limit.saturating_add(expires_in)).await,
     }
 }
 
@@ -64,20 +69,16 @@ async fn say_who_holds(set: &LeaseSet, inspector: &Inspector) -> Infallible {
     let mut delay = Backoff::without_jitter(SHORT_WAIT, Duration::from_secs(2));
     loop {
         sleep(delay.next_delay()).await;
-        if let Some(holder) = first_rival(set, inspector).await {
-            say(format_args!("waiting: {}", sentence(&holder.name, Some(&holder))));
+        if let Some(holder) = rivals(set, inspector).await.first() {
+            say(format_args!("waiting: {}", sentence(&holder.name, Some(holder))));
             return pending().await;
         }
     }
 }
 
-async fn looks_abandoned(set: &LeaseSet, inspector: &Inspector) -> bool {
-    first_rival(set, inspector).await.is_some_and(|holder| holder.looks_abandoned)
-}
-
 async fn who_holds(set: &LeaseSet, inspector: &Inspector) -> String {
-    match first_rival(set, inspector).await {
-        Some(holder) => sentence(&holder.name, Some(&holder)),
+    match rivals(set, inspector).await.first() {
+        Some(holder) => sentence(&holder.name, Some(holder)),
         None => {
             let names: Vec<_> = set.names().map(printable).collect();
             format!("{} was taken", names.join(" or "))
@@ -85,9 +86,9 @@ async fn who_holds(set: &LeaseSet, inspector: &Inspector) -> String {
     }
 }
 
-/// Looks up the holder of the first lease that somebody else has. A look-up that fails shows nobody.
-async fn first_rival(set: &LeaseSet, inspector: &Inspector) -> Option<Holder> {
+/// Looks up the others who hold any of the leases. A look-up that fails shows nobody.
+async fn rivals(set: &LeaseSet, inspector: &Inspector) -> Vec<Holder> {
     let lookups = join_all(set.names().map(|name| inspector.holder(name))).await;
-    let mut holders = lookups.into_iter().filter_map(|lookup| lookup.ok()?);
-    holders.find(|holder| holder.owner != *set.owner())
+    let holders = lookups.into_iter().filter_map(|lookup| lookup.ok()?);
+    holders.filter(|holder| holder.owner != *set.owner()).collect()
 }

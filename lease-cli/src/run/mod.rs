@@ -64,8 +64,9 @@ async fn hold_and_run(
     if let Some(min_hold) = args.min_hold.filter(|_| !outcome.was_asked_to_end) {
         keep_until(&guard, granted + min_hold, &mut signals).await;
     }
-    // After a loss the store is probably out of reach. What is left is freed when it is closed.
-    if guard.check_lease()
+    // After the loss of the only lease there is nothing to release, and the store is probably out of
+    // reach.
+    if (guard.check_lease() || args.names.len() > 1)
         && let Err(error) = guard.release().await
     {
         let is_stuck = set.timeouts().heartbeat_timeout().finite().is_none();
