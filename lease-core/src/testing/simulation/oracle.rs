@@ -61,6 +61,8 @@ pub(super) struct Oracle {
     allows_reclaim: bool,
     /// A sweep lets a late claim make its record anew, after that claim was abandoned.
     allows_orphans: bool,
+    /// The placeholders of abandoned claims. Only a release frees a placeholder.
+    left_to_expire: HashSet<GrantId>,
     /// Who sent the claim of each grant, and of the grant behind each placeholder.
     claimants: HashMap<GrantId, (Pid, Claim)>,
     highest: HashMap<LeaseName, FencingToken>,
@@ -94,7 +96,10 @@ impl Oracle {
                 );
                 self.excused.insert(replaced);
             }
-            Request::Abandon(..) => self.counts.abandoned += 1,
+            Request::Abandon(_, _, id) => {
+                self.counts.abandoned += 1;
+                self.left_to_expire.insert(id.placeholder());
+            }
             Request::Leave(..) => self.counts.left += 1,
             Request::Batch(requests) => {
                 let name = |request: &Request| match request {
@@ -144,6 +149,7 @@ impl Oracle {
         for (lease, name) in hosts[0].process.leases.iter().map(|it| &it.name).enumerate() {
             let written =
                 server.occupant(name).filter(|(_, is_own)| *is_own && !self.allows_orphans);
+            let written = written.filter(|(id, _)| !self.left_to_expire.contains(id));
             let claimant = written.map(|(id, _)| self.claimants[&id].0);
             let mut holders = 0;
             let mut untold = 0;
