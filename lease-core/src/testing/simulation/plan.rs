@@ -96,7 +96,8 @@ impl Plan {
     /// Picks a timing. Each process has its own, since the holder's timeout is the one that must
     /// count.
     pub(super) fn timeouts(&self, rng: &mut Rng) -> TimeoutSettings {
-        let finite = pick(rng, &[TTL / 2, TTL, TTL, TTL * 3 / 2]);
+        // The longest outlasts an entry's timeout, as the default TTL does.
+        let finite = pick(rng, &[TTL / 2, TTL, TTL, TTL * 2]);
         let timeout = HeartbeatTimeout::from(Some(finite).filter(|_| !self.is_infinite));
         let interval = finite / pick(rng, &[10, 5, 3]);
         let operation = pick(rng, &[TTL / 10, TTL / 2, TTL * 2]);

@@ -55,7 +55,7 @@ impl World {
 
     fn let_acquire(&mut self, host: usize) {
         let pid = self.hosts[host].process.pid;
-        let limit = self.now + TTL * 2;
+        let limit = self.now + TTL * 5 / 2;
         while self.hosts[host].process.leases.iter().any(|it| it.grant.is_none()) {
             assert!(self.now < limit, "liveness: process {pid} does not get its leases");
             (0..self.plan.names.len()).for_each(|it| self.act_at(self.now, pid, Act::Acquire(it)));
@@ -117,7 +117,7 @@ impl World {
             self.act_on_host(0, Act::Release(lease));
         }
         for _ in 0..3 {
-            self.advance(TTL * 2);
+            self.advance(TTL * 5 / 2);
             self.act_on_host(0, Act::Sweep);
         }
         self.advance(TTL);

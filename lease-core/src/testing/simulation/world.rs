@@ -7,7 +7,6 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::client::{Answer, Message};
-use super::faults::Fault;
 use super::oracle::{Counts, Oracle};
 use super::plan::{FAULTY_PERIOD, Plan, Protocol, TTL, pick};
 use super::process::{Drift, Pid, Process};
@@ -17,7 +16,7 @@ use crate::types::clock::{Clock, Moment};
 use crate::types::grant::Grant;
 use crate::types::names::OwnerName;
 
-const START: Moment = Moment::from_nanos(0);
+pub(super) const START: Moment = Moment::from_nanos(0);
 
 pub(super) struct World {
     pub(super) now: Moment,
@@ -40,6 +39,8 @@ pub(super) struct Host {
     pub(super) drops_requests_until: Moment,
     pub(super) drops_replies_until: Moment,
     pub(super) slow_until: Moment,
+    /// Until then its application releases nothing.
+    pub(super) works_until: Moment,
     /// The earliest wake-up on the steps.
     next_wake: Moment,
 }
@@ -112,7 +113,8 @@ impl World {
             }
             let pid = self.hosts[host].process.pid;
             let lease = self.rng.usize(..self.plan.names.len());
-            let act = if self.rng.f64() < self.plan.release_share {
+            let may_release = self.now >= self.hosts[host].works_until;
+            let act = if may_release && self.rng.f64() < self.plan.release_share {
                 Act::Release(lease)
             } else if self.rng.f64() < self.plan.wait_share {
                 Act::Wait(lease)
@@ -129,51 +131,6 @@ impl World {
         }
     }
 
-    fn inject(&mut self, fault: Fault, host: usize) {
-        let until = self.now + TTL.mul_f64(self.rng.f64() * 2.0);
-        let target = &mut self.hosts[host];
-        match fault {
-            Fault::Partition => {
-                target.drops_requests_until = until;
-                target.drops_replies_until = until;
-            }
-            Fault::LoseRequests => target.drops_requests_until = until,
-            Fault::LoseReplies => target.drops_replies_until = until,
-            Fault::SlowReplies => target.slow_until = until,
-            Fault::Pause => target.paused_until = until,
-            Fault::Crash => {
-                let owner = Some(target.process.owner.clone()).filter(|_| self.rng.bool());
-                self.hosts[host] = self.new_host(owner);
-            }
-            Fault::Sweep => {
-                let pid = target.process.pid;
-                self.act_at(self.now, pid, Act::Sweep);
-            }
-            Fault::DeleteSession => {
-                let is_session =
-                    |key: &&Key| matches!(key, Key::Auxiliary(AuxiliaryKey::Session(_)));
-                let keys = self.server.keys(self.server.revision);
-                let sessions: Vec<_> = keys.filter(is_session).cloned().collect();
-                if !sessions.is_empty() {
-                    self.server.delete(&pick(&mut self.rng, &sessions), None);
-                }
-            }
-            Fault::Evict | Fault::ForceEvict => {
-                let grants = &self.oracle.grants;
-                let recent = &grants[grants.len().saturating_sub(3)..];
-                if !recent.is_empty() {
-                    let pid = target.process.pid;
-                    let grant = pick(&mut self.rng, recent);
-                    let act = match fault {
-                        Fault::Evict => Act::Evict(grant),
-                        _ => Act::ForceEvict(grant),
-                    };
-                    self.act_at(self.now, pid, act);
-                }
-            }
-        }
-    }
-
     pub(super) fn new_host(&mut self, owner: Option<OwnerName>) -> Host {
         self.pids += 1;
         let owner = owner.unwrap_or_else(|| format!("owner-{}", self.pids).parse().unwrap());
@@ -183,6 +140,7 @@ impl World {
             drops_requests_until: START,
             drops_replies_until: START,
             slow_until: START,
+            works_until: START,
             next_wake: Moment::NEVER,
         }
     }
@@ -235,6 +193,9 @@ impl World {
         let Some(changes) = client.changes.lock().clone() else { return };
         if client.protocol != Protocol::FirstRelease {
             client.floor.store(self.server.revision, Relaxed);
+        }
+        if record.as_ref().is_some_and(|it| it.version.is_handed_over) {
+            self.delay_news(host);
         }
         let is_news =
             record.as_ref().is_none_or(|it| it.occupant.is_none() || it.version.is_handed_over);
@@ -313,10 +274,8 @@ impl World {
         }
         let answered = self.hosts[index].process.run(&mut self.oracle);
         self.collect_soon(pid, answered);
-        // A grant is provisional for so short a time that a fault would seldom meet it by chance.
-        let is_faulty = self.now < START + FAULTY_PERIOD && !self.plan.faults.is_empty();
-        if self.oracle.counts.handed_over > handovers && is_faulty && self.rng.bool() {
-            self.inject(Fault::Partition, index);
+        if self.oracle.counts.handed_over > handovers {
+            self.cut_off_new_holder(index);
         }
         self.send(index);
 
