@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use lease_core::Error;
+use lease_testkit::WAIT_LIMIT;
 use lease_testkit::servers::{Certificates, ZooKeeper};
-use lease_testkit::soon;
 
 use crate::{LOGIN, OnZooKeeper};
 
@@ -12,7 +12,8 @@ const SASL: [(&str, &str); 3] = [LOGIN[0], LOGIN[1], ("sasl", "digest-md5")];
 
 async fn refusal(zookeeper: &OnZooKeeper, keys: &[(&str, &str)]) -> Error {
     let node = zookeeper.scene().node_with("b", keys).await;
-    soon("it gives up", node.lease.hold()).await.unwrap_err()
+    // A refusal that overtakes the handshake shows as a lost connection, which this call outlasts.
+    node.lease.hold_timeout(WAIT_LIMIT).await.unwrap_err()
 }
 
 #[tokio::test]

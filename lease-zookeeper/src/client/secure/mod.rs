@@ -18,6 +18,10 @@ use super::{Client, CreateMode, Events, SESSION_TIMEOUT};
 use crate::error::convert;
 use crate::login::{Credentials, Scheme};
 
+/// How often a connection with a login is tried. The library sends the login right behind the request
+/// for a session. A server with Netty may answer the two in the wrong order, which ends that try.
+const LOGIN_TRIES: usize = 20;
+
 pub(crate) struct SecureClient {
     /// The library ends the session when this is dropped.
     client: Mutex<Option<library::Client>>,
@@ -39,6 +43,7 @@ pub(crate) async fn connect(
     let tls = tls.map(|keys| TlsSetup::read(&keys, &address)).transpose()?;
     let mut connector =
         library::Client::connector().with_session_timeout(SESSION_TIMEOUT).with_fail_eagerly();
+    let tries = if credentials.is_some() { LOGIN_TRIES } else { 1 };
     if let Some(credentials) = credentials {
         connector = match credentials.scheme {
             Scheme::Digest => connector.with_auth("digest", &credentials.digest()),
@@ -48,10 +53,21 @@ pub(crate) async fn connect(
         };
     }
     let server = address.to_string();
-    let connected = match &tls {
-        Some(tls) => connector.with_tls(tls.options.clone()).secure_connect(&server).await,
-        None => connector.connect(&server).await,
+    let try_once = || async {
+        match &tls {
+            Some(tls) => {
+                connector.clone().with_tls(tls.options.clone()).secure_connect(&server).await
+            }
+            None => connector.clone().connect(&server).await,
+        }
     };
+    let mut connected = try_once().await;
+    for _ in 1..tries {
+        if !matches!(connected, Err(library::Error::NoHosts)) {
+            break;
+        }
+        connected = try_once().await;
+    }
     let client = match (connected, tls) {
         (Ok(client), _) => client,
         (Err(library::Error::NoHosts), Some(tls)) => {
