@@ -64,7 +64,7 @@ impl<S: RecordStore> Claims<S> {
     /// Takes the lease if it is free, whoever waits for it.
     pub(super) async fn at_once(&self, claim: &Claim) -> Result<Claimed> {
         let name = &claim.name;
-        let mut known = self.fresh(claim).filter(|seen| seen.record.occupant.is_none());
+        let mut known = self.seen_free(claim);
         for _ in 0..MAX_ROUNDS {
             let asked = self.records.clock.now();
             // Each round judges afresh: after a conflict, a record that was free may not be.
@@ -247,12 +247,13 @@ impl<S: RecordStore> Claims<S> {
 
     /// Takes the lease without a read, if the watch has shown its first waiter that it is free.
     async fn take_if_seen_free(&self, claim: &Claim) -> Result<Option<Claimed>> {
-        let free = self.fresh(claim).filter(|seen| seen.record.occupant.is_none());
         // An entry that is due for its renewal may have been removed.
         let is_recent = |renewed_at| !claim.must_renew_entry(renewed_at);
-        let is_first =
-            self.queues.is_first(claim) && self.queues.renewed_at(claim.id).is_some_and(is_recent);
-        let Some(free) = free.filter(|_| is_first) else { return Ok(None) };
+        if !self.queues.renewed_at(claim.id).is_some_and(is_recent) || !self.queues.is_first(claim)
+        {
+            return Ok(None);
+        }
+        let Some(free) = self.seen_free(claim) else { return Ok(None) };
         let granted = self.take(claim, Some(&free)).await?;
         if granted.is_some() {
             self.leave_the_queue(claim).await;
@@ -382,6 +383,11 @@ impl<S: RecordStore> Claims<S> {
 
     fn fresh(&self, claim: &Claim) -> Option<Seen<S>> {
         self.records.last(&claim.name).filter(|seen| claim.sent_at - seen.since < FRESH)
+    }
+
+    /// Returns the lease's record, if it has lately been seen free.
+    fn seen_free(&self, claim: &Claim) -> Option<Seen<S>> {
+        self.fresh(claim).filter(|seen| seen.record.occupant.is_none())
     }
 
     fn count_entries(&self, record: &Record<S>) -> Option<usize> {
