@@ -3,12 +3,13 @@
 
 use std::net::SocketAddr;
 use std::pin::pin;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use lease_core::Error;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Link, Scene, eventually, soon};
+use crate::{Link, Node, Scene, eventually, soon};
 
 /// Asserts that the lease `job` is waited for, listed and left alone once `upgrade` has given its
 /// record format 2.
@@ -151,4 +152,30 @@ pub async fn assert_one_heartbeat_serves_all<T: PartialEq>(
     a.link.mend();
     let again = soon("the client starts a new session", a.get("fourth", "a").hold()).await;
     assert!(again.unwrap().check_lease());
+}
+
+/// Asserts that a holder that has itself waited writes the next waiter's grant when it releases. The
+/// nodes' owners must be `a`, `b` and `c`.
+pub async fn assert_release_hands_over([a, b, c]: [Node; 3]) {
+    let has_waiter = async || !a.inspector().waiters("job").await.unwrap().is_empty();
+    a.acquire().await;
+    let release = async {
+        eventually("b waits", has_waiter).await;
+        // By then it has been refused, and has started its watch.
+        sleep(Duration::from_secs(2)).await;
+        a.lease.release().await.unwrap();
+    };
+    let (guard, ()) = tokio::join!(b.lease.hold(), release);
+
+    let release = async {
+        eventually("c waits", has_waiter).await;
+        // By then b's watch has shown c's entry.
+        sleep(Duration::from_secs(2)).await;
+        c.link.cut();
+        guard.unwrap().release().await.unwrap();
+        assert_eq!(a.lease.holder().await.unwrap().unwrap().owner.as_str(), "c");
+        c.link.mend();
+    };
+    let (guard, ()) = tokio::join!(soon("c learns of its grant", c.lease.hold()), release);
+    assert!(guard.unwrap().check_lease());
 }

@@ -71,7 +71,7 @@ mod wrap_records;
 
 pub use self::checks::{
     assert_damage_spares_listings, assert_data_loss_is_waited_out, assert_newer_format_is_held,
-    assert_one_heartbeat_serves_all, assert_separate_stores_are_refused,
+    assert_one_heartbeat_serves_all, assert_release_hands_over, assert_separate_stores_are_refused,
 };
 pub use self::fixture::{Access, Capability, Fixture};
 pub use self::http::http;

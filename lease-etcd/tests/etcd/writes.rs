@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::join_all;
 use lease_testkit::servers::{Etcd, unique_name};
-use lease_testkit::{Scene, eventually, soon};
+use lease_testkit::{Scene, assert_release_hands_over};
 
 use crate::OnEtcd;
 
@@ -18,25 +17,7 @@ async fn release_writes_the_grant_of_a_waiter_that_cannot_ask() {
         scene.lasting_node("b").await,
         scene.lasting_node("c").await,
     ];
-    let has_waiter = async || !a.inspector().waiters("job").await.unwrap().is_empty();
-    a.acquire().await;
-    let release = async {
-        eventually("b waits", has_waiter).await;
-        a.lease.release().await.unwrap();
-    };
-    let (guard, ()) = tokio::join!(b.lease.hold(), release);
-
-    let release = async {
-        eventually("c waits", has_waiter).await;
-        // By then its watch stands, and b's has shown its entry.
-        tokio::time::sleep(Duration::from_secs(2)).await;
-        c.link.cut();
-        guard.unwrap().release().await.unwrap();
-        assert_eq!(a.lease.holder().await.unwrap().unwrap().owner.as_str(), "c");
-        c.link.mend();
-    };
-    let (guard, ()) = tokio::join!(soon("c learns of its grant", c.lease.hold()), release);
-    assert!(guard.unwrap().check_lease());
+    assert_release_hands_over([a, b, c]).await;
 }
 
 #[tokio::test]
