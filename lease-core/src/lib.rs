@@ -64,6 +64,7 @@ pub use self::types::endpoint::EndpointHealth;
 pub use self::types::error::{Detail, Error, LossCause, Result};
 pub use self::types::grant::{FencingToken, GrantId};
 pub use self::types::holder::Holder;
+pub use self::types::mode::Mode;
 pub use self::types::names::{LeaseName, Note, OwnerName};
 pub use self::types::settings::{HeartbeatTimeout, LeaseSettings, TimeoutSettings, parse_duration};
 pub use self::types::waiter::Waiter;

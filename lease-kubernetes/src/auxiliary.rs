@@ -1,28 +1,42 @@
-//! The queues and the sessions. Kubernetes cannot write two objects together, so nothing is handed over.
+//! The queues, the sessions and the side records. Kubernetes cannot write two objects together, so
+//! nothing is handed over.
 
 use std::sync::Arc;
 
 use k8s_openapi::api::coordination::v1::Lease;
-use lease_core::backend::{AuxiliaryKey, AuxiliaryStore, Listing, Occupant, Place, SessionId};
+use lease_core::backend::{
+    AuxiliaryKey, AuxiliaryStore, Listing, Occupant, Place, SessionId, SideKey,
+};
 use lease_core::{GrantId, LeaseName, Result, async_trait};
 use tokio::sync::OnceCell;
 
-use crate::auxiliary_record::{encode, entry_name, key, new_entry, object_name};
+use crate::auxiliary_record::{encode, entry_name, key, new_entry, object_name, side_key};
 use crate::cache::WatchCache;
-use crate::labels::{self, IN_QUEUE, IN_SESSION, KIND, SESSION, WAITER};
+use crate::labels::{self, IN_QUEUE, IN_SESSION, KIND, SESSION, SIDE, SIDE_OF, WAITER};
 use crate::listing::list_leases;
 use crate::record::{self, Record};
 use crate::requests::Requests;
 
 pub(crate) struct Auxiliary {
     requests: Arc<Requests>,
+    /// A Role for one Lease allows its verbs on that, and on no side record. So a refusal of these is
+    /// no passing one just because the verb has worked on the lease.
+    side_requests: Requests,
     cache: Arc<WatchCache>,
     has_rights: OnceCell<()>,
 }
 
 impl Auxiliary {
     pub(crate) fn new(requests: Arc<Requests>, cache: Arc<WatchCache>) -> Self {
-        Self { requests, cache, has_rights: OnceCell::new() }
+        let side_requests = requests.with_own_grace();
+        Self { requests, side_requests, cache, has_rights: OnceCell::new() }
+    }
+
+    fn requests_for(&self, key: &AuxiliaryKey) -> &Requests {
+        match key {
+            AuxiliaryKey::Side(_) => &self.side_requests,
+            AuxiliaryKey::Entry(..) | AuxiliaryKey::Session(_) => &self.requests,
+        }
     }
 
     /// Fails unless this client may list and delete entries. It would otherwise leave one behind.
@@ -44,14 +58,14 @@ impl Auxiliary {
 fn place(key: AuxiliaryKey) -> Option<Place> {
     match key {
         AuxiliaryKey::Entry(_, place) => Some(place),
-        AuxiliaryKey::Session(_) => None,
+        AuxiliaryKey::Session(_) | AuxiliaryKey::Side(_) => None,
     }
 }
 
 #[async_trait]
 impl AuxiliaryStore<Arc<Lease>> for Auxiliary {
     async fn read(&self, key: &AuxiliaryKey) -> Result<Option<Record>> {
-        self.requests.get(&object_name(key)).await?.map(record::decode_listed).transpose()
+        self.requests_for(key).get(&object_name(key)).await?.map(record::decode_listed).transpose()
     }
 
     async fn write(
@@ -60,12 +74,19 @@ impl AuxiliaryStore<Arc<Lease>> for Auxiliary {
         expected: Option<&Record>,
         occupant: Option<&Occupant>,
     ) -> Result<Option<Record>> {
-        let written = self.requests.write(&encode(key, expected, occupant)).await?;
+        if let AuxiliaryKey::Side(key) = key
+            && key.is_holder()
+        {
+            self.has_rights.get_or_try_init(|| self.check_rights(key.name())).await?;
+        }
+        let written = self.requests_for(key).write(&encode(key, expected, occupant)).await?;
         written.map(record::decode_listed).transpose()
     }
 
     async fn remove(&self, key: &AuxiliaryKey, expected: Option<&Record>) -> Result<bool> {
-        self.requests.delete(&object_name(key), expected.map(|record| &*record.version)).await
+        self.requests_for(key)
+            .delete(&object_name(key), expected.map(|record| &*record.version))
+            .await
     }
 
     async fn join_queue(
@@ -82,7 +103,7 @@ impl AuxiliaryStore<Arc<Lease>> for Auxiliary {
     }
 
     async fn list_queue(&self, name: &LeaseName) -> Result<Vec<Place>> {
-        let keys = self.keys(&format!("{IN_QUEUE}={}", labels::queue_of(name))).await?;
+        let keys = self.keys(&format!("{IN_QUEUE}={}", labels::hash_of(name))).await?;
         Ok(keys.into_iter().filter_map(place).collect())
     }
 
@@ -91,6 +112,20 @@ impl AuxiliaryStore<Arc<Lease>> for Auxiliary {
             Some(keys) => Ok(keys),
             None => self.keys(&format!("{KIND} in ({WAITER},{SESSION})")).await,
         }
+    }
+
+    async fn list_side_keys(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>> {
+        let selector = match name {
+            Some(name) => format!("{SIDE_OF}={}", labels::hash_of(name)),
+            None => format!("{KIND}={SIDE}"),
+        };
+        let mut keys = Vec::new();
+        let collect = |object| {
+            keys.extend(side_key(&object));
+            Ok(())
+        };
+        self.side_requests.list(Some(&selector), collect).await?;
+        Ok(keys)
     }
 
     async fn read_leases_of(

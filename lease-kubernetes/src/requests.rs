@@ -17,13 +17,18 @@ const NOT_FOUND: u16 = 404;
 const CONFLICT: u16 = 409;
 
 pub(crate) struct Requests {
-    pub(crate) connection: Failover<Cluster>,
+    pub(crate) connection: Arc<Failover<Cluster>>,
     pub(crate) auth_grace: AuthGrace,
 }
 
 impl Requests {
     pub(crate) fn new(cluster: Cluster) -> Self {
-        Self { connection: Failover::new(cluster), auth_grace: AuthGrace::default() }
+        Self { connection: Arc::new(Failover::new(cluster)), auth_grace: AuthGrace::default() }
+    }
+
+    /// Returns requests on the same connection that know nothing of what has been allowed so far.
+    pub(crate) fn with_own_grace(&self) -> Self {
+        Self { connection: Arc::clone(&self.connection), auth_grace: AuthGrace::default() }
     }
 
     pub(crate) fn describe(&self) -> String {

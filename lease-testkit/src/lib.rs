@@ -22,7 +22,7 @@
 //!     }
 //! }
 //!
-//! conformance!(memory, Memory(MemoryStore::new()), has: [Queue], lacks: [
+//! conformance!(memory, Memory(MemoryStore::new()), has: [Queue, SideRecords], lacks: [
 //!     Restart = "it lives in the test's own process",
 //!     Wipe = "it lives in the test's own process",
 //!     Damage = "its records are not serialized",
@@ -68,6 +68,7 @@ mod wait;
 mod wall_clock;
 mod wrap;
 mod wrap_records;
+mod wrap_side;
 
 pub use self::checks::{
     assert_damage_spares_listings, assert_data_loss_is_waited_out, assert_newer_format_is_held,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use lease_core::backend::{
     Applied, Backend, Batch, Block, Claim, Claimed, Grant, Hints, LeaseFactory, LeaseStore, Pace,
-    QueueSupport, Renewal, Revocation, Sweep, Unused,
+    QueueSupport, Renewal, Revocation, SideStore, Sweep, Unused,
 };
 use lease_core::{
     Clock, EndpointHealth, Error, GrantId, Holder, LeaseName, Moment, Result, Waiter, async_trait,
@@ -175,6 +175,10 @@ impl LeaseStore for Wrapped<dyn LeaseStore> {
     async fn waiters(&self, name: &LeaseName) -> Result<Vec<Waiter>> {
         let name = name.clone();
         self.send(|store| async move { store.waiters(&name).await }).await
+    }
+
+    fn side_store(&self) -> Option<&dyn SideStore> {
+        self.store.side_store().and(Some(self))
     }
 
     fn grant_id(&self, random: GrantId) -> GrantId {

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use lease_core::backend::{
     AuxiliaryKey, AuxiliaryStore, Changes, Listing, Occupant, Pace, Place, RecordStore, SessionId,
-    Versioned,
+    SideKey, Versioned,
 };
 use lease_core::{Clock, EndpointHealth, LeaseName, Result, async_trait};
 
@@ -176,6 +176,11 @@ impl<S: RecordStore> AuxiliaryStore<S::Version> for Wrapped<S> {
     async fn list_keys(&self, prefix: &str) -> Result<Vec<AuxiliaryKey>> {
         let prefix = prefix.to_owned();
         self.send(|store| async move { inner(&*store).list_keys(&prefix).await }).await
+    }
+
+    async fn list_side_keys(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>> {
+        let name = name.cloned();
+        self.send(|store| async move { inner(&*store).list_side_keys(name.as_ref()).await }).await
     }
 
     fn count_entries(&self, record: &Versioned<S::Version>) -> Option<usize> {

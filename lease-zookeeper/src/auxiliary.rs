@@ -1,24 +1,28 @@
-//! The nodes of queues and sessions.
+//! The nodes of queues, sessions and side records.
 //!
 //! The entries of a queue are the children of the lease's node. So each read and write of a lease
 //! shows whether anybody waits, and a lease with waiters cannot be deleted. An entry's name has all
 //! that a handover needs.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use lease_core::backend::{
-    AuxiliaryKey, AuxiliaryStore, Occupant, Place, UnknownFields, Versioned,
+    AuxiliaryKey, AuxiliaryStore, Occupant, Place, SideKey, UnknownFields, Versioned,
 };
-use lease_core::{LeaseName, Result, async_trait};
+use lease_core::{Error, LeaseName, Result, async_trait};
 use zookeeper_async::ZkError;
 
 use crate::client::CreateMode;
 use crate::error::unless;
 use crate::record::{self, Nodes, Version};
 use crate::requests::Requests;
+use crate::session::Session;
 
 /// No lease's node starts with a dot.
 const SESSION: &str = ".session-";
+const SIDE: &str = ".side-";
 
 impl Nodes {
     fn auxiliary_path(&self, key: &AuxiliaryKey) -> String {
@@ -27,7 +31,15 @@ impl Nodes {
                 format!("{}/{id}-{}-{number:010}", self.path(name), timeout.as_millis())
             }
             AuxiliaryKey::Session(id) => format!("{}/{SESSION}{id}", self.folder),
+            AuxiliaryKey::Side(key) => format!("{}/{}", self.side_folder(key.name()), key.label()),
         }
+    }
+
+    /// Returns the parent of a lease's side records.
+    fn side_folder(&self, name: &LeaseName) -> String {
+        let mut path = self.path(name);
+        path.insert_str(self.folder.len() + 1, SIDE);
+        path
     }
 
     /// Returns the entry or the session that has this path, if any has.
@@ -50,11 +62,33 @@ fn place(child: &str) -> Option<Place> {
     ))
 }
 
+impl Requests {
+    async fn side_keys_of(&self, name: &LeaseName) -> Result<Vec<SideKey>> {
+        let labels = self.children(&self.nodes.side_folder(name), false).await?;
+        Ok(labels.iter().filter_map(|label| SideKey::new(name.clone(), label)).collect())
+    }
+
+    /// Does the same for a child of the folder. If that has no side record any more, it is deleted.
+    async fn side_keys_in(&self, child: &str) -> Result<Vec<SideKey>> {
+        let lease = |escaped| self.nodes.name(&format!("{}/{escaped}", self.nodes.folder));
+        let Some(name) = child.strip_prefix(SIDE).and_then(lease) else { return Ok(Vec::new()) };
+        let keys = self.side_keys_of(&name).await?;
+        if keys.is_empty() {
+            let path = &self.nodes.side_folder(&name);
+            // It fails if a record has been made meanwhile, or this client may only read.
+            let delete =
+                |session: Arc<Session>| async move { Ok(session.client().delete(path, -1).await) };
+            let _ = self.call(path, delete).await?;
+        }
+        Ok(keys)
+    }
+}
+
 #[async_trait]
 impl AuxiliaryStore<Version> for Requests {
     async fn read(&self, key: &AuxiliaryKey) -> Result<Option<Versioned<Version>>> {
         let path = &self.nodes.auxiliary_path(key);
-        let watch = self.is_watching();
+        let watch = self.is_watching() && !matches!(key, AuxiliaryKey::Side(_));
         let read = self.call(path, |session| async move {
             unless(ZkError::NoNode, session.client().get_data(path, watch).await)
         });
@@ -67,10 +101,18 @@ impl AuxiliaryStore<Version> for Requests {
         expected: Option<&Versioned<Version>>,
         occupant: Option<&Occupant>,
     ) -> Result<Option<Versioned<Version>>> {
-        self.swap(&self.nodes.auxiliary_path(key), expected, occupant).await
+        let is_replaced = self.connection.is_replaced();
+        let written = self.swap(&self.nodes.auxiliary_path(key), expected, occupant).await?;
+        // The next read must not be older than this write, and a new connection's server may lag.
+        if matches!(key, AuxiliaryKey::Side(_)) && is_replaced() {
+            let problem =
+                format!("the connection to {} changed mid-request", self.ensemble().name());
+            return Err(Error::Unavailable(problem.into()));
+        }
+        Ok(written)
     }
 
-    /// Deletes by version alone, since no such node is ever made again.
+    /// Deletes by version alone, since no node that is deleted in that way is ever made again.
     async fn remove(
         &self,
         key: &AuxiliaryKey,
@@ -124,6 +166,15 @@ impl AuxiliaryStore<Version> for Requests {
         Ok(ids.map(AuxiliaryKey::Session).collect())
     }
 
+    async fn list_side_keys(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>> {
+        if let Some(name) = name {
+            return self.side_keys_of(name).await;
+        }
+        let mut children = self.children(&self.nodes.folder, false).await?;
+        children.retain(|child| child.starts_with(SIDE));
+        Ok(try_join_all(children.iter().map(|child| self.side_keys_in(child))).await?.concat())
+    }
+
     fn count_entries(&self, record: &Versioned<Version>) -> Option<usize> {
         Some(record.version.children)
     }
@@ -162,7 +213,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn entries_and_sessions_have_the_same_paths_in_every_release() {
+    fn auxiliary_records_have_the_same_paths_in_every_release() {
         let nodes = Nodes::new("/shop", HeartbeatTimeout::Infinite).unwrap();
         let place = Place::new(12, 7.into(), Duration::from_secs(15));
         for (key, path) in [
@@ -179,5 +230,7 @@ mod tests {
             assert_eq!(nodes.auxiliary_key(path), Some(key));
             assert_eq!(nodes.name(path), None);
         }
+        let tick = AuxiliaryKey::Side(SideKey::new("a/b".parse().unwrap(), "tick").unwrap());
+        assert_eq!(nodes.auxiliary_path(&tick), "/shop/leases/.side-a%2Fb/tick");
     }
 }

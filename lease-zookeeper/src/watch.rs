@@ -39,7 +39,7 @@ async fn report(requests: &Requests, path: String, changes: &Changes<Version>) {
                 changes.saw_session(session, record);
             }
         }
-        None => {}
+        Some(AuxiliaryKey::Side(_)) | None => {}
     }
 }
 

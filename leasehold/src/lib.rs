@@ -58,8 +58,8 @@ pub use lease_actors as actors;
 pub use lease_core::{
     Clock, Config, Detail, EndpointHealth, Error, FencingToken, GrantId, HeartbeatTimeout, Holder,
     Inspector, Lease, LeaseGuard, LeaseHandle, LeaseName, LeaseProvider, LeaseSet, LeaseSetGuard,
-    LeaseSettings, Leases, LossCallback, LossCause, MemoryStore, Moment, Note, OwnerName, Result,
-    ShutdownHook, TimeoutSettings, Waiter, async_trait, backend, parse_duration,
+    LeaseSettings, Leases, LossCallback, LossCause, MemoryStore, Mode, Moment, Note, OwnerName,
+    Result, ShutdownHook, TimeoutSettings, Waiter, async_trait, backend, parse_duration,
 };
 #[cfg(feature = "etcd")]
 pub use lease_etcd as etcd;

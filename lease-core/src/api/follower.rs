@@ -16,10 +16,10 @@ use crate::types::holder::Holder;
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
-/// Asks the store for the holders of a topic, sorted by name.
+/// Asks the store for the holders of a topic, sorted by name and then by token.
 pub(super) async fn look_up(driver: &Driver, topic: &Topic) -> Result<Vec<Holder>> {
     let result = match topic {
-        Topic::Name(name) => driver.client.lookup(name).await.map(Vec::from_iter),
+        Topic::Name(name) => driver.client.lookup(name).await,
         Topic::Prefix(prefix) => driver.client.list(prefix).await,
     };
     sorted(driver, result)
@@ -33,7 +33,7 @@ pub(super) async fn list_again(driver: &Driver, prefix: &str) -> Result<Vec<Hold
 fn sorted(driver: &Driver, result: Result<Vec<Holder>>) -> Result<Vec<Holder>> {
     driver.context.note_answer(&result);
     let mut holders = result?;
-    holders.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    holders.sort_unstable_by(|a, b| (&a.name, a.token).cmp(&(&b.name, b.token)));
     Ok(holders)
 }
 
@@ -110,12 +110,15 @@ impl Follower {
         let start = Instant::now();
         // The polls are for what the watch does not report, such as other programs' records.
         let trusts_the_watch = is_hinted || self.driver.context.is_for_cluster;
-        let holders = match &self.topic {
+        let mut holders = match &self.topic {
             Topic::Prefix(prefix) if trusts_the_watch => list_again(&self.driver, prefix).await?,
             topic => look_up(&self.driver, topic).await?,
         };
         if self.is_list() {
             self.paused_until = Instant::now() + (start.elapsed() * 2).min(LONGEST_PAUSE);
+        } else {
+            // The stream of one name shows its earliest holder.
+            holders.truncate(1);
         }
         Ok(holders)
     }

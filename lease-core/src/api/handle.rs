@@ -18,6 +18,7 @@ use crate::runtime::waiting::WaitMode;
 use crate::types::error::{LossCause, Result};
 use crate::types::grant::FencingToken;
 use crate::types::holder::Holder;
+use crate::types::mode::Mode;
 use crate::types::names::{LeaseName, Note, OwnerName};
 use crate::types::settings::LeaseSettings;
 
@@ -45,8 +46,13 @@ pub struct LeaseHandle {
 }
 
 impl LeaseHandle {
-    pub(super) fn new(store: Arc<OpenStore>, name: LeaseName, owner: OwnerName) -> Result<Self> {
-        Ok(Self { instance: store.instance(name, owner)?, store })
+    pub(super) fn new(
+        store: Arc<OpenStore>,
+        name: LeaseName,
+        owner: OwnerName,
+        mode: Mode,
+    ) -> Result<Self> {
+        Ok(Self { instance: store.instance(name, owner, mode)?, store })
     }
 
     /// Returns the name, owner and timing of this instance.

@@ -10,7 +10,6 @@ use super::follower::{follow, list_again, look_up};
 use super::guard::LeaseGuard;
 use crate::backend::claim::Renewal;
 use crate::backend::hints::Topic;
-use crate::backend::revocation::Revocation;
 use crate::backend::sweep::Sweep;
 use crate::runtime::client::Client;
 use crate::runtime::driver::Driver;
@@ -21,6 +20,7 @@ use crate::types::endpoint::EndpointHealth;
 use crate::types::error::{Error, Result};
 use crate::types::grant::GrantId;
 use crate::types::holder::Holder;
+use crate::types::mode::Mode;
 use crate::types::names::{LeaseName, OwnerName};
 use crate::types::waiter::Waiter;
 
@@ -57,10 +57,14 @@ impl Inspector {
         &self.driver.client
     }
 
-    /// Returns the holder of a lease, or `None` if it is free.
+    /// Returns the holder of a lease, or `None` if it is free. Of several, it returns the earliest.
     pub async fn holder(&self, name: impl AsRef<str>) -> Result<Option<Holder>> {
-        let holders = look_up(&self.driver, &Topic::Name(LeaseName::new(name)?)).await;
-        Ok(holders?.pop())
+        Ok(self.holders(name).await?.into_iter().next())
+    }
+
+    /// Returns all who share a lease or have its permits, the earliest first, or else its one holder.
+    pub async fn holders(&self, name: impl AsRef<str>) -> Result<Vec<Holder>> {
+        look_up(&self.driver, &Topic::Name(LeaseName::new(name)?)).await
     }
 
     /// Returns the waiters in a lease's queue, the first one first.
@@ -69,7 +73,8 @@ impl Inspector {
         self.client().call(self.client().store.waiters(&name)).await
     }
 
-    /// Returns the holders of all leases whose names start with `prefix`, sorted by name.
+    /// Returns the holders of all leases whose names start with `prefix`, sorted by name. A name
+    /// comes once for each of its holders.
     pub async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
         look_up(&self.driver, &Topic::Prefix(prefix.to_owned())).await
     }
@@ -131,10 +136,10 @@ impl Inspector {
         if holder.is_evicted() {
             // Writing the placeholder again would only put its expiry off.
             let present = self.client().lookup(&holder.name).await?;
-            return Ok(present.is_some_and(|present| present.grant == holder.grant));
+            return Ok(present.iter().any(|present| present.grant == holder.grant));
         }
         let stored = self.client().stored(holder);
-        self.client().call(self.client().store.revoke(&Revocation::of(&stored))).await
+        self.client().call(self.client().modes.revoke(&stored)).await
     }
 
     /// Frees that grant at once, evicted or not, and says whether it was still there.
@@ -143,10 +148,8 @@ impl Inspector {
     /// until its next heartbeat.
     pub async fn force_evict(&self, holder: &Holder) -> Result<bool> {
         refuse_unreadable(holder)?;
-        let store = &self.client().store;
-        let grant = self.client().stored(holder).to_grant();
-        let was_there = self.client().call(store.evict(&grant)).await?
-            || self.client().call(store.evict(&grant.placeholder())).await?;
+        let stored = self.client().stored(holder);
+        let was_there = self.client().call(self.client().modes.evict(&stored)).await?;
         self.driver.watcher.hints.freed_here(&holder.name);
         Ok(was_there)
     }
@@ -178,11 +181,11 @@ impl Inspector {
         let name = LeaseName::new(format!("leasehold-check-{}", GrantId::random()))?;
         let wrong = |what| Error::Unavailable(format!("{} {what}", store.describe()).into());
 
-        let instance = self.store.instance(name.clone(), OwnerName::unique())?;
+        let instance = self.store.instance(name.clone(), OwnerName::unique(), Mode::Exclusive)?;
         let guard = LeaseGuard::wait_for(&instance, WaitMode::Never).await?;
         let guard = guard.ok_or_else(|| wrong("refused an unused name"))?;
         let holder =
-            client.lookup(&name).await?.ok_or_else(|| wrong("does not show a new grant"))?;
+            client.lookup(&name).await?.pop().ok_or_else(|| wrong("does not show a new grant"))?;
         let renewals = client
             .call(store.renew(&[client.stored(&holder).to_grant()], client.clock.now()))
             .await?;

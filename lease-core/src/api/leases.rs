@@ -9,7 +9,8 @@ use super::provider::LeaseProvider;
 use super::set::LeaseSet;
 use crate::config::timing::Timing;
 use crate::types::error::Result;
-use crate::types::names::OwnerName;
+use crate::types::mode::Mode;
+use crate::types::names::{LeaseName, OwnerName};
 
 /// Makes leases in one store. It is cheap to clone, and clones share their connection.
 ///
@@ -62,7 +63,62 @@ impl Leases {
     /// - [`Error::Config`](crate::Error::Config) if timings that were set in code do not fit together.
     /// - [`Error::ShutDown`](crate::Error::ShutDown) after [`shutdown`](Self::shutdown).
     pub fn lease(&self, name: impl AsRef<str>) -> Result<LeaseHandle> {
-        self.provider.get_lease(name, &self.block, self.new_owner()?)
+        self.contender(name.as_ref(), Mode::Exclusive)
+    }
+
+    /// Makes a contender that shares `name`: with any number of others like it, and with no holder of
+    /// [`lease`](Self::lease). It does not contact the store.
+    ///
+    /// All wait in one queue, so those who share do not starve one who wants the name alone.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`lease`](Self::lease), and [`Error::Unsupported`](crate::Error::Unsupported) for a
+    /// backend of your own that keeps no side records.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// #[tokio::main(flavor = "current_thread")]
+    /// async fn main() -> lease_core::Result<()> {
+    ///     let leases = lease_core::MemoryStore::new().leases();
+    ///     let _backup = leases.shared("orders-db")?.hold().await?;
+    ///     let _another_backup = leases.shared("orders-db")?.hold().await?;
+    ///     assert!(leases.lease("orders-db")?.try_hold().await?.is_none(), "a migration must wait");
+    ///     Ok(())
+    /// }
+    /// ```
+    pub fn shared(&self, name: impl AsRef<str>) -> Result<LeaseHandle> {
+        self.contender(name.as_ref(), Mode::Shared)
+    }
+
+    /// Makes a contender for one of `limit` permits of `name`. It does not contact the store.
+    ///
+    /// Like any contender, it has one guard at a time. So make one for each task.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`shared`](Self::shared), and [`Error::InvalidInput`](crate::Error::InvalidInput) if
+    /// `limit` is not 1 to [`Mode::MAX_PERMITS`]. Taking a permit gives that error too, while others
+    /// hold permits with another limit.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// #[tokio::main(flavor = "current_thread")]
+    /// async fn main() -> lease_core::Result<()> {
+    ///     let leases = lease_core::MemoryStore::new().leases();
+    ///     leases.semaphore("reboots", 3)?.run(async |_| println!("one of at most three")).await?;
+    ///     leases.shutdown().await
+    /// }
+    /// ```
+    pub fn semaphore(&self, name: impl AsRef<str>, limit: usize) -> Result<LeaseHandle> {
+        self.contender(name.as_ref(), Mode::semaphore(limit)?)
+    }
+
+    fn contender(&self, name: &str, mode: Mode) -> Result<LeaseHandle> {
+        let name = LeaseName::new(name)?;
+        LeaseHandle::new(self.provider.open(&self.block)?, name, self.new_owner()?, mode)
     }
 
     /// Makes a contender that takes all of these leases, or none. It does not contact the store.

@@ -20,6 +20,7 @@ use crate::config::timing::Timing;
 use crate::runtime::context::OpenOptions;
 use crate::runtime::open_store::OpenStore;
 use crate::types::error::{Error, Result};
+use crate::types::mode::Mode;
 use crate::types::names::{LeaseName, OwnerName};
 
 /// The part of a shutdown's time limit that its hooks must leave for the releases.
@@ -108,7 +109,7 @@ impl LeaseProvider {
     ) -> Result<LeaseHandle> {
         let name = LeaseName::new(name)?;
         let owner = OwnerName::new(owner)?;
-        LeaseHandle::new(self.open(block)?, name, owner)
+        LeaseHandle::new(self.open(block)?, name, owner, Mode::Exclusive)
     }
 
     /// Returns a lease that cannot outlast a dead process, as [`get_lease`](Self::get_lease) does.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::types::clock::Moment;
 use crate::types::grant::{FencingToken, GrantId};
 use crate::types::holder::Holder;
+use crate::types::mode::Mode;
 use crate::types::names::{LeaseName, Note, OwnerName};
 use crate::types::settings::HeartbeatTimeout;
 
@@ -35,6 +36,10 @@ pub struct Claim {
     pub entry_timeout: Option<Duration>,
     /// When the engine made the request, on the store's [clock](crate::backend::LeaseStore::clock).
     pub sent_at: Moment,
+    /// A store grants every claim as an exclusive one. The other modes are built on top.
+    pub(crate) mode: Mode,
+    /// A waiter has sent this id before.
+    pub(crate) is_repeated: bool,
 }
 
 impl Claim {
@@ -45,8 +50,18 @@ impl Claim {
         timeout: HeartbeatTimeout,
         sent_at: Moment,
     ) -> Self {
-        let id = GrantId::random();
-        Self { name, id, owner, note: None, timeout, replaces: None, entry_timeout: None, sent_at }
+        Self {
+            name,
+            id: GrantId::random(),
+            owner,
+            note: None,
+            timeout,
+            replaces: None,
+            entry_timeout: None,
+            sent_at,
+            mode: Mode::Exclusive,
+            is_repeated: false,
+        }
     }
 
     /// Says whether this claim must renew its entry, which was last renewed at `renewed_at`.
@@ -130,4 +145,9 @@ pub enum Renewal {
         /// whether it was evicted, superseded or neither.
         successor: Option<OwnerName>,
     },
+}
+
+impl Renewal {
+    /// The grant stands, with the deadline that it had.
+    pub(crate) const NOT_EXTENDED: Self = Self::Renewed { counted_from: Moment::from_nanos(0) };
 }

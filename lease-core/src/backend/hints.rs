@@ -9,6 +9,7 @@ use tokio::sync::{OwnedMutexGuard, watch};
 
 use super::queue_hints::{QueueHint, QueueHints, QueueSubscription};
 use crate::types::grant::GrantId;
+use crate::types::mode::Mode;
 use crate::types::names::LeaseName;
 
 /// Receives a store's reports of changes.
@@ -75,8 +76,10 @@ impl Hints {
         }
     }
 
-    /// Reports that this lease may have a new holder. Holder streams look again; waiters sleep on.
+    /// Reports that this lease may have a new holder. Holder streams look again; exclusive waiters
+    /// sleep on.
     pub fn taken(&self, name: &str) {
+        self.0.queues.report(name, QueueHint::Taken);
         for counts in self.0.topics.lock().matching(name) {
             counts.send_modify(|counts| counts.taken += 1);
         }
@@ -157,8 +160,8 @@ impl Hints {
     }
 
     /// Collects the hints for a waiter in a lease's queue from now on.
-    pub(crate) fn subscribe_to_queue(&self, name: &LeaseName) -> QueueSubscription {
-        self.0.queues.subscribe(name)
+    pub(crate) fn subscribe_to_queue(&self, name: &LeaseName, mode: Mode) -> QueueSubscription {
+        self.0.queues.subscribe(name, mode)
     }
 
     /// Counts a topic's hints from now on.

@@ -1,7 +1,8 @@
 //! Wakes the one waiter in a queue whom a change concerns.
 //!
 //! The first waiter wakes when the lease is free. Each other one wakes when the entry just ahead of
-//! it leaves. A waiter learns which entry that is from the store's answer, and a hint may overtake
+//! it leaves. One that shares or takes a permit also wakes, once it is first, when the lease's record is
+//! replaced: there may be room under the new marker. A waiter learns which entry that is from the store's answer, and a hint may overtake
 //! that answer. So the last few hints are kept.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
@@ -12,6 +13,7 @@ use std::task::{Poll, Waker};
 use parking_lot::Mutex;
 
 use crate::types::grant::GrantId;
+use crate::types::mode::Mode;
 use crate::types::names::LeaseName;
 
 /// How many hints are kept for a name. A waiter who has missed more asks the store.
@@ -20,6 +22,7 @@ const KEPT: usize = 64;
 #[derive(Clone, Copy)]
 pub(super) enum QueueHint {
     Freed,
+    Taken,
     HandedOver(GrantId),
     Served(GrantId),
     Left(GrantId),
@@ -33,6 +36,8 @@ pub(super) struct QueueHints(Arc<Mutex<HashMap<LeaseName, Topic>>>);
 #[derive(Default)]
 struct Topic {
     subscribers: usize,
+    /// How many of those are not exclusive.
+    sharers: usize,
     /// Gives each subscriber a number of its own.
     subscribed: u64,
     recent: VecDeque<QueueHint>,
@@ -44,13 +49,16 @@ struct Topic {
 
 impl Topic {
     fn report(&mut self, hint: QueueHint) {
+        if matches!(hint, QueueHint::Taken) && self.sharers == 0 {
+            return;
+        }
         if self.recent.len() == KEPT {
             self.recent.pop_front();
         }
         self.recent.push_back(hint);
         self.total += 1;
         let subject = match hint {
-            QueueHint::Freed => None,
+            QueueHint::Freed | QueueHint::Taken => None,
             QueueHint::HandedOver(id) | QueueHint::Served(id) | QueueHint::Left(id) => Some(id),
             QueueHint::Anything => return self.sleepers.values().for_each(Waker::wake_by_ref),
         };
@@ -81,14 +89,17 @@ impl QueueHints {
         self.0.lock().contains_key(name)
     }
 
-    pub(super) fn subscribe(&self, name: &LeaseName) -> QueueSubscription {
+    pub(super) fn subscribe(&self, name: &LeaseName, mode: Mode) -> QueueSubscription {
+        let is_sharer = mode != Mode::Exclusive;
         let mut topics = self.0.lock();
         let topic = topics.entry(name.clone()).or_default();
         topic.subscribers += 1;
+        topic.sharers += usize::from(is_sharer);
         topic.subscribed += 1;
         QueueSubscription {
             hints: self.clone(),
             name: name.clone(),
+            is_sharer,
             number: topic.subscribed,
             seen: topic.total,
             registered: None,
@@ -100,6 +111,7 @@ impl QueueHints {
 pub(crate) struct QueueSubscription {
     hints: QueueHints,
     name: LeaseName,
+    is_sharer: bool,
     number: u64,
     /// How many of the topic's hints have been looked at.
     seen: u64,
@@ -139,6 +151,7 @@ impl QueueSubscription {
         let Some(start) = topic.recent.len().checked_sub(unseen as usize) else { return true };
         topic.recent.range(start..).any(|hint| match *hint {
             QueueHint::Freed => behind.is_none(),
+            QueueHint::Taken => self.is_sharer && behind.is_none(),
             QueueHint::HandedOver(to) => to == id,
             QueueHint::Left(other) => *behind == Some(other),
             QueueHint::Served(other) => {
@@ -171,6 +184,7 @@ impl Drop for QueueSubscription {
         let Some(topic) = topics.get_mut(&self.name) else { return };
         self.unregister(topic);
         topic.subscribers -= 1;
+        topic.sharers -= usize::from(self.is_sharer);
         if topic.subscribers == 0 {
             topics.remove(&self.name);
         }
@@ -186,8 +200,12 @@ mod tests {
 
     /// Says whether these hints, which overtake the store's answer, wake waiter 2 behind waiter 1.
     fn wakes(early: &[QueueHint]) -> bool {
+        wakes_in(Mode::Exclusive, early)
+    }
+
+    fn wakes_in(mode: Mode, early: &[QueueHint]) -> bool {
         let hints = QueueHints::default();
-        let mut subscription = hints.subscribe(&"job".parse().unwrap());
+        let mut subscription = hints.subscribe(&"job".parse().unwrap(), mode);
         for hint in early {
             hints.report("job", *hint);
         }
@@ -201,6 +219,13 @@ mod tests {
         assert!(wakes(&[Served(1.into()), Freed]));
         assert!(wakes(&[Left(1.into())]));
         assert!(wakes(&[HandedOver(2.into())]));
+    }
+
+    #[test]
+    fn first_waiter_that_shares_wakes_for_a_new_marker() {
+        assert!(wakes_in(Mode::Shared, &[Served(1.into()), Taken]));
+        assert!(!wakes_in(Mode::Shared, &[Taken]));
+        assert!(!wakes(&[Served(1.into()), Taken]));
     }
 
     #[test]

@@ -46,16 +46,9 @@ impl Revocation {
 
     /// Returns a claim that writes the placeholder.
     pub(crate) fn to_claim(&self, sent_at: Moment) -> Claim {
-        Claim {
-            name: self.grant.name.clone(),
-            id: self.placeholder.grant,
-            owner: self.placeholder.owner.clone(),
-            note: self.placeholder.note.clone(),
-            timeout: self.placeholder.timeout,
-            replaces: Some(self.grant.id),
-            entry_timeout: None,
-            sent_at,
-        }
+        let Occupant { grant: id, owner, note, timeout, .. } = self.placeholder.clone();
+        let claim = Claim::new(self.grant.name.clone(), owner, timeout, sent_at);
+        Claim { id, note, replaces: Some(self.grant.id), ..claim }
     }
 }
 

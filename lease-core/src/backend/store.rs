@@ -11,6 +11,7 @@ use super::claim::{Claim, Claimed, Renewal};
 use super::hints::Hints;
 use super::queue::QueueSupport;
 use super::revocation::Revocation;
+use super::side::SideStore;
 use super::sweep::{Sweep, Unused};
 use crate::types::clock::{Clock, Moment};
 use crate::types::endpoint::EndpointHealth;
@@ -118,6 +119,11 @@ pub trait LeaseStore: Send + Sync + 'static {
     /// Returns the waiters in a lease's queue, the first one first.
     async fn waiters(&self, _name: &LeaseName) -> Result<Vec<Waiter>> {
         Ok(Vec::new())
+    }
+
+    /// Returns what shared locks, semaphores and cron need, if the store has that.
+    fn side_store(&self) -> Option<&dyn SideStore> {
+        None
     }
 
     /// Returns the id for a new claim, given a random one. It must not wait for anything.
@@ -228,5 +234,15 @@ pub trait LeaseStore: Send + Sync + 'static {
     /// Returns the limits on batches, requests and polls.
     fn pace(&self) -> Pace {
         Pace::default()
+    }
+}
+
+impl dyn LeaseStore {
+    /// Returns the [side store](LeaseStore::side_store), or an error that says what is missing.
+    pub(crate) fn side(&self) -> Result<&dyn SideStore> {
+        self.side_store().ok_or_else(|| {
+            let problem = format!("{} has no shared locks, semaphores or cron", self.describe());
+            Error::Unsupported(problem.into())
+        })
     }
 }

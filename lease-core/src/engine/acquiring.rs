@@ -8,6 +8,7 @@ use crate::backend::claim::{Claim, Claimed};
 use crate::types::clock::Moment;
 use crate::types::error::{Error, Result};
 use crate::types::holder::Holder;
+use crate::types::mode::Mode;
 use crate::types::names::Note;
 
 impl Engine {
@@ -69,10 +70,13 @@ impl Engine {
         claim.map(|claim| Request::Claim(claimant.slot, claim))
     }
 
-    /// Does the same for a batch, which takes no claim of a waiter that has an entry already.
+    /// Does the same for a batch, which takes only exclusive claims, and none of a waiter that has an
+    /// entry already.
     pub(super) fn send_first_claim(&mut self, claimant: Claimant, now: Moment) -> Option<Request> {
         let slot = self.slots.by_id.get(&claimant.slot);
-        if slot.is_some_and(|slot| matches!(slot.state, State::Queued(_))) {
+        if slot.is_some_and(|slot| {
+            slot.mode != Mode::Exclusive || matches!(slot.state, State::Queued(_))
+        }) {
             self.backlog.single.claims.push_back(claimant);
             return None;
         }
@@ -97,6 +101,8 @@ impl Engine {
             replaces: pending.replaces.take(),
             entry_timeout: is_waiter.then(|| self.timeouts.entry_timeout()),
             sent_at: now,
+            mode: slot.mode,
+            is_repeated: entry.is_some(),
         };
         let sent = SentClaim { id: claim.id, sent_at: now, for_caller: true, entry, is_joining };
         slot.state = State::Claiming(sent);

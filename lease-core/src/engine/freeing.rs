@@ -9,6 +9,7 @@ use crate::types::backoff::Backoff;
 use crate::types::clock::Moment;
 use crate::types::error::{Error, LossCause, Result};
 use crate::types::grant::GrantId;
+use crate::types::mode::Mode;
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 
@@ -68,12 +69,15 @@ impl Engine {
 
     /// Queues the slot's clean-up now, if it has one that is delayed.
     pub(super) fn queue_clean_up(&mut self, id: SlotId) {
-        if let State::Freeing(clean_up) = &mut self.slots.get(id).state
+        let slot = self.slots.get(id);
+        if let State::Freeing(clean_up) = &mut slot.state
             && clean_up.step == Step::Delayed
         {
             clean_up.step = Step::Queued;
             let lane = match clean_up.target {
-                Target::Released(_) | Target::Leftover(_) => self.backlog.usual_lane(),
+                Target::Released(_) | Target::Leftover(_) if slot.mode == Mode::Exclusive => {
+                    self.backlog.usual_lane()
+                }
                 _ => &mut self.backlog.single,
             };
             lane.clean_ups.push_back(id);

@@ -49,6 +49,7 @@ use self::slot::{Slot, State};
 use crate::backend::store::Pace;
 use crate::types::clock::Moment;
 use crate::types::grant::GrantId;
+use crate::types::mode::Mode;
 use crate::types::names::{LeaseName, OwnerName};
 use crate::types::settings::TimeoutSettings;
 
@@ -115,13 +116,19 @@ impl Engine {
         self
     }
 
-    pub(crate) fn open(&mut self, name: LeaseName, owner: OwnerName) -> (SlotId, Arc<Deadline>) {
+    pub(crate) fn open(
+        &mut self,
+        name: LeaseName,
+        owner: OwnerName,
+        mode: Mode,
+    ) -> (SlotId, Arc<Deadline>) {
         self.slots.opened += 1;
         let id = SlotId(self.slots.opened);
         let deadline = Arc::new(Deadline::default());
         let slot = Slot {
             name,
             owner,
+            mode,
             deadline: Arc::clone(&deadline),
             state: State::Idle,
             caller: None,

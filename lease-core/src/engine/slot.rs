@@ -9,6 +9,7 @@ use crate::types::clock::Moment;
 use crate::types::error::Error;
 use crate::types::grant::{FencingToken, Grant, GrantId};
 use crate::types::holder::Holder;
+use crate::types::mode::Mode;
 use crate::types::names::{LeaseName, Note, OwnerName};
 use crate::types::settings::{HeartbeatTimeout, TimeoutSettings};
 
@@ -18,6 +19,7 @@ pub(crate) struct SlotId(pub(super) u64);
 pub(super) struct Slot {
     pub(super) name: LeaseName,
     pub(super) owner: OwnerName,
+    pub(super) mode: Mode,
     pub(super) deadline: Arc<Deadline>,
     pub(super) state: State,
     /// The acquire under way. Calls on one instance take turns, so there is at most one.

@@ -23,7 +23,7 @@ fn engine(batch: usize) -> Engine {
 }
 
 fn open(engine: &mut Engine, name: &str) -> (SlotId, Arc<Deadline>) {
-    engine.open(name.parse().unwrap(), "a".parse().unwrap())
+    engine.open(name.parse().unwrap(), "a".parse().unwrap(), Mode::Exclusive)
 }
 
 fn claim(engine: &mut Engine, slot: SlotId, now: Moment) -> Claim {

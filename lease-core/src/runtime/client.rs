@@ -10,19 +10,22 @@ use tokio::sync::Semaphore;
 
 use super::backlog::BacklogProgress;
 use super::data_loss::DataLossCheck;
+use crate::backend::modes::protocol::Modes;
 use crate::backend::store::LeaseStore;
 use crate::engine::messages::{Reply, Request};
 use crate::types::clock::Clock;
 use crate::types::error::{Error, Result};
-use crate::types::grant::FencingToken;
+use crate::types::grant::{FencingToken, GrantId};
 use crate::types::holder::Holder;
 use crate::types::names::LeaseName;
+use crate::types::settings::TimeoutSettings;
 
 /// How many operation timeouts a long call may take.
 const MAX_TIMEOUTS: usize = 120;
 
 pub(crate) struct Client {
     pub(crate) store: Arc<dyn LeaseStore>,
+    pub(crate) modes: Arc<Modes>,
     pub(crate) clock: Clock,
     timeout: Duration,
     token_offset: u64,
@@ -32,13 +35,19 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(super) fn new(store: Arc<dyn LeaseStore>, timeout: Duration, token_offset: u64) -> Self {
+    pub(super) fn new(
+        store: Arc<dyn LeaseStore>,
+        timeouts: TimeoutSettings,
+        token_offset: u64,
+    ) -> Self {
+        let modes = Arc::new(Modes::new(Arc::clone(&store), timeouts, GrantId::random));
         Self {
             lookups: Semaphore::new(store.pace().requests.get().min(Semaphore::MAX_PERMITS)),
             clock: store.clock(),
-            data_loss: DataLossCheck::new(Arc::clone(&store)),
+            data_loss: DataLossCheck::new(Arc::clone(&modes)),
             store,
-            timeout,
+            modes,
+            timeout: timeouts.operation_timeout(),
             token_offset,
             backlog: BacklogProgress::default(),
         }
@@ -97,13 +106,14 @@ impl Client {
         reply.unwrap_or_else(|error| request.failed(error))
     }
 
-    pub(crate) async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
+    /// Returns the holders of a lease, the earliest first.
+    pub(crate) async fn lookup(&self, name: &LeaseName) -> Result<Vec<Holder>> {
         let _permit = self.in_time(self.lookups.acquire()).await?;
         let holder = self.call(self.data_loss.lookup(name)).await?;
         if self.lookups.available_permits() == 0 {
             self.backlog.advanced();
         }
-        Ok(holder.map(|holder| self.shown(holder)))
+        self.holders_behind(holder).await
     }
 
     pub(crate) async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
@@ -119,7 +129,21 @@ impl Client {
         &self,
         listing: impl Future<Output = Result<Vec<Holder>>>,
     ) -> Result<Vec<Holder>> {
-        let holders = self.call(self.data_loss.list(listing)).await?;
+        self.holders_behind(self.call(self.data_loss.list(listing)).await?).await
+    }
+
+    /// Returns the holders that these records stand for, as users see them.
+    async fn holders_behind(
+        &self,
+        records: impl IntoIterator<Item = Holder>,
+    ) -> Result<Vec<Holder>> {
+        let mut holders = Vec::new();
+        for recorded in records {
+            match recorded.grant.is_marker() {
+                true => holders.extend(self.call(self.modes.holders(recorded)).await?),
+                false => holders.push(recorded),
+            }
+        }
         Ok(holders.into_iter().map(|holder| self.shown(holder)).collect())
     }
 

@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::seen_holders::{Seen, SeenHolders};
 use super::send::{send, send_one};
 use crate::backend::claim::{Claim, Claimed};
-use crate::backend::store::LeaseStore;
+use crate::backend::modes::protocol::Modes;
 use crate::engine::messages::{Reply, Request};
 use crate::types::clock::{Clock, Moment};
 use crate::types::error::{Error, Result};
@@ -20,21 +20,21 @@ use crate::types::names::LeaseName;
 
 /// Passes claims and reads to a store, and remembers the holders that they show.
 pub(super) struct DataLossCheck {
-    store: Arc<dyn LeaseStore>,
+    modes: Arc<Modes>,
     clock: Clock,
     seen: Mutex<SeenHolders>,
 }
 
 impl DataLossCheck {
-    pub(super) fn new(store: Arc<dyn LeaseStore>) -> Self {
-        Self { clock: store.clock(), store, seen: Mutex::new(SeenHolders::new()) }
+    pub(super) fn new(modes: Arc<Modes>) -> Self {
+        Self { clock: modes.store.clock(), modes, seen: Mutex::new(SeenHolders::new()) }
     }
 
     /// Sends a request, but no claim of a lease whose forgotten holder may still be running.
     pub(super) async fn send(&self, request: &Request) -> Reply {
         let mut reply = match request {
             _ if !request.parts().iter().any(|part| self.must_wait(part)) => {
-                send(request, &*self.store).await
+                send(request, &self.modes).await
             }
             Request::Batch(parts) => {
                 Reply::Batch(join_all(parts.iter().map(|part| self.send_or_refuse(part))).await)
@@ -58,7 +58,7 @@ impl DataLossCheck {
             Request::Claim(slot, claim) if self.must_wait(request) => {
                 Reply::Claim(*slot, self.refuse(claim).await)
             }
-            _ => send_one(request, &*self.store).await,
+            _ => send_one(request, &self.modes).await,
         }
     }
 
@@ -112,7 +112,7 @@ impl DataLossCheck {
     /// Looks a holder up.
     pub(super) async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
         let asked = self.clock.now();
-        Ok(self.store.lookup(name).await?.inspect(|holder| self.saw_holder(holder, asked)))
+        Ok(self.modes.store.lookup(name).await?.inspect(|holder| self.saw_holder(holder, asked)))
     }
 
     /// Makes a listing, and remembers its holders.
@@ -146,7 +146,7 @@ impl DataLossCheck {
 
     /// Returns the holders seen, with what the store has noticed of a loss of this lease.
     fn seen_holders(&self, name: &LeaseName) -> MutexGuard<'_, SeenHolders> {
-        let loss = self.store.data_loss(name);
+        let loss = self.modes.store.data_loss(name);
         let mut seen = self.seen.lock();
         if let Some(noticed) = loss {
             seen.data_lost(name, noticed);
@@ -157,7 +157,7 @@ impl DataLossCheck {
     fn not_yet(&self, name: &LeaseName, left: Duration) -> Error {
         let detail = format!(
             "{} has lost data while lease {name:?} was held; that holder may run for {} more",
-            self.store.describe(),
+            self.modes.store.describe(),
             format_duration(Duration::from_secs(left.as_secs() + 1))
         );
         Error::NotYet { detail: detail.into(), ready_in: left }

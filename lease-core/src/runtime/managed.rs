@@ -41,8 +41,9 @@ enum Collected {
 
 impl Managed {
     pub(super) fn new(driver: &Arc<Driver>, settings: &LeaseSettings) -> Self {
-        let (slot, deadline) =
-            driver.peek(|state| state.engine.open(settings.name.clone(), settings.owner.clone()));
+        let (slot, deadline) = driver.peek(|state| {
+            state.engine.open(settings.name.clone(), settings.owner.clone(), settings.mode)
+        });
         Self {
             driver: Arc::clone(driver),
             clock: driver.client.clock,

@@ -19,6 +19,7 @@ use crate::backend::factory::{Backend, LeaseFactory, MakeLease};
 use crate::backend::store::Pace;
 use crate::config::block::Block;
 use crate::types::error::{Error, Result};
+use crate::types::mode::Mode;
 use crate::types::names::{LeaseName, OwnerName};
 use crate::types::settings::LeaseSettings;
 
@@ -43,7 +44,7 @@ impl OpenStore {
         factory: &dyn LeaseFactory,
         options: OpenOptions,
     ) -> Result<Self> {
-        let operation_timeout = block.timeouts()?.operation_timeout();
+        let timeouts = block.timeouts()?;
         let token_offset = block.token_offset()?;
         let backend = factory.open(block)?;
         let pace = match &backend {
@@ -55,7 +56,7 @@ impl OpenStore {
         let context = Arc::new(BlockContext::new(block, pace, options)?);
         let source = match backend {
             Backend::Store(store) => {
-                let client = Client::new(store, operation_timeout, token_offset);
+                let client = Client::new(store, timeouts, token_offset);
                 Source::Engine(Arc::new(Driver::new(client, Arc::clone(&context))))
             }
             Backend::Leases(_) if token_offset != 0 => {
@@ -66,12 +67,25 @@ impl OpenStore {
         Ok(Self { context, source, instances: Registry::new() })
     }
 
-    /// Returns the one instance for this name and owner.
-    pub(crate) fn instance(&self, name: LeaseName, owner: OwnerName) -> Result<Arc<Instance>> {
+    /// Returns the one instance for this name, owner and mode.
+    pub(crate) fn instance(
+        &self,
+        name: LeaseName,
+        owner: OwnerName,
+        mode: Mode,
+    ) -> Result<Arc<Instance>> {
         let context = &self.context;
-        let key = (name.clone(), owner.clone());
-        let settings =
-            LeaseSettings { name, owner, timeouts: context.timeouts, reclaim: context.reclaim };
+        if mode != Mode::Exclusive {
+            self.require_side_store("be shared, or be a semaphore")?;
+        }
+        let key = (name.clone(), owner.clone(), mode);
+        let settings = LeaseSettings {
+            name,
+            owner,
+            mode,
+            timeouts: context.timeouts,
+            reclaim: context.reclaim,
+        };
         let kind = || match &self.source {
             Source::Engine(driver) => Ok(Kind::Managed(Managed::new(driver, &settings))),
             Source::Custom(make) => Ok(Kind::Custom(Custom::new(make(settings.clone())?, context))),
@@ -87,6 +101,12 @@ impl OpenStore {
             Source::Engine(driver) => Some(driver),
             Source::Custom(_) => None,
         }
+    }
+
+    /// Returns the driver of a store with side records, or an error that says `what` needs them.
+    pub(crate) fn require_side_store(&self, what: &str) -> Result<&Arc<Driver>> {
+        let driver = self.driver().filter(|driver| driver.client.store.side_store().is_some());
+        driver.ok_or_else(|| self.context.unsupported(what))
     }
 
     /// Frees every lease once its guard is gone, and after `limit` leaves the rest to expire.

@@ -1,4 +1,4 @@
-//! Finds the live instance for a name and an owner.
+//! Finds the live instance for a name, an owner and a mode.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -6,9 +6,10 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use crate::types::error::Result;
+use crate::types::mode::Mode;
 use crate::types::names::{LeaseName, OwnerName};
 
-type Key = (LeaseName, OwnerName);
+type Key = (LeaseName, OwnerName, Mode);
 
 /// A map that keeps no instance alive.
 pub(super) struct Registry<T> {

@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use super::client::Client;
 use crate::backend::sweep::Sweep;
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 
 /// How many records one call of the store removes, so that it ends well within its time limit.
 const NAMES_PER_CALL: usize = 64;
@@ -27,7 +27,20 @@ pub(crate) async fn sweep_once(client: &Client, sweep: &Sweep) -> Result<Swept> 
     for names in unused.names.chunks(NAMES_PER_CALL) {
         removed += client.call(client.store.remove_unused(sweep, names)).await?;
     }
+    match client.long_call(sweep_side_records(client, sweep)).await {
+        Ok(undecided_for) => unused.add_undecided(undecided_for),
+        // A client that may not use them has left none.
+        Err(Error::NotPermitted(_) | Error::Unsupported(_)) => {}
+        Err(error) => return Err(error),
+    }
     Ok(Swept { removed, undecided_for: unused.undecided_for })
+}
+
+/// Removes the entries of dead holders, and returns how much longer others must be observed.
+async fn sweep_side_records(client: &Client, sweep: &Sweep) -> Result<Option<Duration>> {
+    let mut keys = client.store.side()?.list(None).await?;
+    keys.retain(|key| key.name().as_str().starts_with(&sweep.prefix));
+    client.modes.sweep(&keys).await
 }
 
 /// Does the same, observes the records that look abandoned for their TTL, and then removes those.

@@ -15,6 +15,7 @@ use crate::backend::queue::QueueSupport;
 use crate::backend::queue_hints::QueueSubscription;
 use crate::types::grant::GrantId;
 use crate::types::holder::Holder;
+use crate::types::mode::Mode;
 
 pub(super) enum Wait<'a> {
     /// For a hand-written lease, which gives no hints.
@@ -22,6 +23,7 @@ pub(super) enum Wait<'a> {
     Unordered {
         driver: &'a Driver,
         hints: Subscription,
+        mode: Mode,
     },
     InQueue {
         driver: &'a Driver,
@@ -38,11 +40,13 @@ impl<'a> Wait<'a> {
         let Some(managed) = instance.managed() else { return Self::Polling };
         let driver = &*managed.driver;
         let name = &instance.settings.name;
+        let mode = instance.settings.mode;
         if may_queue && instance.context.queue && has_queue(driver) {
-            let hints = driver.watcher.hints.subscribe_to_queue(name);
+            let hints = driver.watcher.hints.subscribe_to_queue(name, mode);
             return Self::InQueue { driver, hints, place: None, _leave: managed.start_wait() };
         }
-        Self::Unordered { driver, hints: driver.watcher.hints.subscribe(Topic::Name(name.clone())) }
+        let hints = driver.watcher.hints.subscribe(Topic::Name(name.clone()));
+        Self::Unordered { driver, hints, mode }
     }
 
     /// Says whether the wait is in a queue that the client has turned out not to have.
@@ -72,9 +76,14 @@ impl<'a> Wait<'a> {
     pub(super) async fn sleep(&mut self, delay: Duration) {
         match self {
             Self::Polling => sleep(delay).await,
-            Self::Unordered { driver, hints } => {
+            Self::Unordered { driver, hints, mode: Mode::Exclusive } => {
                 driver.watcher.start();
                 let _ = timeout(delay, hints.freed()).await;
+            }
+            // A new marker may let it in. Only the queue is told of a free permit, so it polls too.
+            Self::Unordered { driver, hints, .. } => {
+                driver.watcher.start();
+                let _ = timeout(delay.min(driver.context.poll), hints.changed()).await;
             }
             Self::InQueue { driver, hints, place, .. } => {
                 driver.watcher.start();
@@ -86,9 +95,10 @@ impl<'a> Wait<'a> {
     }
 
     /// Ends the wait with a grant. A lease that had one waiter is likely to have more, so on a store
-    /// that hands over, the holder goes on watching the queue.
-    pub(super) fn end(self, grant: &GuardState) {
+    /// that hands over, an exclusive holder goes on watching the queue.
+    pub(super) fn end(self, grant: &GuardState, mode: Mode) {
         if let Self::InQueue { driver, hints, place: Some(_), .. } = self
+            && mode == Mode::Exclusive
             && driver.client.store.queue_support() == QueueSupport::Handover
         {
             grant.watch_queue(hints);

@@ -101,7 +101,7 @@ async fn contend(instance: &Arc<Instance>, mode: WaitMode) -> Result<Option<Arc<
         wait.catch_up();
         let delay = match try_once(instance, mode).await {
             Ok(Attempt::Held(guard_state)) => {
-                wait.end(&guard_state);
+                wait.end(&guard_state, instance.settings.mode);
                 return Ok(Some(guard_state));
             }
             // Its hints were those of the queue, so it may have missed one.

@@ -13,9 +13,11 @@ use crate::api::leases::Leases;
 use crate::api::provider::LeaseProvider;
 use crate::backend::claim::{Claim, Claimed, Queued, Renewal};
 use crate::backend::factory::{Backend, LeaseFactory};
+use crate::backend::format::Occupant;
 use crate::backend::hints::Hints;
 use crate::backend::queue::QueueSupport;
 use crate::backend::revocation::Revocation;
+use crate::backend::side::{SideKey, SideStore};
 use crate::backend::store::LeaseStore;
 use crate::backend::sweep::{Sweep, Unused};
 use crate::config::Config;
@@ -68,6 +70,7 @@ enum Change {
 struct State {
     entries: BTreeMap<LeaseName, Entry>,
     queues: BTreeMap<LeaseName, MemoryQueue>,
+    side: BTreeMap<LeaseName, BTreeMap<SideKey, Occupant>>,
     last_token: u64,
     abandoned: HashSet<GrantId>,
 }
@@ -90,6 +93,17 @@ impl Entry {
         let expiry = self.holder.timeout.expiry(self.heartbeat);
         let expires_in = self.holder.timeout.finite().map(|_| expiry - now);
         (now < expiry).then(|| Holder { expires_in, ..self.holder.clone() })
+    }
+}
+
+impl State {
+    fn next_token(&mut self) -> FencingToken {
+        self.last_token += 1;
+        FencingToken::new(self.last_token)
+    }
+
+    fn side_record(&self, key: &SideKey) -> Option<&Occupant> {
+        self.side.get(key.name())?.get(key)
     }
 }
 
@@ -221,8 +235,7 @@ impl LeaseStore for MemoryStore {
         } else if let Some(holder) = rival {
             return Ok(Claimed::Taken(Box::new(holder)));
         }
-        leases.last_token += 1;
-        let token = FencingToken::new(leases.last_token);
+        let token = leases.next_token();
         let grant = Grant { name: claim.name.clone(), id: claim.id, token };
         let since = Some(SystemTime::now());
         let holder = Holder::new(grant, claim.owner.clone(), claim.timeout);
@@ -284,6 +297,10 @@ impl LeaseStore for MemoryStore {
         Ok(leases.queues.get(name).map(|queue| queue.waiters(now)).unwrap_or_default())
     }
 
+    fn side_store(&self) -> Option<&dyn SideStore> {
+        Some(self)
+    }
+
     async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
         let (leases, now) = self.reach().await?;
         Ok(leases.entries.get(name).and_then(|entry| entry.live(now)))
@@ -334,5 +351,70 @@ impl LeaseStore for MemoryStore {
 
     fn clock(&self) -> Clock {
         self.shared.clock
+    }
+}
+
+#[async_trait]
+impl SideStore for MemoryStore {
+    async fn replace_grant(
+        &self,
+        name: &LeaseName,
+        id: GrantId,
+        successor: &Occupant,
+    ) -> Result<bool> {
+        let (mut leases, now) = self.reach().await?;
+        let Some(entry) = leases.entries.get_mut(name).filter(|it| it.holder.grant == id) else {
+            return Ok(false);
+        };
+        let holder = successor.clone().into_holder(name, entry.holder.token);
+        *entry = Entry { holder, heartbeat: now };
+        self.announce(name, Change::Taken);
+        Ok(true)
+    }
+
+    async fn has_waiters(&self, name: &LeaseName) -> Result<bool> {
+        Ok(self.reach().await?.0.queues.contains_key(name))
+    }
+
+    async fn read(&self, key: &SideKey) -> Result<Option<Occupant>> {
+        Ok(self.reach().await?.0.side_record(key).cloned())
+    }
+
+    async fn write(
+        &self,
+        key: &SideKey,
+        expected: Option<GrantId>,
+        occupant: &Occupant,
+    ) -> Result<Option<FencingToken>> {
+        let (mut leases, _) = self.reach().await?;
+        if leases.side_record(key).map(|stored| stored.grant) != expected {
+            return Ok(None);
+        }
+        let token = Some(occupant.token.unwrap_or_else(|| leases.next_token()));
+        let records = leases.side.entry(key.name().clone()).or_default();
+        records.insert(key.clone(), Occupant { token, ..occupant.clone() });
+        Ok(token)
+    }
+
+    async fn remove(&self, key: &SideKey, expected: Option<GrantId>) -> Result<bool> {
+        let (mut leases, _) = self.reach().await?;
+        let Some(records) = leases.side.get_mut(key.name()) else { return Ok(true) };
+        if records.get(key).zip(expected).is_some_and(|(stored, id)| stored.grant != id) {
+            return Ok(false);
+        }
+        records.remove(key);
+        if records.is_empty() {
+            leases.side.remove(key.name());
+        }
+        Ok(true)
+    }
+
+    async fn list(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>> {
+        let (leases, _) = self.reach().await?;
+        let records: Vec<_> = match name {
+            Some(name) => leases.side.get(name).into_iter().collect(),
+            None => leases.side.values().collect(),
+        };
+        Ok(records.into_iter().flat_map(BTreeMap::keys).cloned().collect())
     }
 }

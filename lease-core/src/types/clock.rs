@@ -1,7 +1,7 @@
 //! The clock that deadlines are measured on.
 
 use std::ops::{Add, Sub};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 /// An instant on a [`Clock`]. Sums and differences saturate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -59,6 +59,8 @@ enum Source {
     Boot,
     Tokio {
         zero: tokio::time::Instant,
+        /// The wall clock then, as nanoseconds since 1970.
+        wall_zero: u64,
     },
     #[cfg(test)]
     Simulated,
@@ -91,7 +93,8 @@ impl Clock {
     /// Returns a clock that follows `tokio::time::pause`. It may stand still through a suspend, so
     /// it is only for stores inside this process.
     pub fn tokio() -> Self {
-        Self(Source::Tokio { zero: tokio::time::Instant::now() })
+        let wall_zero = nanos(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        Self(Source::Tokio { zero: tokio::time::Instant::now(), wall_zero })
     }
 
     /// Returns the current time on this clock.
@@ -99,10 +102,21 @@ impl Clock {
     pub fn now(&self) -> Moment {
         match self.0 {
             Source::Boot => since_boot(),
-            Source::Tokio { zero } => Moment(nanos(zero.elapsed())),
+            Source::Tokio { zero, .. } => Moment(nanos(zero.elapsed())),
             #[cfg(test)]
             Source::Simulated => SIMULATED.get(),
         }
+    }
+
+    /// Returns the time on the wall clock that goes with this one.
+    pub(crate) fn wall(&self) -> SystemTime {
+        let zero = match self.0 {
+            Source::Boot => return SystemTime::now(),
+            Source::Tokio { wall_zero, .. } => wall_zero,
+            #[cfg(test)]
+            Source::Simulated => 0,
+        };
+        SystemTime::UNIX_EPOCH + Duration::from_nanos(zero + self.now().0)
     }
 
     /// Returns how long to sleep before looking again whether `moment` has come.

@@ -45,10 +45,11 @@ impl fmt::Display for FencingToken {
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct GrantId(Uuid);
 
-/// The bits of a grant id that mark a placeholder. They include the UUID's version, so no random id
-/// has the mark.
-const PLACEHOLDER_BITS: u128 = 0xffff_ffff << 64;
-const PLACEHOLDER_MARK: u128 = 0xe71c_8ed0 << 64;
+/// The bits of a grant id that tell a placeholder or a marker. They include the UUID's version, so no
+/// random id is taken for either.
+const KIND_BITS: u128 = 0xffff_ffff << 64;
+const PLACEHOLDER: u128 = 0xe71c_8ed0 << 64;
+const MARKER: u128 = 0x3a4c_9e40 << 64;
 
 impl GrantId {
     /// Stands for the grant in a record of a newer format.
@@ -64,11 +65,20 @@ impl GrantId {
 
     /// Returns the id of the placeholder that takes this grant's place if it is evicted.
     pub(crate) fn placeholder(self) -> Self {
-        Self::from(self.0.as_u128() & !PLACEHOLDER_BITS | PLACEHOLDER_MARK)
+        Self::from(self.0.as_u128() & !KIND_BITS | PLACEHOLDER)
     }
 
     pub(crate) fn is_placeholder(self) -> bool {
         self.placeholder() == self
+    }
+
+    /// Turns a random id into that of a marker, which stands for the holders of a shared name.
+    pub(crate) fn marker(self) -> Self {
+        Self::from(self.0.as_u128() & !KIND_BITS | MARKER)
+    }
+
+    pub(crate) fn is_marker(self) -> bool {
+        self.marker() == self
     }
 }
 

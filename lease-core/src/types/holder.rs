@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use super::grant::{FencingToken, Grant, GrantId};
+use super::mode::Mode;
 use super::names::{LeaseName, Note, OwnerName};
 use super::settings::HeartbeatTimeout;
 
@@ -17,6 +18,8 @@ pub struct Holder {
     pub name: LeaseName,
     /// Its owner.
     pub owner: OwnerName,
+    /// Whether it holds alone, shares the name, or has a permit.
+    pub mode: Mode,
     /// The identity of this grant.
     pub grant: GrantId,
     /// The fencing token of this grant.
@@ -32,8 +35,8 @@ pub struct Holder {
     /// How soon it can be taken if no more heartbeats come, where the store knows.
     pub expires_in: Option<Duration>,
     /// The stored heartbeat is older than the timeout, or lies in the future, but this provider has
-    /// not yet watched the record long enough to be sure. Only stores with no expiry of their own
-    /// say this.
+    /// not yet watched the record long enough to be sure. Of an exclusive holder, only stores with no
+    /// expiry of their own say this.
     pub looks_abandoned: bool,
 }
 
@@ -43,6 +46,7 @@ impl Holder {
         Self {
             name: grant.name,
             owner,
+            mode: Mode::Exclusive,
             grant: grant.id,
             token: grant.token,
             timeout,

@@ -6,6 +6,7 @@ pub(crate) mod endpoint;
 pub(crate) mod error;
 pub(crate) mod grant;
 pub(crate) mod holder;
+pub(crate) mod mode;
 pub(crate) mod name_cache;
 pub(crate) mod names;
 pub(crate) mod settings;

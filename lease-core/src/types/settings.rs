@@ -8,6 +8,7 @@ use humantime::format_duration;
 
 use super::clock::Moment;
 use super::error::{Error, Result};
+use super::mode::Mode;
 use super::names::{LeaseName, OwnerName};
 
 /// Keeps every sum of durations far from overflow, and within what the stores accept.
@@ -60,6 +61,11 @@ impl HeartbeatTimeout {
     /// Returns the duration, or the default of 120s where it is infinite.
     pub fn finite_or_default(self) -> Duration {
         self.finite().unwrap_or(DEFAULT_TIMEOUT)
+    }
+
+    /// Returns the longer of the two.
+    pub(crate) fn max(self, other: Self) -> Self {
+        self.finite().zip(other.finite()).map(|(one, other)| one.max(other)).into()
     }
 
     /// Returns when others may take a lease whose last heartbeat counts from `heartbeat`.
@@ -202,6 +208,8 @@ pub struct LeaseSettings {
     pub name: LeaseName,
     /// The owner that this instance acquires for.
     pub owner: OwnerName,
+    /// Whether it holds alone, shares the name, or takes a permit.
+    pub mode: Mode,
     /// The timing of its configuration block.
     pub timeouts: TimeoutSettings,
     /// `reclaim`: whether a holder with this owner name is known to be dead, and is replaced.

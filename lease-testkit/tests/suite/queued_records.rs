@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use lease_core::backend::{
     AuxiliaryKey, AuxiliaryStore, Backend, Block, Changes, CompareAndSwap, LeaseFactory, Listing,
-    Occupant, Place, RecordStore, Versioned,
+    Occupant, Place, RecordStore, SideKey, Versioned,
 };
 use lease_core::{Clock, LeaseName, Result, async_trait};
 use lease_testkit::{Access, Fixture, Link, Scene, conformance};
@@ -188,6 +188,14 @@ impl AuxiliaryStore<Instant> for Records {
         Ok(self.list_keys("").await?.into_iter().filter_map(place).collect())
     }
 
+    async fn list_side_keys(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>> {
+        let side = |key| match key {
+            AuxiliaryKey::Side(key) if name.is_none_or(|name| name == key.name()) => Some(key),
+            _ => None,
+        };
+        Ok(self.list_keys("").await?.into_iter().filter_map(side).collect())
+    }
+
     async fn list_keys(&self, _: &str) -> Result<Vec<AuxiliaryKey>> {
         let auxiliary = |key: &Key| match key {
             Key::Auxiliary(key) => Some(key.clone()),
@@ -233,12 +241,12 @@ impl Fixture for Records {
     }
 }
 
-conformance!(own_heartbeats, Records::new(false), has: [Queue], lacks: [
+conformance!(own_heartbeats, Records::new(false), has: [Queue, SideRecords], lacks: [
     Restart = "the store lives in the test's own process",
     Damage = "its records are never serialized",
 ]);
 
-conformance!(shared_heartbeat, Records::new(true), has: [Queue], lacks: [
+conformance!(shared_heartbeat, Records::new(true), has: [Queue, SideRecords], lacks: [
     Restart = "the store lives in the test's own process",
     Damage = "its records are never serialized",
 ]);

@@ -1,4 +1,4 @@
-//! What queues and sessions ask of a store that can compare and swap.
+//! What queues, sessions and side records ask of a store that can compare and swap.
 
 use std::time::Duration;
 
@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use super::session_id::SessionId;
 use super::versioned::{Listing, Versioned};
 use crate::backend::format::Occupant;
+use crate::backend::side::SideKey;
 use crate::types::error::{Error, Result};
 use crate::types::grant::GrantId;
 use crate::types::names::LeaseName;
@@ -37,6 +38,8 @@ pub enum AuxiliaryKey {
     Entry(LeaseName, Place),
     /// The record whose heartbeat serves many leases.
     Session(SessionId),
+    /// A [side record](crate::backend::SideStore) of a lease.
+    Side(SideKey),
 }
 
 /// The records that a [`RecordStore`](crate::backend::RecordStore) keeps beside its leases, under
@@ -49,7 +52,7 @@ pub trait AuxiliaryStore<V>: Send + Sync {
     /// Returns a record.
     async fn read(&self, key: &AuxiliaryKey) -> Result<Option<Versioned<V>>>;
 
-    /// Does [`swap`](crate::backend::RecordStore::swap). Only a session is made in this way.
+    /// Does [`swap`](crate::backend::RecordStore::swap). No waiter's entry is made in this way.
     async fn write(
         &self,
         key: &AuxiliaryKey,
@@ -75,6 +78,9 @@ pub trait AuxiliaryStore<V>: Send + Sync {
     /// sessions. It may return more, and may lag. A store that [counts](Self::count_entries) its
     /// entries may leave those out.
     async fn list_keys(&self, prefix: &str) -> Result<Vec<AuxiliaryKey>>;
+
+    /// Does [`SideStore::list`](crate::backend::SideStore::list).
+    async fn list_side_keys(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>>;
 
     /// Returns how many entries a lease's queue had at this version of its record, if that shows.
     fn count_entries(&self, _record: &Versioned<V>) -> Option<usize> {

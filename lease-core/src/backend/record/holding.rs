@@ -25,9 +25,6 @@ use crate::types::settings::HeartbeatTimeout;
 /// The owner in a grant that is handed over, until its waiter writes it. Look-ups show the entry's.
 const NEXT_WAITER: &str = "(the next waiter)";
 
-/// The grant stands, with the deadline that it had.
-const NOT_EXTENDED: Renewal = Renewal::Renewed { counted_from: Moment::from_nanos(0) };
-
 pub(super) struct Holdings<S: RecordStore> {
     records: Arc<Records<S>>,
     queues: Arc<Queues<S>>,
@@ -60,7 +57,7 @@ impl<S: RecordStore> Holdings<S> {
             match renewal {
                 Ok(Renewal::Renewed { .. }) => self.queues.tidy(&grant.name, grant.id).await,
                 // One damaged record must not fail the heartbeat of the others.
-                Err(Error::Damaged(_)) if grants.len() > 1 => return Ok(NOT_EXTENDED),
+                Err(Error::Damaged(_)) if grants.len() > 1 => return Ok(Renewal::NOT_EXTENDED),
                 _ => {}
             }
             renewal
@@ -128,7 +125,7 @@ impl<S: RecordStore> Holdings<S> {
         };
         Ok(match self.records.rewrite(&grant.name, grant.id, beat).await? {
             Rewrite::Written { is_visible: true } => Renewal::Renewed { counted_from: sent_at },
-            Rewrite::Written { .. } => NOT_EXTENDED,
+            Rewrite::Written { .. } => Renewal::NOT_EXTENDED,
             Rewrite::Gone(successor) => Renewal::Gone { successor },
         })
     }
@@ -149,13 +146,7 @@ impl<S: RecordStore> Holdings<S> {
 
     /// Frees a grant of this client's, or hands it over, and says whether it was still there.
     pub(super) async fn release(&self, name: &LeaseName, id: GrantId) -> Result<bool> {
-        if let Some(session) = &self.session {
-            session.remove_grant(id);
-        }
-        let next = match self.queues.roles.remove(name, id) {
-            Some(Role::Holder { next, .. }) => next,
-            _ => None,
-        };
+        let next = self.end_grant(name, id);
         let free = async {
             if let Some(next) = next
                 && self.hand_over(name, id, next).await?
@@ -171,6 +162,33 @@ impl<S: RecordStore> Holdings<S> {
             Ok(()) => {}
         }
         was_there
+    }
+
+    /// Writes `successor` in place of anybody's grant, and says whether that was still there.
+    pub(super) async fn replace(
+        &self,
+        name: &LeaseName,
+        id: GrantId,
+        successor: &Occupant,
+    ) -> Result<bool> {
+        let rewrite = self.records.rewrite(name, id, |_| Some(successor.clone())).await?;
+        if matches!(rewrite, Rewrite::Gone(_)) {
+            return Ok(false);
+        }
+        self.end_grant(name, id);
+        self.queues.remove_entry(name, id).await?;
+        Ok(true)
+    }
+
+    /// Forgets a grant of this client's, and returns the waiter that was to follow it.
+    fn end_grant(&self, name: &LeaseName, id: GrantId) -> Option<Place> {
+        if let Some(session) = &self.session {
+            session.remove_grant(id);
+        }
+        match self.queues.roles.remove(name, id)? {
+            Role::Holder { next, .. } => next,
+            Role::First => None,
+        }
     }
 
     /// Frees anybody's grant, and says whether it was still there.

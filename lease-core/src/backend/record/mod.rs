@@ -13,6 +13,7 @@ mod queue;
 mod queue_roles;
 mod records;
 pub(crate) mod session_id;
+mod side;
 pub(crate) mod store;
 mod sweeping;
 pub(crate) mod versioned;

@@ -28,7 +28,7 @@ pub struct Observed<V> {
     /// own rewrite of an unchanged record.
     silent_since: Moment,
     /// The end of the last request that showed this revision.
-    pub(super) seen_at: Moment,
+    pub(crate) seen_at: Moment,
     /// Set if the lease's queue was found empty, and only this client has written the record since.
     /// It counts the releases among those writes.
     pub(super) releases_with_no_queue: Option<u32>,
@@ -40,7 +40,7 @@ pub struct Observed<V> {
 
 impl<V> Observed<V> {
     /// Notes a record that a request has just shown, and that was known as `old`.
-    pub(super) fn after(old: Option<Self>, record: Versioned<V>, now: Moment) -> Self {
+    pub(crate) fn after(old: Option<Self>, record: Versioned<V>, now: Moment) -> Self {
         // The grant is compared too, because revisions start again in a store that was wiped.
         let grant = |record: &Versioned<V>| record.occupant.as_ref().map(|it| it.grant);
         let heartbeat = |record: &Versioned<V>| record.occupant.as_ref()?.last_heartbeat;

@@ -21,6 +21,7 @@ use super::own_session::OwnSession;
 use super::queue::Queues;
 use super::records::{Records, Rewrite};
 use super::session_id::ttl_of;
+use super::side::SideRecords;
 use super::store::RecordStore;
 use super::sweeping::Sweeper;
 use crate::backend::claim::{Claim, Claimed, Renewal};
@@ -28,6 +29,7 @@ use crate::backend::format::Occupant;
 use crate::backend::hints::Hints;
 use crate::backend::queue::QueueSupport;
 use crate::backend::revocation::Revocation;
+use crate::backend::side::SideStore;
 use crate::backend::store::{LeaseStore, Pace};
 use crate::backend::sweep::{Sweep, Unused};
 use crate::config::block::Block;
@@ -50,7 +52,8 @@ pub struct CompareAndSwap<S: RecordStore> {
     holders: Arc<Holders<S>>,
     session: Option<Arc<OwnSession<S::Version>>>,
     claims: Claims<S>,
-    holdings: Holdings<S>,
+    holdings: Arc<Holdings<S>>,
+    side: SideRecords<S>,
     sweeper: Sweeper<S>,
     queue_refused_at: Mutex<Option<Moment>>,
 }
@@ -81,14 +84,16 @@ impl<S: RecordStore> CompareAndSwap<S> {
         let records = Arc::new(Records::new(store));
         let queues = Arc::new(Queues::new(records.clone()));
         let holders = Arc::new(Holders::new(records.clone(), queues.clone()));
+        let holdings = Arc::new(Holdings::new(records.clone(), queues.clone(), session.clone()));
         Self {
             claims: Claims::new(records.clone(), queues.clone(), holders.clone(), session.clone()),
-            holdings: Holdings::new(records.clone(), queues.clone(), session.clone()),
+            side: SideRecords::new(records.clone(), holdings.clone()),
             sweeper: Sweeper::new(records.clone(), holders.clone()),
             queue_refused_at: Mutex::default(),
             records,
             queues,
             holders,
+            holdings,
             session,
         }
     }
@@ -193,6 +198,10 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
         }
         let holder = self.records.read(name).await?.and_then(|seen| seen.record.occupant);
         self.queues.waiters(name, holder.map(|holder| holder.grant)).await
+    }
+
+    fn side_store(&self) -> Option<&dyn SideStore> {
+        self.records.store.auxiliary().and(Some(&self.side))
     }
 
     fn grant_id(&self, random: GrantId) -> GrantId {

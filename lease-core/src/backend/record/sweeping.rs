@@ -120,6 +120,7 @@ impl<S: RecordStore> Sweeper<S> {
             AuxiliaryKey::Entry(name, _) => name.as_str().starts_with(&sweep.prefix),
             // Without its session, a lease that stays would have to be observed for another TTL.
             AuxiliaryKey::Session(_) => sweep.prefix.is_empty(),
+            AuxiliaryKey::Side(_) => false,
         });
         for (name, _) in listed.iter().filter(|(_, seen)| self.count_entries(&seen.record) > 0) {
             let places = store.list_queue(name).await?;
@@ -140,6 +141,7 @@ impl<S: RecordStore> Sweeper<S> {
         let id = LeaseName::new(match key {
             AuxiliaryKey::Entry(_, place) => format!("{}-{}", place.id, place.number),
             AuxiliaryKey::Session(session) => session.to_string(),
+            AuxiliaryKey::Side(_) => return Ok(None),
         })?;
         let seen = self.observed.lock().saw(&id, record, self.records.clock.now());
         if let Some(owner) = self.records.holder(&id, &seen, asked) {

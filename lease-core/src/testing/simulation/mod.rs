@@ -17,7 +17,10 @@ mod world;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use fastrand::Rng;
+
 use self::oracle::Counts;
+use self::plan::Plan;
 use self::world::World;
 
 fn seeds() -> Range<u64> {
@@ -31,13 +34,36 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn promises_hold_under_every_seed() {
+    let Some(total) = run_seeds(Plan::new) else { return };
+    let paths = [
+        total.expired,
+        total.removed,
+        total.evicted,
+        total.superseded,
+        total.abandoned,
+        total.handed_over,
+        total.left,
+        total.batches,
+    ];
+    assert!(!paths.contains(&0), "a path was never taken");
+}
+
+#[test]
+fn modes_and_ticks_keep_their_promises_under_every_seed() {
+    let Some(total) = run_seeds(Plan::with_modes) else { return };
+    let paths = [total.shared, total.expired, total.removed, total.evicted, total.abandoned];
+    assert!(!paths.contains(&0), "a path was never taken");
+}
+
+/// Runs the chosen seeds, and returns what happened if they are enough to take every path.
+fn run_seeds(plan: fn(&mut Rng) -> Plan) -> Option<Counts> {
     let seeds = seeds();
     let is_replay = seeds.end - seeds.start == 1;
     let next = AtomicU64::new(seeds.start);
     let work = || {
         let mut counts = Counts::default();
         while let Some(seed) = Some(next.fetch_add(1, Relaxed)).filter(|it| seeds.contains(it)) {
-            let run = std::panic::catch_unwind(|| World::new(seed, is_replay).run());
+            let run = std::panic::catch_unwind(|| World::new(seed, plan, is_replay).run());
             counts += run.map_err(|_| seed).inspect_err(|_| next.store(seeds.end, Relaxed))?;
         }
         Ok::<_, u64>(counts)
@@ -50,26 +76,16 @@ fn promises_hold_under_every_seed() {
         }
     });
     println!("seeds {seeds:?}: {total:?}");
-    if seeds.end - seeds.start >= 1000 {
-        let paths = [
-            total.expired,
-            total.removed,
-            total.evicted,
-            total.superseded,
-            total.abandoned,
-            total.handed_over,
-            total.left,
-            total.batches,
-        ];
-        assert!(!paths.contains(&0), "a path was never taken");
-    }
+    (seeds.end - seeds.start >= 1000).then_some(total)
 }
 
 #[test]
 fn seed_replays_exactly() {
-    let run = |seed| World::new(seed, false).run();
-    for seed in 0..20 {
-        assert_eq!(run(seed), run(seed));
+    for plan in [Plan::new, Plan::with_modes] {
+        let run = |seed| World::new(seed, plan, false).run();
+        for seed in 0..20 {
+            assert_eq!(run(seed), run(seed));
+        }
+        assert_ne!(run(0).digest, run(1).digest);
     }
-    assert_ne!(run(0).digest, run(1).digest);
 }

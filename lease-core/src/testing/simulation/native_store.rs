@@ -7,13 +7,15 @@ use super::client::SimulatedClient;
 use super::plan::Protocol;
 use crate::backend::batch::{Applied, Batch};
 use crate::backend::claim::{Claim, Claimed, Renewal};
+use crate::backend::format::Occupant;
 use crate::backend::queue::QueueSupport;
 use crate::backend::revocation::Revocation;
+use crate::backend::side::{SideKey, SideStore};
 use crate::backend::store::LeaseStore;
 use crate::backend::sweep::{Sweep, Unused};
 use crate::types::clock::{Clock, Moment};
 use crate::types::error::Result;
-use crate::types::grant::{Grant, GrantId};
+use crate::types::grant::{FencingToken, Grant, GrantId};
 use crate::types::holder::Holder;
 use crate::types::names::LeaseName;
 
@@ -77,6 +79,10 @@ impl LeaseStore for SimulatedClient {
         self.call("leave", move |server| at_once(server.native.leave(&name, id))).await
     }
 
+    fn side_store(&self) -> Option<&dyn SideStore> {
+        (self.protocol != Protocol::FirstRelease).then_some(self)
+    }
+
     async fn find_unused(&self, sweep: &Sweep) -> Result<Unused> {
         let sweep = sweep.clone();
         self.call("find", move |server| at_once(server.native.find_unused(&sweep))).await
@@ -100,5 +106,55 @@ impl LeaseStore for SimulatedClient {
 
     fn clock(&self) -> Clock {
         Clock::simulated()
+    }
+}
+
+#[async_trait]
+impl SideStore for SimulatedClient {
+    async fn replace_grant(
+        &self,
+        name: &LeaseName,
+        id: GrantId,
+        successor: &Occupant,
+    ) -> Result<bool> {
+        let name = name.clone();
+        let successor = successor.clone();
+        self.call("replace", move |server| {
+            at_once(server.native.replace_grant(&name, id, &successor))
+        })
+        .await
+    }
+
+    async fn has_waiters(&self, name: &LeaseName) -> Result<bool> {
+        let name = name.clone();
+        self.call("look at a queue", move |server| at_once(server.native.has_waiters(&name))).await
+    }
+
+    async fn read(&self, key: &SideKey) -> Result<Option<Occupant>> {
+        let key = key.clone();
+        self.call("read", move |server| at_once(server.native.read(&key))).await
+    }
+
+    async fn write(
+        &self,
+        key: &SideKey,
+        expected: Option<GrantId>,
+        occupant: &Occupant,
+    ) -> Result<Option<FencingToken>> {
+        let key = key.clone();
+        let occupant = occupant.clone();
+        self.call("write", move |server| at_once(server.native.write(&key, expected, &occupant)))
+            .await
+    }
+
+    async fn remove(&self, key: &SideKey, expected: Option<GrantId>) -> Result<bool> {
+        let key = key.clone();
+        self.call("delete", move |server| at_once(server.native.remove(&key, expected))).await
+    }
+
+    async fn list(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>> {
+        let name = name.cloned();
+        self.call("list", move |server| at_once(SideStore::list(&server.native, name.as_ref())))
+            .await
     }
 }

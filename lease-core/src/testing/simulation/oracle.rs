@@ -12,8 +12,9 @@ use crate::backend::claim::Claim;
 use crate::engine::messages::Request;
 use crate::types::clock::Moment;
 use crate::types::error::LossCause;
-use crate::types::grant::{FencingToken, Grant, GrantId};
+use crate::types::grant::{Grant, GrantId};
 use crate::types::holder::Holder;
+use crate::types::mode::Mode;
 use crate::types::names::LeaseName;
 
 /// What happened in a run.
@@ -29,6 +30,8 @@ pub(super) struct Counts {
     pub(super) handed_over: u64,
     /// Waiters who gave up.
     pub(super) left: u64,
+    /// Steps after which a name had several holders.
+    pub(super) shared: u64,
     /// Those with more than one operation.
     pub(super) batches: u64,
     /// Of the time of every step, and of every token.
@@ -46,6 +49,7 @@ impl AddAssign for Counts {
         self.abandoned += other.abandoned;
         self.handed_over += other.handed_over;
         self.left += other.left;
+        self.shared += other.shared;
         self.batches += other.batches;
         self.digest ^= other.digest;
     }
@@ -65,7 +69,8 @@ pub(super) struct Oracle {
     left_to_expire: HashSet<GrantId>,
     /// Who sent the claim of each grant, and of the grant behind each placeholder.
     claimants: HashMap<GrantId, (Pid, Claim)>,
-    highest: HashMap<LeaseName, FencingToken>,
+    /// The highest token of any grant, and of an exclusive one.
+    highest: HashMap<LeaseName, [u64; 2]>,
     /// Grants whose check has been false.
     lapsed: HashSet<GrantId>,
 }
@@ -119,14 +124,20 @@ impl Oracle {
     /// Returns what a look-up showed of this grant.
     pub(super) fn holder(&self, grant: Grant) -> Holder {
         let (_, claim) = &self.claimants[&grant.id];
-        Holder::new(grant, claim.owner.clone(), claim.timeout)
+        Holder { mode: claim.mode, ..Holder::new(grant, claim.owner.clone(), claim.timeout) }
     }
 
-    pub(super) fn granted(&mut self, grant: &Grant) {
-        let highest = self.highest.entry(grant.name.clone()).or_insert(FencingToken::new(0));
+    pub(super) fn granted(&mut self, grant: &Grant, mode: Mode) {
+        let [of_any, of_exclusive] = self.highest.entry(grant.name.clone()).or_default();
+        // Those who hold together may learn of their grants in any order.
+        let highest = if mode == Mode::Exclusive { *of_any } else { *of_exclusive };
+        let token = grant.token.get();
         let is_excused = self.excused.contains(&grant.id);
-        assert!(grant.token > *highest || is_excused, "token order: {grant:?} after {highest}");
-        *highest = grant.token.max(*highest);
+        assert!(token > highest || is_excused, "token order: {grant:?} after {highest}");
+        *of_any = token.max(*of_any);
+        if mode == Mode::Exclusive {
+            *of_exclusive = *of_any;
+        }
         self.grants.push(grant.clone());
         self.counts.grants += 1;
         self.digest(grant.token.get());
@@ -150,9 +161,9 @@ impl Oracle {
             let written =
                 server.occupant(name).filter(|(_, is_own)| *is_own && !self.allows_orphans);
             let written = written.filter(|(id, _)| !self.left_to_expire.contains(id));
-            let claimant = written.map(|(id, _)| self.claimants[&id].0);
-            let mut holders = 0;
-            let mut untold = 0;
+            let claimant = written.and_then(|(id, _)| Some(self.claimants.get(&id)?.0));
+            let mut holders = Vec::new();
+            let mut untold = Vec::new();
             for Host { process, paused_until, .. } in hosts {
                 let instance = &process.leases[lease];
                 let is_held = instance.check(process.clock.local(now));
@@ -170,16 +181,25 @@ impl Oracle {
                 }
                 assert!(!is_held || !self.lapsed.contains(&grant.id), "check: true again");
                 if !self.excused.contains(&grant.id) {
-                    holders += u8::from(is_held);
-                    untold += u8::from(!is_held && *paused_until < now);
+                    holders.extend(is_held.then_some(instance.mode));
+                    untold.extend((!is_held && *paused_until < now).then_some(instance.mode));
                 }
             }
-            assert!(holders <= 1, "exclusion: {name} has {holders} holders");
-            assert!(holders == 0 || untold == 0, "callbacks: {name} has moved on, unannounced");
+            assert!(fit_together(&holders), "exclusion: {name} has the holders {holders:?}");
+            self.counts.shared += u64::from(holders.len() > 1);
+            let is_announced = holders.is_empty() || fit_together(&[holders, untold].concat());
+            assert!(is_announced, "callbacks: {name} has moved on, unannounced");
         }
     }
 
     fn digest(&mut self, value: u64) {
         self.counts.digest = self.counts.digest.wrapping_mul(0x100_0000_01b3) ^ value;
     }
+}
+
+/// Says whether one name may have these holders at once.
+fn fit_together(holders: &[Mode]) -> bool {
+    let Some(&mode) = holders.first() else { return true };
+    let most = if mode == Mode::Exclusive { Some(1) } else { mode.limit() };
+    holders.iter().all(|other| *other == mode) && most.is_none_or(|most| holders.len() <= most)
 }

@@ -8,6 +8,7 @@ use fastrand::Rng;
 
 use super::faults::Fault;
 use crate::backend::store::Pace;
+use crate::types::mode::Mode;
 use crate::types::names::LeaseName;
 use crate::types::settings::{HeartbeatTimeout, TimeoutSettings};
 
@@ -31,6 +32,8 @@ pub(super) enum Protocol {
 #[derive(Debug)]
 pub(super) struct Plan {
     pub(super) names: Vec<LeaseName>,
+    /// Those in which new processes take them.
+    pub(super) modes: &'static [Mode],
     pub(super) hosts: usize,
     /// The in-memory store, which expires leases itself, in place of compare-and-swap.
     pub(super) is_native: bool,
@@ -71,6 +74,7 @@ impl Plan {
         let share = |rng: &mut Rng| pick(rng, &[0.0, 0.0, 0.03, 0.2]);
         Self {
             names: (0..rng.u8(1..=3)).map(|it| format!("lease-{it}").parse().unwrap()).collect(),
+            modes: &[Mode::Exclusive],
             hosts: rng.usize(2..=4),
             is_native: rng.u8(..3) == 0,
             is_infinite: rng.u8(..6) == 0,
@@ -90,6 +94,29 @@ impl Plan {
             repeats: share(rng),
             delays: share(rng),
             lag: share(rng),
+        }
+    }
+
+    /// Returns a plan in which many hosts take few names, in several modes.
+    pub(super) fn with_modes(rng: &mut Rng) -> Self {
+        use Mode::{Exclusive, Semaphore, Shared};
+        let mixes: [&[Mode]; 5] = [
+            &[Shared, Exclusive],
+            &[Shared, Shared, Shared, Exclusive],
+            &[Semaphore(2)],
+            &[Semaphore(1), Semaphore(1), Exclusive],
+            &[Semaphore(2), Semaphore(2), Semaphore(2), Semaphore(3), Shared, Exclusive],
+        ];
+        let mut plan = Self::new(rng);
+        plan.names.truncate(2);
+        // Only `get_lease` can give two processes one owner name, and its leases are exclusive.
+        Self {
+            modes: pick(rng, &mixes),
+            hosts: rng.usize(3..=5),
+            shares_owner_name: false,
+            reclaims: false,
+            release_share: pick(rng, &[0.1, 0.3, 0.5]),
+            ..plan
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -13,9 +14,9 @@ use super::client::SimulatedClient;
 use super::oracle::Oracle;
 use super::plan::{Plan, Protocol, TTL, pick};
 use crate::backend::hints::Hints;
+use crate::backend::modes::protocol::Modes;
 use crate::backend::queue::QueueSupport;
 use crate::backend::record::protocol::CompareAndSwap;
-use crate::backend::revocation::Revocation;
 use crate::backend::store::LeaseStore;
 use crate::backend::sweep::Sweep;
 use crate::engine::Engine;
@@ -27,6 +28,7 @@ use crate::types::clock::{Clock, Moment};
 use crate::types::error::{Error, LossCause};
 use crate::types::grant::{Grant, GrantId};
 use crate::types::holder::Holder;
+use crate::types::mode::Mode;
 use crate::types::names::{LeaseName, OwnerName};
 use crate::types::settings::TimeoutSettings;
 
@@ -41,13 +43,16 @@ pub(super) struct Process {
     pub(super) clock: Drift,
     timeouts: TimeoutSettings,
     engine: Engine,
-    store: Arc<dyn LeaseStore>,
+    modes: Arc<Modes>,
+    /// Those of its next instances, in turn.
+    pub(super) next_modes: Vec<Mode>,
     calls: Vec<Call>,
 }
 
 /// One lease, as the application sees it.
 pub(super) struct Instance {
     pub(super) name: LeaseName,
+    pub(super) mode: Mode,
     /// From the acquire's outcome until the application is told of the end.
     pub(super) grant: Option<Grant>,
     /// Whether the engine has anything left to do for it.
@@ -94,7 +99,7 @@ impl Drift {
 impl std::fmt::Debug for Instance {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.grant {
-            Some(grant) => write!(f, "token {}", grant.token),
+            Some(grant) => write!(f, "token {} ({})", grant.token, self.mode),
             None => f.write_str(if self.is_busy { "busy" } else { "idle" }),
         }
     }
@@ -128,10 +133,15 @@ impl Process {
         let max_batch = if plan.is_native && !is_old { plan.max_batch } else { NonZeroUsize::MIN };
         let mut engine =
             Engine::new(timeouts, plan.pace, plan.reclaims, new_id).with_batches_of(max_batch);
+        let mut next_modes = if is_old { vec![Mode::Exclusive] } else { plan.modes.to_vec() };
+        if next_modes.len() > 1 {
+            rng.shuffle(&mut next_modes);
+        }
         let open = |name: &LeaseName| {
-            let (slot, deadline) = engine.open(name.clone(), owner.clone());
+            let (slot, deadline) = engine.open(name.clone(), owner.clone(), next_modes[0]);
             Instance {
                 name: name.clone(),
+                mode: next_modes[0],
                 grant: None,
                 is_busy: false,
                 acquire_ends: None,
@@ -144,14 +154,28 @@ impl Process {
         };
         let leases = plan.names.iter().map(open).collect();
         let clock = Drift::new(rng);
-        Self { pid, owner, client, leases, clock, timeouts, engine, store, calls: Vec::new() }
+        let other_ids = AtomicU64::new(pid << 32 | 1 << 31);
+        let new_id = move || u128::from(other_ids.fetch_add(1, Relaxed)).into();
+        let modes = Arc::new(Modes::new(store, timeouts, new_id));
+        Self {
+            pid,
+            owner,
+            client,
+            leases,
+            clock,
+            timeouts,
+            engine,
+            modes,
+            next_modes,
+            calls: Vec::new(),
+        }
     }
 
     /// Starts a run of acquires that ends with a grant, as `hold` does.
     pub(super) fn wait(&mut self, lease: usize, oracle: &mut Oracle) {
         let instance = &mut self.leases[lease];
         instance.is_waiting = true;
-        if self.store.queue_support() != QueueSupport::None {
+        if self.modes.store.queue_support() != QueueSupport::None {
             self.engine.start_wait(instance.slot);
         }
         self.acquire(lease, oracle);
@@ -190,7 +214,7 @@ impl Process {
                 if let Some(held) = &instance.grant {
                     assert_eq!(&grant, held, "callbacks: none came");
                 } else {
-                    oracle.granted(&grant);
+                    oracle.granted(&grant, instance.mode);
                     oracle.counts.handed_over += u64::from(is_provisional);
                     instance.grant = Some(grant);
                 }
@@ -237,23 +261,47 @@ impl Process {
         assert!(!instance.check(now), "release: the check is still true");
     }
 
-    pub(super) fn evict(&mut self, holder: &Holder) {
-        let store = Arc::clone(&self.store);
-        let revocation = Revocation::of(holder);
-        self.start_call(None, async move { store.revoke(&revocation).await.ok().and(None) });
+    pub(super) fn evict(&mut self, holder: Holder) {
+        let modes = Arc::clone(&self.modes);
+        self.start_call(None, async move {
+            modes.revoke(&shown(&modes, holder).await?).await.ok().and(None)
+        });
     }
 
-    pub(super) fn force_evict(&mut self, grant: Grant) {
-        let store = Arc::clone(&self.store);
-        self.start_call(None, async move { store.evict(&grant).await.ok().and(None) });
+    pub(super) fn force_evict(&mut self, holder: Holder) {
+        let modes = Arc::clone(&self.modes);
+        self.start_call(None, async move {
+            match holder.mode {
+                Mode::Exclusive => modes.store.evict(&holder.to_grant()).await,
+                _ => modes.evict(&shown(&modes, holder).await?).await,
+            }
+            .ok()
+            .and(None)
+        });
+    }
+
+    /// Frees a lease of all its holders, as an operator would.
+    pub(super) fn force_evict_all(&mut self, lease: usize) {
+        let modes = Arc::clone(&self.modes);
+        let name = self.leases[lease].name.clone();
+        self.start_call(None, async move {
+            // A marker is shown once it has no holder.
+            while let Some(recorded) = modes.store.lookup(&name).await.ok()? {
+                modes.evict(&modes.holders(recorded).await.ok()?[0]).await.ok()?;
+            }
+            None
+        });
     }
 
     pub(super) fn sweep(&mut self) {
-        let store = Arc::clone(&self.store);
+        let modes = Arc::clone(&self.modes);
+        let has_modes = self.next_modes != [Mode::Exclusive];
         self.start_call(None, async move {
             let sweep = Sweep::new("", Duration::ZERO);
-            let unused = store.find_unused(&sweep).await.ok()?;
-            store.remove_unused(&sweep, &unused.names).await.ok().and(None)
+            let unused = modes.store.find_unused(&sweep).await.ok()?;
+            modes.store.remove_unused(&sweep, &unused.names).await.ok()?;
+            let keys = modes.store.side_store().filter(|_| has_modes)?.list(None).await.ok()?;
+            modes.sweep(&keys).await.ok().and(None)
         });
     }
 
@@ -285,10 +333,10 @@ impl Process {
             };
             let Some(request) = request else { continue };
             oracle.requested(self, &request);
-            let store = Arc::clone(&self.store);
+            let modes = Arc::clone(&self.modes);
             self.start_call(
                 Some(request.clone()),
-                async move { Some(send(&request, &*store).await) },
+                async move { Some(send(&request, &modes).await) },
             );
         }
     }
@@ -344,8 +392,10 @@ impl Process {
                 if !instance.is_waiting {
                     // The application drops its handle, and gets a new one.
                     self.engine.close(slot);
+                    self.next_modes.rotate_left(1);
+                    instance.mode = self.next_modes[0];
                     (instance.slot, instance.deadline) =
-                        self.engine.open(instance.name.clone(), self.owner.clone());
+                        self.engine.open(instance.name.clone(), self.owner.clone(), instance.mode);
                 }
             }
             Event::Evicted(_) => oracle.counts.evicted += 1,
@@ -356,4 +406,14 @@ impl Process {
         }
         None
     }
+}
+
+/// Returns a holder as a look-up shows it. Only that tells the entry of one who is not exclusive.
+async fn shown(modes: &Modes, holder: Holder) -> Option<Holder> {
+    if holder.mode == Mode::Exclusive {
+        return Some(holder);
+    }
+    let recorded = modes.store.lookup(&holder.name).await.ok()??;
+    let holders = modes.holders(recorded).await.ok()?;
+    holders.into_iter().find(|shown| shown.token == holder.token)
 }

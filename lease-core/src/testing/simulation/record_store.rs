@@ -13,6 +13,7 @@ use crate::backend::record::changes::Changes;
 use crate::backend::record::session_id::SessionId;
 use crate::backend::record::store::RecordStore;
 use crate::backend::record::versioned::Listing;
+use crate::backend::side::SideKey;
 use crate::types::clock::Clock;
 use crate::types::error::Result;
 use crate::types::names::LeaseName;
@@ -143,6 +144,15 @@ impl AuxiliaryStore<Marks> for SimulatedClient {
         };
         let list = move |server: &Server, as_of| server.keys(as_of).filter_map(auxiliary).collect();
         self.read_call("list of keys", list).await
+    }
+
+    async fn list_side_keys(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>> {
+        let name = name.cloned();
+        let list = move |server: &Server, as_of| {
+            let is_meant = |key: &SideKey| name.as_ref().is_none_or(|name| name == key.name());
+            server.side_keys(as_of).filter(is_meant).collect()
+        };
+        self.read_call("list of side records", list).await
     }
 
     fn count_entries(&self, record: &Record) -> Option<usize> {

@@ -1,8 +1,10 @@
 //! What must work once the faults have stopped.
 
 use super::plan::TTL;
+use super::server::Key;
 use super::world::{Act, Host, World};
-use crate::types::grant::{FencingToken, Grant};
+use crate::backend::record::auxiliary::AuxiliaryKey;
+use crate::types::mode::Mode;
 
 impl World {
     /// Stops the faults, and lets everyone release. Each survivor in turn must get every lease, and
@@ -27,18 +29,15 @@ impl World {
         let is_idle = |host: &Host| host.process.leases.iter().all(|it| !it.is_busy);
         assert!(self.hosts.iter().all(is_idle), "no orphans: a clean-up never ends");
 
-        let pid = self.hosts[0].process.pid;
-        let token = FencingToken::new(0);
-        for name in self.plan.names.clone() {
-            // With an infinite timeout, nothing but an operator frees what a crashed process held.
-            if let Some((id, _)) = self.server.occupant(&name).filter(|_| self.plan.is_infinite) {
-                self.act_at(self.now, pid, Act::ForceEvict(Grant { name, id, token }));
-            }
-        }
         self.plan.first_release_share = 0.0;
         // It goes first, since one of the first release cannot take a lease from a dead session.
         let newcomer = self.new_host(None);
         self.hosts.insert(0, newcomer);
+        // With an infinite timeout, nothing but an operator frees what a crashed process held.
+        if self.plan.is_infinite {
+            leases.clone().for_each(|lease| self.act_on_host(0, Act::ForceEvictAll(lease)));
+            self.advance(TTL / 10);
+        }
         for host in 0..self.hosts.len() {
             self.let_acquire(host);
             let pid = self.hosts[host].process.pid;
@@ -66,6 +65,11 @@ impl World {
     /// Lets new processes queue for one lease behind its holder, who then queues again. One of them
     /// gives up or crashes, and the others must be served in their order.
     pub(super) fn check_order(&mut self) {
+        // In these modes the waiters hold one after another.
+        if self.plan.modes != [Mode::Exclusive] {
+            self.plan.modes = &[Mode::Semaphore(1), Mode::Exclusive];
+            self.hosts[0].process.next_modes = self.plan.modes.to_vec();
+        }
         self.act_on_host(0, Act::Release(0));
         self.advance(TTL / 10);
         self.act_on_host(0, Act::Wait(0));
@@ -84,6 +88,8 @@ impl World {
         let waiters = self.server.count_waiters(&name);
         if self.rng.bool() {
             self.hosts[dropout] = self.new_host(None);
+            // Its last claim may still be on its way, and must not find the lease free.
+            self.advance(TTL / 100);
         } else {
             self.act_on_host(dropout, Act::GiveUp(0));
             self.advance(TTL / 10);
@@ -121,7 +127,12 @@ impl World {
             self.act_on_host(0, Act::Sweep);
         }
         self.advance(TTL);
-        let left: Vec<_> = self.server.keys(self.server.revision).collect();
+        // The entry of a holder that crashed before it had a marker may never expire.
+        let stays = |key: &Key| match key {
+            Key::Auxiliary(AuxiliaryKey::Side(key)) => !key.is_holder() || self.plan.is_infinite,
+            _ => false,
+        };
+        let left: Vec<_> = self.server.keys(self.server.revision).filter(|it| !stays(it)).collect();
         assert!(left.is_empty(), "sweeps: they have left {left:?}");
     }
 

@@ -8,6 +8,7 @@ use futures_util::FutureExt;
 use crate::backend::format::Occupant;
 use crate::backend::record::auxiliary::{AuxiliaryKey, Place};
 use crate::backend::record::versioned::Versioned;
+use crate::backend::side::SideKey;
 use crate::backend::store::LeaseStore;
 use crate::testing::memory::MemoryStore;
 use crate::types::clock::Clock;
@@ -71,6 +72,13 @@ impl Server {
     pub(super) fn keys(&self, as_of: u64) -> impl Iterator<Item = &Key> {
         let present = self.records.iter().filter(move |(_, it)| version(it, as_of).is_some());
         present.map(|(key, _)| key)
+    }
+
+    pub(super) fn side_keys(&self, as_of: u64) -> impl Iterator<Item = SideKey> {
+        self.keys(as_of).filter_map(|key| match key {
+            Key::Auxiliary(AuxiliaryKey::Side(key)) => Some(key.clone()),
+            _ => None,
+        })
     }
 
     pub(super) fn queue(&self, lease: &LeaseName, as_of: u64) -> Vec<Place> {

@@ -63,13 +63,14 @@ pub(super) enum Act {
     Release(usize),
     Evict(Grant),
     ForceEvict(Grant),
+    ForceEvictAll(usize),
     Sweep,
 }
 
 impl World {
-    pub(super) fn new(seed: u64, is_traced: bool) -> Self {
+    pub(super) fn new(seed: u64, plan: fn(&mut Rng) -> Plan, is_traced: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let plan = Plan::new(&mut rng);
+        let plan = plan(&mut rng);
         let mut world = Self {
             now: START,
             hosts: Vec::new(),
@@ -197,8 +198,9 @@ impl World {
         if record.as_ref().is_some_and(|it| it.version.is_handed_over) {
             self.delay_news(host);
         }
-        let is_news =
-            record.as_ref().is_none_or(|it| it.occupant.is_none() || it.version.is_handed_over);
+        let is_news = record.as_ref().is_none_or(|it| {
+            it.occupant.as_ref().is_none_or(|it| it.grant.is_marker()) || it.version.is_handed_over
+        });
         let (answer, name): (Answer, _) = match (key.clone(), record) {
             (Key::Lease(name), record) => (
                 Box::new({
@@ -220,7 +222,7 @@ impl World {
             (Key::Auxiliary(AuxiliaryKey::Session(id)), Some(record)) => {
                 (Box::new(move || changes.saw_session(id, record)), None)
             }
-            (Key::Auxiliary(AuxiliaryKey::Session(_)), None) => return,
+            (Key::Auxiliary(AuxiliaryKey::Session(_) | AuxiliaryKey::Side(_)), _) => return,
         };
         self.reply(host, answer);
         let lease = self.plan.names.iter().position(|it| Some(it) == name.as_ref());
@@ -259,14 +261,15 @@ impl World {
                 Act::Acquire(lease) => process.acquire(lease, oracle),
                 Act::Wait(lease) => process.wait(lease, oracle),
                 Act::Hint(lease) => process.hint(lease, oracle),
+                Act::ForceEvictAll(lease) => process.force_evict_all(lease),
                 Act::Sweep => process.sweep(),
                 Act::Collect(lease) => process.collect(lease, oracle),
                 Act::GiveUp(lease) => process.give_up(lease),
                 Act::Release(lease) => process.release(lease),
-                Act::Evict(grant) => process.evict(&oracle.holder(grant)),
+                Act::Evict(grant) => process.evict(oracle.holder(grant)),
                 Act::ForceEvict(grant) => {
                     oracle.excused.insert(grant.id);
-                    process.force_evict(grant);
+                    process.force_evict(oracle.holder(grant));
                 }
                 Act::Wake | Act::Receive(_) => {}
             }

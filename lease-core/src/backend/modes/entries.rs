@@ -1,0 +1,136 @@
+//! Reading the entries of a lease's holders, and removing those of the dead.
+//!
+//! On every store an entry is dead once this client has seen one version of it for its timeout. The
+//! removal names that version, so it fails if there has been a heartbeat since.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+
+use super::PIPELINE;
+use super::marker::{EntryKey, Marker};
+use crate::backend::format::Occupant;
+use crate::backend::record::observed::Observed;
+use crate::backend::record::versioned::Versioned;
+use crate::backend::store::LeaseStore;
+use crate::types::clock::{Clock, Moment};
+use crate::types::error::Result;
+use crate::types::grant::GrantId;
+use crate::types::holder::Holder;
+use crate::types::name_cache::NameCache;
+use crate::types::names::LeaseName;
+
+/// An entry as this client has seen it. Its occupant has the entry's id for a grant id.
+type Seen = Observed<GrantId>;
+
+pub(super) struct Entries {
+    store: Arc<dyn LeaseStore>,
+    clock: Clock,
+    /// For how long an entry that was seen alive is counted without another read.
+    fresh_for: Duration,
+    observed: Mutex<NameCache<HashMap<EntryKey, Seen>>>,
+}
+
+impl Entries {
+    pub(super) fn new(store: Arc<dyn LeaseStore>, fresh_for: Duration) -> Self {
+        Self { clock: store.clock(), store, fresh_for, observed: Mutex::new(NameCache::new()) }
+    }
+
+    /// Returns the keys of a lease's entries, of any epoch.
+    pub(super) async fn list(&self, name: &LeaseName) -> Result<Vec<EntryKey>> {
+        let keys = self.store.side()?.list(Some(name)).await?;
+        let keys: Vec<_> = keys.iter().filter_map(EntryKey::of).collect();
+        if let Some(known) = self.observed.lock().get_mut(name) {
+            let listed: HashSet<_> = keys.iter().collect();
+            known.retain(|key, _| listed.contains(key));
+        }
+        Ok(keys)
+    }
+
+    /// Returns the keys of the entries in a marker's epoch.
+    pub(super) async fn under(&self, marker: &Marker) -> Result<Vec<EntryKey>> {
+        let mut keys = self.list(&marker.name).await?;
+        keys.retain(|key| key.epoch == marker.epoch);
+        Ok(keys)
+    }
+
+    /// Returns the live holders of these entries, the earliest first. It writes nothing.
+    pub(super) async fn holders(&self, name: &LeaseName, keys: &[EntryKey]) -> Result<Vec<Holder>> {
+        let asked = self.clock.now();
+        let holder = async |key| {
+            Ok(self.read(name, key).await?.and_then(|it| self.holder(name, &it, asked)))
+        };
+        in_order(keys.iter().copied().map(holder).collect()).await
+    }
+
+    /// Removes those of these entries that are dead, and returns the holders of the rest, the earliest
+    /// first.
+    pub(super) async fn remove_dead(
+        &self,
+        name: &LeaseName,
+        keys: &[EntryKey],
+    ) -> Result<Vec<Holder>> {
+        in_order(keys.iter().map(|key| self.remove_if_dead(name, *key)).collect()).await
+    }
+
+    async fn remove_if_dead(&self, name: &LeaseName, key: EntryKey) -> Result<Option<Holder>> {
+        if let Some(holder) = self.seen_alive(name, key) {
+            return Ok(Some(holder));
+        }
+        loop {
+            let asked = self.clock.now();
+            let Some(seen) = self.read(name, key).await? else { return Ok(None) };
+            if let Some(holder) = self.holder(name, &seen, asked) {
+                return Ok(Some(holder));
+            }
+            // After a conflict there is a new version, which is alive.
+            if self.store.side()?.remove(&key.in_store(name), Some(seen.record.version)).await? {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// Returns an entry's holder, if that has lately been seen alive.
+    fn seen_alive(&self, name: &LeaseName, key: EntryKey) -> Option<Holder> {
+        let now = self.clock.now();
+        let observed = self.observed.lock();
+        let seen = observed.get(name)?.get(&key).filter(|it| now - it.seen_at < self.fresh_for)?;
+        self.holder(name, seen, now).filter(|holder| !holder.looks_abandoned)
+    }
+
+    async fn read(&self, name: &LeaseName, key: EntryKey) -> Result<Option<Seen>> {
+        let Some(stored) = self.store.side()?.read(&key.in_store(name)).await? else {
+            return Ok(None);
+        };
+        let version = stored.grant;
+        let timeout = stored.timeout;
+        let grant = if version.is_placeholder() { key.id.placeholder() } else { key.id };
+        let occupant = Some(Occupant { grant, ..stored });
+        let record = Versioned { occupant, revision: u128::from(version) as u64, version };
+
+        let now = self.clock.now();
+        let mut observed = self.observed.lock();
+        let mut known = observed.remove(name).unwrap_or_default();
+        let seen = Observed::after(known.remove(&key), record, now);
+        known.insert(key, seen.clone());
+        observed.insert(name, known, timeout, now);
+        Ok(Some(seen))
+    }
+
+    fn holder(&self, name: &LeaseName, seen: &Seen, asked: Moment) -> Option<Holder> {
+        seen.holder(name, asked, self.clock.now(), self.clock.wall())
+    }
+}
+
+/// Awaits look-ups, a few at a time, and sorts the holders that they find by token.
+async fn in_order(
+    lookups: Vec<impl Future<Output = Result<Option<Holder>>>>,
+) -> Result<Vec<Holder>> {
+    let found: Vec<_> = stream::iter(lookups).buffered(PIPELINE).try_collect().await?;
+    let mut holders: Vec<_> = found.into_iter().flatten().collect();
+    holders.sort_unstable_by_key(|holder| holder.token);
+    Ok(holders)
+}

@@ -1,0 +1,258 @@
+//! Claims that share a name, take a permit, or find the name held in such a mode.
+//!
+//! All modes wait in the lease's one queue. A waiter joins a marker only when nobody is ahead of it, so
+//! those who share do not starve one who wants the name alone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join;
+
+use super::MAX_ROUNDS;
+use super::entries::Entries;
+use super::marker::{Epoch, Marker};
+use super::markers::{Markers, NewId, Purpose};
+use super::own_entries::OwnEntries;
+use crate::backend::claim::{Claim, Claimed, Queued};
+use crate::backend::store::LeaseStore;
+use crate::types::error::{Error, Result};
+use crate::types::grant::FencingToken;
+use crate::types::holder::Holder;
+
+/// What has come of a try under a marker.
+enum Tried {
+    Granted(Claimed),
+    /// By this holder, whose going would be the one to let the claim in.
+    Refused(Holder),
+    /// The marker is gone, or the claim has lost a race.
+    Again,
+}
+
+pub(super) struct Claims {
+    store: Arc<dyn LeaseStore>,
+    entries: Arc<Entries>,
+    markers: Arc<Markers>,
+    own: Arc<OwnEntries>,
+    new_id: NewId,
+}
+
+/// Returns the marker that has refused a claim, if one has.
+pub(super) fn refusing_marker(claimed: &Claimed) -> Option<Marker> {
+    match claimed {
+        Claimed::Taken(holder) => Marker::of(holder),
+        Claimed::Queued(queued) => Marker::of(queued.holder.as_ref()?),
+        Claimed::Granted { .. } | Claimed::HandedOver { .. } => None,
+    }
+}
+
+fn is_behind_a_waiter(refusal: &Claimed) -> bool {
+    matches!(refusal, Claimed::Queued(queued) if queued.behind.is_some())
+}
+
+fn has_another_limit(claim: &Claim, marker: &Marker) -> bool {
+    claim.mode.limit().zip(marker.mode.limit()).is_some_and(|(ours, theirs)| ours != theirs)
+}
+
+/// Puts `holder` in a refusal, in place of the marker.
+fn refused_by(refusal: Claimed, holder: Holder) -> Claimed {
+    match refusal {
+        Claimed::Queued(queued) => Queued { holder: Some(holder), ..*queued }.into(),
+        _ => Claimed::Taken(Box::new(holder)),
+    }
+}
+
+/// Orders holders by how soon they may turn out to be dead.
+fn signs_of_life(holder: &&Holder) -> (bool, Duration) {
+    (!holder.looks_abandoned, holder.expires_in.unwrap_or(Duration::MAX))
+}
+
+/// Returns a refusal by `holder`, which asks for another look when any of `holders` may expire.
+fn refusal(marker: &Marker, holder: &Holder, holders: &[Holder]) -> Tried {
+    let expires_in = holders.iter().filter_map(|holder| holder.expires_in).min();
+    Tried::Refused(Holder {
+        mode: marker.mode,
+        timeout: marker.timeout,
+        expires_in,
+        ..holder.clone()
+    })
+}
+
+impl Claims {
+    pub(super) fn new(
+        store: Arc<dyn LeaseStore>,
+        entries: Arc<Entries>,
+        markers: Arc<Markers>,
+        own: Arc<OwnEntries>,
+        new_id: NewId,
+    ) -> Self {
+        Self { store, entries, markers, own, new_id }
+    }
+
+    /// Looks behind the marker that has refused an exclusive claim. Its holders may all be dead, long
+    /// before it expires.
+    pub(super) async fn review(
+        &self,
+        claim: &Claim,
+        marker: &Marker,
+        refusal: Claimed,
+    ) -> Result<Claimed> {
+        if is_behind_a_waiter(&refusal) || claim.replaces.is_some() {
+            return Ok(refusal);
+        }
+        match (self.wait_for_all(claim, marker).await, refusal) {
+            (Ok(Tried::Refused(holder)), refusal) => Ok(refused_by(refusal, holder)),
+            (Ok(_), Claimed::Queued(queued)) => Ok(queued.retrying_in(Some(Duration::ZERO)).into()),
+            (Ok(_), _) => self.store.claim(claim).await,
+            // An exclusive claim needs no right to side records. It can wait for the marker's end.
+            (Err(_), refusal) => Ok(refusal),
+        }
+    }
+
+    /// Shares the name or takes a permit, or says why not.
+    pub(super) async fn claim(&self, claim: &Claim) -> Result<Claimed> {
+        self.store.side()?;
+        let error = match self.keep_trying(claim).await {
+            Err(error) if !error.is_in_doubt() => error,
+            result => return result,
+        };
+        // The error promises that nothing is left. A client that lacks a right has written no entry.
+        match self.own.undo(claim.id).await {
+            Err(failure) if failure.is_in_doubt() => return Err(failure),
+            _ => self.own.forget(claim.id),
+        }
+        if claim.entry_timeout.is_some() {
+            self.store.leave(&claim.name, claim.id).await?;
+        }
+        Err(error)
+    }
+
+    async fn keep_trying(&self, claim: &Claim) -> Result<Claimed> {
+        // A waiter's last claim may have broken off half-way.
+        self.own.undo(claim.id).await?;
+        if let Some(granted) = self.join_if_nobody_waits(claim).await? {
+            return Ok(granted);
+        }
+        for _ in 0..MAX_ROUNDS {
+            let answer = match self.store.claim(claim).await? {
+                Claimed::Granted { token, .. } | Claimed::HandedOver { token, .. } => {
+                    self.begin_epoch(claim, token).await?
+                }
+                refusal => self.join_in_turn(claim, refusal).await?,
+            };
+            if let Some(answer) = answer {
+                return Ok(answer);
+            }
+        }
+        Err(self.markers.contended(&claim.name))
+    }
+
+    /// Spares a new waiter the queue, if that is empty and the name is held in its mode.
+    async fn join_if_nobody_waits(&self, claim: &Claim) -> Result<Option<Claimed>> {
+        if claim.entry_timeout.is_some()
+            && !claim.is_repeated
+            && let Some(marker) = self.markers.read(&claim.name).await?
+            && marker.mode == claim.mode
+            && !self.store.side()?.has_waiters(&claim.name).await?
+            && let Tried::Granted(granted) = self.join(claim, &marker).await?
+        {
+            return Ok(Some(granted));
+        }
+        Ok(None)
+    }
+
+    /// Turns the claim's exclusive grant into a marker. `None` asks for another round.
+    async fn begin_epoch(&self, claim: &Claim, token: FencingToken) -> Result<Option<Claimed>> {
+        let marker = Marker {
+            name: claim.name.clone(),
+            version: claim.id,
+            mode: claim.mode,
+            epoch: Epoch::new((self.new_id)()),
+            // That saves a write, if nobody else joins.
+            is_removable: true,
+            token,
+            timeout: claim.timeout,
+        };
+        if let Some(token) = self.own.add(claim, &marker).await?
+            && self.markers.write(&marker).await?
+        {
+            return Ok(Some(Claimed::Granted { token, counted_from: claim.sent_at }));
+        }
+        self.own.undo(claim.id).await?;
+        Ok(None)
+    }
+
+    /// Answers a claim that the store has refused. `None` asks for another round.
+    async fn join_in_turn(&self, claim: &Claim, refusal: Claimed) -> Result<Option<Claimed>> {
+        let Some(marker) = refusing_marker(&refusal) else { return Ok(Some(refusal)) };
+        if is_behind_a_waiter(&refusal) && !has_another_limit(claim, &marker) {
+            return Ok(Some(refusal));
+        }
+        let tried = match marker.mode == claim.mode {
+            true => self.join(claim, &marker).await?,
+            false => self.wait_for_all(claim, &marker).await?,
+        };
+        match tried {
+            Tried::Granted(granted) => {
+                if matches!(refusal, Claimed::Queued(_)) {
+                    self.store.leave(&claim.name, claim.id).await?;
+                }
+                Ok(Some(granted))
+            }
+            Tried::Refused(holder) => Ok(Some(refused_by(refusal, holder))),
+            Tried::Again => Ok(None),
+        }
+    }
+
+    /// Becomes a holder under a marker of the claim's own mode, if there is room.
+    async fn join(&self, claim: &Claim, marker: &Marker) -> Result<Tried> {
+        let holders = self.holders_if_full(marker, None).await?;
+        if let Some(holder) = holders.iter().min_by_key(signs_of_life) {
+            return Ok(refusal(marker, holder, &holders));
+        }
+        if let Some(token) = self.own.add(claim, marker).await? {
+            let extend = self.markers.extend(marker, Purpose::Joining, claim.sent_at);
+            let count = self.holders_if_full(marker, Some(token));
+            let (extended, earlier) = try_join(extend, count).await?;
+            if let Some(counted_from) = extended.filter(|_| earlier.is_empty()) {
+                return Ok(Tried::Granted(Claimed::Granted { token, counted_from }));
+            }
+        }
+        self.own.remove(claim.id).await?;
+        Ok(Tried::Again)
+    }
+
+    /// Returns the holders of a semaphore if they leave no permit, and otherwise none. For a joiner
+    /// that has written its entry, only those count that are before its `own` token.
+    async fn holders_if_full(
+        &self,
+        marker: &Marker,
+        own: Option<FencingToken>,
+    ) -> Result<Vec<Holder>> {
+        let Some(limit) = marker.mode.limit() else { return Ok(Vec::new()) };
+        let keys = self.entries.under(marker).await?;
+        if keys.len() < limit + usize::from(own.is_some()) {
+            return Ok(Vec::new());
+        }
+        let mut holders = self.entries.remove_dead(&marker.name, &keys).await?;
+        holders.retain(|holder| own.is_none_or(|own| holder.token < own));
+        Ok(if holders.len() < limit { Vec::new() } else { holders })
+    }
+
+    /// Refuses a claim of another mode than the marker's, or removes a marker with no live holder.
+    async fn wait_for_all(&self, claim: &Claim, marker: &Marker) -> Result<Tried> {
+        let keys = self.entries.under(marker).await?;
+        let holders = self.entries.remove_dead(&marker.name, &keys).await?;
+        let Some(holder) = holders.iter().max_by_key(signs_of_life) else {
+            self.markers.remove_if_empty(marker).await?;
+            return Ok(Tried::Again);
+        };
+        if has_another_limit(claim, marker) && !holder.looks_abandoned {
+            let problem = format!(
+                "lease {:?} is held with {}, so it cannot be taken with {}; all holders must agree",
+                claim.name, marker.mode, claim.mode
+            );
+            return Err(Error::InvalidInput(problem.into()));
+        }
+        Ok(refusal(marker, holder, &holders))
+    }
+}

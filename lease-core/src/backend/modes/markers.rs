@@ -1,0 +1,160 @@
+//! Reading, extending and removing markers.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+
+use super::MAX_ROUNDS;
+use super::entries::Entries;
+use super::marker::{Epoch, Marker};
+use crate::backend::store::LeaseStore;
+use crate::types::clock::Moment;
+use crate::types::error::{Error, Result};
+use crate::types::grant::{Grant, GrantId};
+use crate::types::name_cache::NameCache;
+use crate::types::names::LeaseName;
+use crate::types::settings::{HeartbeatTimeout, TimeoutSettings};
+
+/// Gives random ids.
+pub(super) type NewId = Arc<dyn Fn() -> GrantId + Send + Sync>;
+
+/// Why a holder needs the marker to last.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// Its entry is new, so a remover may have missed it.
+    Joining,
+    Heartbeat,
+}
+
+pub(super) struct Markers {
+    store: Arc<dyn LeaseStore>,
+    entries: Arc<Entries>,
+    new_id: NewId,
+    timeout: HeartbeatTimeout,
+    /// For how long one write of a marker serves all of this client's holders under it.
+    shared_for: Duration,
+    /// When each marker's timeout was last known to start again.
+    extended: Mutex<NameCache<(Epoch, Moment)>>,
+}
+
+impl Markers {
+    pub(super) fn new(
+        store: Arc<dyn LeaseStore>,
+        entries: Arc<Entries>,
+        new_id: NewId,
+        timeouts: TimeoutSettings,
+    ) -> Self {
+        Self {
+            store,
+            entries,
+            new_id,
+            timeout: timeouts.heartbeat_timeout(),
+            shared_for: timeouts.heartbeat_interval().min(timeouts.heartbeat_window()) / 2,
+            extended: Mutex::new(NameCache::new()),
+        }
+    }
+
+    /// Returns the lease's marker, if it has one.
+    pub(super) async fn read(&self, name: &LeaseName) -> Result<Option<Marker>> {
+        Ok(self.store.lookup(name).await?.as_ref().and_then(Marker::of))
+    }
+
+    /// Returns the present version of a marker, unless its epoch is over.
+    async fn read_again(&self, marker: &Marker) -> Result<Option<Marker>> {
+        Ok(self.read(&marker.name).await?.filter(|present| present.epoch == marker.epoch))
+    }
+
+    /// Writes `marker` in place of the grant that has its version, and says whether that was there.
+    pub(super) async fn write(&self, marker: &Marker) -> Result<bool> {
+        let successor = marker.to_occupant((self.new_id)());
+        self.store.side()?.replace_grant(&marker.name, marker.version, &successor).await
+    }
+
+    /// Makes a marker last for this client's timeout from about `sent_at`, and returns the exact
+    /// moment. It returns `None` if the epoch is over.
+    ///
+    /// The caller must have written its entry since `sent_at`, so that no read here is older.
+    pub(super) async fn extend(
+        &self,
+        known: &Marker,
+        purpose: Purpose,
+        sent_at: Moment,
+    ) -> Result<Option<Moment>> {
+        let mut versions = HashSet::new();
+        for _ in 0..MAX_ROUNDS {
+            let Some(present) = self.read_again(known).await? else { return Ok(None) };
+            versions.insert(present.version);
+            let is_removable = present.is_removable && purpose == Purpose::Heartbeat;
+            let timeout = present.timeout.max(self.timeout);
+            let is_as_needed = present.is_removable == is_removable && present.timeout == timeout;
+            if let Some(moment) = self.recently_extended(known, sent_at).filter(|_| is_as_needed) {
+                return Ok(Some(moment));
+            }
+            // The second version was written after the first was read, and the write of the third
+            // began after that. It is as good as our own, so a crowd costs nobody over two conflicts.
+            let is_extended = is_as_needed && versions.len() >= 3;
+            if is_extended || self.write(&Marker { is_removable, timeout, ..present }).await? {
+                self.extended.lock().insert(&known.name, (known.epoch, sent_at), timeout, sent_at);
+                return Ok(Some(sent_at));
+            }
+        }
+        Err(self.contended(&known.name))
+    }
+
+    fn recently_extended(&self, marker: &Marker, sent_at: Moment) -> Option<Moment> {
+        let (epoch, moment) = *self.extended.lock().get(&marker.name)?;
+        (epoch == marker.epoch && sent_at - moment < self.shared_for).then_some(moment.min(sent_at))
+    }
+
+    /// Follows the removal of an entry. It frees the lease if that was the last, and otherwise tells the
+    /// first waiter of a free permit.
+    pub(super) async fn entry_removed(&self, marker: &Marker) -> Result<()> {
+        if self.entries.under(marker).await?.is_empty() {
+            return self.remove_if_empty(marker).await;
+        }
+        // A waiter lists the entries after it has joined the queue. So if it is not seen here, it will
+        // find the permit by itself. Any write of the marker wakes it, even one that beats this one.
+        if marker.mode.limit().is_some()
+            && let Some(present) = self.read_again(marker).await?
+            && self.store.side()?.has_waiters(&marker.name).await?
+        {
+            self.write(&present).await?;
+        }
+        Ok(())
+    }
+
+    /// Frees the lease, unless its epoch has an entry or is over.
+    pub(super) async fn remove_if_empty(&self, known: &Marker) -> Result<()> {
+        let name = &known.name;
+        for _ in 0..MAX_ROUNDS {
+            let Some(present) = self.read_again(known).await? else { return Ok(()) };
+            if !present.is_removable {
+                self.write(&Marker { is_removable: true, ..present }).await?;
+                continue;
+            }
+            let keys = self.entries.list(name).await?;
+            if keys.iter().any(|key| key.epoch == known.epoch) {
+                return Ok(());
+            }
+            let grant = Grant { name: name.clone(), id: present.version, token: present.token };
+            if self.store.release(&grant).await? {
+                self.extended.lock().remove(name);
+                // These were listed while the marker stood, so they are of earlier epochs. Any that
+                // stays is left to a sweep.
+                let side = self.store.side()?;
+                let keys: Vec<_> = keys.iter().map(|key| key.in_store(name)).collect();
+                join_all(keys.iter().map(|key| side.remove(key, None))).await;
+                return Ok(());
+            }
+        }
+        Err(self.contended(name))
+    }
+
+    pub(super) fn contended(&self, name: &LeaseName) -> Error {
+        let store = self.store.describe();
+        Error::Unavailable(format!("the holders of {name:?} in {store} keep changing").into())
+    }
+}

@@ -1,0 +1,231 @@
+//! The calls of a store, for grants of every mode.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join;
+
+use super::MAX_ROUNDS;
+use super::entries::Entries;
+use super::holding::Holdings;
+use super::joining::{Claims, refusing_marker};
+use super::marker::{EntryKey, Marker};
+use super::markers::{Markers, NewId};
+use super::own_entries::OwnEntries;
+use crate::backend::claim::{Claim, Claimed, Renewal};
+use crate::backend::format::Occupant;
+use crate::backend::revocation::Revocation;
+use crate::backend::side::SideKey;
+use crate::backend::store::LeaseStore;
+use crate::types::clock::Moment;
+use crate::types::error::{Error, Result};
+use crate::types::grant::{Grant, GrantId};
+use crate::types::holder::Holder;
+use crate::types::mode::Mode;
+use crate::types::names::LeaseName;
+use crate::types::settings::TimeoutSettings;
+
+/// A store, and the modes on top of it. Exclusive grants go straight to the store.
+///
+/// The branches for the other modes are boxed, so that they add nothing to the size of those futures.
+pub(crate) struct Modes {
+    pub(crate) store: Arc<dyn LeaseStore>,
+    entries: Arc<Entries>,
+    markers: Arc<Markers>,
+    own: Arc<OwnEntries>,
+    claims: Claims,
+    holdings: Holdings,
+}
+
+impl Modes {
+    pub(crate) fn new(
+        store: Arc<dyn LeaseStore>,
+        timeouts: TimeoutSettings,
+        new_id: impl Fn() -> GrantId + Send + Sync + 'static,
+    ) -> Self {
+        let new_id: NewId = Arc::new(new_id);
+        let entries = Arc::new(Entries::new(store.clone(), timeouts.heartbeat_interval()));
+        let markers =
+            Arc::new(Markers::new(store.clone(), entries.clone(), new_id.clone(), timeouts));
+        let own = Arc::new(OwnEntries::new(store.clone(), markers.clone(), new_id.clone()));
+        Self {
+            claims: Claims::new(
+                store.clone(),
+                entries.clone(),
+                markers.clone(),
+                own.clone(),
+                new_id,
+            ),
+            holdings: Holdings::new(markers.clone(), own.clone()),
+            store,
+            entries,
+            markers,
+            own,
+        }
+    }
+
+    /// Does [`LeaseStore::claim`].
+    pub(crate) async fn claim(&self, claim: &Claim) -> Result<Claimed> {
+        match claim.mode {
+            Mode::Exclusive => self.review(claim, self.store.claim(claim).await).await,
+            _ => Box::pin(self.claims.claim(claim)).await,
+        }
+    }
+
+    /// Says whether the store's answer to an exclusive claim needs a [review](Self::review).
+    pub(crate) fn needs_review(answer: &Result<Claimed>) -> bool {
+        answer.as_ref().is_ok_and(|claimed| refusing_marker(claimed).is_some())
+    }
+
+    /// Returns the final answer to an exclusive claim, given the store's.
+    pub(crate) async fn review(&self, claim: &Claim, answer: Result<Claimed>) -> Result<Claimed> {
+        let claimed = answer?;
+        match refusing_marker(&claimed) {
+            Some(marker) => Box::pin(self.claims.review(claim, &marker, claimed)).await,
+            None => Ok(claimed),
+        }
+    }
+
+    /// Does [`LeaseStore::renew`].
+    pub(crate) async fn renew(&self, grants: &[Grant], sent_at: Moment) -> Result<Vec<Renewal>> {
+        if !grants.iter().any(|grant| self.own.has(grant.id)) {
+            return self.store.renew(grants, sent_at).await;
+        }
+        Box::pin(self.renew_apart(grants, sent_at)).await
+    }
+
+    async fn renew_apart(&self, grants: &[Grant], sent_at: Moment) -> Result<Vec<Renewal>> {
+        let (shared, exclusive): (Vec<_>, Vec<_>) =
+            grants.iter().cloned().partition(|grant| self.own.has(grant.id));
+        let renew_exclusive = async {
+            match exclusive.is_empty() {
+                true => Ok(Vec::new()),
+                false => self.store.renew(&exclusive, sent_at).await,
+            }
+        };
+        let (of_shared, of_exclusive) =
+            try_join(self.holdings.renew(&shared, sent_at), renew_exclusive).await?;
+        let mut of_shared = shared.iter().zip(of_shared).peekable();
+        let mut of_exclusive = of_exclusive.into_iter();
+        let answer = |grant| match of_shared.next_if(|(next, _)| *next == grant) {
+            Some((_, renewal)) => Some(renewal),
+            None => of_exclusive.next(),
+        };
+        Ok(grants.iter().map_while(answer).collect())
+    }
+
+    /// Does [`LeaseStore::release`], also for a grant that has been evicted.
+    pub(crate) async fn release(&self, grant: &Grant) -> Result<bool> {
+        if self.own.has(grant.id) {
+            return Box::pin(self.own.remove(grant.id)).await.map(|()| true);
+        }
+        self.or_placeholder(grant, self.store.release(grant).await).await
+    }
+
+    /// Frees the placeholder of a grant that its release has not `found`: it may have been evicted
+    /// since its last heartbeat. Once it has been found gone, no eviction can come any more.
+    pub(crate) async fn or_placeholder(&self, grant: &Grant, found: Result<bool>) -> Result<bool> {
+        Ok(found? || self.store.release(&grant.placeholder()).await?)
+    }
+
+    /// Does [`LeaseStore::abandon`].
+    pub(crate) async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {
+        self.store.abandon(name, id).await?;
+        Box::pin(self.own.undo(id)).await
+    }
+
+    /// Returns the holders that a lease's record stands for, the earliest first. A marker stands for
+    /// itself if it has no live holder, or this client may not read them.
+    pub(crate) async fn holders(&self, recorded: Holder) -> Result<Vec<Holder>> {
+        let Some(marker) = Marker::of(&recorded) else { return Ok(vec![recorded]) };
+        let read = async {
+            let keys = self.entries.under(&marker).await?;
+            self.entries.holders(&marker.name, &keys).await
+        };
+        let mut holders = match Box::pin(read).await {
+            Err(Error::NotPermitted(_) | Error::Unsupported(_)) => Vec::new(),
+            holders => holders?,
+        };
+        if holders.is_empty() {
+            holders.push(recorded);
+        }
+        Ok(holders.into_iter().map(|holder| Holder { mode: marker.mode, ..holder }).collect())
+    }
+
+    /// Does [`LeaseStore::revoke`] for a holder that [`holders`](Self::holders) has shown.
+    pub(crate) async fn revoke(&self, holder: &Holder) -> Result<bool> {
+        if !has_entry(holder) {
+            return self.store.revoke(&Revocation::of(holder)).await;
+        }
+        let Some(key) = self.find_entry(holder).await? else { return Ok(false) };
+        let key = key.in_store(&holder.name);
+        let side = self.store.side()?;
+        for _ in 0..MAX_ROUNDS {
+            let Some(stored) = side.read(&key).await? else { return Ok(false) };
+            // Writing the placeholder again would only put its expiry off.
+            if stored.grant.is_placeholder() {
+                return Ok(true);
+            }
+            let version = stored.grant;
+            let placeholder = Occupant {
+                grant: version.placeholder(),
+                owner: stored.owner.placeholder(),
+                ..stored
+            };
+            if side.write(&key, Some(version), &placeholder).await?.is_some() {
+                return Ok(true);
+            }
+        }
+        Err(self.markers.contended(&holder.name))
+    }
+
+    /// Does [`LeaseStore::evict`] for such a holder, or for its placeholder.
+    pub(crate) async fn evict(&self, holder: &Holder) -> Result<bool> {
+        if !has_entry(holder) {
+            let grant = holder.to_grant();
+            return Ok(
+                self.store.evict(&grant).await? || self.store.evict(&grant.placeholder()).await?
+            );
+        }
+        let Some(key) = self.find_entry(holder).await? else { return Ok(false) };
+        let key = key.in_store(&holder.name);
+        let side = self.store.side()?;
+        for _ in 0..MAX_ROUNDS {
+            let Some(stored) = side.read(&key).await? else { return Ok(false) };
+            if side.remove(&key, Some(stored.grant)).await? {
+                if let Some(marker) = self.markers.read(&holder.name).await? {
+                    self.markers.entry_removed(&marker).await?;
+                }
+                return Ok(true);
+            }
+        }
+        Err(self.markers.contended(&holder.name))
+    }
+
+    async fn find_entry(&self, holder: &Holder) -> Result<Option<EntryKey>> {
+        let keys = self.entries.list(&holder.name).await?;
+        Ok(keys.into_iter().find(|key| key.id.placeholder() == holder.grant.placeholder()))
+    }
+
+    /// Removes those of these side records that are the entries of dead holders. If some only seem so,
+    /// it returns how much longer they must be observed.
+    pub(crate) async fn sweep(&self, keys: &[SideKey]) -> Result<Option<Duration>> {
+        let mut by_name: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for key in keys {
+            by_name.entry(key.name()).or_default().extend(EntryKey::of(key));
+        }
+        let mut undecided_for = None;
+        for (name, keys) in by_name {
+            let holders = self.entries.remove_dead(name, &keys).await?;
+            let doubtful = holders.iter().filter(|holder| holder.looks_abandoned);
+            undecided_for = undecided_for.max(doubtful.filter_map(|it| it.expires_in).max());
+        }
+        Ok(undecided_for)
+    }
+}
+
+/// Says whether a holder is in a side record, and not in its lease's own.
+fn has_entry(holder: &Holder) -> bool {
+    holder.mode != Mode::Exclusive && !holder.grant.is_marker()
+}
