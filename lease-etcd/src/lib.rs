@@ -31,6 +31,7 @@ mod renew;
 mod response;
 mod revoke;
 mod session;
+mod side;
 mod store;
 mod watch;
 

@@ -1,7 +1,7 @@
 //! The stored format: the key of a lease, and the JSON under it.
 
 use etcd_client::{Compare, CompareOp, KeyValue};
-use lease_core::backend::Occupant;
+use lease_core::backend::{Occupant, SideKey};
 use lease_core::{Error, FencingToken, GrantId, Holder, LeaseName, Result};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 
@@ -10,8 +10,9 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b'/').add(b'%');
 
 const LEASES: &str = "/leases/";
 const QUEUES: &str = "/queues/";
+const SIDE: &str = "/side/";
 
-/// It ends the name in an entry's key. No escaped name has it.
+/// It ends the name in the key of an entry or a side record. No escaped name has it.
 const SEPARATOR: &str = "%%";
 
 /// Names the keys under one prefix.
@@ -51,7 +52,23 @@ impl Keys {
         Some((self.name_in(QUEUES, queue.as_bytes())?, id.parse().ok()?))
     }
 
-    /// Returns the start and the end of a range that has all leases and entries, and no session.
+    /// Returns what the keys of a lease's side records start with, or with `None` those of all leases.
+    pub(crate) fn side_records(&self, name: Option<&LeaseName>) -> String {
+        name.map_or_else(|| self.key(SIDE, ""), |name| self.key(SIDE, name.as_str()) + SEPARATOR)
+    }
+
+    /// Returns the key of a side record.
+    pub(crate) fn side(&self, key: &SideKey) -> String {
+        self.side_records(Some(key.name())) + key.label()
+    }
+
+    /// Returns the side record that has this key, if any has.
+    pub(crate) fn parse_side(&self, key: &[u8]) -> Option<SideKey> {
+        let (folder, label) = str::from_utf8(key).ok()?.rsplit_once(SEPARATOR)?;
+        SideKey::new(self.name_in(SIDE, folder.as_bytes())?, label)
+    }
+
+    /// Returns the start and the end of a range that has all leases and entries, and nothing else.
     pub(crate) fn watched_range(&self) -> (String, String) {
         // `0` follows `/`.
         (self.lease(""), format!("{}/queues0", self.prefix))
@@ -132,6 +149,9 @@ mod tests {
         let entry = keys.entry(&"50%".parse().unwrap(), 7.into());
         assert_eq!(entry, "shop/queues/50%25%%00000000000000000000000000000007");
         assert_eq!(keys.parse_entry(entry.as_bytes()), Some(("50%".parse().unwrap(), 7.into())));
+        let tick = SideKey::new("50%".parse().unwrap(), "tick").unwrap();
+        assert_eq!(keys.side(&tick), "shop/side/50%25%%tick");
+        assert_eq!(keys.parse_side(b"shop/side/50%25%%tick"), Some(tick));
         assert_eq!(
             keys.name(b"shop/leases/leases/x"),
             None,

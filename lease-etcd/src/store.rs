@@ -8,6 +8,7 @@ use etcd_client::{GetOptions, KeyValue};
 use futures_util::future::try_join;
 use lease_core::backend::{
     Applied, Batch, Claim, Claimed, Grant, Hints, LeaseStore, QueueSupport, Renewal, Revocation,
+    SideStore,
 };
 use lease_core::{
     EndpointHealth, GrantId, Holder, LeaseName, Moment, Result, TimeoutSettings, Waiter,
@@ -21,6 +22,7 @@ use crate::record::{self, Keys};
 use crate::release::Releases;
 use crate::renew::Heartbeats;
 use crate::session::Sessions;
+use crate::side::SideRecords;
 use crate::watch::Watch;
 use crate::{batch, revoke};
 
@@ -33,6 +35,7 @@ pub(crate) struct EtcdStore {
     queues: Arc<Queues>,
     releases: Arc<Releases>,
     claims: Claims,
+    side: SideRecords,
 }
 
 impl EtcdStore {
@@ -52,7 +55,8 @@ impl EtcdStore {
             releases.clone(),
             keys.clone(),
         );
-        Self { connection, keys, sessions, heartbeats, queues, releases, claims }
+        let side = SideRecords::new(connection.clone(), sessions.clone(), keys.clone());
+        Self { connection, keys, sessions, heartbeats, queues, releases, claims, side }
     }
 }
 
@@ -100,6 +104,10 @@ impl LeaseStore for EtcdStore {
 
     async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {
         self.claims.abandon(name, id).await
+    }
+
+    fn side_store(&self) -> Option<&dyn SideStore> {
+        Some(&self.side)
     }
 
     async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
