@@ -14,13 +14,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
-use humantime::format_duration;
 use lease_core::backend::{Applied, Batch, Claim, Claimed, Grant, Occupant, Queued};
 use lease_core::{Error, FencingToken, GrantId, LeaseName, Moment, Result, Waiter};
 
 use crate::connection::Connection;
+use crate::error::in_doubt;
 use crate::expiry::{Expiry, ReadTime};
-use crate::record::QUEUE_ENDS;
 use crate::renew::Heartbeats;
 use crate::runner::{Reply, ScriptRunner, has_changed};
 use crate::scripts;
@@ -120,11 +119,7 @@ impl Claims {
                 let queued = Queued::new(holder, ahead, claim.sent_at);
                 Ok(queued.retrying_in(ahead.map(|_| expires_in)).into())
             }
-            b"wait" => {
-                let left = Duration::from_millis(self.connection.number(next()?)?);
-                self.connection.restart_wait.saw_wait(left);
-                Err(self.not_yet())
-            }
+            b"wait" => Err(self.connection.not_yet(self.connection.number(next()?)?)),
             _ => Err(self.connection.unexpected()),
         }
     }
@@ -138,12 +133,6 @@ impl Claims {
 
     /// Returns the waiters for a lease, the first one first.
     pub(crate) async fn waiters(&self, name: &LeaseName) -> Result<Vec<Waiter>> {
-        // A script may write the marker, which a look-up should not need to.
-        let queues = &self.connection.settings.keys.queues;
-        let ends = redis::Cmd::hget(queues, format!("{QUEUE_ENDS}{name}"));
-        let (_, Some(_)): (_, Option<Vec<u8>>) = self.connection.read(ends).await? else {
-            return Ok(Vec::new());
-        };
         let reply = self.runner.call(&scripts::WAITERS, &[name.as_str().as_bytes()]).await?;
         let occupants = reply.iter().skip(1).filter_map(|json| Occupant::from_json(json).ok());
         Ok(occupants.map(Occupant::into_waiter).collect())
@@ -226,25 +215,8 @@ impl Claims {
         });
         reply.await
     }
-
-    fn not_yet(&self) -> Error {
-        let left = self.connection.restart_wait.left();
-        let detail = format!(
-            "{} has started, failed over or been emptied, and may have forgotten a holder; it grants \
-             nothing for {} more (`restart-wait`, which can be `off` for a development server)",
-            self.connection.describe(),
-            format_duration(Duration::from_secs(left.as_secs() + 1))
-        );
-        Error::NotYet { detail: detail.into(), ready_in: left }
-    }
 }
 
 fn text(value: impl ToString) -> Cow<'static, [u8]> {
     value.to_string().into_bytes().into()
-}
-
-/// Makes an error transient. The script has written, so whatever failed after it, the engine must
-/// clean up.
-fn in_doubt(error: Error) -> Error {
-    Error::Unavailable(error.to_string().into())
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use humantime::format_duration;
 use lease_core::backend::Failover;
 use lease_core::{Clock, Error, Moment, Result};
 use redis::{FromRedisValue, Pipeline};
@@ -33,6 +34,19 @@ impl Connection {
     /// Returns the error for a reply that no script gives.
     pub(crate) fn unexpected(&self) -> Error {
         Error::Unavailable(format!("{} gave an unexpected reply", self.describe()).into())
+    }
+
+    /// Notes that a script has refused a grant for this much more of the restart wait, and returns the error.
+    pub(crate) fn not_yet(&self, left_ms: u64) -> Error {
+        self.restart_wait.saw_wait(Duration::from_millis(left_ms));
+        let left = self.restart_wait.left();
+        let detail = format!(
+            "{} has started, failed over or been emptied, and may have forgotten a holder; it grants \
+             nothing for {} more (`restart-wait`, which can be `off` for a development server)",
+            self.describe(),
+            format_duration(Duration::from_secs(left.as_secs() + 1))
+        );
+        Error::NotYet { detail: detail.into(), ready_in: left }
     }
 
     /// Reads a number in a script's reply.

@@ -46,3 +46,9 @@ pub(crate) fn convert(store: &str, error: RedisError) -> Error {
         format!("{store} {what}: {}", error.detail().map_or(error.to_string(), str::to_owned));
     kind(Detail::caused_by(message, error))
 }
+
+/// Makes an error transient. The script has written, so whatever failed after it, the engine must
+/// clean up.
+pub(crate) fn in_doubt(error: Error) -> Error {
+    Error::Unavailable(error.to_string().into())
+}

@@ -33,6 +33,7 @@ mod runner;
 mod scan;
 mod scripts;
 mod settings;
+mod side;
 mod socket;
 mod store;
 mod sweep;

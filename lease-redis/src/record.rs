@@ -1,4 +1,4 @@
-//! The stored format: four keys for a prefix, and a JSON field for each lease.
+//! The stored format: a few keys for a prefix, and a JSON field for each lease.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
@@ -24,6 +24,8 @@ pub(crate) struct Keys {
     pub(crate) abandoned: String,
     /// A hash with the waiters' entries, and with the ends of each queue.
     pub(crate) queues: String,
+    /// A hash whose fields are the names of the leases that have [side records](Self::side_of).
+    pub(crate) side: String,
     pub(crate) channel: String,
 }
 
@@ -36,8 +38,14 @@ impl Keys {
             state: key("state"),
             abandoned: key("abandoned"),
             queues: key("queues"),
+            side: key("side"),
             channel: key("changes"),
         })
+    }
+
+    /// Returns the key of the hash with a lease's side records.
+    pub(crate) fn side_of(&self, name: &LeaseName) -> String {
+        format!("{}:{name}", self.side)
     }
 
     pub(crate) fn decode(&self, name: &LeaseName, text: &[u8]) -> Result<Record> {

@@ -26,7 +26,7 @@ type Marker = [Vec<u8>; 3];
 /// How often a script is tried while other clients change the marker.
 const MAX_ROUNDS: usize = 3;
 
-/// Says whether a release or a revocation found its grant.
+/// Says whether a script that answers with a word and a flag has changed what it was to.
 pub(crate) fn has_changed(reply: &Reply) -> bool {
     matches!(&reply[..], [_, found] if found == b"1")
 }
@@ -63,7 +63,18 @@ impl ScriptRunner {
         script: &Script,
         arguments: &[&[u8]],
     ) -> Result<Reply> {
-        let mut commands = self.command(primary, script, arguments);
+        self.run_with_keys(primary, script, &[], arguments).await
+    }
+
+    /// Does the same for a script that has more keys than the usual four.
+    pub(crate) async fn run_with_keys(
+        &self,
+        primary: &Primary,
+        script: &Script,
+        more_keys: &[&str],
+        arguments: &[&[u8]],
+    ) -> Result<Reply> {
+        let mut commands = self.command(primary, script, more_keys, arguments);
         commands.cmd("INFO").arg("replication");
         for _ in 0..MAX_ROUNDS {
             let (reply, info): (Reply, String) = self.send(primary, script, &commands).await?;
@@ -90,16 +101,24 @@ impl ScriptRunner {
         script: &Script,
         arguments: &[&[u8]],
     ) -> Result<Reply> {
-        let commands = self.command(primary, script, arguments);
+        let commands = self.command(primary, script, &[], arguments);
         let (reply,) = self.send(primary, script, &commands).await?;
         Ok(reply)
     }
 
-    fn command(&self, primary: &Primary, script: &Script, arguments: &[&[u8]]) -> Pipeline {
+    fn command(
+        &self,
+        primary: &Primary,
+        script: &Script,
+        more_keys: &[&str],
+        arguments: &[&[u8]],
+    ) -> Pipeline {
         let keys = &self.connection.settings.keys;
         let mut commands = Pipeline::new();
         commands.cmd("EVALSHA").arg(script.get_hash());
-        commands.arg(4).arg(&keys.leases).arg(&keys.state).arg(&keys.abandoned).arg(&keys.queues);
+        commands.arg(4 + more_keys.len());
+        commands.arg(&keys.leases).arg(&keys.state).arg(&keys.abandoned).arg(&keys.queues);
+        commands.arg(more_keys);
         commands
             .arg(&keys.channel)
             .arg(self.connection.restart_wait.length.as_millis().to_string());

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use lease_core::backend::{
     Applied, Batch, Claim, Claimed, Grant, Hints, LeaseStore, Pace, QueueSupport, Renewal,
-    Revocation, Sweep, Unused,
+    Revocation, SideStore, Sweep, Unused,
 };
 use lease_core::{EndpointHealth, GrantId, Holder, LeaseName, Moment, Result, Waiter, async_trait};
 
@@ -18,6 +18,7 @@ use crate::quorum::PrimaryQuorum;
 use crate::renew::Heartbeats;
 use crate::runner::ScriptRunner;
 use crate::settings::{Mode, Settings};
+use crate::side::SideRecords;
 use crate::{revoke, sweep, watch};
 
 /// The leases of one block.
@@ -28,6 +29,7 @@ pub(crate) struct RedisStore {
     heartbeats: Arc<Heartbeats>,
     claims: Claims,
     listing: Listing,
+    side: SideRecords,
 }
 
 impl RedisStore {
@@ -40,7 +42,8 @@ impl RedisStore {
         let claims =
             Claims::new(connection.clone(), runner.clone(), expiry.clone(), heartbeats.clone());
         let listing = Listing::new(connection.clone(), runner.clone(), expiry.clone());
-        Self { connection, runner, expiry, heartbeats, claims, listing }
+        let side = SideRecords::new(connection.clone(), runner.clone(), heartbeats.clone());
+        Self { connection, runner, expiry, heartbeats, claims, listing, side }
     }
 }
 
@@ -74,6 +77,10 @@ impl LeaseStore for RedisStore {
         self.claims.abandon(name, id).await
     }
 
+    fn side_store(&self) -> Option<&dyn SideStore> {
+        Some(&self.side)
+    }
+
     async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
         let get = redis::Cmd::hget(&self.connection.settings.keys.leases, name.as_str());
         let (time, record): (_, Option<Vec<u8>>) = self.connection.read(get).await?;
@@ -103,6 +110,10 @@ impl LeaseStore for RedisStore {
     }
 
     async fn waiters(&self, name: &LeaseName) -> Result<Vec<Waiter>> {
+        // A script may write the marker, which a look-up should not need to.
+        if !self.side.has_waiters(name).await? {
+            return Ok(Vec::new());
+        }
         self.claims.waiters(name).await
     }
 

@@ -18,10 +18,7 @@ local their_wait = marker[5]
 if first_release > 7 and their_wait and tonumber(their_wait) ~= wait then
   for _, other in ipairs(redis.call('HKEYS', leases)) do
     local held = read(other)
-    if held and seems_live(held) then
-      local theirs = their_wait == '0' and 'off' or their_wait .. 'ms'
-      return redis.error_reply('MISMATCH leases are held with restart-wait = ' .. theirs .. '; all clients of a prefix must agree')
-    end
+    if held and seems_live(held) then return mismatch() end
   end
 end
 

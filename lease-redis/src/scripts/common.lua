@@ -82,3 +82,9 @@ local function forbid(grant)
   redis.call('ZREMRANGEBYSCORE', abandoned, '-inf', digits(now - DAY))
   redis.call('ZADD', abandoned, digits(now), grant)
 end
+
+-- Returns the error for a client whose restart wait differs from that of the holders.
+local function mismatch()
+  local theirs = marker[5] == '0' and 'off' or marker[5] .. 'ms'
+  return redis.error_reply('MISMATCH leases are held with restart-wait = ' .. theirs .. '; all clients of a prefix must agree')
+end

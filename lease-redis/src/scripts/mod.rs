@@ -20,6 +20,11 @@ script!(RENEW, "renew.lua");
 script!(RELEASE, "release.lua");
 script!(REVOKE, "revoke.lua");
 script!(SWEEP, "sweep.lua");
+script!(REPLACE, "replace.lua");
+script!(TIMES, "times.lua");
+script!(WRITE_SIDE, "side.lua", "write_side.lua");
+script!(REMOVE_SIDE, "side.lua", "remove_side.lua");
+script!(RESTORE, "side.lua", "restore.lua");
 
 pub(crate) static MARK_EPOCH: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("mark_epoch.lua")));
