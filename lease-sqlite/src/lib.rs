@@ -25,6 +25,7 @@ pub mod file;
 mod host;
 mod queue;
 mod record;
+mod side;
 mod store;
 mod worker;
 

@@ -47,6 +47,11 @@ pub(crate) fn create_table(sql: &Connection) -> Result<(), Failure> {
     Ok(sql.execute_batch(SCHEMA)?)
 }
 
+pub(crate) fn has_entry(sql: &Connection, name: &LeaseName) -> Result<bool, Failure> {
+    let mut select = sql.prepare_cached("SELECT 1 FROM leasehold_waiters WHERE name = ?1")?;
+    Ok(select.exists([name.as_str()])?)
+}
+
 pub(crate) fn standing(sql: &Connection, host: &Host, claim: &Claim) -> Result<Standing, Failure> {
     let mut select = sql
         .prepare_cached("SELECT place, heartbeat_uptime_ns FROM leasehold_waiters WHERE id = ?1")?;

@@ -147,6 +147,40 @@ pub(crate) fn revoke(sql: &Connection, revocation: &Revocation) -> Result<bool, 
     Ok(changed > 0)
 }
 
+/// Gives the grant's row to `successor`, with the token that it has, and says whether it was there.
+pub(crate) fn replace(
+    sql: &Connection,
+    host: &Host,
+    name: &LeaseName,
+    id: GrantId,
+    successor: &Occupant,
+) -> Result<bool, Failure> {
+    let mut update = sql.prepare_cached(
+        "UPDATE leasehold_leases SET grant_id = ?3, owner = ?4, note = ?5, timeout_ms = ?6,
+             heartbeat_uptime_ns = ?7, since_unix_ms = ?8, heartbeat_unix_ms = ?8
+         WHERE name = ?1 AND grant_id = ?2",
+    )?;
+    let changed = update.execute(params![
+        name.as_str(),
+        id.to_string(),
+        successor.grant.to_string(),
+        successor.owner.as_str(),
+        successor.note.as_ref().map(Note::as_str),
+        successor.timeout.to_millis(),
+        host.uptime(),
+        to_unix_millis(SystemTime::now()),
+    ])?;
+    Ok(changed > 0)
+}
+
+/// Takes a token for a record that is no lease.
+pub(crate) fn next_token(sql: &Connection) -> Result<FencingToken, Failure> {
+    let mut update = sql.prepare_cached(
+        "UPDATE sqlite_sequence SET seq = seq + 1 WHERE name = 'leasehold_leases' RETURNING seq",
+    )?;
+    Ok(FencingToken::new(update.query_row([], |row| row.get::<_, i64>(0))?.unsigned_abs()))
+}
+
 pub(crate) fn delete(sql: &Connection, name: &LeaseName, id: GrantId) -> Result<bool, Failure> {
     let mut delete =
         sql.prepare_cached("DELETE FROM leasehold_leases WHERE name = ?1 AND grant_id = ?2")?;

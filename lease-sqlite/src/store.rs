@@ -5,16 +5,18 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use lease_core::backend::{
-    Applied, Batch, Claim, Claimed, Grant, LeaseStore, Pace, QueueSupport, Renewal, Revocation,
-    Sweep, Unused,
+    Applied, Batch, Claim, Claimed, Grant, LeaseStore, Occupant, Pace, QueueSupport, Renewal,
+    Revocation, SideKey, SideStore, Sweep, Unused,
 };
-use lease_core::{Error, GrantId, Holder, LeaseName, Moment, Result, Waiter, async_trait};
+use lease_core::{
+    Error, FencingToken, GrantId, Holder, LeaseName, Moment, Result, Waiter, async_trait,
+};
 
 use crate::connection::{Connection, Durability};
 use crate::database::Database;
 use crate::error::Failure;
 use crate::worker::{Priority, Worker};
-use crate::{claim, queue, record};
+use crate::{claim, queue, record, side};
 
 pub(crate) struct SqliteStore {
     worker: Worker,
@@ -126,6 +128,10 @@ impl LeaseStore for SqliteStore {
         .await
     }
 
+    fn side_store(&self) -> Option<&dyn SideStore> {
+        Some(self)
+    }
+
     async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
         let name = name.clone();
         self.run_if_made(move |db| record::holder(&db.sql, &db.host, &name)).await
@@ -187,5 +193,67 @@ impl LeaseStore for SqliteStore {
 
     fn pace(&self) -> Pace {
         Pace { poll: Duration::from_millis(50), ..Pace::default() }
+    }
+}
+
+#[async_trait]
+impl SideStore for SqliteStore {
+    async fn replace_grant(
+        &self,
+        name: &LeaseName,
+        id: GrantId,
+        successor: &Occupant,
+    ) -> Result<bool> {
+        let name = name.clone();
+        let successor = successor.clone();
+        self.run_if_made(move |db| {
+            db.write(Durability::Synced, |sql, host| {
+                record::replace(sql, host, &name, id, &successor)
+            })
+        })
+        .await
+    }
+
+    async fn has_waiters(&self, name: &LeaseName) -> Result<bool> {
+        let name = name.clone();
+        self.run_if_made(move |db| {
+            Ok(queue::has_table(&db.sql)? && queue::has_entry(&db.sql, &name)?)
+        })
+        .await
+    }
+
+    async fn read(&self, key: &SideKey) -> Result<Option<Occupant>> {
+        let key = key.clone();
+        self.run_if_made(move |db| side::read(&db.sql, &key)).await
+    }
+
+    async fn write(
+        &self,
+        key: &SideKey,
+        expected: Option<GrantId>,
+        occupant: &Occupant,
+    ) -> Result<Option<FencingToken>> {
+        // As with a lease, no holder outlives the power cut that could lose its heartbeat.
+        let is_heartbeat = key.is_holder() && expected.is_some();
+        let durability = if is_heartbeat { Durability::Unsynced } else { Durability::Synced };
+        let key = key.clone();
+        let occupant = occupant.clone();
+        self.run_if_made(move |db| {
+            db.write(durability, |sql, _| side::write(sql, &key, expected, &occupant))
+        })
+        .await
+    }
+
+    async fn remove(&self, key: &SideKey, expected: Option<GrantId>) -> Result<bool> {
+        let key = key.clone();
+        let remove = move |db: &mut Connection| {
+            db.write(Durability::Synced, |sql, _| side::remove(sql, &key, expected)).map(Some)
+        };
+        Ok(self.run_if_made(remove).await?.unwrap_or(true))
+    }
+
+    async fn list(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>> {
+        let name = name.cloned();
+        self.run_if_made(move |db| side::list(&db.sql, name.as_ref())).await
     }
 }
