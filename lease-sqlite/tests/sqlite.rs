@@ -61,7 +61,7 @@ impl Fixture for Sqlite {
     }
 }
 
-conformance!(suite, Sqlite::default(), has: [Queue], lacks: [
+conformance!(suite, Sqlite::default(), has: [Queue, SideRecords], lacks: [
     Hints = "SQLite has no notifications, so waiters poll",
     Reordering = "one thread runs a client's requests in order",
 ]);

@@ -56,8 +56,8 @@ fn lacking(capability: Capability) {
     panic!("implement this in the fixture, or add `{capability:?} = \"why\"` to its `lacks` list");
 }
 
-/// Something that some cases need. A fixture has them all but [`Queue`](Self::Queue), unless its
-/// [`conformance!`](crate::conformance) call says otherwise.
+/// Something that some cases need. A fixture has them all but [`Queue`](Self::Queue) and
+/// [`SideRecords`](Self::SideRecords), unless its [`conformance!`](crate::conformance) call says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Capability {
@@ -73,6 +73,8 @@ pub enum Capability {
     Hints,
     /// The store keeps a queue of waiters.
     Queue,
+    /// The store keeps side records, for shared locks, semaphores and cron.
+    SideRecords,
     /// `heartbeat-timeout = "infinite"` is accepted.
     Infinite,
     /// [`Fixture::restart`].

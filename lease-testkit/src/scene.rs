@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lease_core::backend::LeaseStore;
-use lease_core::{Config, HeartbeatTimeout, Inspector, LeaseHandle, LeaseProvider, LossCause};
+use lease_core::{
+    Config, HeartbeatTimeout, Inspector, LeaseHandle, LeaseProvider, Leases, LossCause,
+};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
@@ -128,6 +130,11 @@ impl Node {
     /// Returns a handle for another lease or owner on this client.
     pub fn get(&self, name: &str, owner: &str) -> LeaseHandle {
         self.provider.get_lease(name, BLOCK, owner).unwrap()
+    }
+
+    /// Returns this client's leases, whose owner names start with `label` and `@`.
+    pub fn leases(&self, label: &str) -> Leases {
+        self.provider.leases(BLOCK).unwrap().with_owner_label(label)
     }
 
     /// Returns this client's view of the store.

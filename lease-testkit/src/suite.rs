@@ -23,7 +23,8 @@ pub fn run<F: Fixture>(fixture: impl Future<Output = F>, case: impl AsyncFnOnce(
 /// [`Capability`](crate::Capability) from the `lacks` list is an ignored test with the given reason.
 ///
 /// If the fixtures share a server, add `alone: FIXTURE` before `lacks`. That one is used by the cases
-/// that restart or wipe the store. If the store keeps a queue, add `has: [Queue]` between the two.
+/// that restart or wipe the store. If the store keeps a queue, side records or both, add
+/// `has: [Queue, SideRecords]` between the two.
 #[macro_export]
 macro_rules! conformance {
     ($suite:ident, $fixture:expr $(, alone: $alone:expr)? $(, lacks: [$($lack:ident = $why:literal),* $(,)?])? $(,)?) => {
@@ -33,6 +34,18 @@ macro_rules! conformance {
         );
     };
     ($suite:ident, $fixture:expr $(, alone: $alone:expr)?, has: [Queue] $(, lacks: [$($lack:ident = $why:literal),* $(,)?])? $(,)?) => {
+        $crate::conformance!(
+            $suite, $fixture $(, alone: $alone)?, has: [Queue, SideRecords],
+            lacks: [SideRecords = "the store keeps no side records" $($(, $lack = $why)*)?]
+        );
+    };
+    ($suite:ident, $fixture:expr $(, alone: $alone:expr)?, has: [SideRecords] $(, lacks: [$($lack:ident = $why:literal),* $(,)?])? $(,)?) => {
+        $crate::conformance!(
+            $suite, $fixture $(, alone: $alone)?, has: [Queue, SideRecords],
+            lacks: [Queue = "the store keeps no queue" $($(, $lack = $why)*)?]
+        );
+    };
+    ($suite:ident, $fixture:expr $(, alone: $alone:expr)?, has: [Queue, SideRecords] $(, lacks: [$($lack:ident = $why:literal),* $(,)?])? $(,)?) => {
         mod $suite {
             #[allow(unused_imports)]
             use super::*;
@@ -168,6 +181,23 @@ macro_rules! conformance {
                     holder_of_a_deleted_record_is_told_within_a_heartbeat [Deletion]
                     health_check_passes_and_leaves_no_lease [Inspection]
                 }
+                rule_16_modes {
+                    name_is_held_in_one_mode_at_a_time [SideRecords]
+                    semaphore_has_exactly_its_permits [SideRecords]
+                    contenders_of_all_modes_never_clash [SideRecords]
+                    exclusive_token_is_above_all_earlier_ones [SideRecords]
+                    another_limit_is_refused_while_permits_are_held [SideRecords]
+                    holders_outlive_their_timeout_and_each_other [SideRecords]
+                    writer_is_not_starved_by_readers [SideRecords Queue]
+                    permits_are_served_in_order [SideRecords Queue]
+                    release_wakes_the_waiters_who_may_join [SideRecords Queue Hints]
+                    dead_reader_expires_while_another_renews [SideRecords Faults]
+                    dead_holders_permit_goes_to_a_one_shot_caller [SideRecords Faults]
+                    longest_timeout_of_the_holders_counts [SideRecords Faults]
+                    join_whose_reply_is_lost_leaves_nothing [SideRecords Faults]
+                    eviction_ends_one_holder [SideRecords]
+                    holders_are_told_of_a_deleted_record [SideRecords Deletion]
+                }
                 rule_17_several_names {
                     set_holds_every_name_or_none []
                     callers_with_opposite_orders_do_not_deadlock []
@@ -219,6 +249,7 @@ macro_rules! __case {
     ($test:tt [Inspection $($n:ident)*] [Inspection $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
     ($test:tt [Hints $($n:ident)*] [Hints $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
     ($test:tt [Queue $($n:ident)*] [Queue $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
+    ($test:tt [SideRecords $($n:ident)*] [SideRecords $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
     ($test:tt [Infinite $($n:ident)*] [Infinite $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
     ($test:tt [Restart $($n:ident)*] [Restart $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };
     ($test:tt [Wipe $($n:ident)*] [Wipe $why:literal $($l:tt)*] $all:tt) => { $crate::__case! { @ignore $test $why } };

@@ -69,7 +69,7 @@ conformance!(
     suite,
     OnEtcd::new(Etcd::shared().await, unique_name()),
     alone: OnEtcd::new(Arc::new(Etcd::start().await), unique_name()),
-    has: [Queue],
+    has: [Queue, SideRecords],
 );
 
 fn scene(etcd: Etcd) -> (Arc<Etcd>, Scene) {

@@ -85,5 +85,5 @@ conformance!(
     suite,
     OnKubernetes::shared().await,
     alone: OnKubernetes::new(Arc::new(Kubernetes::start(1, &[]).await), ROLE).await,
-    has: [Queue],
+    has: [Queue, SideRecords],
 );

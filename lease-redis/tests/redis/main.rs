@@ -82,9 +82,9 @@ impl Fixture for OnRedis {
     }
 }
 
-conformance!(standalone, OnRedis::shared(Topology::Standalone).await, alone: OnRedis::persistent(Topology::Standalone).await, has: [Queue]);
-conformance!(sentinel, OnRedis::shared(Topology::Sentinel).await, alone: OnRedis::persistent(Topology::Sentinel).await, has: [Queue]);
-conformance!(cluster, OnRedis::shared(Topology::Cluster).await, alone: OnRedis::persistent(Topology::Cluster).await, has: [Queue]);
+conformance!(standalone, OnRedis::shared(Topology::Standalone).await, alone: OnRedis::persistent(Topology::Standalone).await, has: [Queue, SideRecords]);
+conformance!(sentinel, OnRedis::shared(Topology::Sentinel).await, alone: OnRedis::persistent(Topology::Sentinel).await, has: [Queue, SideRecords]);
+conformance!(cluster, OnRedis::shared(Topology::Cluster).await, alone: OnRedis::persistent(Topology::Cluster).await, has: [Queue, SideRecords]);
 
 #[tokio::test]
 async fn record_of_a_newer_format_is_held() {

@@ -20,4 +20,5 @@ pub mod rule_12_tokens;
 pub mod rule_13_orphans;
 pub mod rule_14_waiting;
 pub mod rule_15_eviction;
+pub mod rule_16_modes;
 pub mod rule_17_several_names;

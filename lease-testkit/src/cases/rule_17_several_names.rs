@@ -4,12 +4,11 @@ use futures_util::future::join_all;
 use lease_core::{LeaseSet, LossCause};
 use tokio::task::yield_now;
 
-use crate::scene::BLOCK;
 use crate::wait::within;
 use crate::{Node, Scene, soon};
 
 fn set<const N: usize>(node: &Node, names: [&str; N]) -> LeaseSet {
-    node.provider.leases(BLOCK).unwrap().all(names).unwrap()
+    node.leases("set").all(names).unwrap()
 }
 
 pub async fn set_holds_every_name_or_none(scene: &Scene) {

@@ -32,7 +32,7 @@ impl Fixture for Memory {
     }
 }
 
-conformance!(suite, Memory::default(), has: [Queue], lacks: [
+conformance!(suite, Memory::default(), has: [Queue, SideRecords], lacks: [
     Restart = "the store lives in the test's own process",
     Damage = "its records are never serialized",
 ]);

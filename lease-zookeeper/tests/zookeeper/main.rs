@@ -94,7 +94,7 @@ impl Fixture for OnZooKeeper {
     }
 }
 
-conformance!(suite, OnZooKeeper::shared().await, alone: OnZooKeeper::alone(1).await, has: [Queue]);
+conformance!(suite, OnZooKeeper::shared().await, alone: OnZooKeeper::alone(1).await, has: [Queue, SideRecords]);
 
 const LOGIN: [(&str, &str); 2] = [("user", "app"), ("password", "s3:cret")];
 const RARE_POLLS: [(&str, &str); 2] =

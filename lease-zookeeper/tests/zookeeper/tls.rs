@@ -22,7 +22,7 @@ async fn shared() -> OnZooKeeper {
     OnZooKeeper { certificates: shared.certificates, ..OnZooKeeper::new(shared.server) }
 }
 
-conformance!(suite, shared().await, alone: showing("server.pem").await, has: [Queue]);
+conformance!(suite, shared().await, alone: showing("server.pem").await, has: [Queue, SideRecords]);
 
 /// Sets each key to the text of a file, and expects a permanent error with these words.
 async fn assert_refused(zookeeper: &OnZooKeeper, files: &[(&str, &str)], words: &str) {

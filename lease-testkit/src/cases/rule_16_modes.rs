@@ -1,0 +1,300 @@
+use std::cell::RefCell;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use lease_core::{Error, LeaseGuard, LeaseHandle, LossCause, Mode};
+use tokio::time::{Instant, sleep};
+
+use super::queueing::{Turns, Waiting, await_queued, start_waiting};
+use crate::scene::{LONG_TTL, NAME, text};
+use crate::wait::within;
+use crate::{Node, Scene, eventually, soon};
+
+fn reader(node: &Node) -> LeaseHandle {
+    node.leases("reader").shared(NAME).unwrap()
+}
+
+fn permit(node: &Node, limit: usize) -> LeaseHandle {
+    node.leases("permit").semaphore(NAME, limit).unwrap()
+}
+
+async fn hold(lease: LeaseHandle) -> LeaseGuard {
+    soon("a contender for whom there is room holds", lease.hold()).await.unwrap()
+}
+
+async fn is_refused(lease: LeaseHandle) -> bool {
+    lease.try_hold().await.expect("the store answers").is_none()
+}
+
+/// Starts to wait, and returns once `node` sees the waiter in the queue.
+async fn enqueue(node: &Node, lease: &LeaseHandle) -> Waiting {
+    let waiting = start_waiting(lease);
+    await_queued(node, lease.settings().owner.as_str()).await;
+    waiting
+}
+
+pub async fn name_is_held_in_one_mode_at_a_time(scene: &Scene) {
+    let a = scene.lasting_node("a").await;
+    let b = scene.lasting_node("b").await;
+    let modes: [fn(&Node) -> LeaseHandle; 3] =
+        [|node| node.leases("writer").lease(NAME).unwrap(), reader, |node| permit(node, 2)];
+    for (held, holder) in modes.iter().enumerate() {
+        let guard = holder(&a).try_hold().await.unwrap().expect("a release left the name held");
+        for (tried, rival) in modes.iter().enumerate() {
+            let rival = rival(&b).try_hold().await.unwrap();
+            let may_join = tried == held && guard.settings().mode != Mode::Exclusive;
+            assert!(may_join || rival.is_none(), "a name is held in two modes at once");
+            if may_join {
+                assert!(rival.expect("one of the same mode was refused").release().await.unwrap());
+            }
+        }
+        assert!(guard.release().await.unwrap());
+        assert_eq!(b.inspector().holders(NAME).await.unwrap(), [], "a release left the name held");
+    }
+}
+
+pub async fn semaphore_has_exactly_its_permits(scene: &Scene) {
+    let nodes = join_all(["a", "b", "c", "d"].map(|owner| scene.lasting_node(owner))).await;
+    let first = hold(permit(&nodes[0], 3)).await;
+    let racers = nodes.iter().chain(&nodes).map(async |node| permit(node, 3).try_hold().await);
+    let winners: Vec<_> = join_all(racers).await.into_iter().filter_map(Result::unwrap).collect();
+    assert_eq!(winners.len(), 2, "the racers did not get exactly the free permits");
+
+    assert!(first.release().await.unwrap());
+    let _next = permit(&nodes[1], 3).try_hold().await.unwrap().expect("a release freed no permit");
+    assert!(is_refused(permit(&nodes[2], 3)).await, "a release freed more than one permit");
+}
+
+pub async fn contenders_of_all_modes_never_clash(scene: &Scene) {
+    let inside = RefCell::new(Vec::new());
+    let take_turns = async |contender: fn(&Node) -> LeaseHandle| {
+        let node = scene.lasting_node("a").await;
+        let lease = contender(&node);
+        let mode = lease.settings().mode;
+        for _ in 0..4 {
+            let turn = lease.run(async |_| {
+                assert!(inside.borrow().iter().all(|it| *it == mode), "two modes at once");
+                inside.borrow_mut().push(mode);
+                let most = if mode == Mode::Exclusive { Some(1) } else { mode.limit() };
+                assert!(most.is_none_or(|most| inside.borrow().len() <= most), "too many holders");
+                sleep(Duration::from_millis(20)).await;
+                inside.borrow_mut().pop();
+            });
+            soon("each contender gets its turn", turn).await.unwrap();
+        }
+    };
+    let writer = |node: &Node| node.lease.clone();
+    let one_of_two = |node: &Node| permit(node, 2);
+    join_all([writer, reader, reader, one_of_two, one_of_two, one_of_two].map(take_turns)).await;
+}
+
+pub async fn exclusive_token_is_above_all_earlier_ones(scene: &Scene) {
+    let a = scene.lasting_node("a").await;
+    let b = scene.lasting_node("b").await;
+    let before = a.lease.run(async |guard| guard.token().unwrap()).await.unwrap();
+    let readers = [hold(reader(&a)).await, hold(reader(&b)).await, hold(reader(&a)).await];
+    let mut tokens = vec![before];
+    tokens.extend(readers.iter().map(|guard| guard.token().unwrap()));
+    let shown = b.inspector().holders(NAME).await.unwrap();
+    assert_eq!(shown.iter().map(|it| it.token).collect::<Vec<_>>(), tokens[1..]);
+    drop(readers);
+    tokens.push(hold(b.lease.clone()).await.token().unwrap());
+    assert!(tokens.is_sorted_by(|a, b| a < b), "a token did not grow: {tokens:?}");
+}
+
+pub async fn another_limit_is_refused_while_permits_are_held(scene: &Scene) {
+    let a = scene.lasting_node("a").await;
+    let b = scene.lasting_node("b").await;
+    let guard = hold(permit(&a, 2)).await;
+    let tried = permit(&b, 3).try_hold().await.map(drop);
+    let waited = soon("another limit is refused", permit(&b, 1).hold()).await.map(drop);
+    for result in [tried, waited] {
+        let names_the_limit = |it: &Error| it.to_string().contains("limit 2");
+        assert!(
+            matches!(&result, Err(it @ Error::InvalidInput(_)) if names_the_limit(it)),
+            "{result:?}"
+        );
+    }
+    assert_eq!(a.inspector().holders(NAME).await.unwrap().len(), 1);
+    assert_eq!(a.inspector().waiters(NAME).await.unwrap(), [], "a refused waiter stayed");
+    assert!(guard.release().await.unwrap());
+    assert!(!is_refused(permit(&b, 3)).await, "the limit outlived its holders");
+}
+
+pub async fn holders_outlive_their_timeout_and_each_other(scene: &Scene) {
+    let a = scene.node("a").await;
+    let b = scene.node("b").await;
+    let c = scene.node("c").await;
+    let first = hold(reader(&a)).await;
+    let second = hold(reader(&b)).await;
+    let beside = hold(b.get("another", "b")).await;
+    drop(first);
+    a.provider.shutdown().await.unwrap();
+    let stays = async || second.check_lease() && beside.check_lease() && c.is_refused().await;
+    scene.throughout(scene.ttl * 3 / 2, "the last reader keeps a writer out", stays).await;
+}
+
+pub async fn writer_is_not_starved_by_readers(scene: &Scene) {
+    let a = scene.lasting_node("a").await;
+    let b = scene.lasting_node("b").await;
+    let early = hold(reader(&a)).await;
+    let writer = enqueue(&a, &b.lease).await;
+    let late = reader(&a);
+    let late_wait = start_waiting(&late);
+    let is_kept_out = async || {
+        assert!(!late.check_lease(), "a reader went ahead of a waiting writer");
+        a.inspector().waiters(NAME).await.unwrap().len() == 2
+    };
+    eventually("a later reader queues behind the writer", is_kept_out).await;
+
+    drop(early);
+    let writing = writer.served("the writer gets its turn").await;
+    assert!(!late.check_lease(), "a reader is beside a writer");
+    drop(writing);
+    let _late = late_wait.served("the later reader gets its turn").await;
+}
+
+pub async fn permits_are_served_in_order(scene: &Scene) {
+    let nodes = [scene.lasting_node("a").await, scene.lasting_node("b").await];
+    let _kept = hold(permit(&nodes[0], 2)).await;
+    let passed_on = hold(permit(&nodes[1], 2)).await;
+    let turns = Turns::default();
+    let mut owners = Vec::new();
+    let mut waits = Vec::new();
+    for node in nodes.iter().cycle().take(6) {
+        let lease = permit(node, 2);
+        waits.push(turns.start_waiting(&lease));
+        owners.push(lease.settings().owner.to_string());
+        await_queued(node, lease.settings().owner.as_str()).await;
+    }
+    drop(passed_on);
+    assert_eq!(turns.after(waits).await, owners, "permits were served out of order");
+}
+
+/// With these timings a waiter asks by itself only every five seconds.
+pub async fn release_wakes_the_waiters_who_may_join(scene: &Scene) {
+    let timing = [("heartbeat-timeout", &*text(LONG_TTL)), ("heartbeat-interval", "50s")];
+    let a = scene.node_with("a", &timing).await;
+    let b = scene.node_with("b", &timing).await;
+    let writing = hold(a.lease.clone()).await;
+    let mut waits = Vec::new();
+    for node in [&a, &b].repeat(5) {
+        waits.push(enqueue(node, &permit(node, 3)).await);
+    }
+    let start = Instant::now();
+    drop(writing);
+    let mut guards = Vec::new();
+    for wait in waits {
+        guards.push(wait.served("each waiter is woken").await);
+        if guards.len() == 3 {
+            // The next waiter finds no room, and goes back to sleep.
+            sleep(Duration::from_millis(200)).await;
+            guards.remove(0).release().await.unwrap();
+        }
+    }
+    assert!(start.elapsed() < Duration::from_secs(12), "ten turns took {:?}", start.elapsed());
+}
+
+pub async fn dead_reader_expires_while_another_renews(scene: &Scene) {
+    let a = scene.node("a").await;
+    let b = scene.lasting_node("b").await;
+    let c = scene.lasting_node("c").await;
+    let dead = hold(reader(&a)).await;
+    let alive = hold(reader(&b)).await;
+    a.link.cut();
+    let writer = start_waiting(&c.lease);
+    let shown = async || c.inspector().holders(NAME).await.unwrap().len();
+    eventually("the dead reader expires", async || shown().await == 1).await;
+    assert!(!dead.check_lease(), "a reader expired early");
+    assert!(alive.check_lease() && !c.lease.check_lease());
+    drop(alive);
+    let _writing = writer.served("the dead reader keeps nobody out").await;
+}
+
+pub async fn dead_holders_permit_goes_to_a_one_shot_caller(scene: &Scene) {
+    let a = scene.node("a").await;
+    let b = scene.lasting_node("b").await;
+    let c = scene.lasting_node("c").await;
+    let dead = hold(permit(&a, 2)).await;
+    let _alive = hold(permit(&b, 2)).await;
+    a.link.cut();
+    sleep(scene.ttl * 6 / 5).await;
+    let limit = scene.ttl * 2 + scene.fixture.expiry_lag();
+    let taken = within(limit, "the permit expires", permit(&c, 2).hold_unless_taken()).await;
+    let _next = taken.unwrap().expect("a dead holder's permit was taken for a live one's");
+    assert!(!dead.check_lease(), "too many holders");
+    assert!(permit(&c, 2).hold_unless_taken().await.unwrap().is_none(), "too many holders");
+}
+
+pub async fn longest_timeout_of_the_holders_counts(scene: &Scene) {
+    let a = scene.node("a").await;
+    let b = scene.node_with("b", &[("heartbeat-timeout", &text(scene.ttl * 2))]).await;
+    let c = scene.node("c").await;
+    let _hasty = hold(reader(&a)).await;
+    let patient = hold(reader(&b)).await;
+    b.link.cut();
+    // The last write of the lease's record is the hasty reader's.
+    sleep(scene.ttl / 3).await;
+    a.link.cut();
+    let _writing = hold(c.lease.clone()).await;
+    assert!(!patient.check_lease(), "a writer is beside a reader");
+}
+
+pub async fn join_whose_reply_is_lost_leaves_nothing(scene: &Scene) {
+    let a = scene.lasting_node("a").await;
+    let b = scene.lasting_node("b").await;
+    a.warm_up().await;
+    let holders = async || b.inspector().holders(NAME).await.unwrap().len();
+    for others in 0..2 {
+        let _others = join_all((0..others).map(|_| hold(reader(&b)))).await;
+        // Each request of the join in turn is the first whose reply is lost.
+        let step = scene.ttl / 50;
+        for replies in 0..4 {
+            a.link.delay(Duration::ZERO, step);
+            let lease = reader(&a);
+            let waiting = start_waiting(&lease);
+            sleep(step * replies + step / 2).await;
+            a.link.lose_replies();
+            sleep(step).await;
+            drop(waiting);
+            a.link.cut();
+            a.link.mend();
+            eventually("the join is undone", async || holders().await == others).await;
+        }
+    }
+    let _writing = hold(b.lease.clone()).await;
+}
+
+pub async fn eviction_ends_one_holder(scene: &Scene) {
+    let a = scene.lasting_node("a").await;
+    let b = scene.lasting_node("b").await;
+    let evicted = hold(permit(&a, 3)).await;
+    let forced = hold(permit(&a, 3)).await;
+    let spared = hold(permit(&a, 3)).await;
+    let holders = b.inspector().list("").await.unwrap();
+    assert_eq!(holders.iter().map(|it| it.mode).collect::<Vec<_>>(), [Mode::Semaphore(3); 3]);
+    assert_eq!(holders[0].owner, evicted.settings().owner);
+
+    assert!(b.inspector().evict(&holders[0]).await.unwrap());
+    soon("the evicted holder is told", evicted.wind_down()).await;
+    assert!(b.inspector().holder(NAME).await.unwrap().unwrap().is_evicted());
+    assert!(is_refused(permit(&b, 3)).await, "a permit was freed before its holder had stopped");
+    drop(evicted);
+    let _next = hold(permit(&b, 3)).await;
+    assert!(!b.inspector().evict(&holders[0]).await.unwrap(), "a later grant was evicted");
+
+    assert!(b.inspector().force_evict(&holders[1]).await.unwrap());
+    assert!(!is_refused(permit(&b, 3)).await, "a forced eviction freed nothing");
+    assert_eq!(soon("that holder is told", forced.lost()).await, LossCause::Removed);
+    assert!(spared.check_lease(), "another holder was evicted too");
+}
+
+pub async fn holders_are_told_of_a_deleted_record(scene: &Scene) {
+    let a = scene.lasting_node("a").await;
+    let b = scene.lasting_node("b").await;
+    let readers = [hold(reader(&a)).await, hold(reader(&b)).await];
+    scene.fixture.delete_record(NAME).await;
+    for guard in readers {
+        assert_eq!(soon("each reader is told", guard.lost()).await, LossCause::Removed);
+    }
+}
