@@ -9,5 +9,7 @@ pub(crate) mod holder;
 pub(crate) mod mode;
 pub(crate) mod name_cache;
 pub(crate) mod names;
+pub(crate) mod schedule;
 pub(crate) mod settings;
+pub(crate) mod tick;
 pub(crate) mod waiter;
