@@ -137,6 +137,10 @@ impl SideStore for SideRecords {
         Ok(try_join_all(names.iter().map(|name| self.keys_of(name))).await?.concat())
     }
 
+    fn may_forget(&self) -> bool {
+        true
+    }
+
     async fn restore(&self, key: &SideKey, holder: &Occupant, marker: &Occupant) -> Result<bool> {
         let details = [key.label(), &holder.to_json(), &marker.to_json()];
         Ok(has_changed(&self.run(&scripts::RESTORE, key.name(), &details).await?))

@@ -207,7 +207,7 @@ impl SideStore for SqliteStore {
         let name = name.clone();
         let successor = successor.clone();
         self.run_if_made(move |db| {
-            db.write(Durability::Synced, |sql, host| {
+            db.write(Durability::Unsynced, |sql, host| {
                 record::replace(sql, host, &name, id, &successor)
             })
         })

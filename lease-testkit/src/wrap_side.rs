@@ -55,6 +55,10 @@ impl SideStore for Wrapped<dyn LeaseStore> {
         self.send(|store| async move { inner(&*store).list(name.as_ref()).await }).await
     }
 
+    fn may_forget(&self) -> bool {
+        inner(&*self.store).may_forget()
+    }
+
     async fn restore(&self, key: &SideKey, holder: &Occupant, marker: &Occupant) -> Result<bool> {
         let key = key.clone();
         let holder = holder.clone();

@@ -146,8 +146,3 @@ pub enum Renewal {
         successor: Option<OwnerName>,
     },
 }
-
-impl Renewal {
-    /// The grant stands, with the deadline that it had.
-    pub(crate) const NOT_EXTENDED: Self = Self::Renewed { counted_from: Moment::from_nanos(0) };
-}

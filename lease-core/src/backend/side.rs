@@ -28,13 +28,11 @@ impl SideKey {
     }
 
     /// Returns the key of a lease's last tick.
-    #[allow(dead_code)]
     pub(crate) fn tick(name: &LeaseName) -> Self {
         Self { name: name.clone(), label: TICK.to_owned() }
     }
 
     /// Returns the key of the time until which a lease is to count as held.
-    #[allow(dead_code)]
     pub(crate) fn min_hold(name: &LeaseName) -> Self {
         Self { name: name.clone(), label: MIN_HOLD.to_owned() }
     }
@@ -117,6 +115,12 @@ pub trait SideStore: Send + Sync {
     /// Returns the keys of one lease's records, or with `None` those of all leases, in any order.
     async fn list(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>>;
 
+    /// Says whether the store can forget a write that it has confirmed, as in a failover. It must then
+    /// make no new record and no grant until the forgotten holders have written back or stopped.
+    fn may_forget(&self) -> bool {
+        false
+    }
+
     /// Writes back a holder's record and its lease's `marker`, where the store may have forgotten them
     /// and has granted nothing since. It says whether it has written either.
     async fn restore(
@@ -128,7 +132,7 @@ pub trait SideStore: Send + Sync {
         Ok(false)
     }
 
-    /// Returns the limits on ticks, if the store can forget a write that it has confirmed.
+    /// Returns the limits on ticks, if the store [may forget](Self::may_forget).
     async fn tick_limits(&self) -> Result<Option<TickLimits>> {
         Ok(None)
     }

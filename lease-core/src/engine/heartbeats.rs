@@ -32,6 +32,8 @@ pub(super) struct Heartbeats {
     /// The provisional grants that are due, or have been. Each comes at a time of its own, and must
     /// not bring on a heartbeat of all the others.
     alone: HashSet<SlotId>,
+    /// The grants that are not exclusive. Each takes several requests, so none is ever in a batch.
+    unbatched: HashSet<SlotId>,
     /// Oldest first.
     awaited: BTreeMap<HeartbeatId, Heartbeat>,
     /// Beats that have gone unanswered for too long. They are not cancelled: on a slow link theirs may be the
@@ -50,6 +52,7 @@ impl Heartbeats {
             queue: BTreeSet::new(),
             due: HashMap::new(),
             alone: HashSet::new(),
+            unbatched: HashSet::new(),
             awaited: BTreeMap::new(),
             overdue: BTreeMap::new(),
             next_id: 0,
@@ -64,12 +67,18 @@ impl Heartbeats {
     /// Grants that are renewed one by one keep their phase. So in a crowd each starts at another point
     /// of the interval, or a burst of acquires would come back as a burst of heartbeats for ever.
     pub(super) fn first_delay(&self, slot: SlotId, interval: Duration) -> Duration {
-        if self.batch > 1 || self.due.len() < MAX_AWAITED {
+        let is_batched = self.batch > 1 && !self.unbatched.contains(&slot);
+        if is_batched || self.due.len() < MAX_AWAITED {
             return interval;
         }
         // Multiples of the golden ratio fill a circle evenly.
         let turn = (slot.0 as u32).wrapping_mul(0x9e37_79b9);
         interval.mul_f64(f64::from(turn) / f64::from(u32::MAX))
+    }
+
+    /// Keeps a grant out of every batch, until it is cancelled.
+    pub(super) fn never_batch(&mut self, slot: SlotId) {
+        self.unbatched.insert(slot);
     }
 
     pub(super) fn schedule(&mut self, slot: SlotId, at: Moment) {
@@ -91,6 +100,7 @@ impl Heartbeats {
     }
 
     pub(super) fn cancel(&mut self, slot: SlotId) {
+        self.unbatched.remove(&slot);
         self.alone.remove(&slot);
         if let Some(old) = self.due.remove(&slot) {
             self.queue.remove(&(old, slot));
@@ -101,10 +111,12 @@ impl Heartbeats {
     /// full. From then on they fall due together.
     pub(super) fn take_batch(&mut self, now: Moment) -> Option<Vec<SlotId>> {
         self.next_due().filter(|due| *due <= now)?;
-        let (_, first) = self.queue.first()?;
-        let size = if self.alone.contains(first) { 1 } else { self.batch };
-        let earliest = std::iter::from_fn(|| self.queue.pop_first()).take(size);
-        let slots: Vec<_> = earliest.map(|(_, slot)| slot).collect();
+        let (_, first) = self.queue.pop_first()?;
+        let is_single = self.alone.contains(&first) || self.unbatched.contains(&first);
+        let room = if is_single { 0 } else { self.batch - 1 };
+        let others = self.queue.extract_if(.., |(_, slot)| !self.unbatched.contains(slot));
+        let others = others.take(room).map(|(_, slot)| slot);
+        let slots: Vec<_> = std::iter::once(first).chain(others).collect();
         for slot in &slots {
             self.due.remove(slot);
         }

@@ -11,6 +11,7 @@ use crate::backend::claim::Renewal;
 use crate::types::clock::Moment;
 use crate::types::error::{LossCause, Result};
 use crate::types::grant::Grant;
+use crate::types::mode::Mode;
 
 /// How long a provisional grant goes without a heartbeat. Work that is over sooner saves that write.
 const CONFIRM_DELAY: Duration = Duration::from_millis(10);
@@ -32,6 +33,9 @@ impl Engine {
         slot.state = State::Held(active);
         slot.has_held = true;
         slot.deadline.start(deadline);
+        if slot.mode != Mode::Exclusive {
+            self.heartbeats.never_batch(id);
+        }
         if active.is_provisional {
             return self.set_timer(id, Some(deadline.min(now + CONFIRM_DELAY)));
         }

@@ -15,6 +15,7 @@ use crate::backend::hints::Topic;
 use crate::types::error::{Error, Result};
 use crate::types::grant::GrantId;
 use crate::types::holder::Holder;
+use crate::types::mode::Mode;
 
 /// However short a wait is, the store gets this long to answer a try.
 const LEAST_TIME_TO_ANSWER: Duration = Duration::from_secs(1);
@@ -43,7 +44,7 @@ impl WaitMode {
     }
 
     /// Says whether to try again after `error`.
-    fn outlasts(self, error: &Error, context: &BlockContext) -> bool {
+    pub(crate) fn outlasts(self, error: &Error, context: &BlockContext) -> bool {
         let is_not_yet = matches!(error, Error::NotYet { .. });
         match self {
             Self::Never => false,
@@ -55,7 +56,7 @@ impl WaitMode {
     }
 
     /// Cuts a delay short, so that a last try comes at the limit.
-    fn shorten(self, delay: Duration) -> Duration {
+    pub(crate) fn shorten(self, delay: Duration) -> Duration {
         match self {
             Self::Limited { .. } => delay.min(self.time_left()),
             _ => delay,
@@ -179,6 +180,10 @@ impl Silence {
 
     /// Says whether `holder` looks abandoned, and has not written since it first did.
     fn goes_on(&mut self, holder: &Holder) -> bool {
+        // Of several holders, another is shown once this one has expired.
+        if holder.mode != Mode::Exclusive {
+            self.first_seen.take_if(|(grant, _)| *grant != holder.grant);
+        }
         let last_write = (holder.grant, holder.last_heartbeat);
         holder.looks_abandoned && *self.first_seen.get_or_insert(last_write) == last_write
     }

@@ -12,12 +12,14 @@ if side_version() == '' then
   is_restored = true
 end
 local record = read(name)
-if record == nil or (record and tonumber(ours.token) > tonumber(record.token)) then
+-- A holder that knew of no other may have freed this very marker.
+local is_ours = record and record.token == ours.token
+local is_older = record and tonumber(record.token) < tonumber(ours.token)
+if record == nil or is_older or (is_ours and record.freed) then
   write(name, ours)
   redis.call('HSET', state, 'restart_wait_ms', ARGV[2])
   announce('+', name)
   is_restored = true
 end
 -- Another holder may have just written the marker back.
-is_restored = is_restored or (record and record.token == ours.token and not record.freed)
-return { 'restored', is_restored and '1' or '0' }
+return { 'restored', (is_restored or is_ours) and '1' or '0' }

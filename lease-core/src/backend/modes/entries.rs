@@ -10,7 +10,6 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::PIPELINE;
 use super::marker::{EntryKey, Marker};
 use crate::backend::format::Occupant;
 use crate::backend::record::observed::Observed;
@@ -22,6 +21,9 @@ use crate::types::grant::GrantId;
 use crate::types::holder::Holder;
 use crate::types::name_cache::NameCache;
 use crate::types::names::LeaseName;
+
+/// How many entries are read at once.
+const PIPELINE: usize = 16;
 
 /// An entry as this client has seen it. Its occupant has the entry's id for a grant id.
 type Seen = Observed<GrantId>;
@@ -43,11 +45,16 @@ impl Entries {
     pub(super) async fn list(&self, name: &LeaseName) -> Result<Vec<EntryKey>> {
         let keys = self.store.side()?.list(Some(name)).await?;
         let keys: Vec<_> = keys.iter().filter_map(EntryKey::of).collect();
+        self.forget_all_but(name, &keys);
+        Ok(keys)
+    }
+
+    /// Forgets the entries of a lease that a listing has shown to be gone.
+    pub(super) fn forget_all_but(&self, name: &LeaseName, listed: &[EntryKey]) {
         if let Some(known) = self.observed.lock().get_mut(name) {
-            let listed: HashSet<_> = keys.iter().collect();
+            let listed: HashSet<_> = listed.iter().collect();
             known.retain(|key, _| listed.contains(key));
         }
-        Ok(keys)
     }
 
     /// Returns the keys of the entries in a marker's epoch.

@@ -61,16 +61,19 @@ fn refused_by(refusal: Claimed, holder: Holder) -> Claimed {
     }
 }
 
-/// Orders holders by how soon they may turn out to be dead.
-fn signs_of_life(holder: &&Holder) -> (bool, Duration) {
-    (!holder.looks_abandoned, holder.expires_in.unwrap_or(Duration::MAX))
+/// Orders holders by how soon they may turn out to be dead. The order stays the same from look to look.
+fn signs_of_life(holder: &&Holder) -> (bool, Duration, FencingToken) {
+    (!holder.looks_abandoned, holder.timeout.finite().unwrap_or(Duration::MAX), holder.token)
 }
 
 /// Returns a refusal by `holder`, which asks for another look when any of `holders` may expire.
+///
+/// It has the marker's token. The entry of a joiner that comes too late may be above the next grant's.
 fn refusal(marker: &Marker, holder: &Holder, holders: &[Holder]) -> Tried {
     let expires_in = holders.iter().filter_map(|holder| holder.expires_in).min();
     Tried::Refused(Holder {
         mode: marker.mode,
+        token: marker.token,
         timeout: marker.timeout,
         expires_in,
         ..holder.clone()
@@ -213,7 +216,9 @@ impl Claims {
             let extend = self.markers.extend(marker, Purpose::Joining, claim.sent_at);
             let count = self.holders_if_full(marker, Some(token));
             let (extended, earlier) = try_join(extend, count).await?;
-            if let Some(counted_from) = extended.filter(|_| earlier.is_empty()) {
+            if let Some(counted_from) = extended.filter(|_| earlier.is_empty())
+                && self.own.is_remembered(claim.id).await?
+            {
                 return Ok(Tried::Granted(Claimed::Granted { token, counted_from }));
             }
         }

@@ -29,6 +29,3 @@ pub(crate) mod protocol;
 
 /// How often one call starts again because the marker has changed under it.
 const MAX_ROUNDS: usize = 16;
-
-/// How many entries are read or renewed at once.
-const PIPELINE: usize = 16;

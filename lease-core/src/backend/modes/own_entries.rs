@@ -107,6 +107,16 @@ impl OwnEntries {
         Err(self.markers.contended(key.name()))
     }
 
+    /// Says whether the store still has a new entry. If it does, it has forgotten no earlier write, so
+    /// what was read since the entry's write can be trusted.
+    pub(super) async fn is_remembered(&self, id: GrantId) -> Result<bool> {
+        let side = self.store.side()?;
+        match self.get(id) {
+            Some(entry) if side.may_forget() => Ok(side.read(&entry.key).await?.is_some()),
+            entry => Ok(entry.is_some()),
+        }
+    }
+
     /// Asks a store that may have forgotten an entry or its marker to write them back, and says whether
     /// it has.
     pub(super) async fn restore(&self, id: GrantId) -> Result<bool> {

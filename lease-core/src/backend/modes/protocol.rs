@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::try_join;
-
 use super::MAX_ROUNDS;
 use super::entries::Entries;
 use super::holding::Holdings;
@@ -87,32 +85,14 @@ impl Modes {
         }
     }
 
-    /// Does [`LeaseStore::renew`].
+    /// Does [`LeaseStore::renew`]. A grant that is not exclusive comes alone.
     pub(crate) async fn renew(&self, grants: &[Grant], sent_at: Moment) -> Result<Vec<Renewal>> {
-        if !grants.iter().any(|grant| self.own.has(grant.id)) {
-            return self.store.renew(grants, sent_at).await;
-        }
-        Box::pin(self.renew_apart(grants, sent_at)).await
-    }
-
-    async fn renew_apart(&self, grants: &[Grant], sent_at: Moment) -> Result<Vec<Renewal>> {
-        let (shared, exclusive): (Vec<_>, Vec<_>) =
-            grants.iter().cloned().partition(|grant| self.own.has(grant.id));
-        let renew_exclusive = async {
-            match exclusive.is_empty() {
-                true => Ok(Vec::new()),
-                false => self.store.renew(&exclusive, sent_at).await,
+        match grants {
+            [grant] if self.own.has(grant.id) => {
+                Ok(vec![Box::pin(self.holdings.renew(grant.id, sent_at)).await?])
             }
-        };
-        let (of_shared, of_exclusive) =
-            try_join(self.holdings.renew(&shared, sent_at), renew_exclusive).await?;
-        let mut of_shared = shared.iter().zip(of_shared).peekable();
-        let mut of_exclusive = of_exclusive.into_iter();
-        let answer = |grant| match of_shared.next_if(|(next, _)| *next == grant) {
-            Some((_, renewal)) => Some(renewal),
-            None => of_exclusive.next(),
-        };
-        Ok(grants.iter().map_while(answer).collect())
+            _ => self.store.renew(grants, sent_at).await,
+        }
     }
 
     /// Does [`LeaseStore::release`], also for a grant that has been evicted.
@@ -217,6 +197,7 @@ impl Modes {
         }
         let mut undecided_for = None;
         for (name, keys) in by_name {
+            self.entries.forget_all_but(name, &keys);
             let holders = self.entries.remove_dead(name, &keys).await?;
             let doubtful = holders.iter().filter(|holder| holder.looks_abandoned);
             undecided_for = undecided_for.max(doubtful.filter_map(|it| it.expires_in).max());

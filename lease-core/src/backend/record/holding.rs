@@ -25,6 +25,9 @@ use crate::types::settings::HeartbeatTimeout;
 /// The owner in a grant that is handed over, until its waiter writes it. Look-ups show the entry's.
 const NEXT_WAITER: &str = "(the next waiter)";
 
+/// The grant stands, with the deadline that it had.
+const NOT_EXTENDED: Renewal = Renewal::Renewed { counted_from: Moment::from_nanos(0) };
+
 pub(super) struct Holdings<S: RecordStore> {
     records: Arc<Records<S>>,
     queues: Arc<Queues<S>>,
@@ -57,7 +60,7 @@ impl<S: RecordStore> Holdings<S> {
             match renewal {
                 Ok(Renewal::Renewed { .. }) => self.queues.tidy(&grant.name, grant.id).await,
                 // One damaged record must not fail the heartbeat of the others.
-                Err(Error::Damaged(_)) if grants.len() > 1 => return Ok(Renewal::NOT_EXTENDED),
+                Err(Error::Damaged(_)) if grants.len() > 1 => return Ok(NOT_EXTENDED),
                 _ => {}
             }
             renewal
@@ -125,7 +128,7 @@ impl<S: RecordStore> Holdings<S> {
         };
         Ok(match self.records.rewrite(&grant.name, grant.id, beat).await? {
             Rewrite::Written { is_visible: true } => Renewal::Renewed { counted_from: sent_at },
-            Rewrite::Written { .. } => Renewal::NOT_EXTENDED,
+            Rewrite::Written { .. } => NOT_EXTENDED,
             Rewrite::Gone(successor) => Renewal::Gone { successor },
         })
     }
