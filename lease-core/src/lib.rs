@@ -21,7 +21,12 @@
 //! ```
 //!
 //! [`LeaseHandle::hold`] gives the [`LeaseGuard`] itself. The plain [`Lease`] methods (acquire,
-//! check, release) are there too. [`Leases::all`] takes several leases at once.
+//! check, release) are there too. [`Leases::shared`] and [`Leases::semaphore`] let several hold at once, and
+//! [`Leases::all`] takes several leases.
+//!
+//! # Run a job on a schedule
+//!
+//! [`Leases::cron`] runs work once for each tick, across all hosts.
 //!
 //! # See who holds it
 //!
@@ -46,6 +51,7 @@ mod types;
 
 pub use async_trait::async_trait;
 
+pub use self::api::cron::Cron;
 pub use self::api::guard::LeaseGuard;
 pub use self::api::handle::LeaseHandle;
 pub use self::api::inspector::Inspector;
@@ -54,6 +60,7 @@ pub use self::api::provider::LeaseProvider;
 pub use self::api::set::LeaseSet;
 pub use self::api::set_guard::LeaseSetGuard;
 pub use self::api::shutdown_hooks::ShutdownHook;
+pub use self::api::tick_guard::TickGuard;
 pub use self::backend::lease::{Lease, LossCallback};
 pub use self::config::Config;
 #[cfg(feature = "tls")]
@@ -66,5 +73,7 @@ pub use self::types::grant::{FencingToken, GrantId};
 pub use self::types::holder::Holder;
 pub use self::types::mode::Mode;
 pub use self::types::names::{LeaseName, Note, OwnerName};
+pub use self::types::schedule::Schedule;
 pub use self::types::settings::{HeartbeatTimeout, LeaseSettings, TimeoutSettings, parse_duration};
+pub use self::types::tick::{LastTick, TickOutcome};
 pub use self::types::waiter::Waiter;

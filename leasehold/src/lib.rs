@@ -41,6 +41,13 @@
 //! [`LeaseHandle`] has the other ways to wait, and Akka's plain acquire, check and release. For a
 //! configuration file, see [`provider`].
 //!
+//! [`Leases::shared`] and [`Leases::semaphore`] let several hold at once, and [`Leases::all`] takes
+//! several leases.
+//!
+//! # Run a job on a schedule
+//!
+//! [`Leases::cron`] runs work once for each tick, across all hosts.
+//!
 //! # See who holds it
 //!
 //! [`Leases::inspect`] gives an [`Inspector`], which looks up, follows, lists and evicts.
@@ -56,10 +63,11 @@
 #[cfg(feature = "actors-core")]
 pub use lease_actors as actors;
 pub use lease_core::{
-    Clock, Config, Detail, EndpointHealth, Error, FencingToken, GrantId, HeartbeatTimeout, Holder,
-    Inspector, Lease, LeaseGuard, LeaseHandle, LeaseName, LeaseProvider, LeaseSet, LeaseSetGuard,
-    LeaseSettings, Leases, LossCallback, LossCause, MemoryStore, Mode, Moment, Note, OwnerName,
-    Result, ShutdownHook, TimeoutSettings, Waiter, async_trait, backend, parse_duration,
+    Clock, Config, Cron, Detail, EndpointHealth, Error, FencingToken, GrantId, HeartbeatTimeout,
+    Holder, Inspector, LastTick, Lease, LeaseGuard, LeaseHandle, LeaseName, LeaseProvider,
+    LeaseSet, LeaseSetGuard, LeaseSettings, Leases, LossCallback, LossCause, MemoryStore, Mode,
+    Moment, Note, OwnerName, Result, Schedule, ShutdownHook, TickGuard, TickOutcome,
+    TimeoutSettings, Waiter, async_trait, backend, parse_duration,
 };
 #[cfg(feature = "etcd")]
 pub use lease_etcd as etcd;

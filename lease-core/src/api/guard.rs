@@ -73,7 +73,12 @@ impl LeaseGuard {
     ///   `await`, or its output if it finished without one.
     /// - [`Error::ShutDown`] if the provider shut down, and `work` was dropped after its grace.
     pub async fn run<T>(&self, work: impl AsyncFnOnce(&Self) -> T) -> Result<T> {
-        run_under(slice::from_ref(self), self.lost(), async { work(self).await }).await
+        self.run_future(async { work(self).await }).await
+    }
+
+    /// Does [`run`](Self::run) for work that needs no guard passed to it.
+    pub(super) async fn run_future<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        run_under(slice::from_ref(self), self.lost(), work).await
     }
 
     fn require_lease(&self) -> Result<()> {

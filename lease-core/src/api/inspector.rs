@@ -53,7 +53,7 @@ impl Inspector {
         Ok(Self { store: Arc::clone(store), driver: Arc::clone(driver) })
     }
 
-    fn client(&self) -> &Client {
+    pub(super) fn client(&self) -> &Client {
         &self.driver.client
     }
 

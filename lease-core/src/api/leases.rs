@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::cron::Cron;
 use super::handle::LeaseHandle;
 use super::inspector::Inspector;
 use super::provider::LeaseProvider;
@@ -114,6 +115,20 @@ impl Leases {
     /// ```
     pub fn semaphore(&self, name: impl AsRef<str>, limit: usize) -> Result<LeaseHandle> {
         self.contender(name.as_ref(), Mode::semaphore(limit)?)
+    }
+
+    /// Makes this host's contender for the ticks of the job `name`. It does not contact the store.
+    ///
+    /// `schedule` is a cron expression or a duration: see [`Schedule`](crate::Schedule).
+    ///
+    /// # Errors
+    ///
+    /// Those of [`shared`](Self::shared), and [`Error::InvalidInput`](crate::Error::InvalidInput) for a
+    /// schedule that does not parse, or never fires.
+    pub fn cron(&self, name: impl AsRef<str>, schedule: impl AsRef<str>) -> Result<Cron> {
+        let store = self.provider.open(&self.block)?;
+        let driver = store.require_side_store("keep ticks")?;
+        Cron::new(self.lease(name)?, Arc::clone(driver), schedule.as_ref())
     }
 
     fn contender(&self, name: &str, mode: Mode) -> Result<LeaseHandle> {

@@ -201,6 +201,13 @@ async fn observe(leases: &[LeaseHandle]) -> Infallible {
     }
 }
 
+/// Makes a set of one lease, in that handle's mode.
+impl From<LeaseHandle> for LeaseSet {
+    fn from(lease: LeaseHandle) -> Self {
+        Self { leases: vec![lease] }
+    }
+}
+
 impl fmt::Debug for LeaseSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names: Vec<_> = self.names().collect();

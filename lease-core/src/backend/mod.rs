@@ -13,6 +13,7 @@ pub(crate) mod failover;
 pub(crate) mod format;
 pub(crate) mod hints;
 pub(crate) mod lease;
+pub(crate) mod min_hold;
 pub(crate) mod modes;
 pub(crate) mod one_store;
 pub(crate) mod queue;
@@ -22,6 +23,8 @@ pub(crate) mod revocation;
 pub(crate) mod side;
 pub(crate) mod store;
 pub(crate) mod sweep;
+pub(crate) mod tick_record;
+pub(crate) mod ticks;
 mod transport;
 
 pub use self::batch::{Applied, Batch};

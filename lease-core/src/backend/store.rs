@@ -237,7 +237,7 @@ pub trait LeaseStore: Send + Sync + 'static {
     }
 }
 
-impl dyn LeaseStore {
+impl dyn LeaseStore + '_ {
     /// Returns the [side store](LeaseStore::side_store), or an error that says what is missing.
     pub(crate) fn side(&self) -> Result<&dyn SideStore> {
         self.side_store().ok_or_else(|| {

@@ -42,7 +42,7 @@ pub(crate) struct BlockContext {
     shutdown_grace: OnceLock<(Instant, Duration)>,
     has_answered: Arc<AtomicBool>,
     pub(super) handover: HandoverPause,
-    pub(super) telemetry: Telemetry,
+    pub(crate) telemetry: Telemetry,
 }
 
 impl BlockContext {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::client::Client;
+use crate::backend::min_hold;
 use crate::backend::sweep::Sweep;
 use crate::types::error::{Error, Result};
 
@@ -36,10 +37,12 @@ pub(crate) async fn sweep_once(client: &Client, sweep: &Sweep) -> Result<Swept> 
     Ok(Swept { removed, undecided_for: unused.undecided_for })
 }
 
-/// Removes the entries of dead holders, and returns how much longer others must be observed.
+/// Removes the side records that have served their purpose, and returns how much longer the entries
+/// of holders that seem dead must be observed.
 async fn sweep_side_records(client: &Client, sweep: &Sweep) -> Result<Option<Duration>> {
     let mut keys = client.store.side()?.list(None).await?;
     keys.retain(|key| key.name().as_str().starts_with(&sweep.prefix));
+    min_hold::sweep(&*client.store, &keys).await?;
     client.modes.sweep(&keys).await
 }
 

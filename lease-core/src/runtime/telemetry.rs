@@ -11,7 +11,7 @@ use crate::types::error::{Error, LossCause};
 use crate::types::names::LeaseName;
 use crate::types::settings::LeaseSettings;
 
-pub(super) struct Telemetry {
+pub(crate) struct Telemetry {
     block: Arc<str>,
     outages: Outages,
 }
@@ -67,7 +67,7 @@ impl Telemetry {
     }
 
     /// Logs a failure that will be tried again. Only the first of an outage is a warning.
-    pub(super) fn retrying(&self, problem: impl Display) {
+    pub(crate) fn retrying(&self, problem: impl Display) {
         if self.outages.failed() {
             tracing::warn!(block = ?self.block, "{problem}; trying again");
         } else {
@@ -84,7 +84,7 @@ impl Telemetry {
         }
     }
 
-    pub(super) fn answered(&self) {
+    pub(crate) fn answered(&self) {
         if self.outages.answered() {
             tracing::info!(block = ?self.block, "the store answers again");
         }

@@ -5,6 +5,7 @@
 
 mod client;
 mod faults;
+mod jobs;
 mod native_store;
 mod oracle;
 mod plan;
@@ -51,7 +52,8 @@ fn promises_hold_under_every_seed() {
 #[test]
 fn modes_and_ticks_keep_their_promises_under_every_seed() {
     let Some(total) = run_seeds(Plan::with_modes) else { return };
-    let paths = [total.shared, total.expired, total.removed, total.evicted, total.abandoned];
+    let paths =
+        [total.shared, total.ticks, total.expired, total.removed, total.evicted, total.abandoned];
     assert!(!paths.contains(&0), "a path was never taken");
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::AddAssign;
+use std::time::SystemTime;
 
 use super::faults::Fault;
 use super::plan::Plan;
@@ -32,6 +33,7 @@ pub(super) struct Counts {
     pub(super) left: u64,
     /// Steps after which a name had several holders.
     pub(super) shared: u64,
+    pub(super) ticks: u64,
     /// Those with more than one operation.
     pub(super) batches: u64,
     /// Of the time of every step, and of every token.
@@ -50,6 +52,7 @@ impl AddAssign for Counts {
         self.handed_over += other.handed_over;
         self.left += other.left;
         self.shared += other.shared;
+        self.ticks += other.ticks;
         self.batches += other.batches;
         self.digest ^= other.digest;
     }
@@ -73,6 +76,7 @@ pub(super) struct Oracle {
     highest: HashMap<LeaseName, [u64; 2]>,
     /// Grants whose check has been false.
     lapsed: HashSet<GrantId>,
+    started: HashSet<(LeaseName, SystemTime)>,
 }
 
 impl Oracle {
@@ -141,6 +145,11 @@ impl Oracle {
         self.grants.push(grant.clone());
         self.counts.grants += 1;
         self.digest(grant.token.get());
+    }
+
+    pub(super) fn started(&mut self, name: LeaseName, tick: SystemTime) {
+        assert!(self.started.insert((name, tick)), "ticks: {tick:?} has started twice");
+        self.counts.ticks += 1;
     }
 
     pub(super) fn ended(&mut self, grant: &Grant, cause: LossCause) {

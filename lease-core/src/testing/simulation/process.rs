@@ -11,6 +11,7 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
 use super::client::SimulatedClient;
+use super::jobs::Jobs;
 use super::oracle::Oracle;
 use super::plan::{Plan, Protocol, TTL, pick};
 use crate::backend::hints::Hints;
@@ -46,6 +47,8 @@ pub(super) struct Process {
     modes: Arc<Modes>,
     /// Those of its next instances, in turn.
     pub(super) next_modes: Vec<Mode>,
+    /// It has them if it takes part in modes.
+    jobs: Option<Jobs>,
     calls: Vec<Call>,
 }
 
@@ -84,6 +87,11 @@ pub(super) struct Drift {
 impl Drift {
     pub(super) fn new(rng: &mut Rng) -> Self {
         Self { zero: rng.u64(1..1 << 50), per_mille: pick(rng, &[1000, 1000, 1020, 1050, 1050]) }
+    }
+
+    /// Returns a clock whose offset is a few ticks at most. It is also the wall clock.
+    fn near_the_others(rng: &mut Rng) -> Self {
+        Self { zero: pick(rng, &[1, 1, 2_000_000_000, 40_000_000_000]), ..Self::new(rng) }
     }
 
     pub(super) fn local(self, time: Moment) -> Moment {
@@ -153,7 +161,8 @@ impl Process {
             }
         };
         let leases = plan.names.iter().map(open).collect();
-        let clock = Drift::new(rng);
+        let jobs = (next_modes != [Mode::Exclusive]).then(Jobs::default);
+        let clock = if jobs.is_some() { Drift::near_the_others(rng) } else { Drift::new(rng) };
         let other_ids = AtomicU64::new(pid << 32 | 1 << 31);
         let new_id = move || u128::from(other_ids.fetch_add(1, Relaxed)).into();
         let modes = Arc::new(Modes::new(store, timeouts, new_id));
@@ -167,6 +176,7 @@ impl Process {
             engine,
             modes,
             next_modes,
+            jobs,
             calls: Vec::new(),
         }
     }
@@ -216,7 +226,14 @@ impl Process {
                 } else {
                     oracle.granted(&grant, instance.mode);
                     oracle.counts.handed_over += u64::from(is_provisional);
-                    instance.grant = Some(grant);
+                    instance.grant = Some(grant.clone());
+                    if let Some(jobs) =
+                        self.jobs.clone().filter(|_| instance.mode == Mode::Exclusive)
+                    {
+                        let job =
+                            jobs.run(Arc::clone(&self.modes.store), grant, self.owner.clone());
+                        self.start_call(None, job.map(|()| None));
+                    }
                 }
                 return self.end_wait(lease);
             }
@@ -295,7 +312,7 @@ impl Process {
 
     pub(super) fn sweep(&mut self) {
         let modes = Arc::clone(&self.modes);
-        let has_modes = self.next_modes != [Mode::Exclusive];
+        let has_modes = self.jobs.is_some();
         self.start_call(None, async move {
             let sweep = Sweep::new("", Duration::ZERO);
             let unused = modes.store.find_unused(&sweep).await.ok()?;
@@ -316,6 +333,9 @@ impl Process {
         let mut answered = Vec::new();
         loop {
             self.poll_calls(now);
+            for (name, tick) in self.jobs.iter().flat_map(Jobs::take_started) {
+                oracle.started(name, tick);
+            }
             self.engine.handle_time(now);
             while let Some(event) = self.engine.poll_event() {
                 answered.extend(self.handle_event(event, oracle));

@@ -1,0 +1,64 @@
+//! The time until which a lease is to count as held, whatever becomes of its holder.
+
+use std::time::SystemTime;
+
+use super::format::Occupant;
+use super::side::SideKey;
+use super::store::LeaseStore;
+use crate::types::error::Result;
+use crate::types::grant::GrantId;
+use crate::types::names::{LeaseName, OwnerName};
+use crate::types::settings::HeartbeatTimeout;
+
+/// The record keeps that time as its last heartbeat.
+fn end_of(record: &Occupant) -> Option<SystemTime> {
+    record.last_heartbeat
+}
+
+pub(crate) async fn read(store: &dyn LeaseStore, name: &LeaseName) -> Result<Option<SystemTime>> {
+    Ok(store.side()?.read(&SideKey::min_hold(name)).await?.as_ref().and_then(end_of))
+}
+
+/// Sets the time, or with `None` removes it.
+pub(crate) async fn write(
+    store: &dyn LeaseStore,
+    name: &LeaseName,
+    until: Option<SystemTime>,
+) -> Result<()> {
+    let side = store.side()?;
+    let key = SideKey::min_hold(name);
+    if until.is_none() {
+        return side.remove(&key, None).await.map(drop);
+    }
+    let record = Occupant {
+        grant: GrantId::random(),
+        owner: OwnerName::new("(min-hold)")?,
+        note: None,
+        timeout: HeartbeatTimeout::Infinite,
+        token: None,
+        since: Some(store.clock().wall()),
+        last_heartbeat: until,
+    };
+    let mut expected = None;
+    while side.write(&key, expected, &record).await?.is_none() {
+        match side.read(&key).await? {
+            // No write can name its version.
+            Some(stored) if stored.is_damaged() => side.remove(&key, None).await.map(drop)?,
+            stored => expected = stored.map(|stored| stored.grant),
+        }
+    }
+    Ok(())
+}
+
+/// Removes those of these side records that are such times, and have passed.
+pub(crate) async fn sweep(store: &dyn LeaseStore, keys: &[SideKey]) -> Result<()> {
+    let side = store.side()?;
+    for key in keys.iter().filter(|key| **key == SideKey::min_hold(key.name())) {
+        if let Some(record) = side.read(key).await?
+            && end_of(&record).is_some_and(|end| end < store.clock().wall())
+        {
+            side.remove(key, Some(record.grant)).await?;
+        }
+    }
+    Ok(())
+}
