@@ -193,6 +193,7 @@ macro_rules! conformance {
                     release_wakes_the_waiters_who_may_join [SideRecords Queue Hints]
                     dead_reader_expires_while_another_renews [SideRecords Faults]
                     dead_holders_permit_goes_to_a_one_shot_caller [SideRecords Faults]
+                    one_shot_writer_outlasts_many_dead_readers [SideRecords Faults]
                     longest_timeout_of_the_holders_counts [SideRecords Faults]
                     join_whose_reply_is_lost_leaves_nothing [SideRecords Faults]
                     eviction_ends_one_holder [SideRecords]
@@ -203,6 +204,17 @@ macro_rules! conformance {
                     callers_with_opposite_orders_do_not_deadlock []
                     losing_one_name_loses_all [Inspection]
                     names_of_a_crashed_set_expire_together [Inspection Faults]
+                }
+                rule_18_ticks {
+                    each_tick_starts_once_among_hosts [SideRecords]
+                    present_tick_starts_once_whoever_comes_later [SideRecords]
+                    first_start_runs_no_past_tick [SideRecords]
+                    missed_ticks_become_one_late_run [SideRecords]
+                    run_waits_for_the_lease_of_its_name [SideRecords]
+                    run_that_is_cut_short_starts_again_only_if_asked [SideRecords Faults]
+                    start_whose_reply_is_lost_still_runs [SideRecords Faults]
+                    last_tick_outlasts_a_sweep [SideRecords]
+                    last_tick_outlasts_a_restart_of_the_store [SideRecords Restart]
                 }
             }
         }

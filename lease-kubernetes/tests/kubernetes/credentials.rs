@@ -188,7 +188,11 @@ async fn role_without_a_right_that_only_the_queue_needs_waits_in_no_order() {
             guard.release().await.unwrap();
         };
         let (guard, ()) = tokio::join!(soon("the waiter is served", b.lease.hold()), release);
-        assert!(guard.unwrap().check_lease());
+        assert!(guard.unwrap().release().await.unwrap());
+        let error = a.leases("a").shared("job").unwrap().hold().await.unwrap_err();
+        assert!(matches!(error, Error::NotPermitted(_)), "{error}");
+        assert!(error.to_string().contains("does not allow the verb"), "{error}");
+        assert!(b.lease.acquire().await.unwrap(), "the refused reader has left the lease held");
         let objects =
             kubernetes.0.kubectl(&["get", "leases", "-o=jsonpath={.items[*].metadata.name}"]).await;
         assert_eq!(objects, "job");

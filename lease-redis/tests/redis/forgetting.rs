@@ -101,6 +101,56 @@ async fn live_holder_keeps_its_lease_through_a_restart() {
 }
 
 #[tokio::test]
+async fn live_holders_keep_their_permits_through_a_restart() {
+    let setup = Setup::new(Topology::Standalone).await;
+    let nodes = [setup.node("a").await, setup.node("b").await, setup.node("c").await];
+    let [a, b, rival] = nodes.each_ref().map(|it| it.leases("host").semaphore("job", 2).unwrap());
+    let first = soon("a free permit is held", a.hold()).await.unwrap();
+    let second = b.hold().await.unwrap();
+    setup.redis.server.restart().await;
+    let only_two = async || {
+        !rival.acquire().await.unwrap_or(false) && first.check_lease() && second.check_lease()
+    };
+    setup.scene.throughout(TTL * 5 / 4, "only the holders hold", only_two).await;
+    assert!(first.release().await.unwrap());
+    assert_follows(&rival, second.token().unwrap()).await;
+}
+
+#[tokio::test]
+async fn reader_keeps_its_share_when_another_leaves_before_it_has_written_back() {
+    let setup = Setup::new(Topology::Standalone).await;
+    let [a, b] = [setup.node("a").await, setup.node("b").await];
+    let leaving =
+        soon("a free lease is held", a.leases("a").shared("job").unwrap().hold()).await.unwrap();
+    let staying = b.leases("b").shared("job").unwrap().hold().await.unwrap();
+    b.link.cut();
+    setup.redis.server.cli(0, &["flushall"]).await;
+    let holders = async || a.inspector().holders("job").await.unwrap_or_default();
+    eventually("one writes back", async || !holders().await.is_empty()).await;
+    leaving.release().await.unwrap();
+    b.link.mend();
+    let is_back = async || holders().await.iter().any(|it| it.owner == staying.settings().owner);
+    eventually("the other writes back", is_back).await;
+    assert!(staying.check_lease());
+}
+
+#[tokio::test]
+async fn tick_that_the_server_has_forgotten_does_not_start_again() {
+    let setup = Setup::new(Topology::Standalone).await;
+    let nodes = [setup.node("a").await, setup.node("b").await];
+    let [first, second] =
+        nodes.each_ref().map(|it| it.leases("host").cron("job", "@yearly").unwrap());
+    let early = nodes[0].leases("host").cron("job", "@yearly").unwrap();
+    assert!(!early.is_due().await.unwrap(), "a tick from before the server's start is due");
+    // As if the server had long been up.
+    setup.redis.server.cli(0, &["hset", "{leasehold}:state", "wait_from_unix_ms", "0"]).await;
+    first.hold_present().await.unwrap().unwrap().release().await.unwrap();
+
+    setup.redis.server.restart().await;
+    assert!(soon("it is found started", second.hold_present()).await.unwrap().is_none());
+}
+
+#[tokio::test]
 async fn holder_that_cannot_write_back_is_outlasted() {
     for is_flush in [false, true] {
         let setup = Setup::new(Topology::Standalone).await;

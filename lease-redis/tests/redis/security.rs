@@ -34,6 +34,10 @@ async fn documented_user_is_enough_over_mutual_tls_in_every_topology() {
         let scene = OnRedis::alone(builder).await.scene();
         let a = scene.node_with("a", &[&keys[..], &[("heartbeat-timeout", "100s")]].concat()).await;
         a.inspector().check_health().await.unwrap();
+        let leases = a.leases("a");
+        leases.semaphore("permits", 2).unwrap().run(async |_| ()).await.unwrap();
+        let tick = leases.cron("job", "1s").unwrap().hold().await.unwrap();
+        assert!(tick.release().await.unwrap());
 
         let stranger = Certificates::new();
         let theirs = stranger.file("ca.pem").display().to_string();

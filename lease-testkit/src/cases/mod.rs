@@ -22,3 +22,4 @@ pub mod rule_14_waiting;
 pub mod rule_15_eviction;
 pub mod rule_16_modes;
 pub mod rule_17_several_names;
+pub mod rule_18_ticks;

@@ -226,6 +226,23 @@ pub async fn dead_holders_permit_goes_to_a_one_shot_caller(scene: &Scene) {
     assert!(permit(&c, 2).hold_unless_taken().await.unwrap().is_none(), "too many holders");
 }
 
+pub async fn one_shot_writer_outlasts_many_dead_readers(scene: &Scene) {
+    let a = scene.node("a").await;
+    let b = scene.lasting_node("b").await;
+    let c = scene.lasting_node("c").await;
+    let mut dead = Vec::new();
+    for _ in 0..5 {
+        dead.push(hold(reader(&a)).await);
+    }
+    // It leaves the lease's record with a long timeout.
+    hold(reader(&b)).await.release().await.unwrap();
+    a.link.cut();
+    sleep(scene.ttl * 6 / 5).await;
+    let taken = soon("the dead readers expire", c.lease.hold_unless_taken()).await.unwrap();
+    assert!(taken.is_some(), "dead readers were taken for live ones");
+    assert!(!dead.iter().any(LeaseGuard::check_lease), "a writer is beside a reader");
+}
+
 pub async fn longest_timeout_of_the_holders_counts(scene: &Scene) {
     let a = scene.node("a").await;
     let b = scene.node_with("b", &[("heartbeat-timeout", &text(scene.ttl * 2))]).await;

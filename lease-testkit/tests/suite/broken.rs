@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use lease_core::backend::{
-    Backend, Block, Claim, Claimed, Grant, Hints, LeaseStore, Pace, QueueSupport, Renewal,
-    Revocation,
+    Backend, Block, Claim, Claimed, Grant, Hints, LeaseStore, Occupant, Pace, QueueSupport,
+    Renewal, Revocation, SideKey, SideStore,
 };
 use lease_core::{
     Clock, FencingToken, GrantId, HeartbeatTimeout, Holder, LeaseName, MemoryStore, Moment, Result,
@@ -33,6 +33,13 @@ enum Bug {
     KeepsAWaiterThatGaveUp,
     KeepsDeadWaitersLonger,
     ForgetsAWaitersPlace,
+    ListsNoHolders,
+    HidesTheWaiters,
+    KeepsDeadHolders,
+    KeepsTheFirstTimeout,
+    CountsItsOwnTokens,
+    ForgetsTheTickAtARelease,
+    ForgetsWhoWroteTheTick,
 }
 
 #[derive(Clone)]
@@ -104,6 +111,9 @@ impl LeaseStore for Buggy {
         if self.has(Bug::ReleasesWhateverIsThere) {
             return Ok(self.store.lose(grant.name.as_str()));
         }
+        if self.has(Bug::ForgetsTheTickAtARelease) {
+            self.store.remove(&SideKey::new(grant.name.clone(), "tick").unwrap(), None).await?;
+        }
         self.store.release(grant).await
     }
 
@@ -139,12 +149,16 @@ impl LeaseStore for Buggy {
         self.store.waiters(name).await
     }
 
+    fn side_store(&self) -> Option<&dyn SideStore> {
+        Some(self)
+    }
+
     async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
         self.store.lookup(name).await
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
-        self.store.list(prefix).await
+        LeaseStore::list(&self.store, prefix).await
     }
 
     async fn watch(&self, hints: &Hints) -> Result<()> {
@@ -166,6 +180,57 @@ impl LeaseStore for Buggy {
             }
             _ => Pace::default(),
         }
+    }
+}
+
+#[async_trait]
+impl SideStore for Buggy {
+    async fn replace_grant(
+        &self,
+        name: &LeaseName,
+        id: GrantId,
+        successor: &Occupant,
+    ) -> Result<bool> {
+        let mut successor = successor.clone();
+        if let Some(holder) = self.store.lookup(name).await?
+            && self.has(Bug::KeepsTheFirstTimeout)
+        {
+            successor.timeout = holder.timeout;
+        }
+        self.store.replace_grant(name, id, &successor).await
+    }
+
+    async fn has_waiters(&self, name: &LeaseName) -> Result<bool> {
+        Ok(self.store.has_waiters(name).await? && !self.has(Bug::HidesTheWaiters))
+    }
+
+    async fn read(&self, key: &SideKey) -> Result<Option<Occupant>> {
+        self.store.read(key).await
+    }
+
+    async fn write(
+        &self,
+        key: &SideKey,
+        expected: Option<GrantId>,
+        occupant: &Occupant,
+    ) -> Result<Option<FencingToken>> {
+        let mut occupant = occupant.clone();
+        match self.defect {
+            Some(Bug::KeepsDeadHolders) => occupant.timeout = HeartbeatTimeout::Infinite,
+            Some(Bug::CountsItsOwnTokens) => occupant.token = Some(FencingToken::new(1000)),
+            Some(Bug::ForgetsWhoWroteTheTick) => occupant.grant = GrantId::random(),
+            _ => {}
+        }
+        self.store.write(key, expected, &occupant).await
+    }
+
+    async fn remove(&self, key: &SideKey, expected: Option<GrantId>) -> Result<bool> {
+        self.store.remove(key, expected).await
+    }
+
+    async fn list(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>> {
+        let keys = SideStore::list(&self.store, name).await?;
+        Ok(if self.has(Bug::ListsNoHolders) { Vec::new() } else { keys })
     }
 }
 
@@ -252,6 +317,28 @@ caught! { Buggy:
         rule_15_eviction::evicted_holder_that_is_cut_off_is_outlasted, "two owners hold";
     heartbeat_that_does_not_look: Bug::RenewsBlindly =>
         rule_15_eviction::holder_of_a_deleted_record_is_told_within_a_heartbeat, "told at a heartbeat";
+    marker_that_goes_under_its_holders: Bug::ListsNoHolders =>
+        rule_16_modes::holders_outlive_their_timeout_and_each_other, "keeps a writer out";
+    semaphore_that_counts_nobody: Bug::ListsNoHolders =>
+        rule_16_modes::semaphore_has_exactly_its_permits, "exactly the free permits";
+    reader_beside_a_writer: Bug::IgnoresTheHolder =>
+        rule_16_modes::contenders_of_all_modes_never_clash, "two modes at once";
+    reader_that_passes_a_waiting_writer: Bug::HidesTheWaiters =>
+        rule_16_modes::writer_is_not_starved_by_readers, "ahead of a waiting writer";
+    permit_that_wakes_nobody: Bug::HidesTheWaiters =>
+        rule_16_modes::release_wakes_the_waiters_who_may_join, "ten turns took";
+    dead_reader_that_never_expires: Bug::KeepsDeadHolders =>
+        rule_16_modes::dead_reader_expires_while_another_renews, "the dead reader expires";
+    marker_with_a_shorter_timeout_than_a_holder: Bug::KeepsTheFirstTimeout =>
+        rule_16_modes::longest_timeout_of_the_holders_counts, "a writer is beside a reader";
+    readers_token_above_a_later_writers: Bug::CountsItsOwnTokens =>
+        rule_16_modes::exclusive_token_is_above_all_earlier_ones, "a token did not grow";
+    last_tick_that_goes_with_the_lease: Bug::ForgetsTheTickAtARelease =>
+        rule_18_ticks::last_tick_outlasts_a_sweep, "a tick has started twice";
+    run_beside_another: Bug::IgnoresTheHolder =>
+        rule_18_ticks::each_tick_starts_once_among_hosts, "two runs overlap";
+    tick_that_a_lost_reply_uses_up: Bug::ForgetsWhoWroteTheTick =>
+        rule_18_ticks::start_whose_reply_is_lost_still_runs, "its own write for another's";
     set_beside_a_holder: Bug::IgnoresTheHolder =>
         rule_17_several_names::set_holds_every_name_or_none, "beside one name's holder";
     set_that_misses_the_loss_of_a_name: Bug::RenewsBlindly =>
