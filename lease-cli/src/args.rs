@@ -57,7 +57,9 @@ pub(crate) enum Action {
     /// Wait for the lease, run a command under it, and release it
     #[command(after_help = exit_status_help())]
     Run(RunArgs),
-    /// Show who holds a lease, and who waits for it
+    /// Stay, and run a command at each tick of a schedule that no other host has started
+    Cron(CronArgs),
+    /// Show who holds a lease, who waits for it, and its last tick
     Status {
         /// The lease
         name: LeaseName,
@@ -65,7 +67,7 @@ pub(crate) enum Action {
         #[arg(long)]
         json: bool,
     },
-    /// Show all held leases
+    /// Show all held leases, and the last tick of each job
     List {
         /// Only those whose names start with this
         prefix: Option<String>,
@@ -81,16 +83,24 @@ pub(crate) enum Action {
         #[arg(long)]
         json: bool,
     },
-    /// Make the holder stop; the lease is free once it has, or after its TTL
+    /// Make the holders stop; the lease is free once they have, or after their TTL
     Evict {
         /// The lease
         name: LeaseName,
-        /// Only if the grant has this token
+        /// Only the holder with this token
         #[arg(long, value_name = "N")]
         token: Option<u64>,
+        /// Only the holder with this owner name
+        #[arg(long, value_name = "OWNER")]
+        holder: Option<String>,
         /// Free the lease at once; only for a holder that is known to be dead
         #[arg(long)]
         force: bool,
+    },
+    /// Remove a job's last tick, so that it counts as never having run
+    ForgetTick {
+        /// The job
+        name: LeaseName,
     },
     /// Remove what free leases, dead holders and dead waiters have left in the store
     Sweep {
@@ -131,19 +141,72 @@ pub(crate) struct RunArgs {
     /// Hold the lease alone, which is the default
     #[arg(short = 'x', long, short_alias = 'e')]
     pub(crate) exclusive: bool,
-    /// The exit status when the lease is taken or the wait is over
-    #[arg(short = 'E', long, value_name = "CODE", default_value_t = crate::exit::TAKEN)]
-    pub(crate) conflict_exit_code: u8,
+    /// Hold the lease together with any others who share it, and with no exclusive holder
+    #[arg(short, long, conflicts_with_all = ["exclusive", "limit", "min_hold", "once_per"])]
+    pub(crate) shared: bool,
+    /// Hold one of N permits; all holders must give the same N
+    #[arg(long, value_name = "N", conflicts_with_all = ["exclusive", "min_hold", "once_per"])]
+    pub(crate) limit: Option<usize>,
+    /// The exit status when the lease is taken or the wait is over [default: 75]
+    #[arg(short = 'E', long, value_name = "CODE")]
+    pub(crate) conflict_exit_code: Option<u8>,
+    /// Run the present tick of a cron expression or a duration, unless a host has started it; then exit
+    /// with 0, or as -E says
+    #[arg(long, value_name = "SCHEDULE", conflicts_with = "min_hold")]
+    pub(crate) once_per: Option<String>,
+    #[command(flatten)]
+    pub(crate) ticks: TickArgs,
+    /// Keep the lease until this long after it was granted; implies -n
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub(crate) min_hold: Option<Duration>,
+    #[command(flatten)]
+    pub(crate) job: JobArgs,
+}
+
+impl RunArgs {
+    /// Says whether a live holder is waited for.
+    pub(crate) fn may_wait(&self) -> bool {
+        !self.no_wait && self.min_hold.is_none() && self.wait != Some(Duration::ZERO)
+    }
+
+    /// Returns the exit status for a lease that is taken.
+    pub(crate) fn taken_code(&self) -> u8 {
+        self.conflict_exit_code.unwrap_or(crate::exit::TAKEN)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct CronArgs {
+    /// The job, and the lease that each run holds
+    pub(crate) name: LeaseName,
+    /// A cron expression, such as "0 3 * * *", or a duration, such as 15m
+    #[arg(id = "once_per", value_name = "SCHEDULE")]
+    pub(crate) schedule: String,
+    #[command(flatten)]
+    pub(crate) ticks: TickArgs,
+    #[command(flatten)]
+    pub(crate) job: JobArgs,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct TickArgs {
+    /// The time zone of the cron expression, such as Europe/Berlin [default: UTC]
+    #[arg(long, value_name = "ZONE", requires = "once_per")]
+    pub(crate) timezone: Option<String>,
+    /// Start a tick again if its run was cut short
+    #[arg(long, requires = "once_per")]
+    pub(crate) at_least_once: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct JobArgs {
     /// Say nothing about waiting, a lease that is taken, or trouble that may pass
     #[arg(short, long)]
     pub(crate) quiet: bool,
     /// A label to put before the owner name, which is always unique
     #[arg(long, value_name = "LABEL")]
     pub(crate) owner: Option<String>,
-    /// Keep the lease until this long after it was granted; implies -n
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    pub(crate) min_hold: Option<Duration>,
-    /// The command, run with LEASE_NAME, LEASE_TOKEN and LEASE_HOLDER set
+    /// The command, run with LEASE_NAME, LEASE_TOKEN and LEASE_HOLDER set, and for a tick LEASE_TICK
     #[arg(last = true, required = true)]
     pub(crate) command: Vec<OsString>,
 }

@@ -1,5 +1,6 @@
 //! The subcommands that hold no lease for long.
 
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -7,29 +8,60 @@ use futures_util::StreamExt;
 use leasehold::{EndpointHealth, Error, Holder, LeaseName};
 use tokio::time::timeout;
 
-use crate::exit::{Exit, Failure, TAKEN};
-use crate::output::{self, Status, print, print_json, printable, say, sentence};
-use crate::store::Store;
+use crate::exit::{Exit, Failure};
+use crate::json::Status;
+use crate::output::{self, Facts, print, print_json, printable, say, sentence};
+use crate::store::{Store, if_permitted};
 
 fn show(name: &LeaseName, holder: Option<&Holder>, json: bool) -> std::io::Result<()> {
-    if json { print_json(&Status::new(name, holder)) } else { print(sentence(name, holder)) }
+    if json { print_json(&Status::of_first(name, holder)) } else { print(sentence(name, holder)) }
 }
 
 pub(crate) async fn status(store: &Store, name: &LeaseName, json: bool) -> Result<Exit, Failure> {
-    let holder = store.holder(name).await?;
-    let waiters = match store.inspector.waiters(name).await {
-        // Whoever may not read the queue is still shown the holder.
-        Err(Error::NotPermitted(_)) => None,
-        waiters => Some(waiters?),
+    let holders = store.holders(name).await?;
+    let waiters = if_permitted(store.inspector.waiters(name).await)?;
+    let last_tick = match store.inspector.last_tick(name).await {
+        // The holders are still worth showing.
+        Err(error @ (Error::Damaged(_) | Error::Unsupported(_))) => {
+            say(error);
+            None
+        }
+        last_tick => if_permitted(last_tick)?.flatten(),
     };
+    let facts = Facts { holders, last_tick };
     if json {
-        print_json(&Status::new(name, holder.as_ref()).with_waiters(waiters.as_deref()))?;
+        print_json(&Status::new(name, &facts).with_waiters(waiters.as_deref()))?;
         return Ok(Exit::SUCCESS);
     }
-    print(sentence(name, holder.as_ref()))?;
+    if facts.holders.is_empty() {
+        print(sentence(name, None))?;
+    }
+    for holder in &facts.holders {
+        print(sentence(name, Some(holder)))?;
+    }
     for (place, waiter) in (1..).zip(waiters.iter().flatten()) {
         print(output::waiter_line(place, waiter))?;
     }
+    if let Some(last) = &facts.last_tick {
+        print(format_args!("  {}", output::tick_line(last)))?;
+    }
+    Ok(Exit::SUCCESS)
+}
+
+pub(crate) async fn forget_tick(store: &Store, name: &LeaseName) -> Result<Exit, Failure> {
+    let forgotten = match store.inspector.last_tick(name).await {
+        Ok(Some(last)) => output::tick_line(&last),
+        Err(Error::Damaged(_)) => "damaged last tick".to_owned(),
+        Ok(None) => {
+            crate::name::check(name.as_str())?;
+            store.verify_location().await?;
+            print(format_args!("{} has no last tick", printable(name)))?;
+            return Ok(Exit::SUCCESS);
+        }
+        Err(error) => return Err(error.into()),
+    };
+    store.inspector.forget_tick(name).await?;
+    print(format_args!("forgot the {forgotten}"))?;
     Ok(Exit::SUCCESS)
 }
 
@@ -48,14 +80,21 @@ pub(crate) async fn sweep(store: &Store, prefix: &str) -> Result<Exit, Failure> 
 }
 
 pub(crate) async fn list(store: &Store, prefix: &str, json: bool) -> Result<Exit, Failure> {
-    let holders = store.inspector.list(prefix).await?;
-    if holders.is_empty() {
+    let mut names: BTreeMap<LeaseName, Facts> = BTreeMap::new();
+    for holder in store.inspector.list(prefix).await? {
+        names.entry(holder.name.clone()).or_default().holders.push(holder);
+    }
+    for last in if_permitted(store.inspector.last_ticks(prefix).await)?.unwrap_or_default() {
+        let facts = names.entry(last.name.clone()).or_default();
+        facts.last_tick = Some(last);
+    }
+    if names.is_empty() {
         store.verify_location().await?;
     }
     if json {
-        print_json(&holders.iter().map(|it| Status::new(&it.name, Some(it))).collect::<Vec<_>>())?;
+        print_json(&names.iter().map(|(name, it)| Status::new(name, it)).collect::<Vec<_>>())?;
     } else {
-        print(output::table(&holders))?;
+        print(output::table(&names))?;
     }
     Ok(Exit::SUCCESS)
 }
@@ -82,48 +121,6 @@ pub(crate) async fn watch(store: &Store, name: &LeaseName, json: bool) -> Result
             }
             Err(error) => return Err(error.into()),
         }
-    }
-    Ok(Exit::SUCCESS)
-}
-
-pub(crate) async fn evict(
-    store: &Store,
-    name: &LeaseName,
-    token: Option<u64>,
-    force: bool,
-) -> Result<Exit, Failure> {
-    let Some(holder) = store.holder(name).await? else {
-        print(sentence(name, None))?;
-        return Ok(Exit::SUCCESS);
-    };
-    if token.is_some_and(|token| token != holder.token.get()) {
-        return Err(Failure::new(
-            TAKEN,
-            format!("nothing evicted: {}", sentence(name, Some(&holder))),
-        ));
-    }
-    let name = printable(name);
-    let was_there = match force {
-        true => store.inspector.force_evict(&holder).await?,
-        false => store.inspector.evict(&holder).await?,
-    };
-    if !was_there {
-        return Err(Failure::new(
-            TAKEN,
-            format!("nothing evicted: {name} changed hands meanwhile"),
-        ));
-    }
-    print(format_args!(
-        "evicted {} (token {}) from {name}",
-        printable(&holder.owner),
-        holder.token
-    ))?;
-    if !force {
-        let otherwise = match holder.timeout.finite() {
-            Some(_) => format!("or else a waiter takes it after {}", holder.timeout),
-            None => "and never expires; if the holder is dead, use --force".to_owned(),
-        };
-        say(format_args!("{name} is free once that holder has stopped, {otherwise}"));
     }
     Ok(Exit::SUCCESS)
 }

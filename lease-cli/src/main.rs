@@ -5,8 +5,10 @@ compile_error!("the lease command needs Unix processes and signals");
 
 mod args;
 mod cluster;
+mod evict;
 mod exit;
 mod inspect;
+mod json;
 mod man;
 mod name;
 mod output;
@@ -16,8 +18,9 @@ mod store;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use tracing::Level;
 
-use crate::args::{Action, Args};
+use crate::args::{Action, Args, CronArgs, RunArgs};
 use crate::exit::{Exit, Failure};
 use crate::store::Store;
 
@@ -26,9 +29,11 @@ fn main() -> ExitCode {
         return watchdog.run();
     }
     let args = Args::parse();
-    if !matches!(&args.action, Action::Run(run) if run.quiet) {
-        output::log_warnings();
-    }
+    let is_quiet = match &args.action {
+        Action::Run(RunArgs { job, .. }) | Action::Cron(CronArgs { job, .. }) => job.quiet,
+        _ => false,
+    };
+    output::show_log(if is_quiet { Level::ERROR } else { Level::WARN });
     let exit = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -51,6 +56,10 @@ async fn perform(Args { action, store }: Args) -> Result<Exit, Failure> {
             run.names.iter().try_for_each(|name| name::check(name.as_str()))?;
             run::run(&store()?, run).await
         }
+        Action::Cron(cron) => {
+            name::check(cron.name.as_str())?;
+            run::cron(&store()?, cron).await
+        }
         Action::Status { name, json } => {
             let store = store()?;
             name::check_unless_held(&store, &name).await?;
@@ -67,11 +76,12 @@ async fn perform(Args { action, store }: Args) -> Result<Exit, Failure> {
             name::check_unless_held(&store, &name).await?;
             inspect::watch(&store, &name, json).await
         }
-        Action::Evict { name, token, force } => {
+        Action::Evict { name, token, holder, force } => {
             let store = store()?;
             name::check_unless_held(&store, &name).await?;
-            inspect::evict(&store, &name, token, force).await
+            evict::evict(&store, &name, evict::Choice { token, owner: holder }, force).await
         }
+        Action::ForgetTick { name } => inspect::forget_tick(&store()?, &name).await,
         Action::Sweep { prefix } => {
             name::check(prefix.trim_end_matches(' '))?;
             inspect::sweep(&store()?, &prefix).await

@@ -14,7 +14,7 @@ lease. While the command runs, heartbeats renew the lease. If they fail, the com
 started are ended before the lease's time to live (TTL) is over and another host can take it. \
 As for flock, --nonblock means --no-wait, and --timeout means --wait.";
 
-const VARIABLES: [(&str, &str); 5] = [
+const VARIABLES: [(&str, &str); 6] = [
     ("LEASE_STORE", "The store, unless an option names one."),
     (
         "LEASE_CONFIG, LEASE_USE",
@@ -29,6 +29,7 @@ const VARIABLES: [(&str, &str); 5] = [
         "LEASE_NAME_1, LEASE_TOKEN_1, ...",
         "Set for the command: each lease and its token, in the order given.",
     ),
+    ("LEASE_TICK", "Set by lease cron and --once-per: the scheduled time, in RFC 3339."),
 ];
 
 /// Renders one page for `lease` and all its subcommands, as roff.

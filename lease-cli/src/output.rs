@@ -1,13 +1,14 @@
 //! What is written to the terminal. Results go to standard output, and all else to standard error.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 use std::sync::LazyLock;
 use std::sync::mpsc::{self, SyncSender};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use leasehold::backend::StrayCharacter;
-use leasehold::{Holder, LeaseName, Waiter};
+use leasehold::{Holder, LastTick, LeaseName, TickOutcome, Waiter};
 use serde::Serialize;
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
@@ -50,13 +51,13 @@ pub(crate) fn flush() {
     }
 }
 
-/// Shows the library's warnings, such as a failed heartbeat.
-pub(crate) fn log_warnings() {
-    struct Warnings;
+/// Shows the library's log events from `level` up, such as the warning of a failed heartbeat.
+pub(crate) fn show_log(level: Level) {
+    struct Log(Level);
 
-    impl<S: Subscriber> Layer<S> for Warnings {
+    impl<S: Subscriber> Layer<S> for Log {
         fn enabled(&self, metadata: &tracing::Metadata<'_>, _: Context<'_, S>) -> bool {
-            *metadata.level() <= Level::WARN && metadata.target().starts_with("lease")
+            *metadata.level() <= self.0 && metadata.target().starts_with("lease")
         }
 
         fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
@@ -67,7 +68,8 @@ pub(crate) fn log_warnings() {
             });
         }
     }
-    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Warnings));
+    let _ =
+        tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Log(level)));
 }
 
 /// Returns other people's text, with whatever is invisible or could steer a terminal escaped.
@@ -78,14 +80,51 @@ pub(crate) fn printable(text: impl AsRef<str>) -> String {
     text.as_ref().chars().map(shown).collect()
 }
 
-fn timestamp(time: SystemTime) -> String {
+pub(crate) fn timestamp(time: SystemTime) -> String {
     humantime::format_rfc3339_seconds(time).to_string()
+}
+
+/// Returns a tick in RFC 3339, with milliseconds only if it has any.
+pub(crate) fn tick_time(tick: SystemTime) -> String {
+    humantime::format_rfc3339_millis(tick).to_string().replace(".000Z", "Z")
+}
+
+/// Returns how a run has ended, or that it has not, in a word or two.
+pub(crate) fn outcome(last: &LastTick) -> &'static str {
+    match last.outcome {
+        None => "running",
+        Some(TickOutcome::Succeeded) => "succeeded",
+        Some(TickOutcome::CutShort) => "cut short",
+        Some(_) => "failed",
+    }
+}
+
+/// Returns why a run has failed.
+pub(crate) fn reason(last: &LastTick) -> Option<&str> {
+    match &last.outcome {
+        Some(TickOutcome::Failed(reason)) => Some(reason),
+        _ => None,
+    }
+}
+
+/// Returns one line on a job's last tick.
+pub(crate) fn tick_line(last: &LastTick) -> String {
+    let ended = last.ended.map(|ended| format!(" at {}", timestamp(ended))).unwrap_or_default();
+    let reason = reason(last).map(|it| format!(" ({})", printable(it))).unwrap_or_default();
+    format!(
+        "last tick {}: started by {} at {}, {}{ended}{reason}",
+        tick_time(last.tick),
+        printable(&last.owner),
+        timestamp(last.started),
+        outcome(last)
+    )
 }
 
 /// Returns one line on a lease: who holds it, or that it is free.
 pub(crate) fn sentence(name: &LeaseName, holder: Option<&Holder>) -> String {
     let Some(holder) = holder else { return format!("{} is free", printable(name)) };
     let mut facts = vec![format!("token {}", holder.token), format!("ttl {}", holder.timeout)];
+    facts.push(holder.mode.to_string());
     facts.extend(holder.since.map(|since| format!("since {}", timestamp(since))));
     facts.extend(holder.last_heartbeat.map(|last| format!("last heartbeat {}", timestamp(last))));
     facts.extend(holder.note.as_ref().map(|note| format!("note {}", printable(note))));
@@ -101,19 +140,40 @@ pub(crate) fn waiter_line(place: usize, waiter: &Waiter) -> String {
     format!("  waiter {place}: {}{details}", printable(&waiter.owner))
 }
 
-pub(crate) fn table(holders: &[Holder]) -> String {
-    let row = |holder: &Holder| {
-        let note = holder.note.as_ref().map(printable).unwrap_or_default();
-        [
-            printable(&holder.name),
-            printable(&holder.owner),
-            holder.token.to_string(),
-            holder.since.map(timestamp).unwrap_or_default(),
-            holder.timeout.to_string(),
-            if holder.looks_abandoned { format!("{note} (looks abandoned)") } else { note },
-        ]
-    };
-    columns(["NAME", "OWNER", "TOKEN", "SINCE", "TTL", "NOTE"], holders.iter().map(row))
+/// What is known of one name.
+#[derive(Default)]
+pub(crate) struct Facts {
+    pub(crate) holders: Vec<Holder>,
+    pub(crate) last_tick: Option<LastTick>,
+}
+
+/// Returns a table with a row for each holder, and for each job that has none.
+pub(crate) fn table(names: &BTreeMap<LeaseName, Facts>) -> String {
+    let mut rows = Vec::new();
+    for (name, Facts { holders, last_tick }) in names {
+        let tick = last_tick.as_ref().map(|it| format!("{} ({})", tick_time(it.tick), outcome(it)));
+        let tick = tick.unwrap_or_default();
+        if holders.is_empty() {
+            rows.push([&printable(name), "-", "-", "-", "-", "-", "-", &tick].map(str::to_owned));
+        }
+        rows.extend(holders.iter().map(|holder| row(holder, &tick)));
+    }
+    let heading = ["NAME", "OWNER", "TOKEN", "SINCE", "TTL", "NOTE", "MODE", "LAST TICK"];
+    columns(heading, rows.into_iter())
+}
+
+fn row(holder: &Holder, tick: &str) -> [String; 8] {
+    let note = holder.note.as_ref().map(printable).unwrap_or_default();
+    [
+        printable(&holder.name),
+        printable(&holder.owner),
+        holder.token.to_string(),
+        holder.since.map(timestamp).unwrap_or_default(),
+        holder.timeout.to_string(),
+        if holder.looks_abandoned { format!("{note} (looks abandoned)") } else { note },
+        holder.mode.to_string(),
+        tick.to_owned(),
+    ]
 }
 
 /// Lays rows out under their heading.
@@ -130,56 +190,6 @@ pub(crate) fn columns<const N: usize>(
         cells.collect::<String>().trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
-}
-
-/// A lease in JSON. Every key is always there, with `null` for what is not known.
-#[derive(Serialize)]
-pub(crate) struct Status<'a> {
-    name: &'a str,
-    held: bool,
-    owner: Option<&'a str>,
-    token: Option<u64>,
-    since: Option<String>,
-    ttl: Option<String>,
-    last_heartbeat: Option<String>,
-    expires_in_ms: Option<u128>,
-    note: Option<&'a str>,
-    looks_abandoned: bool,
-    waiters: Option<Vec<WaiterStatus<'a>>>,
-}
-
-#[derive(Serialize)]
-struct WaiterStatus<'a> {
-    owner: &'a str,
-    since: Option<String>,
-    note: Option<&'a str>,
-}
-
-impl<'a> Status<'a> {
-    pub(crate) fn new(name: &'a LeaseName, holder: Option<&'a Holder>) -> Self {
-        Self {
-            name: name.as_str(),
-            held: holder.is_some(),
-            owner: holder.map(|it| it.owner.as_str()),
-            token: holder.map(|it| it.token.get()),
-            since: holder.and_then(|it| it.since).map(timestamp),
-            ttl: holder.map(|it| it.timeout.to_string()),
-            last_heartbeat: holder.and_then(|it| it.last_heartbeat).map(timestamp),
-            expires_in_ms: holder.and_then(|it| it.expires_in).as_ref().map(Duration::as_millis),
-            note: holder.and_then(|it| Some(it.note.as_ref()?.as_str())),
-            looks_abandoned: holder.is_some_and(|it| it.looks_abandoned),
-            waiters: None,
-        }
-    }
-
-    pub(crate) fn with_waiters(self, waiters: Option<&'a [Waiter]>) -> Self {
-        let status = |waiter: &'a Waiter| WaiterStatus {
-            owner: waiter.owner.as_str(),
-            since: waiter.since.map(timestamp),
-            note: waiter.note.as_ref().map(|note| note.as_str()),
-        };
-        Self { waiters: waiters.map(|waiters| waiters.iter().map(status).collect()), ..self }
-    }
 }
 
 pub(crate) fn print_json(value: &impl Serialize) -> io::Result<()> {

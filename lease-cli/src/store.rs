@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use leasehold::backend::{Backend, Block};
-use leasehold::{Config, HeartbeatTimeout, Holder, Inspector, LeaseName, LeaseProvider, Leases};
+use leasehold::{
+    Config, Error, HeartbeatTimeout, Holder, Inspector, LeaseName, LeaseProvider, Leases,
+};
 
 use crate::args::StoreArgs;
 use crate::exit::Failure;
@@ -60,17 +62,25 @@ impl Store {
     }
 
     /// Returns who holds a lease. It is free only in a store that exists.
-    pub(crate) async fn holder(&self, name: &LeaseName) -> leasehold::Result<Option<Holder>> {
-        let holder = self.inspector.holder(name).await?;
-        if holder.is_none() {
+    pub(crate) async fn holders(&self, name: &LeaseName) -> leasehold::Result<Vec<Holder>> {
+        let holders = self.inspector.holders(name).await?;
+        if holders.is_empty() {
             self.verify_location().await?;
         }
-        Ok(holder)
+        Ok(holders)
     }
 
     /// Removes what this process has left in the store, if that is quick.
     pub(crate) async fn close(&self, limit: Duration) {
         let _ = self.provider.shutdown_within(limit).await;
+    }
+}
+
+/// Gives `None` for a call that this user lacks a right for. A right to the lease alone must do.
+pub(crate) fn if_permitted<T>(result: leasehold::Result<T>) -> leasehold::Result<Option<T>> {
+    match result {
+        Err(Error::NotPermitted(_)) => Ok(None),
+        result => result.map(Some),
     }
 }
 

@@ -7,8 +7,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use leasehold::backend::Backoff;
 use leasehold::{Error, Holder, Inspector, LeaseSet, LeaseSetGuard};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
+use super::nesting::is_shared_above;
 use crate::args::RunArgs;
 use crate::exit::Failure;
 use crate::output::{printable, say, sentence};
@@ -21,11 +22,8 @@ pub(super) async fn acquire(
     inspector: &Inspector,
     args: &RunArgs,
 ) -> Result<LeaseSetGuard, Failure> {
-    let taken = |message| {
-        let code = args.conflict_exit_code;
-        if args.quiet { Failure::silent(code) } else { Failure::new(code, message) }
-    };
-    if args.no_wait || args.min_hold.is_some() || args.wait.is_some_and(|wait| wait.is_zero()) {
+    let taken = |message| taken(args, message);
+    if !args.may_wait() {
         return match set.hold_unless_taken().await? {
             Some(guard) => Ok(guard),
             None => Err(taken(who_holds(set, inspector).await)),
@@ -33,8 +31,8 @@ pub(super) async fn acquire(
     }
     let guard = tokio::select! {
         biased;
-        guard = wait_for(set, inspector, args.wait) => guard?,
-        never = say_who_holds(set, inspector), if !args.quiet => match never {},
+        guard = wait_for(set, inspector, args) => guard?,
+        never = say_who_holds(set, inspector), if !args.job.quiet => match never {},
     };
     let Some(guard) = guard else {
         return Err(taken(format!("the wait is over: {}", who_holds(set, inspector).await)));
@@ -44,12 +42,22 @@ pub(super) async fn acquire(
     Ok(guard)
 }
 
+/// Returns the failure for a lease that is taken.
+pub(super) fn taken(args: &RunArgs, message: String) -> Failure {
+    let code = args.taken_code();
+    if args.job.quiet { Failure::silent(code) } else { Failure::new(code, message) }
+}
+
 async fn wait_for(
     set: &LeaseSet,
     inspector: &Inspector,
-    limit: Option<Duration>,
+    args: &RunArgs,
 ) -> Result<Option<LeaseSetGuard>, Error> {
-    let Some(limit) = limit else { return set.hold().await.map(Some) };
+    // In the queue it could stand behind a writer who waits for the `lease run` above.
+    if (args.shared || args.limit.is_some()) && is_shared_above(inspector, &args.names[0]).await {
+        return keep_trying(set, args.wait).await;
+    }
+    let Some(limit) = args.wait else { return set.hold().await.map(Some) };
     let result = set.hold_timeout(limit).await;
     if !matches!(result, Err(Error::NotYet { .. })) {
         return result;
@@ -64,8 +72,25 @@ async fn wait_for(
     }
 }
 
+/// Waits outside the queue, for up to `limit`.
+async fn keep_trying(
+    set: &LeaseSet,
+    limit: Option<Duration>,
+) -> Result<Option<LeaseSetGuard>, Error> {
+    let start = Instant::now();
+    loop {
+        let is_last_try = limit.is_some_and(|limit| start.elapsed() >= limit);
+        match set.try_hold().await {
+            Ok(None) if !is_last_try => {}
+            Err(error) if error.is_transient() && !is_last_try => {}
+            result => return result,
+        }
+        sleep(SHORT_WAIT).await;
+    }
+}
+
 /// Says, once, who is being waited for.
-async fn say_who_holds(set: &LeaseSet, inspector: &Inspector) -> Infallible {
+pub(super) async fn say_who_holds(set: &LeaseSet, inspector: &Inspector) -> Infallible {
     let mut delay = Backoff::without_jitter(SHORT_WAIT, Duration::from_secs(2));
     loop {
         sleep(delay.next_delay()).await;
@@ -76,7 +101,7 @@ async fn say_who_holds(set: &LeaseSet, inspector: &Inspector) -> Infallible {
     }
 }
 
-async fn who_holds(set: &LeaseSet, inspector: &Inspector) -> String {
+pub(super) async fn who_holds(set: &LeaseSet, inspector: &Inspector) -> String {
     match rivals(set, inspector).await.first() {
         Some(holder) => sentence(&holder.name, Some(holder)),
         None => {
@@ -88,7 +113,7 @@ async fn who_holds(set: &LeaseSet, inspector: &Inspector) -> String {
 
 /// Looks up the others who hold any of the leases. A look-up that fails shows nobody.
 async fn rivals(set: &LeaseSet, inspector: &Inspector) -> Vec<Holder> {
-    let lookups = join_all(set.names().map(|name| inspector.holder(name))).await;
-    let holders = lookups.into_iter().filter_map(|lookup| lookup.ok()?);
+    let lookups = join_all(set.names().map(|name| inspector.holders(name))).await;
+    let holders = lookups.into_iter().flat_map(Result::unwrap_or_default);
     holders.filter(|holder| holder.owner != *set.owner()).collect()
 }

@@ -1,4 +1,4 @@
-//! `lease run`, which is three processes:
+//! `lease run` and `lease cron`, which are three processes while a command runs:
 //!
 //! ```text
 //! lease        holds the lease, and passes on deadlines and signals
@@ -8,22 +8,26 @@
 
 mod acquire;
 mod channel;
+mod contender;
 mod descendants;
+mod held;
+mod min_hold;
 mod nesting;
 mod signals;
 mod stdio;
 mod supervise;
+mod ticks;
 mod watchdog;
 
-use std::path::Path;
 use std::time::Duration;
 
-use leasehold::{Inspector, LeaseSet, LeaseSetGuard};
-use tokio::time::{Instant, sleep_until};
+use leasehold::{Inspector, LeaseSet};
 
+use self::min_hold::MinHold;
 use self::signals::Signals;
+use self::supervise::{Task, supervise};
 pub(crate) use self::watchdog::Watchdog;
-use crate::args::RunArgs;
+use crate::args::{CronArgs, RunArgs};
 use crate::exit::{Exit, Failure};
 use crate::output::say;
 use crate::store::Store;
@@ -32,16 +36,21 @@ use crate::store::Store;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(store: &Store, args: RunArgs) -> Result<Exit, Failure> {
-    let mut leases = store.leases()?;
-    if let Some(label) = &args.owner {
-        leases = leases.with_owner_label(label);
-    }
-    let set = leases.all(&args.names)?;
-    // The arguments are left out, since they may hold secrets.
-    let program = Path::new(&args.command[0]).file_name().unwrap_or_default().to_string_lossy();
-    set.set_note(program.chars().take(255).collect::<String>())?;
+    let result = match &args.once_per {
+        Some(schedule) => {
+            let name = contender::only_name(&args, "--once-per")?;
+            let cron = contender::cron(store, name, schedule, &args.ticks, &args.job)?;
+            ticks::run_present(&cron, &store.inspector, &args).await
+        }
+        None => hold_and_run(&contender::set(store, &args)?, &store.inspector, &args).await,
+    };
+    store.close(CLOSE_TIMEOUT).await;
+    result
+}
 
-    let result = hold_and_run(&set, &store.inspector, &args).await;
+pub(crate) async fn cron(store: &Store, args: CronArgs) -> Result<Exit, Failure> {
+    let cron = contender::cron(store, &args.name, &args.schedule, &args.ticks, &args.job)?;
+    let result = ticks::run_each(&cron, &args).await;
     store.close(CLOSE_TIMEOUT).await;
     result
 }
@@ -58,11 +67,12 @@ async fn hold_and_run(
         failure = nesting::deadlock(inspector, args) => return Err(failure),
         guard = acquire::acquire(set, inspector, args) => guard?,
     };
-    let granted = Instant::now();
+    let min_hold = MinHold::begin(inspector, args).await?;
     let _mark = nesting::Mark::show(set.owner())?;
-    let outcome = supervise::supervise(set, &guard, args, &mut signals).await?;
-    if let Some(min_hold) = args.min_hold.filter(|_| !outcome.was_asked_to_end) {
-        keep_until(&guard, granted + min_hold, &mut signals).await;
+    let task = Task { set, names: &args.names, command: &args.job.command, is_repeated: false };
+    let outcome = supervise(&task, &guard, &mut signals).await?;
+    if let Some(min_hold) = min_hold.filter(|_| !outcome.was_asked_to_end) {
+        min_hold.stay(&guard, &mut signals).await;
     }
     // After the loss of the only lease there is nothing to release, and the store is probably out of
     // reach.
@@ -78,12 +88,4 @@ async fn hold_and_run(
         say(format_args!("{error}; {outlook}"));
     }
     Ok(outcome.exit)
-}
-
-async fn keep_until(guard: &LeaseSetGuard, until: Instant, signals: &mut Signals) {
-    tokio::select! {
-        () = sleep_until(until) => {}
-        _ = guard.lost() => {}
-        _ = signals.request_to_end() => {}
-    }
 }

@@ -11,7 +11,7 @@ use std::io;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use leasehold::{Inspector, LeaseName, OwnerName};
+use leasehold::{Holder, Inspector, LeaseName, Mode, OwnerName};
 use nix::unistd::Pid;
 
 use super::descendants::parent_of;
@@ -46,42 +46,62 @@ pub(super) async fn deadlock(inspector: &Inspector, args: &RunArgs) -> Failure {
     if args.no_wait || args.min_hold.is_some() {
         return pending().await;
     }
-    let Some(name) = held_by_ancestor(inspector, &args.names).await else { return pending().await };
+    let Some(name) = held_by_ancestor(inspector, args).await else { return pending().await };
     let name = printable(name);
     let message = format!(
         "{name} is held by the `lease run` that this one runs under, so waiting would never end"
     );
     match args.wait {
-        Some(_) => Failure::new(args.conflict_exit_code, message),
+        Some(_) => Failure::new(args.taken_code(), message),
         None => Failure::usage(message),
     }
 }
 
-async fn held_by_ancestor<'a>(
-    inspector: &Inspector,
-    names: &'a [LeaseName],
-) -> Option<&'a LeaseName> {
+/// Says whether a `lease run` above this process shares the lease, or has one of its permits.
+pub(super) async fn is_shared_above(inspector: &Inspector, name: &LeaseName) -> bool {
+    let marks = marks_of_ancestors();
+    if marks.is_empty() {
+        return false;
+    }
+    let above = marked_holders(inspector, name, &marks).await.unwrap_or_default();
+    above.iter().any(|holder| holder.mode != Mode::Exclusive)
+}
+
+/// Returns a lease on which the holders above this process leave it no room.
+async fn held_by_ancestor<'a>(inspector: &Inspector, args: &'a RunArgs) -> Option<&'a LeaseName> {
     let marks = marks_of_ancestors();
     if marks.is_empty() {
         return None;
     }
-    for name in names {
-        if has_marked_holder(inspector, name, &marks).await {
+    for name in &args.names {
+        // An ancestor had its lease before it started this process, so one answer settles it.
+        let above = loop {
+            match marked_holders(inspector, name, &marks).await {
+                Ok(above) => break above,
+                // The wait itself reports the error, or rides it out.
+                Err(_) => tokio::time::sleep(LOOK_AGAIN).await,
+            }
+        };
+        let has_room = match above.first().map(|holder| holder.mode) {
+            None => true,
+            Some(Mode::Shared) => args.shared,
+            Some(mode) => args.limit.and(mode.limit()).is_some_and(|limit| above.len() < limit),
+        };
+        if !has_room {
             return Some(name);
         }
     }
     None
 }
 
-async fn has_marked_holder(inspector: &Inspector, name: &LeaseName, marks: &[String]) -> bool {
-    // An ancestor had its lease before it started this process, so one answer settles it.
-    loop {
-        match inspector.holder(name).await {
-            Ok(holder) => return holder.is_some_and(|it| marks.contains(&thread_name(&it.owner))),
-            // The wait itself reports the error, or rides it out.
-            Err(_) => tokio::time::sleep(LOOK_AGAIN).await,
-        }
-    }
+async fn marked_holders(
+    inspector: &Inspector,
+    name: &LeaseName,
+    marks: &[String],
+) -> leasehold::Result<Vec<Holder>> {
+    let mut holders = inspector.holders(name).await?;
+    holders.retain(|holder| marks.contains(&thread_name(&holder.owner)));
+    Ok(holders)
 }
 
 fn thread_name(owner: &OwnerName) -> String {

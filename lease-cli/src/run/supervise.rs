@@ -8,7 +8,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use leasehold::{LeaseName, LeaseSet, LeaseSetGuard, Moment};
+use leasehold::{LeaseName, LeaseSet, Moment};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, waitpid};
@@ -16,24 +16,43 @@ use nix::unistd::Pid;
 use tokio::sync::mpsc;
 
 use super::channel::{Channel, Instruction, Job, Report};
+use super::held::Held;
 use super::signals::{Caught, Signals, suspend};
 use super::watchdog::Watchdog;
 use super::{descendants, stdio};
-use crate::args::RunArgs;
 use crate::exit::{Exit, Failure, LOST};
-use crate::output::{printable, say};
+use crate::output::{printable, say, tick_time};
+
+/// A command, and the leases that it is to run under.
+pub(super) struct Task<'a> {
+    pub(super) set: &'a LeaseSet,
+    /// In the order that the user gave.
+    pub(super) names: &'a [LeaseName],
+    pub(super) command: &'a [OsString],
+    /// It will run again, so `lease` must keep its standard input and output.
+    pub(super) is_repeated: bool,
+}
 
 pub(super) struct Outcome {
     pub(super) exit: Exit,
+    pub(super) ending: Ending,
     /// `lease` itself was sent INT, QUIT or TERM.
     pub(super) was_asked_to_end: bool,
 }
 
+/// Why the command is over.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    Exited,
+    /// By `lease` or its watchdog.
+    Stopped,
+    NeverStarted,
+}
+
 /// Runs the command. When this returns, in any way, no descendant of it is left.
 pub(super) async fn supervise(
-    set: &LeaseSet,
-    guard: &LeaseSetGuard,
-    RunArgs { names, command, .. }: &RunArgs,
+    task: &Task<'_>,
+    guard: &impl Held,
     signals: &mut Signals,
 ) -> Result<Outcome, Failure> {
     // A shell that ran `exec lease` may have left children of its own, which are not the command's.
@@ -41,14 +60,16 @@ pub(super) async fn supervise(
     descendants::adopt_orphans().map_err(io::Error::from)?;
     let (sender, mut reports) = mpsc::unbounded_channel();
     let (ours, theirs) = UnixStream::pair()?;
-    let watchdog = start_watchdog(set, guard, names, theirs)?;
-    let job = job(set, guard, command)?;
+    let watchdog = start_watchdog(task, guard, theirs)?;
+    let job = job(task, guard)?;
     job.send(&ours)?;
     let mut deadline = job.deadline;
     let channel = Channel::open(BufReader::new(ours), move |report| {
         let _ = sender.send(report);
     })?;
-    stdio::leave_pipeline();
+    if !task.is_repeated {
+        stdio::leave_pipeline();
+    }
 
     let mut was_asked_to_end = false;
     let mut was_interrupted = false;
@@ -56,7 +77,7 @@ pub(super) async fn supervise(
     let mut is_cut_short = false;
     let mut is_asked_to_suspend = false;
     let mut is_suspended = false;
-    let exit = loop {
+    let (exit, ending) = loop {
         let renewed = guard.renewed();
         if let Ok(Some(moved)) = guard.deadline() {
             deadline = moved.as_nanos();
@@ -81,31 +102,31 @@ pub(super) async fn supervise(
                 Some(Report::Suspended(suspended)) => is_suspended = suspended,
                 Some(Report::CutShort) => is_cut_short = true,
                 Some(Report::CannotStart { code, why }) => {
-                    say(format_args!("cannot run {}: {why}", printable(command[0].to_string_lossy())));
-                    break Exit::Code(code);
+                    say(format_args!("cannot run {}: {why}", printable(task.command[0].to_string_lossy())));
+                    break (Exit::Code(code), Ending::NeverStarted);
                 }
                 Some(Report::Ended(_)) if is_cut_short => {
                     say("the command was stopped, because the lease was lost or about to be");
-                    break Exit::Code(LOST);
+                    break (Exit::Code(LOST), Ending::Stopped);
                 }
                 // The watchdog was held up too, and the command ran on without the lease.
                 Some(Report::Ended(end)) if end.seen_at >= deadline && !guard.check_lease() => {
                     say("the lease was lost before the command was seen to end");
-                    break Exit::Code(LOST);
+                    break (Exit::Code(LOST), Ending::Stopped);
                 }
                 Some(Report::Ended(end)) => {
                     let status = ExitStatus::from_raw(end.status);
                     let died_of_int = status.signal() == Some(Signal::SIGINT as i32);
                     if died_of_int && (was_interrupted || signals.has_interrupt().await) {
                         was_asked_to_end = true;
-                        break Exit::Interrupted;
+                        break (Exit::Interrupted, Ending::Exited);
                     }
-                    break Exit::Code(shell_status(status));
+                    break (Exit::Code(shell_status(status)), Ending::Exited);
                 }
                 None => {
                     kill_orphans(&inherited).await;
                     say("the command was killed, because its watchdog had gone");
-                    break Exit::by_signal(Signal::SIGKILL);
+                    break (Exit::by_signal(Signal::SIGKILL), Ending::Stopped);
                 }
             },
             () = renewed => {}
@@ -116,7 +137,11 @@ pub(super) async fn supervise(
             suspend();
         }
     };
-    Ok(Outcome { exit, was_asked_to_end })
+    if task.is_repeated {
+        // It has ended, or is about to. Unless it is reaped, each run leaves a zombie.
+        tokio::task::spawn_blocking(move || waitpid(watchdog, None));
+    }
+    Ok(Outcome { exit, ending, was_asked_to_end })
 }
 
 /// Returns the exit status as a shell reports it.
@@ -125,7 +150,7 @@ fn shell_status(status: ExitStatus) -> u8 {
     status.code().or(by_signal).unwrap_or(1) as u8
 }
 
-fn job(set: &LeaseSet, guard: &LeaseSetGuard, command: &[OsString]) -> Result<Job, Failure> {
+fn job(Task { set, command, .. }: &Task, guard: &impl Held) -> Result<Job, Failure> {
     Ok(Job {
         program: command[0].clone(),
         arguments: command[1..].to_vec(),
@@ -134,11 +159,10 @@ fn job(set: &LeaseSet, guard: &LeaseSetGuard, command: &[OsString]) -> Result<Jo
     })
 }
 
-/// Starts the watchdog with the command's variables. `names` are in the order that the user gave.
+/// Starts the watchdog with the command's variables.
 fn start_watchdog(
-    set: &LeaseSet,
-    guard: &LeaseSetGuard,
-    names: &[LeaseName],
+    Task { set, names, .. }: &Task,
+    guard: &impl Held,
     socket: UnixStream,
 ) -> Result<Pid, Failure> {
     let watchdog = Watchdog { socket: socket.as_raw_fd() };
@@ -147,7 +171,8 @@ fn start_watchdog(
     command.env("LEASE_NAME", names[0].as_str());
     command.env("LEASE_TOKEN", guard.token(&names[0])?.to_string());
     command.env("LEASE_HOLDER", set.owner().as_str());
-    for (number, name) in (1..).zip(names) {
+    command.envs(guard.tick().map(|tick| ("LEASE_TICK", tick_time(tick))));
+    for (number, name) in (1..).zip(*names) {
         command.env(format!("LEASE_NAME_{number}"), name.as_str());
         command.env(format!("LEASE_TOKEN_{number}"), guard.token(name)?.to_string());
     }

@@ -14,6 +14,7 @@ mod inspect;
 #[cfg(feature = "kubernetes")]
 mod kubectl;
 mod mistakes;
+mod modes;
 mod nesting;
 #[cfg(all(feature = "etcd", feature = "kubernetes", feature = "zookeeper", feature = "redis"))]
 mod released;
@@ -22,3 +23,4 @@ mod several_names;
 #[cfg(all(feature = "etcd", feature = "kubernetes", feature = "zookeeper", feature = "redis"))]
 mod stores;
 mod terminal;
+mod ticks;

@@ -143,6 +143,50 @@ fn sweep_removes_what_a_crash_of_the_released_one_has_left(harness: &Harness) {
     assert_eq!(sweep(), "removed 0 unused record(s)\n");
 }
 
+/// Starts a job of today's `lease` with `option`.
+fn start_in_a_mode(harness: &Harness, option: &str, ttl: Duration) -> Running {
+    harness.start(&mut harness.job(&format!("{option} --ttl {}s", ttl.as_secs()), JOB))
+}
+
+fn released_writer_and_todays_readers_wait_for_each_other(harness: &Harness) {
+    let writer = start_job(harness, RELEASED, LONG_TTL);
+    harness.await_lines("tokens", 1);
+    let readers = [(); 2].map(|()| start_in_a_mode(harness, "--shared", LONG_TTL));
+    readers.iter().for_each(|reader| reader.await_saying("waiting"));
+    end_latest_job(harness);
+    writer.end().expect(0);
+    let tokens = harness.await_lines("tokens", 3);
+    let overlaps_of_the_readers = harness.lines("overlaps");
+
+    let writer = start_job(harness, RELEASED, LONG_TTL);
+    writer.await_saying("waiting");
+    for token in &tokens[1..] {
+        assert_eq!(harness.lines("tokens"), tokens, "the writer started beside a reader");
+        harness.touch(&format!("end-{token}"));
+        std::thread::sleep(Duration::from_millis(500));
+    }
+    assert_writer_follows(harness, writer, &overlaps_of_the_readers, 4);
+}
+
+fn released_writer_follows_a_crash_of_todays_permit_holder(harness: &Harness) {
+    let holder = start_in_a_mode(harness, "--limit 2", SHORT_TTL);
+    harness.await_lines("tokens", 1);
+    let writer = start_job(harness, RELEASED, SHORT_TTL);
+    writer.await_saying("waiting");
+    std::thread::sleep(SHORT_TTL * 5 / 4);
+    holder.signal(Signal::SIGKILL);
+    assert_writer_follows(harness, writer, &[], 2);
+}
+
+/// Checks that the job with this `number` starts alone, and with the highest token.
+fn assert_writer_follows(harness: &Harness, writer: Running, overlaps: &[String], number: usize) {
+    let tokens = harness.await_lines("tokens", number);
+    assert_eq!(harness.lines("overlaps"), overlaps, "these were alive when the writer started");
+    assert_eq!(tokens.iter().max_by_key(|it| it.parse::<u64>().unwrap()), tokens.last());
+    end_latest_job(harness);
+    writer.end().expect(0);
+}
+
 #[derive(Clone, Copy)]
 enum Store {
     Sqlite,
@@ -209,4 +253,6 @@ on_each_store!(
     each_waits_out_the_deadline_of_a_stopped_holder,
     todays_eviction_stops_a_released_holder_before_a_waiter_starts,
     sweep_removes_what_a_crash_of_the_released_one_has_left,
+    released_writer_and_todays_readers_wait_for_each_other,
+    released_writer_follows_a_crash_of_todays_permit_holder,
 );

@@ -1,0 +1,98 @@
+//! `lease evict`.
+
+use leasehold::{Holder, LeaseName};
+
+use crate::exit::{Exit, Failure, TAKEN};
+use crate::output::{print, printable, say, sentence};
+use crate::store::{Store, if_permitted};
+
+/// Which holders to evict. With neither part, it is all.
+pub(crate) struct Choice {
+    pub(crate) token: Option<u64>,
+    pub(crate) owner: Option<String>,
+}
+
+impl Choice {
+    fn is_all(&self) -> bool {
+        self.token.is_none() && self.owner.is_none()
+    }
+
+    fn includes(&self, holder: &Holder) -> bool {
+        let shown = holder.owner.as_str();
+        let before_eviction = shown.strip_prefix("(evicted) ").filter(|_| holder.is_evicted());
+        self.token.is_none_or(|token| token == holder.token.get())
+            && self.owner.as_deref().is_none_or(|it| it == shown || Some(it) == before_eviction)
+    }
+}
+
+pub(crate) async fn evict(
+    store: &Store,
+    name: &LeaseName,
+    choice: Choice,
+    force: bool,
+) -> Result<Exit, Failure> {
+    let holders = store.holders(name).await?;
+    let Some(first) = holders.first() else {
+        if choice.is_all() {
+            end_min_hold(store, name).await?;
+        }
+        print(sentence(name, None))?;
+        return Ok(Exit::SUCCESS);
+    };
+    let chosen: Vec<_> = holders.iter().filter(|holder| choice.includes(holder)).collect();
+    if chosen.is_empty() {
+        return Err(Failure::new(
+            TAKEN,
+            format!("nothing evicted: {}", sentence(name, Some(first))),
+        ));
+    }
+    let mut evicted = None;
+    for holder in chosen {
+        if evict_one(store, holder, force).await? {
+            evicted = Some(holder);
+        }
+    }
+    let shown = printable(name);
+    let Some(holder) = evicted else {
+        return Err(Failure::new(
+            TAKEN,
+            format!("nothing evicted: {shown} changed hands meanwhile"),
+        ));
+    };
+    end_min_hold(store, name).await?;
+    if !force {
+        let what =
+            if holders.len() == 1 { shown } else { format!("each evicted place at {shown}") };
+        let otherwise = match holder.timeout.finite() {
+            Some(_) => format!("or else a waiter takes it after {}", holder.timeout),
+            None => "and never expires; if the holder is dead, use --force".to_owned(),
+        };
+        say(format_args!("{what} is free once that holder has stopped, {otherwise}"));
+    }
+    Ok(Exit::SUCCESS)
+}
+
+/// Evicts one holder, and says whether it was still there.
+async fn evict_one(store: &Store, holder: &Holder, force: bool) -> Result<bool, Failure> {
+    let was_there = match force {
+        true => store.inspector.force_evict(holder).await?,
+        false => store.inspector.evict(holder).await?,
+    };
+    if was_there {
+        let owner = printable(&holder.owner);
+        print(format_args!(
+            "evicted {owner} (token {}) from {}",
+            holder.token,
+            printable(&holder.name)
+        ))?;
+    }
+    Ok(was_there)
+}
+
+/// Ends what is left of a `--min-hold`.
+async fn end_min_hold(store: &Store, name: &LeaseName) -> leasehold::Result<()> {
+    if if_permitted(store.inspector.min_hold(name).await)?.flatten().is_some() {
+        if_permitted(store.inspector.set_min_hold(name, None).await)?;
+    }
+    Ok(())
+}
