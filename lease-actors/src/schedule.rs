@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 use lease_core::Error;
+use lease_core::backend::{from_unix_millis, to_unix_millis};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -17,6 +18,7 @@ use crate::state::format;
 /// A duration is written `1h30m` or `PT1H30M`, and a time as in RFC 3339. Days and months are UTC's.
 ///
 /// ```
+/// let nightly = lease_actors::Schedule::cron("0 3 * * *").timezone("Europe/Berlin");
 /// let hourly_for_a_day = lease_actors::Schedule::due("1h").period("1h").ttl("24h");
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +30,8 @@ pub struct Schedule {
     period: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     ttl: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    timezone: String,
 }
 
 impl Schedule {
@@ -36,7 +40,20 @@ impl Schedule {
         Self { due_time: due_time.into(), ..Self::default() }
     }
 
+    /// Creates a schedule that runs at each tick of a [cron expression](lease_core::Schedule).
+    pub fn cron(expression: impl Into<String>) -> Self {
+        Self::default().period(expression)
+    }
+
+    /// Sets the time zone of the cron expression, in place of UTC.
+    #[must_use]
+    pub fn timezone(self, timezone: impl Into<String>) -> Self {
+        Self { timezone: timezone.into(), ..self }
+    }
+
     /// Sets the duration between runs. `R5/PT1M30S` also limits them to five.
+    ///
+    /// It may be a cron expression instead. The first run is then its first tick from the due time on.
     #[must_use]
     pub fn period(self, period: impl Into<String>) -> Self {
         Self { period: period.into(), ..self }
@@ -50,10 +67,21 @@ impl Schedule {
 
     /// Checks the schedule, and returns its progress before the first run.
     pub(crate) fn start(&self, now: i64) -> Result<Progress, ActorError> {
-        let next = parse_time("dueTime", &self.due_time, now)?;
-        let period = Period::parse(&self.period)
-            .filter(|period| period.is_usable_from(next.max(0)))
-            .ok_or_else(|| invalid("period", &self.period, "1h30m or R5/PT1M30S"))?;
+        let due = parse_time("dueTime", &self.due_time, now)?;
+        let (next, runs_left) = match self.ticks()? {
+            Some(ticks) => {
+                let never = || ActorError::Invalid("the period never fires again".to_owned());
+                (tick_after(&ticks, due.max(now) - 1).ok_or_else(never)?, None)
+            }
+            None => {
+                let period = Period::parse(&self.period)
+                    .filter(|period| period.is_usable_from(due.max(0)))
+                    .ok_or_else(|| {
+                        invalid("period", &self.period, "1h30m, R5/PT1M30S or 0 3 * * *")
+                    })?;
+                (due, period.runs)
+            }
+        };
         let ends = match self.ttl.as_str() {
             "" => None,
             ttl => Some(parse_time("ttl", ttl, next)?),
@@ -61,29 +89,43 @@ impl Schedule {
         if ends.is_some_and(|ends| ends <= next.max(now)) {
             return Err(ActorError::Invalid("the ttl ends before the first run".to_owned()));
         }
-        Ok(Progress { next, runs_left: period.runs, ends })
+        Ok(Progress { next, runs_left, ends })
     }
 
     /// Returns what is left after the run that fell due at `progress.next`, and was made at `now`.
     /// Runs that were missed in between are left out, and not counted.
     pub(crate) fn advance(&self, progress: Progress, now: i64) -> Option<Progress> {
-        let interval = Period::parse(&self.period)?.interval;
-        let mut next = add(progress.next, interval).filter(|next| *next > progress.next)?;
-        let has_fixed_length = interval.get_years() == 0 && interval.get_months() == 0;
-        if has_fixed_length && next <= now {
-            let step = next - progress.next;
-            next += (now - next) / step * step;
-        }
-        while next <= now {
-            next = add(next, interval).filter(|later| *later > next)?;
-        }
+        let next = match self.ticks().ok()? {
+            Some(ticks) => tick_after(&ticks, now.max(progress.next))?,
+            None => Period::parse(&self.period)?.next_run(progress.next, now)?,
+        };
         let runs_left = progress.runs_left.map(|runs| runs.saturating_sub(1));
         let is_over = runs_left == Some(0) || progress.ends.is_some_and(|ends| ends <= next);
         (!is_over).then_some(Progress { next, runs_left, ..progress })
     }
+
+    /// Returns the ticks of the period, if that is a cron expression.
+    fn ticks(&self) -> Result<Option<lease_core::Schedule>, ActorError> {
+        let period = self.period.trim();
+        let looks_like_cron = period.contains(['@', '*']) || period.split_whitespace().count() >= 5;
+        let is_cron = looks_like_cron && Period::parse(period).is_none();
+        let ticks = match (is_cron, self.timezone.as_str()) {
+            (false, "") => return Ok(None),
+            (false, _) => Err(Error::InvalidInput("only a cron expression has a time zone".into())),
+            (true, "") => period.parse(),
+            (true, zone) => {
+                period.parse().and_then(|it: lease_core::Schedule| it.with_timezone(zone))
+            }
+        };
+        ticks.map(Some).map_err(|error| ActorError::Invalid(format!("period: {error}")))
+    }
 }
 
-/// The field `period`, parsed.
+fn tick_after(ticks: &lease_core::Schedule, time: i64) -> Option<i64> {
+    ticks.next_after(from_unix_millis(time.max(0))?).map(to_unix_millis)
+}
+
+/// The field `period`, if it is a duration.
 struct Period {
     /// How many runs there are, if that is limited.
     runs: Option<u32>,
@@ -100,6 +142,21 @@ impl Period {
             count => Some(count.parse().ok().filter(|count| *count > 0)?),
         };
         Some(Self { runs, interval: parse_span(interval)? })
+    }
+
+    /// Returns the first run after `now`, given that one fell due at `last`.
+    fn next_run(&self, last: i64, now: i64) -> Option<i64> {
+        let interval = self.interval;
+        let mut next = add(last, interval).filter(|next| *next > last)?;
+        let has_fixed_length = interval.get_years() == 0 && interval.get_months() == 0;
+        if has_fixed_length && next <= now {
+            let step = next - last;
+            next += (now - next) / step * step;
+        }
+        while next <= now {
+            next = add(next, interval).filter(|later| *later > next)?;
+        }
+        Some(next)
     }
 
     /// Says whether a second run, if there is one, comes at least a millisecond after `first`.
@@ -215,6 +272,26 @@ mod tests {
             [1, 32, 60]
         );
         assert_eq!(runs("0", "R/PT1S", "").len(), 10);
+    }
+
+    #[test]
+    fn cron_expression_runs_at_its_ticks() {
+        assert_eq!(runs("1s", "0 3 * * *", "49h"), [10_800, 97_200, 183_600]);
+        assert_eq!(runs("2h", "@hourly", "90m"), [7200, 10_800]);
+        let in_tokyo = Schedule::cron("0 3 * * *").timezone("Asia/Tokyo");
+        let first = in_tokyo.start(0).unwrap();
+        assert_eq!(first.next, 18 * 3_600_000);
+        let late = in_tokyo.advance(first, 100 * 3_600_000).unwrap();
+        assert_eq!(late.next, 114 * 3_600_000);
+
+        for (bad, cause) in [
+            (Schedule::cron("61 * * * *"), "not a cron expression"),
+            (Schedule::cron("0 0 30 2 *"), "never fires"),
+            (Schedule::cron("@daily").timezone("Mars/Base"), "not a time zone"),
+            (Schedule::default().period("1h").timezone("UTC"), "only a cron expression"),
+        ] {
+            assert!(bad.start(0).unwrap_err().to_string().contains(cause), "{bad:?}");
+        }
     }
 
     #[test]

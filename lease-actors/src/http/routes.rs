@@ -176,6 +176,7 @@ struct TimerBody {
     due_time: Option<String>,
     period: Option<String>,
     ttl: Option<String>,
+    timezone: Option<String>,
     data: Option<Box<RawValue>>,
     callback: Option<String>,
     /// Dapr's Python client repeats the name.
@@ -192,6 +193,7 @@ impl TimerBody {
         Schedule::due(self.due_time.as_deref().unwrap_or_default())
             .period(self.period.as_deref().unwrap_or_default())
             .ttl(self.ttl.as_deref().unwrap_or_default())
+            .timezone(self.timezone.as_deref().unwrap_or_default())
     }
 }
 

@@ -45,6 +45,8 @@ async fn every_route_answers_as_daprs_does() {
         ("GET ~reminders/r", "", 404, "REMINDER_NOT_FOUND"),
         ("POST ~reminders/r", reminder, 204, ""),
         ("GET ~reminders/r", "", 200, r#"{"dueTime":"1h","period":"R5/PT1M","data":{"a": 1}}"#),
+        ("PUT ~reminders/r", r#"{"period": "@yearly", "timezone": "Asia/Tokyo"}"#, 204, ""),
+        ("GET ~reminders/r", "", 200, r#""period":"@yearly","timezone":"Asia/Tokyo""#),
         ("DELETE ~reminders/r", "", 204, ""),
         ("GET ~reminders/r", "", 404, ""),
         (

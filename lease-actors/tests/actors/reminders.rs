@@ -24,6 +24,17 @@ async fn reminder_activates_its_actor_and_ends_after_its_repetitions() {
 }
 
 #[tokio::test]
+async fn reminder_follows_a_cron_expression() {
+    let fixture = Fixture::new();
+    let node = fixture.node().await;
+    let each_second = Schedule::cron("* * * * * *");
+    node.client().set_reminder("script", "a", "r", each_second, &[note("tick")]).await.unwrap();
+    eventually("it runs again", async || fixture.log().matches("tick").count() >= 2).await;
+    let next = node.client().reminder("script", "a", "r").await.unwrap().unwrap().next_run();
+    assert_eq!(next.duration_since(std::time::UNIX_EPOCH).unwrap().subsec_nanos(), 0);
+}
+
+#[tokio::test]
 async fn reminder_that_fails_runs_again_until_it_is_deleted() {
     let fixture = Fixture::new();
     let node = fixture.node().await;
