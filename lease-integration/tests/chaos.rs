@@ -4,7 +4,7 @@
 
 use std::process::Command;
 
-use lease_testkit::history::History;
+use lease_testkit::history::{History, Sharing};
 use lease_testkit::servers::Scratch;
 
 /// Runs the chaos command, and returns the exit status, the verdict and the history.
@@ -20,9 +20,14 @@ fn run(store: &str, options: &[&str]) -> (Option<i32>, String, History) {
 }
 
 fn is_sound(store: &str, faults: usize) {
-    let (status, text, history) = run(store, &["--ttl=3s"]);
+    let (status, text, history) = run(store, &["--ttl=3s", "--writer=released-lease"]);
     assert_eq!((status, history.faults.len()), (Some(0), faults), "{text}");
     assert!(history.spans.iter().any(|span| span.lost_at.is_some()), "no fault had any effect");
+    let has = |sharing| history.spans.iter().any(|span| span.sharing == sharing);
+    assert!(
+        has(Sharing::Shared) && has(Sharing::Permits(2)) && !history.ticks.is_empty(),
+        "{text}"
+    );
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lease_integration::{NodeConfig, Report, SHARDS};
-use lease_testkit::history::{History, Span, now};
+use lease_testkit::history::{History, Sharing, Span, now};
 use lease_testkit::{Link, eventually};
 use parking_lot::Mutex;
 
@@ -42,6 +42,7 @@ impl Log {
                 let lease = job.clone();
                 let holder = node.to_string();
                 let first = Span {
+                    sharing: Sharing::Exclusive,
                     lease,
                     holder,
                     token: Some(token),

@@ -37,6 +37,9 @@ enum Command {
         /// Only these, in this order
         #[arg(long, value_delimiter = ',')]
         faults: Vec<FaultKind>,
+        /// A `lease` command, perhaps of an earlier release, to run as one more writer
+        #[arg(long, value_name = "PROGRAM")]
+        writer: Option<PathBuf>,
         /// The folder for the files
         #[arg(long, default_value = ".")]
         out: PathBuf,
@@ -89,7 +92,7 @@ impl Chaos {
                     &file,
                 )
             }
-            Command::Run { store, duration, ttl, faults, out } => {
+            Command::Run { store, duration, ttl, faults, writer, out } => {
                 let Some((_, start)) = self.stores.iter().find(|(name, _)| *name == store) else {
                     let names: Vec<_> = self.stores.iter().map(|(name, _)| name.as_str()).collect();
                     return Err(format!("no store {store:?}; choose {}", names.join(", ")).into());
@@ -101,7 +104,9 @@ impl Chaos {
                     if faults.is_empty() { FaultKind::value_variants().to_vec() } else { faults };
                 let title = format!("{store}, TTL = {ttl:?}");
                 let history = runtime()?.block_on(async {
-                    Run { title, cluster: start(ttl).await, ttl, duration, faults }.execute().await
+                    Run { title, cluster: start(ttl).await, ttl, duration, faults, writer }
+                        .execute()
+                        .await
                 });
                 let file = out.join(format!("{store}.json"));
                 std::fs::write(&file, serde_json::to_vec(&history)?)?;
@@ -118,11 +123,12 @@ fn check_and_draw(history: &History, file: &Path) -> Result<bool, Box<dyn Error>
         println!("{violation}");
     }
     println!(
-        "{}: {}s, {} faults, {} grants, {} lost, longest gap {:.1?}, {} violations",
+        "{}: {}s, {} faults, {} grants, {} ticks, {} lost, longest gap {:.1?}, {} violations",
         history.title.escape_debug(),
         history.period.1.saturating_sub(history.period.0).as_secs(),
         history.faults.len(),
         history.spans.len(),
+        history.ticks.len(),
         history.spans.iter().filter(|span| span.lost_at.is_some()).count(),
         history.longest_gap(),
         violations.len(),

@@ -1,51 +1,19 @@
 //! A process that takes leases, and reports each check that was true.
 
-use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
-use lease_core::{Config, LeaseGuard, LeaseHandle, LeaseProvider, OwnerName};
-use serde::{Deserialize, Serialize};
+use lease_core::{Config, LeaseGuard, LeaseHandle, LeaseProvider, Leases, Mode, TickGuard};
+use tokio::time::sleep;
 
-use crate::history::now;
+use super::report::{BLOCK, BUSY, ContenderConfig, MIXED, PERMITS, Report, STEADY};
+use super::writer::keep_writing;
+use crate::history::{Sharing, now};
 
-const BLOCK: &str = "chaos";
-
-/// Held for as long as it can be.
-pub(super) const STEADY: &str = "steady";
-/// Released after a moment, so that handovers meet the faults.
-pub(super) const BUSY: &str = "busy";
-
-/// The first line of a contender's input. It ends when that input does.
-#[derive(Serialize, Deserialize)]
-pub(super) struct ContenderConfig {
-    pub(super) keys: Vec<(String, String)>,
-    pub(super) balanced: Vec<SocketAddr>,
-}
-
-/// A line of its output.
-#[derive(Serialize, Deserialize)]
-pub(super) enum Report {
-    WallClock(SystemTime),
-    /// The check was true at some instant between the two times.
-    Held {
-        lease: String,
-        token: Option<u64>,
-        before: Duration,
-        after: Duration,
-    },
-    Ended {
-        lease: String,
-        lost_at: Option<Duration>,
-    },
-}
-
-fn report(report: &Report) {
-    println!("{}", serde_json::to_string(report).unwrap());
-}
+const LIMIT: usize = 2;
 
 pub(super) async fn run(provider: fn(Config) -> LeaseProvider) {
     let line = std::io::stdin().lines().next().unwrap().unwrap();
-    let ContenderConfig { keys, balanced } = serde_json::from_str(&line).unwrap();
+    let ContenderConfig { file, balanced, writer, has_job } = serde_json::from_str(&line).unwrap();
     std::thread::spawn(|| {
         // The input ends when the parent does.
         for _line in std::io::stdin().lines() {}
@@ -54,38 +22,69 @@ pub(super) async fn run(provider: fn(Config) -> LeaseProvider) {
     if !balanced.is_empty() {
         super::balancer::start(balanced).await;
     }
-    report(&Report::WallClock(SystemTime::now()));
-    let config = keys.iter().fold(Config::new(), |it, (key, value)| it.with(BLOCK, key, value));
-    let provider = provider(config);
-    let owner = OwnerName::unique();
-    let lease = |name| provider.get_lease(name, BLOCK, &owner).unwrap();
-    tokio::join!(contend(lease(STEADY)), contend(lease(BUSY)));
+    Report::WallClock(SystemTime::now()).send();
+    let leases = provider(Config::from_file(&file).unwrap()).leases(BLOCK).unwrap();
+    if let Some(program) = writer {
+        std::thread::spawn(move || keep_writing(&program, &file));
+    }
+    let exclusive = async |name| contend(leases.lease(name).unwrap()).await;
+    let in_modes = async {
+        // A store without side records has only the exclusive leases.
+        let Ok(permit) = leases.semaphore(PERMITS, LIMIT) else { return };
+        tokio::join!(contend(permit), read_and_write(&leases), run_job(&leases, has_job));
+    };
+    tokio::join!(exclusive(STEADY), exclusive(BUSY), in_modes);
 }
 
 async fn contend(lease: LeaseHandle) {
-    let name = lease.settings().name.to_string();
     loop {
-        let guard = match lease.hold().await {
-            Ok(guard) => guard,
-            Err(error) => {
-                eprintln!("{name}: {error}");
-                tokio::time::sleep(Duration::from_secs(1)).await;
-                continue;
-            }
-        };
-        let end = (name == BUSY).then(|| now() + Duration::from_millis(fastrand::u64(50..500)));
-        // On a thread of its own, so that after a pause the check need not wait for any task.
-        let held = tokio::task::spawn_blocking(move || (sample(&guard, end), guard));
-        let (lost_at, guard) = held.await.unwrap();
-        report(&Report::Ended { lease: name.clone(), lost_at });
-        drop(guard);
+        take_a_turn(&lease).await;
     }
+}
+
+async fn read_and_write(leases: &Leases) {
+    let reader = leases.shared(MIXED).unwrap();
+    let writer = leases.lease(MIXED).unwrap();
+    loop {
+        take_a_turn(if fastrand::u8(..5) == 0 { &writer } else { &reader }).await;
+        // A writer outside the queue needs to find the lease free now and then.
+        sleep(Duration::from_millis(fastrand::u64(..1500))).await;
+    }
+}
+
+async fn run_job(leases: &Leases, has_job: bool) {
+    let cron = leases.cron("job", "1s").unwrap();
+    let report = async |guard: &TickGuard| Report::Tick(guard.tick()).send();
+    while has_job && let Err(error) = cron.run(report).await {
+        eprintln!("job: {error}");
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
+async fn take_a_turn(lease: &LeaseHandle) {
+    let name = lease.settings().name.to_string();
+    let guard = match lease.hold().await {
+        Ok(guard) => guard,
+        Err(error) => {
+            eprintln!("{name}: {error}");
+            return sleep(Duration::from_secs(1)).await;
+        }
+    };
+    let end = (name != STEADY).then(|| now() + Duration::from_millis(fastrand::u64(50..500)));
+    // On a thread of its own, so that after a pause the check need not wait for any task.
+    let held = tokio::task::spawn_blocking(move || (sample(&guard, end), guard));
+    let (lost_at, _guard) = held.await.unwrap();
+    Report::Ended { lease: name, lost_at }.send();
 }
 
 /// Checks until `end`. If the grant is lost first, it says when.
 fn sample(guard: &LeaseGuard, end: Option<Duration>) -> Option<Duration> {
     let lease = guard.settings().name.to_string();
     let token = guard.token().ok().map(u64::from);
+    let sharing = match guard.settings().mode {
+        Mode::Exclusive => Sharing::Exclusive,
+        mode => mode.limit().map_or(Sharing::Shared, Sharing::Permits),
+    };
     loop {
         let before = now();
         let is_held = guard.check_lease();
@@ -93,7 +92,7 @@ fn sample(guard: &LeaseGuard, end: Option<Duration>) -> Option<Duration> {
         if !is_held {
             return Some(after);
         }
-        report(&Report::Held { lease: lease.clone(), token, before, after });
+        Report::Held { lease: lease.clone(), sharing, token, before, after }.send();
         if end.is_some_and(|end| end <= after) {
             return None;
         }

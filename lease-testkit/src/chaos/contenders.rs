@@ -6,22 +6,26 @@ use std::net::Ipv4Addr;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
-use super::contender::{ContenderConfig, Report};
-use crate::history::Span;
+use super::report::{ContenderConfig, MIXED, Report};
+use crate::history::{Sharing, Span};
 use crate::servers::Machine;
 use crate::wall_clock::shift_wall_clock;
 
 /// Each one's name, and how many seconds its wall clock is ahead.
 const MEMBERS: [(&str, i64); 4] = [("A", 0), ("B +1h", 3600), ("C −1h", -3600), ("D", 0)];
 
+/// The holder in the spans of the `lease` command.
+const WRITER: &str = "lease run";
+
 pub(super) struct Contenders {
     members: Vec<Member>,
-    config: String,
+    config: ContenderConfig,
     pub(super) spans: Arc<Mutex<Vec<Span>>>,
+    ticks: Arc<Mutex<Vec<Duration>>>,
 }
 
 struct Member {
@@ -30,10 +34,11 @@ struct Member {
 }
 
 impl Contenders {
-    pub(super) fn start(config: &ContenderConfig) -> Self {
+    pub(super) fn start(config: ContenderConfig) -> Self {
         let mut contenders = Self {
             members: MEMBERS.map(|_| Member { process: None, machine: Machine::new() }).into(),
-            config: serde_json::to_string(config).unwrap(),
+            config,
+            ticks: Arc::default(),
             spans: Arc::default(),
         };
         contenders.revive();
@@ -56,10 +61,18 @@ impl Contenders {
                 shift_wall_clock(&mut command, skew);
             }
             let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-            writeln!(process.stdin.as_ref().unwrap(), "{}", self.config).unwrap();
+            let config = ContenderConfig {
+                writer: self.config.writer.clone().filter(|_| name == MEMBERS[0].0),
+                // Its ticks would leave the others none for an hour.
+                has_job: skew <= 0,
+                ..self.config.clone()
+            };
+            let config = serde_json::to_string(&config).unwrap();
+            writeln!(process.stdin.as_ref().unwrap(), "{config}").unwrap();
             let output = process.stdout.take().unwrap();
             let spans = Arc::clone(&self.spans);
-            let listener = std::thread::spawn(move || listen(output, name, skew, &spans));
+            let ticks = Arc::clone(&self.ticks);
+            let listener = std::thread::spawn(move || listen(output, name, skew, &spans, &ticks));
             member.process = Some((process, listener));
         }
     }
@@ -71,10 +84,12 @@ impl Contenders {
         last.and_then(|span| MEMBERS.iter().position(|(name, _)| *name == span.holder)).unwrap_or(0)
     }
 
-    pub(super) fn finish(self) -> Vec<Span> {
+    /// Ends them all, and returns their spans and the ticks that they have started.
+    pub(super) fn finish(self) -> (Vec<Span>, Vec<Duration>) {
         let spans = Arc::clone(&self.spans);
+        let ticks = Arc::clone(&self.ticks);
         drop(self);
-        std::mem::take(&mut spans.lock())
+        (std::mem::take(&mut spans.lock()), std::mem::take(&mut ticks.lock()))
     }
 
     pub(super) fn addresses(&self) -> Vec<Ipv4Addr> {
@@ -107,7 +122,13 @@ impl Drop for Contenders {
 
 /// Turns a contender's reports into spans. Once false for a grant, the check stays false. So it was
 /// true all through each span.
-fn listen(output: ChildStdout, holder: &str, skew: i64, spans: &Mutex<Vec<Span>>) {
+fn listen(
+    output: ChildStdout,
+    holder: &str,
+    skew: i64,
+    spans: &Mutex<Vec<Span>>,
+    ticks: &Mutex<Vec<Duration>>,
+) {
     let mut open = HashMap::<String, usize>::new();
     let lines = BufReader::new(output).lines().map_while(Result::ok);
     for report in lines.filter_map(|line| serde_json::from_str(&line).ok()) {
@@ -120,12 +141,13 @@ fn listen(output: ChildStdout, holder: &str, skew: i64, spans: &Mutex<Vec<Span>>
                 let error = seconds(theirs) - seconds(SystemTime::now()) - skew;
                 assert!(error.abs() < 600, "libfaketime has no effect on this program");
             }
-            Report::Held { lease, token, before, after } => {
+            Report::Held { lease, sharing, token, before, after } => {
                 let index = *open.entry(lease.clone()).or_insert_with(|| {
                     let holder = holder.to_owned();
                     spans.push(Span {
                         lease,
                         holder,
+                        sharing,
                         token,
                         from: after,
                         to: before,
@@ -135,6 +157,16 @@ fn listen(output: ChildStdout, holder: &str, skew: i64, spans: &Mutex<Vec<Span>>
                 });
                 spans[index].to = before;
             }
+            Report::Written { token, from, to } => spans.push(Span {
+                lease: MIXED.to_owned(),
+                holder: WRITER.to_owned(),
+                sharing: Sharing::Exclusive,
+                token: Some(token),
+                from,
+                to,
+                lost_at: None,
+            }),
+            Report::Tick(tick) => ticks.lock().extend(tick.duration_since(SystemTime::UNIX_EPOCH)),
             Report::Ended { lease, lost_at } => {
                 if let Some(index) = open.remove(&lease) {
                     spans[index].lost_at = lost_at;

@@ -7,8 +7,8 @@ use clap::ValueEnum;
 use tokio::time::sleep;
 
 use super::Servers;
-use super::contender::STEADY;
 use super::contenders::Contenders;
+use super::report::STEADY;
 use crate::servers::Cut;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

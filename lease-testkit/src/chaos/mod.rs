@@ -25,7 +25,9 @@ mod command;
 mod contender;
 mod contenders;
 mod faults;
+mod report;
 mod run;
+mod writer;
 
 pub use self::cluster::{Cluster, Servers};
 pub use self::command::Chaos;

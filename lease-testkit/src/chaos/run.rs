@@ -1,14 +1,16 @@
 //! One run: fault after fault, each mended and recovered from before the next.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
 use super::Cluster;
-use super::contender::{BUSY, ContenderConfig, STEADY};
 use super::contenders::Contenders;
 use super::faults::FaultKind;
+use super::report::{BLOCK, BUSY, ContenderConfig, STEADY};
 use crate::history::{Fault, History, now};
+use crate::servers::Scratch;
 
 /// From this TTL on, the loss of one server must cost no holder its lease.
 const TTL_ABOVE_FAILOVER: Duration = Duration::from_secs(15);
@@ -22,13 +24,19 @@ pub(super) struct Run {
     pub(super) ttl: Duration,
     pub(super) duration: Duration,
     pub(super) faults: Vec<FaultKind>,
+    /// See [`ContenderConfig::writer`].
+    pub(super) writer: Option<PathBuf>,
 }
 
 impl Run {
     pub(super) async fn execute(self) -> History {
         let Self { title, cluster: Cluster { mut keys, servers, balanced }, ttl, .. } = self;
         keys.push(("heartbeat-timeout".to_owned(), format!("{}ms", ttl.as_millis())));
-        let mut contenders = Contenders::start(&ContenderConfig { keys, balanced });
+        let folder = Scratch::new();
+        let file = folder.join("lease.toml");
+        std::fs::write(&file, to_toml(&keys)).unwrap();
+        let config = ContenderConfig { file, balanced, writer: self.writer, has_job: true };
+        let mut contenders = Contenders::start(config);
         // One TTL for a store's own wait after a failover, and one for a dead holder's lease.
         let recovery = ttl * 2 + RECOVERY_MARGIN;
         let expected = vec![STEADY.to_owned(), BUSY.to_owned()];
@@ -65,9 +73,15 @@ impl Run {
             has_recovered = recovers(&contenders, recovery).await;
         }
         history.period = (start, now());
-        history.spans = contenders.finish();
+        (history.spans, history.ticks) = contenders.finish();
         history
     }
+}
+
+/// Returns a configuration file whose one block has these keys. TOML takes JSON's strings.
+fn to_toml(keys: &[(String, String)]) -> String {
+    let line = |(key, value): &(String, String)| format!("{key} = {}\n", serde_json::json!(value));
+    format!("[{BLOCK}]\n{}", keys.iter().map(line).collect::<String>())
 }
 
 /// Waits until the steady lease is held, and the busy one has changed hands.

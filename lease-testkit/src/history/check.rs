@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{History, Span};
+use super::{History, Sharing, Span};
 
 /// A broken promise.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -10,6 +10,12 @@ pub enum Violation {
     /// Two grants of one lease were held at once.
     #[error("overlap: {0:?} and {1:?}")]
     Overlap(Span, Span),
+    /// A semaphore had this many holders when this grant began.
+    #[error("overlap: {1} holders with {0:?}")]
+    TooManyHolders(Span, usize),
+    /// This tick was started more than once.
+    #[error("tick twice: {0:?}")]
+    TickTwice(Duration),
     /// The later grant's token is not the higher.
     #[error("token out of order: {0:?}, then {1:?}")]
     TokenOrder(Span, Span),
@@ -38,21 +44,11 @@ impl History {
         let missing = self.expected.iter().filter(|lease| !leases.contains_key(lease.as_str()));
         let mut violations: Vec<_> = missing.cloned().map(Violation::NeverHeld).collect();
         for (lease, spans) in leases {
-            let mut latest = spans[0];
-            for pair in spans.windows(2) {
-                let before = pair[0];
-                let span = pair[1];
-                latest = std::cmp::max_by_key(latest, before, |span| span.to);
-                // A lone check fell somewhere between `to` and `from`.
-                if span.from <= latest.to && span.to >= latest.from {
-                    violations.push(Violation::Overlap(latest.clone(), span.clone()));
-                } else if span.token.is_some()
-                    && span.token <= before.token
-                    && before.from <= span.to
-                {
-                    violations.push(Violation::TokenOrder(before.clone(), span.clone()));
-                }
-            }
+            let is_exclusive = |span: &&Span| span.sharing == Sharing::Exclusive;
+            let (exclusive, others): (Vec<_>, Vec<_>) =
+                spans.iter().copied().partition(is_exclusive);
+            violations.extend(check_exclusive(&exclusive));
+            violations.extend(others.iter().filter_map(|span| check_shared(span, &spans)));
             let too_long = |(_, gap): &(_, _)| self.recovery.is_some_and(|limit| *gap > limit);
             let stuck = |(from, gap)| Violation::Stuck { lease: lease.to_owned(), from, gap };
             violations.extend(self.gaps(&spans).into_iter().filter(too_long).map(stuck));
@@ -63,6 +59,10 @@ impl History {
                 violations.push(Violation::NeedlessLoss(fault.label.clone(), span.clone()));
             }
         }
+        let mut ticks = self.ticks.clone();
+        ticks.sort_unstable();
+        let repeats = ticks.windows(2).filter(|pair| pair[0] == pair[1]);
+        violations.extend(repeats.map(|pair| Violation::TickTwice(pair[0])));
         violations
     }
 
@@ -97,4 +97,50 @@ impl History {
         }
         gaps
     }
+}
+
+/// Says whether two grants were certainly held at once. A lone check fell somewhere between `to` and
+/// `from`.
+fn overlap(one: &Span, other: &Span) -> bool {
+    one.from <= other.to && one.to >= other.from
+}
+
+/// Says whether `later` certainly came after `earlier`, and has no higher token.
+fn is_out_of_order(earlier: &Span, later: &Span) -> bool {
+    later.token.is_some() && later.token <= earlier.token && earlier.from <= later.to
+}
+
+/// Checks the exclusive spans of one lease, which are in order of their starts.
+fn check_exclusive(spans: &[&Span]) -> Vec<Violation> {
+    let mut violations = Vec::new();
+    let Some(mut latest) = spans.first().copied() else { return violations };
+    for pair in spans.windows(2) {
+        let before = pair[0];
+        let span = pair[1];
+        latest = std::cmp::max_by_key(latest, before, |span| span.to);
+        if overlap(latest, span) {
+            violations.push(Violation::Overlap(latest.clone(), span.clone()));
+        } else if is_out_of_order(before, span) {
+            violations.push(Violation::TokenOrder(before.clone(), span.clone()));
+        }
+    }
+    violations
+}
+
+/// Checks a span that is not exclusive against all those of its lease.
+fn check_shared(span: &Span, all: &[&Span]) -> Option<Violation> {
+    let holders = all.iter().filter(|other| (other.from..=other.to).contains(&span.from)).count();
+    if matches!(span.sharing, Sharing::Permits(limit) if holders > limit) {
+        return Some(Violation::TooManyHolders(span.clone(), holders));
+    }
+    all.iter().filter(|other| other.sharing != span.sharing).find_map(|&other| {
+        let (earlier, later) = if other.from < span.from { (other, span) } else { (span, other) };
+        match overlap(earlier, later) {
+            true => Some(Violation::Overlap(earlier.clone(), later.clone())),
+            false if is_out_of_order(earlier, later) => {
+                Some(Violation::TokenOrder(earlier.clone(), later.clone()))
+            }
+            false => None,
+        }
+    })
 }

@@ -31,6 +31,9 @@ pub struct History {
     pub spans: Vec<Span>,
     /// In order of time.
     pub faults: Vec<Fault>,
+    /// The ticks of one job that were started, as times since 1970, in any order.
+    #[serde(default)]
+    pub ticks: Vec<Duration>,
 }
 
 /// A time through which one grant was certainly held.
@@ -40,6 +43,9 @@ pub struct Span {
     pub lease: String,
     /// Who held it.
     pub holder: String,
+    /// Who else may have held it then.
+    #[serde(default)]
+    pub sharing: Sharing,
     /// The grant's token, if the lease class has tokens.
     pub token: Option<u64>,
     /// Read after a check that was true.
@@ -48,6 +54,18 @@ pub struct Span {
     pub to: Duration,
     /// When the holder found that it had lost the grant, if it did.
     pub lost_at: Option<Duration>,
+}
+
+/// The mode of a [`Span`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Sharing {
+    /// Nobody else holds.
+    #[default]
+    Exclusive,
+    /// Any number hold.
+    Shared,
+    /// Up to this many hold.
+    Permits(usize),
 }
 
 /// Something that was done to the run.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lease_testkit::history::{Fault, History, Span, Violation};
+use lease_testkit::history::{Fault, History, Sharing, Span, Violation};
 
 fn at(second: u64) -> Duration {
     Duration::from_secs(second)
@@ -11,7 +11,8 @@ fn at(second: u64) -> Duration {
 fn span(holder: &str, token: u64, from: u64, to: u64) -> Span {
     let lease = "job".to_owned();
     let holder = holder.to_owned();
-    Span { lease, holder, token: Some(token), from: at(from), to: at(to), lost_at: None }
+    let sharing = Sharing::Exclusive;
+    Span { lease, holder, sharing, token: Some(token), from: at(from), to: at(to), lost_at: None }
 }
 
 fn sound() -> History {
@@ -92,4 +93,36 @@ fn picture_keeps_names_as_text_and_shows_an_overlap() {
     history.spans.push(span("<script>&", 9, 55, 58));
     let picture = history.timeline();
     assert!(picture.contains("&lt;script&gt;&amp;") && picture.contains("#d00000"), "{picture}");
+}
+
+#[test]
+fn holders_of_one_mode_may_overlap_up_to_its_limit_and_no_writer_may() {
+    let check = |sharing, others: &[Span]| {
+        planted(|history| {
+            history.spans[0].token = Some(20);
+            history.spans[2].token = Some(30);
+            let holders = [span("c", 5, 11, 25), span("d", 4, 12, 22)];
+            history.spans.extend(
+                holders.into_iter().chain(others.to_vec()).map(|it| Span { sharing, ..it }),
+            );
+        })
+    };
+    let third = [span("e", 6, 20, 30)];
+    assert_eq!(check(Sharing::Permits(2), &[]), []);
+    assert_eq!(check(Sharing::Shared, &third), []);
+    assert!(matches!(check(Sharing::Permits(2), &third)[..], [Violation::TooManyHolders(_, 3)]));
+    assert!(matches!(
+        check(Sharing::Shared, &[span("e", 6, 20, 36)])[..],
+        [Violation::Overlap(..)]
+    ));
+    assert!(matches!(
+        check(Sharing::Shared, &[span("e", 21, 20, 30)])[..],
+        [Violation::TokenOrder(..)]
+    ));
+}
+
+#[test]
+fn tick_that_started_twice_is_found() {
+    let violations = planted(|history| history.ticks = vec![at(2), at(1), at(3), at(2)]);
+    assert_eq!(violations, [Violation::TickTwice(at(2))]);
 }

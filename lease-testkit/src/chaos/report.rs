@@ -1,0 +1,64 @@
+//! What a contender is told, and what it reports.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::history::Sharing;
+
+pub(super) const BLOCK: &str = "chaos";
+
+/// Held for as long as it can be.
+pub(super) const STEADY: &str = "steady";
+/// Released after a moment, so that handovers meet the faults.
+pub(super) const BUSY: &str = "busy";
+/// A semaphore with fewer permits than there are contenders.
+pub(super) const PERMITS: &str = "permits";
+/// Shared most of the time, and now and then held alone.
+pub(super) const MIXED: &str = "mixed";
+
+/// The first line of a contender's input. It ends when that input does.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct ContenderConfig {
+    /// It has the one block [`BLOCK`].
+    pub(super) file: PathBuf,
+    pub(super) balanced: Vec<SocketAddr>,
+    /// A `lease` command, which takes [`MIXED`] as a further writer.
+    pub(super) writer: Option<PathBuf>,
+    /// Whether it contends for the ticks of a job.
+    pub(super) has_job: bool,
+}
+
+/// A line of its output.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Report {
+    WallClock(SystemTime),
+    /// The check was true at some instant between the two times.
+    Held {
+        lease: String,
+        sharing: Sharing,
+        token: Option<u64>,
+        before: Duration,
+        after: Duration,
+    },
+    Ended {
+        lease: String,
+        lost_at: Option<Duration>,
+    },
+    /// A job of the `lease` command was running at both times.
+    Written {
+        token: u64,
+        from: Duration,
+        to: Duration,
+    },
+    /// It has started this tick.
+    Tick(SystemTime),
+}
+
+impl Report {
+    pub(super) fn send(&self) {
+        println!("{}", serde_json::to_string(self).unwrap());
+    }
+}
