@@ -4,6 +4,7 @@
 
 mod nodes;
 
+use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
 use lease_testkit::servers::Scratch;
@@ -53,6 +54,42 @@ fn migration_applies_each_step_once() {
     let printed = processes.map(output).concat();
     assert_eq!(printed.matches("migrated").count(), 2, "{printed}");
     assert_eq!(printed.matches("up to date").count(), 4, "{printed}");
+}
+
+#[test]
+fn three_hosts_reboot_at_once() {
+    let printed = output(start(env!("CARGO_BIN_EXE_reboots"), &[], &Scratch::new()));
+    let count_down = |down: &mut i32, line: &str| {
+        *down += if line.ends_with("down") { 1 } else { -1 };
+        Some(*down)
+    };
+    assert!(printed.lines().scan(0, count_down).all(|down| down <= 3), "{printed}");
+    assert_eq!(printed.matches("is up").count(), 7, "{printed}");
+}
+
+#[test]
+fn migration_waits_for_the_backups() {
+    let printed = output(start(env!("CARGO_BIN_EXE_backups"), &[], &Scratch::new()));
+    assert!(
+        printed.ends_with("a backup ends\nthe migration starts\nthe migration ends\n"),
+        "{printed}"
+    );
+}
+
+#[test]
+fn both_transfers_are_made() {
+    let printed = output(start(env!("CARGO_BIN_EXE_transfers"), &[], &Scratch::new()));
+    assert_eq!(printed.lines().count(), 2, "{printed}");
+}
+
+#[test]
+fn cron_runs_one_tick_after_another() {
+    let folder = Scratch::new();
+    let mut process = start(env!("CARGO_BIN_EXE_cron"), &["sqlite:leases.db"], &folder);
+    let lines = BufReader::new(process.stdout.take().unwrap()).lines();
+    let runs: Vec<_> = lines.take(2).map(Result::unwrap).collect();
+    process.kill().and_then(|()| process.wait()).unwrap();
+    assert_ne!(runs[0], runs[1]);
 }
 
 #[test]
