@@ -20,8 +20,10 @@ pages! {
     cluster = "docs/cluster.md",
     concepts = "docs/concepts.md",
     configuration = "docs/configuration.md",
+    cron = "docs/cron.md",
     errors = "docs/errors.md",
     fencing = "docs/fencing.md",
     guarantees = "docs/guarantees.md",
+    modes = "docs/modes.md",
     writing_a_backend = "docs/writing-a-backend.md",
 }
