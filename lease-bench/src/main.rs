@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a failed step is a failed run")]
 
 mod chart;
+mod curator;
 mod floors;
 mod heap;
 mod locks;

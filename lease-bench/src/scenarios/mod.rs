@@ -5,6 +5,7 @@ mod cycle;
 mod handover;
 mod idle;
 mod load;
+mod modes;
 mod rates;
 mod rebalance;
 mod takeover;
@@ -20,6 +21,7 @@ use crate::server::{Server, Store};
 pub(crate) enum Scenario {
     Check,
     Rates,
+    Modes,
     Cycle,
     Handover,
     Takeover,
@@ -63,6 +65,7 @@ async fn on_store(store: Store, scenarios: &[Scenario], report: &mut Report) {
     let server = &Server::start(store).await;
     for scenario in scenarios {
         match scenario {
+            Scenario::Modes => modes::run(server, report).await,
             Scenario::Cycle => cycle::run(server, report).await,
             Scenario::Handover => handover::run(server, report).await,
             Scenario::Takeover => takeover::run(server, report).await,

@@ -11,12 +11,12 @@ use crate::report::Report;
 use crate::sections::{Client, Section};
 use crate::server::{Server, Store};
 
-const TURN: Duration = Duration::from_secs(1);
+pub(super) const TURN: Duration = Duration::from_secs(1);
 const WARM_UP_TURNS: usize = 3;
-const TURNS: usize = 5;
+pub(super) const TURNS: usize = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Work {
+pub(super) enum Work {
     OneTask,
     ManyNames,
     /// Only a section that follows another client's counts.
@@ -64,7 +64,7 @@ impl Work {
     }
 
     /// Runs each section in a task of its own for one turn, and returns the count for a second.
-    async fn measure(self, sections: &mut Vec<Section>) -> f64 {
+    pub(super) async fn measure(self, sections: &mut Vec<Section>) -> f64 {
         let count = Rc::new(Cell::new(0_u32));
         let last = Rc::new(Cell::new(usize::MAX));
         let end = Instant::now() + TURN;
@@ -88,7 +88,7 @@ impl Work {
     }
 }
 
-fn median(mut rates: Vec<f64>) -> f64 {
+pub(super) fn median(mut rates: Vec<f64>) -> f64 {
     rates.sort_by(f64::total_cmp);
     rates[rates.len() / 2]
 }
