@@ -211,9 +211,7 @@ impl Queues {
     }
 
     pub(crate) async fn waiters(&self, name: &LeaseName) -> Result<Vec<Waiter>> {
-        let in_order =
-            GetOptions::new().with_prefix().with_sort(SortTarget::Create, SortOrder::Ascend);
-        let response = self.connection.get(self.keys.queue(name), in_order).await?;
+        let response = self.connection.get(self.keys.queue(name), oldest_first()).await?;
         let occupants = response.kvs().iter().filter_map(|it| Occupant::from_json(it.value()).ok());
         Ok(occupants.map(Occupant::into_waiter).collect())
     }
@@ -244,4 +242,8 @@ impl Queues {
 
 fn newest_first() -> GetOptions {
     GetOptions::new().with_prefix().with_sort(SortTarget::Create, SortOrder::Descend)
+}
+
+pub(crate) fn oldest_first() -> GetOptions {
+    GetOptions::new().with_prefix().with_sort(SortTarget::Create, SortOrder::Ascend)
 }

@@ -7,6 +7,7 @@ use lease_core::backend::{Occupant, SideKey, SideStore};
 use lease_core::{FencingToken, GrantId, LeaseName, Result, async_trait};
 
 use crate::connection::Connection;
+use crate::queue::oldest_first;
 use crate::record::{self, Keys};
 use crate::response::{found, revision};
 use crate::session::Sessions;
@@ -54,9 +55,11 @@ impl SideStore for SideRecords {
         Ok(was_there)
     }
 
-    async fn has_waiters(&self, name: &LeaseName) -> Result<bool> {
-        let count_only = GetOptions::new().with_prefix().with_count_only();
-        Ok(self.connection.get(self.keys.queue(name), count_only).await?.count() > 0)
+    async fn first_waiters(&self, name: &LeaseName, most: usize) -> Result<Vec<GrantId>> {
+        let first = oldest_first().with_keys_only().with_limit(most as i64);
+        let response = self.connection.get(self.keys.queue(name), first).await?;
+        let entries = response.kvs().iter().filter_map(|entry| self.keys.parse_entry(entry.key()));
+        Ok(entries.map(|(_, id)| id).collect())
     }
 
     async fn read(&self, key: &SideKey) -> Result<Option<Occupant>> {

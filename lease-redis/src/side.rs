@@ -79,6 +79,13 @@ impl SideStore for SideRecords {
         Ok(has_changed(&reply))
     }
 
+    async fn first_waiters(&self, name: &LeaseName, most: usize) -> Result<Vec<GrantId>> {
+        let most = most.to_string();
+        let arguments = [name.as_str(), &most].map(str::as_bytes);
+        let reply = self.runner.call(&scripts::FIRST_WAITERS, &arguments).await?;
+        Ok(reply.iter().skip(1).filter_map(|id| str::from_utf8(id).ok()?.parse().ok()).collect())
+    }
+
     async fn has_waiters(&self, name: &LeaseName) -> Result<bool> {
         let ends = Cmd::hget(&self.connection.settings.keys.queues, format!("{QUEUE_ENDS}{name}"));
         let (_, ends): (_, Option<Vec<u8>>) = self.connection.read(ends).await?;

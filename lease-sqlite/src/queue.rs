@@ -47,9 +47,19 @@ pub(crate) fn create_table(sql: &Connection) -> Result<(), Failure> {
     Ok(sql.execute_batch(SCHEMA)?)
 }
 
-pub(crate) fn has_entry(sql: &Connection, name: &LeaseName) -> Result<bool, Failure> {
-    let mut select = sql.prepare_cached("SELECT 1 FROM leasehold_waiters WHERE name = ?1")?;
-    Ok(select.exists([name.as_str()])?)
+/// Returns the ids of up to `most` entries of a lease's queue, from the first on.
+pub(crate) fn first_ids(
+    sql: &Connection,
+    name: &LeaseName,
+    most: usize,
+) -> Result<Vec<GrantId>, Failure> {
+    let mut select =
+        sql.prepare_cached("SELECT id FROM leasehold_waiters WHERE name = ?1 ORDER BY place")?;
+    let ids: Vec<String> = select
+        .query_map([name.as_str()], |row| row.get(0))?
+        .take(most)
+        .collect::<Result<_, _>>()?;
+    Ok(ids.iter().filter_map(|id| id.parse().ok()).collect())
 }
 
 pub(crate) fn standing(sql: &Connection, host: &Host, claim: &Claim) -> Result<Standing, Failure> {

@@ -214,10 +214,11 @@ impl SideStore for SqliteStore {
         .await
     }
 
-    async fn has_waiters(&self, name: &LeaseName) -> Result<bool> {
+    async fn first_waiters(&self, name: &LeaseName, most: usize) -> Result<Vec<GrantId>> {
         let name = name.clone();
-        self.run_if_made(move |db| {
-            Ok(queue::has_table(&db.sql)? && queue::has_entry(&db.sql, &name)?)
+        self.run_if_made(move |db| match queue::has_table(&db.sql)? {
+            true => queue::first_ids(&db.sql, &name, most),
+            false => Ok(Vec::new()),
         })
         .await
     }

@@ -191,6 +191,7 @@ macro_rules! conformance {
                     writer_is_not_starved_by_readers [SideRecords Queue]
                     permits_are_served_in_order [SideRecords Queue]
                     release_wakes_the_waiters_who_may_join [SideRecords Queue Hints]
+                    wait_that_ends_as_a_permit_is_freed_leaves_nothing [SideRecords Queue]
                     dead_reader_expires_while_another_renews [SideRecords Faults]
                     dead_holders_permit_goes_to_a_one_shot_caller [SideRecords Faults]
                     one_shot_writer_outlasts_many_dead_readers [SideRecords Faults]

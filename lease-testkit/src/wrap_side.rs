@@ -23,9 +23,9 @@ impl SideStore for Wrapped<dyn LeaseStore> {
             .await
     }
 
-    async fn has_waiters(&self, name: &LeaseName) -> Result<bool> {
+    async fn first_waiters(&self, name: &LeaseName, most: usize) -> Result<Vec<GrantId>> {
         let name = name.clone();
-        self.send(|store| async move { inner(&*store).has_waiters(&name).await }).await
+        self.send(|store| async move { inner(&*store).first_waiters(&name, most).await }).await
     }
 
     async fn read(&self, key: &SideKey) -> Result<Option<Occupant>> {

@@ -135,7 +135,7 @@ impl LeaseHandle {
         LeaseGuard::wait_for(&self.instance, WaitMode::Never).await
     }
 
-    /// Takes the lease unless a live process holds it. Use this in cron jobs.
+    /// Takes the lease unless a live process holds it.
     ///
     /// On Kubernetes, ZooKeeper and Redis, only watching a record for its whole TTL proves that its
     /// holder is dead. So if the holder [seems to have crashed](Holder::looks_abandoned), this waits

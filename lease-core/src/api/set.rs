@@ -129,7 +129,7 @@ impl LeaseSet {
         self.wait_for(WaitMode::Never).await
     }
 
-    /// Takes the leases unless a live process holds one. Use this in cron jobs.
+    /// Takes the leases unless a live process holds one.
     ///
     /// # Errors
     ///

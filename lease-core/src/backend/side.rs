@@ -91,8 +91,14 @@ pub trait SideStore: Send + Sync {
         successor: &Occupant,
     ) -> Result<bool>;
 
-    /// Says whether a lease's queue has an entry, as of this client's last look-up or later.
-    async fn has_waiters(&self, name: &LeaseName) -> Result<bool>;
+    /// Returns the ids of up to `most` entries in a lease's queue, from the first on. They are as of this
+    /// client's last look-up of the lease or later, and may have expired.
+    async fn first_waiters(&self, name: &LeaseName, most: usize) -> Result<Vec<GrantId>>;
+
+    /// Says whether there is any such entry.
+    async fn has_waiters(&self, name: &LeaseName) -> Result<bool> {
+        Ok(!self.first_waiters(name, 1).await?.is_empty())
+    }
 
     /// Returns a record, with its token filled in. One that cannot be understood is
     /// [`Occupant::of_damaged_record`].

@@ -94,7 +94,7 @@ impl Engine {
         let is_waiter = slot.is_waiter && pending.replaces.is_none();
         let claim = Claim {
             name: slot.name.clone(),
-            id: entry.map_or_else(&mut self.new_id, |entry| entry.id),
+            id: entry.map_or_else(|| (self.new_id)().for_claim(slot.mode), |entry| entry.id),
             owner: slot.owner.clone(),
             note: pending.note.clone(),
             timeout: self.timeouts.heartbeat_timeout(),

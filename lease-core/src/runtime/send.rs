@@ -27,7 +27,7 @@ pub(super) async fn send_one(request: &Request, modes: &Modes) -> Reply {
             Reply::CleanUp(*slot, modes.abandon(name, *id).await.map(|()| false))
         }
         Request::Leave(slot, name, id) => {
-            Reply::CleanUp(*slot, modes.store.leave(name, *id).await.map(|()| false))
+            Reply::CleanUp(*slot, modes.leave(name, *id).await.map(|()| false))
         }
         Request::Renew(heartbeat, grants, sent_at) => {
             Reply::Renew(*heartbeat, modes.renew(grants, *sent_at).await)

@@ -372,8 +372,9 @@ impl SideStore for MemoryStore {
         Ok(true)
     }
 
-    async fn has_waiters(&self, name: &LeaseName) -> Result<bool> {
-        Ok(self.reach().await?.0.queues.contains_key(name))
+    async fn first_waiters(&self, name: &LeaseName, most: usize) -> Result<Vec<GrantId>> {
+        let (leases, _) = self.reach().await?;
+        Ok(leases.queues.get(name).into_iter().flat_map(MemoryQueue::ids).take(most).collect())
     }
 
     async fn read(&self, key: &SideKey) -> Result<Option<Occupant>> {

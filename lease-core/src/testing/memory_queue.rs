@@ -23,6 +23,10 @@ impl MemoryQueue {
         self.0.is_empty()
     }
 
+    pub(super) fn ids(&self) -> impl Iterator<Item = GrantId> {
+        self.0.iter().map(|entry| entry.id)
+    }
+
     pub(super) fn remove_expired(&mut self, now: Moment) {
         self.0.retain(|entry| now < entry.expires);
     }

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use uuid::Uuid;
 
 use super::error::{Error, Result};
+use super::mode::Mode;
 use super::names::LeaseName;
 
 /// A number above that of every earlier grant of the same lease.
@@ -45,11 +46,13 @@ impl fmt::Display for FencingToken {
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct GrantId(Uuid);
 
-/// The bits of a grant id that tell a placeholder or a marker. They include the UUID's version, so no
-/// random id is taken for either.
+/// The bits of a grant id that tell what it is for. They include the UUID's version, so no random id is
+/// taken for one of these.
 const KIND_BITS: u128 = 0xffff_ffff << 64;
 const PLACEHOLDER: u128 = 0xe71c_8ed0 << 64;
 const MARKER: u128 = 0x3a4c_9e40 << 64;
+const SHARED_CLAIM: u128 = 0x3a4c_9e41 << 64;
+const PERMIT_CLAIM: u128 = 0x3a4c_9e42 << 64;
 
 impl GrantId {
     /// Stands for the grant in a record of a newer format.
@@ -79,6 +82,20 @@ impl GrantId {
 
     pub(crate) fn is_marker(self) -> bool {
         self.marker() == self
+    }
+
+    /// Turns a random id into that of a claim in `mode`. So the ids in a queue show who waits for what.
+    pub(crate) fn for_claim(self, mode: Mode) -> Self {
+        match mode {
+            Mode::Exclusive => self,
+            Mode::Shared => Self::from(self.0.as_u128() & !KIND_BITS | SHARED_CLAIM),
+            Mode::Semaphore(_) => Self::from(self.0.as_u128() & !KIND_BITS | PERMIT_CLAIM),
+        }
+    }
+
+    /// Says whether this is the id of a claim that is not exclusive.
+    pub(crate) fn wants_a_marker(self) -> bool {
+        matches!(self.0.as_u128() & KIND_BITS, SHARED_CLAIM | PERMIT_CLAIM)
     }
 }
 

@@ -15,6 +15,7 @@ macro_rules! script {
 script!(APPLY, "queue.lua", "apply.lua");
 script!(LEAVE, "queue.lua", "leave.lua");
 script!(WAITERS, "queue.lua", "waiters.lua");
+script!(FIRST_WAITERS, "queue.lua", "first_waiters.lua");
 script!(SWEEP_QUEUES, "queue.lua", "sweep_queues.lua");
 script!(RENEW, "renew.lua");
 script!(RELEASE, "release.lua");

@@ -195,6 +195,21 @@ pub async fn release_wakes_the_waiters_who_may_join(scene: &Scene) {
     assert!(start.elapsed() < Duration::from_secs(12), "ten turns took {:?}", start.elapsed());
 }
 
+pub async fn wait_that_ends_as_a_permit_is_freed_leaves_nothing(scene: &Scene) {
+    let a = scene.lasting_node("a").await;
+    let b = scene.lasting_node("b").await;
+    for delay in [0, 1, 3, 10].map(Duration::from_millis) {
+        let guard = hold(permit(&a, 1)).await;
+        let waiting = enqueue(&a, &permit(&b, 1)).await;
+        drop(guard);
+        if !delay.is_zero() {
+            sleep(delay).await;
+        }
+        drop(waiting);
+        eventually("the name is free", async || a.lease.holder().await.unwrap().is_none()).await;
+    }
+}
+
 pub async fn dead_reader_expires_while_another_renews(scene: &Scene) {
     let a = scene.node("a").await;
     let b = scene.lasting_node("b").await;

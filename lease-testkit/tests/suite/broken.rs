@@ -200,8 +200,9 @@ impl SideStore for Buggy {
         self.store.replace_grant(name, id, &successor).await
     }
 
-    async fn has_waiters(&self, name: &LeaseName) -> Result<bool> {
-        Ok(self.store.has_waiters(name).await? && !self.has(Bug::HidesTheWaiters))
+    async fn first_waiters(&self, name: &LeaseName, most: usize) -> Result<Vec<GrantId>> {
+        let waiters = self.store.first_waiters(name, most).await?;
+        Ok(if self.has(Bug::HidesTheWaiters) { Vec::new() } else { waiters })
     }
 
     async fn read(&self, key: &SideKey) -> Result<Option<Occupant>> {

@@ -1,7 +1,7 @@
 //! Claims that share a name, take a permit, or find the name held in such a mode.
 //!
-//! All modes wait in the lease's one queue. A waiter joins a marker only when nobody is ahead of it, so
-//! those who share do not starve one who wants the name alone.
+//! All modes wait in the lease's one queue. A waiter joins a marker only if that keeps nobody ahead of it
+//! waiting, so those who share do not starve one who wants the name alone.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +18,9 @@ use crate::backend::store::LeaseStore;
 use crate::types::error::{Error, Result};
 use crate::types::grant::FencingToken;
 use crate::types::holder::Holder;
+
+/// A newcomer looks at no more waiters than this. Behind a longer queue, it takes its place.
+const MOST_PASSED: usize = 16;
 
 /// What has come of a try under a marker.
 enum Tried {
@@ -125,6 +128,8 @@ impl Claims {
         }
         if claim.entry_timeout.is_some() {
             self.store.leave(&claim.name, claim.id).await?;
+            // A marker that stays expires, or the next claim removes it.
+            let _ = self.markers.waiter_left(&claim.name).await;
         }
         Err(error)
     }
@@ -132,7 +137,7 @@ impl Claims {
     async fn keep_trying(&self, claim: &Claim) -> Result<Claimed> {
         // A waiter's last claim may have broken off half-way.
         self.own.undo(claim.id).await?;
-        if let Some(granted) = self.join_if_nobody_waits(claim).await? {
+        if let Some(granted) = self.join_at_once(claim).await? {
             return Ok(granted);
         }
         for _ in 0..MAX_ROUNDS {
@@ -149,18 +154,28 @@ impl Claims {
         Err(self.markers.contended(&claim.name))
     }
 
-    /// Spares a new waiter the queue, if that is empty and the name is held in its mode.
-    async fn join_if_nobody_waits(&self, claim: &Claim) -> Result<Option<Claimed>> {
+    /// Spares a new waiter the queue, if the name is held in its mode and nobody needs to go first.
+    async fn join_at_once(&self, claim: &Claim) -> Result<Option<Claimed>> {
         if claim.entry_timeout.is_some()
             && !claim.is_repeated
             && let Some(marker) = self.markers.read(&claim.name).await?
             && marker.mode == claim.mode
-            && !self.store.side()?.has_waiters(&claim.name).await?
+            && self.may_pass_the_queue(&marker).await?
             && let Tried::Granted(granted) = self.join(claim, &marker).await?
         {
             return Ok(Some(granted));
         }
         Ok(None)
+    }
+
+    async fn may_pass_the_queue(&self, marker: &Marker) -> Result<bool> {
+        let side = self.store.side()?;
+        if marker.mode.limit().is_some() {
+            return Ok(!side.has_waiters(&marker.name).await?);
+        }
+        // Waiters who share lose nothing by it.
+        let waiters = side.first_waiters(&marker.name, MOST_PASSED + 1).await?;
+        Ok(waiters.len() <= MOST_PASSED && waiters.iter().all(|id| marker.suits(*id)))
     }
 
     /// Turns the claim's exclusive grant into a marker. `None` asks for another round.
@@ -194,12 +209,18 @@ impl Claims {
             true => self.join(claim, &marker).await?,
             false => self.wait_for_all(claim, &marker).await?,
         };
+        let is_queued = matches!(refusal, Claimed::Queued(_));
         match tried {
             Tried::Granted(granted) => {
-                if matches!(refusal, Claimed::Queued(_)) {
+                if is_queued {
                     self.store.leave(&claim.name, claim.id).await?;
                 }
                 Ok(Some(granted))
+            }
+            // Without that mark, no release would wake it.
+            Tried::Refused(_) if is_queued && marker.mode == claim.mode && !marker.is_removable => {
+                self.markers.write(&Marker { is_removable: true, ..marker }).await?;
+                Ok(None)
             }
             Tried::Refused(holder) => Ok(Some(refused_by(refusal, holder))),
             Tried::Again => Ok(None),

@@ -44,6 +44,7 @@ pub(super) struct Marker {
     pub(super) version: GrantId,
     pub(super) mode: Mode,
     pub(super) epoch: Epoch,
+    /// Whoever joins must write the marker, and so must whoever frees a permit that is waited for.
     pub(super) is_removable: bool,
     /// That of the grant which began the epoch.
     pub(super) token: FencingToken,
@@ -71,6 +72,12 @@ impl Marker {
             token: holder.token,
             timeout: holder.timeout,
         })
+    }
+
+    /// Says whether the claim with this id wants to share the name, or a permit, as this marker's holders
+    /// do.
+    pub(super) fn suits(&self, claim: GrantId) -> bool {
+        claim.for_claim(self.mode) == claim
     }
 
     /// Returns what the lease's record is to say, under the grant id that `random` gives.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join};
 use parking_lot::Mutex;
 
 use super::MAX_ROUNDS;
@@ -109,21 +109,45 @@ impl Markers {
         (epoch == marker.epoch && sent_at - moment < self.shared_for).then_some(moment.min(sent_at))
     }
 
-    /// Follows the removal of an entry. It frees the lease if that was the last, and otherwise tells the
-    /// first waiter of a free permit.
+    /// Follows the removal of an entry. It frees the lease if nobody needs the marker any more, and
+    /// otherwise tells the first waiter of a free permit.
     pub(super) async fn entry_removed(&self, marker: &Marker) -> Result<()> {
-        if self.entries.under(marker).await?.is_empty() {
+        let read_if_a_semaphore = async {
+            match marker.mode.limit() {
+                Some(_) => self.read_again(marker).await,
+                None => Ok(None),
+            }
+        };
+        let (entries, present) = try_join(self.entries.under(marker), read_if_a_semaphore).await?;
+        if entries.is_empty() && !self.is_waited_for(marker).await? {
             return self.remove_if_empty(marker).await;
         }
-        // A waiter lists the entries after it has joined the queue. So if it is not seen here, it will
-        // find the permit by itself. Any write of the marker wakes it, even one that beats this one.
-        if marker.mode.limit().is_some()
-            && let Some(present) = self.read_again(marker).await?
+        // A waiter who finds no permit makes the marker removable, and then looks again. So one who is not
+        // seen here will find the permit by itself. Any write wakes it, even one that beats this one.
+        if let Some(present) = present.filter(|present| present.is_removable)
             && self.store.side()?.has_waiters(&marker.name).await?
         {
             self.write(&present).await?;
         }
         Ok(())
+    }
+
+    /// Follows a waiter's leaving of the queue. A marker may have been kept for it.
+    pub(super) async fn waiter_left(&self, name: &LeaseName) -> Result<()> {
+        match self.read(name).await? {
+            Some(marker) => self.entry_removed(&marker).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Says whether the first waiter is about to join, so that a new epoch would be wasted work.
+    async fn is_waited_for(&self, marker: &Marker) -> Result<bool> {
+        // The waiter may be dead, and then a writer of release 0.1.0 must see the marker expire.
+        if marker.timeout.finite().is_none() {
+            return Ok(false);
+        }
+        let first = self.store.side()?.first_waiters(&marker.name, 1).await?;
+        Ok(first.iter().any(|id| marker.suits(*id)))
     }
 
     /// Frees the lease, unless its epoch has an entry or is over.

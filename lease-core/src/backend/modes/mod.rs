@@ -4,7 +4,7 @@
 //! ordinary holder, so the record alone still decides who is kept out. The first of those holders gets
 //! the lease as an exclusive grant, and replaces that by the marker. The time from then until the marker
 //! goes is an **epoch**, with a random id. Each holder has a side record, its **entry**, whose key names
-//! the epoch.
+//! the epoch. The last holder to go removes the marker, unless the first waiter is about to join it.
 //!
 //! Why the marker outlasts every holder:
 //!

@@ -24,6 +24,11 @@ impl<S: RecordStore> SideRecords<S> {
         Self { records, holdings }
     }
 
+    /// Returns the length of a lease's queue, if the last look at its record has shown that.
+    fn count_waiters(&self, name: &LeaseName) -> Option<usize> {
+        self.records.store.auxiliary()?.count_entries(&self.records.last(name)?.record)
+    }
+
     async fn get(&self, key: &SideKey) -> Result<Option<Record<S>>> {
         let mut record = self.records.auxiliary()?.read(&AuxiliaryKey::Side(key.clone())).await?;
         // No side record is ever written free.
@@ -45,11 +50,19 @@ impl<S: RecordStore> SideStore for SideRecords<S> {
         self.holdings.replace(name, id, successor).await
     }
 
+    async fn first_waiters(&self, name: &LeaseName, most: usize) -> Result<Vec<GrantId>> {
+        if self.count_waiters(name) == Some(0) {
+            return Ok(Vec::new());
+        }
+        let mut places = self.records.auxiliary()?.list_queue(name).await?;
+        places.sort_unstable();
+        Ok(places.iter().take(most).map(|place| place.id).collect())
+    }
+
     async fn has_waiters(&self, name: &LeaseName) -> Result<bool> {
-        let store = self.records.auxiliary()?;
-        match self.records.last(name).and_then(|seen| store.count_entries(&seen.record)) {
+        match self.count_waiters(name) {
             Some(count) => Ok(count > 0),
-            None => Ok(!store.list_queue(name).await?.is_empty()),
+            None => Ok(!self.first_waiters(name, 1).await?.is_empty()),
         }
     }
 

@@ -125,9 +125,12 @@ impl SideStore for SimulatedClient {
         .await
     }
 
-    async fn has_waiters(&self, name: &LeaseName) -> Result<bool> {
+    async fn first_waiters(&self, name: &LeaseName, most: usize) -> Result<Vec<GrantId>> {
         let name = name.clone();
-        self.call("look at a queue", move |server| at_once(server.native.has_waiters(&name))).await
+        self.call("look at a queue", move |server| {
+            at_once(server.native.first_waiters(&name, most))
+        })
+        .await
     }
 
     async fn read(&self, key: &SideKey) -> Result<Option<Occupant>> {
