@@ -13,6 +13,12 @@ use super::settings::parse_duration;
 const MAX_BYTES: usize = 512;
 const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
 
+/// As durations, these would drift through the calendar. `M` is refused with them: it would be a minute.
+const CALENDAR_UNITS: [&str; 7] = ["month", "months", "y", "yr", "yrs", "year", "years"];
+
+const CRON_FORM: &str = "write a minute (0-59), an hour (0-23), a day (1-31), a month (1-12) and a \
+                         weekday (0-7), with no command or time zone, or else a duration such as 5m";
+
 /// The times at which a job is due. Each is a **tick**.
 ///
 /// It is parsed from one of these:
@@ -98,7 +104,8 @@ impl Schedule {
             // Such as `0/15`, which other schedulers take.
             .sloppy_ranges(true)
             .build();
-        let malformed = |error| invalid(format!("{text:?} is not a cron expression ({error})"));
+        let malformed =
+            |error| invalid(format!("{text:?} is not a cron expression ({error}); {CRON_FORM}"));
         let cron = parser.parse(text).map_err(malformed)?;
         let schedule = Self(Kind::Cron(Box::new(cron), TimeZone::UTC));
         match schedule.next_after(SystemTime::UNIX_EPOCH) {
@@ -108,6 +115,14 @@ impl Schedule {
     }
 
     fn parse_period(text: &str) -> Result<Self> {
+        let is_calendar_unit =
+            |unit: &str| unit == "M" || CALENDAR_UNITS.contains(&&*unit.to_lowercase());
+        if text.split(|it: char| !it.is_alphabetic()).any(is_calendar_unit) {
+            return Err(invalid(format!(
+                "the schedule {text:?} seems to count months or years; use a cron expression such as \
+                 @monthly, or `m` for minutes"
+            )));
+        }
         let neither = |error| invalid(format!("the schedule is no cron expression, and {error}"));
         let period = parse_duration(text).map_err(neither)?;
         if period < SHORTEST_PERIOD || !period.subsec_nanos().is_multiple_of(1_000_000) {
@@ -208,8 +223,11 @@ mod tests {
             ("", "not a duration"),
             ("5", "needs a unit"),
             ("0s", "100 or more"),
+            ("1M", "@monthly"),
+            ("1 Month", "@monthly"),
+            ("1y", "@monthly"),
             ("* * * *", "not a cron expression"),
-            ("61 * * * *", "not a cron expression"),
+            ("61 * * * *", "minute (0-59)"),
             ("*/0 * * * *", "not a cron expression"),
             ("@reboot", "not supported"),
             ("0 0 30 2 *", "never fires"),
