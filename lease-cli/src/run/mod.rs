@@ -38,7 +38,8 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 pub(crate) async fn run(store: &Store, args: RunArgs) -> Result<Exit, Failure> {
     let result = match &args.once_per {
         Some(schedule) => {
-            let name = contender::only_name(&args, "--once-per")?;
+            let name = contender::only_name(&args, "--once-per")
+                .map_err(|failure| failure.and("a cron expression needs quotes around it"))?;
             let cron = contender::cron(store, name, schedule, &args.ticks, &args.job)?;
             ticks::run_present(&cron, &store.inspector, &args).await
         }
@@ -50,7 +51,7 @@ pub(crate) async fn run(store: &Store, args: RunArgs) -> Result<Exit, Failure> {
 
 pub(crate) async fn cron(store: &Store, args: CronArgs) -> Result<Exit, Failure> {
     let cron = contender::cron(store, &args.name, &args.schedule, &args.ticks, &args.job)?;
-    let result = ticks::run_each(&cron, &args).await;
+    let result = ticks::run_each(&cron, &store.inspector, &args).await;
     store.close(CLOSE_TIMEOUT).await;
     result
 }

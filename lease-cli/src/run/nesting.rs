@@ -46,59 +46,64 @@ pub(super) async fn deadlock(inspector: &Inspector, args: &RunArgs) -> Failure {
     if args.no_wait || args.min_hold.is_some() {
         return pending().await;
     }
-    let Some(name) = held_by_ancestor(inspector, args).await else { return pending().await };
-    let name = printable(name);
-    let message = format!(
-        "{name} is held by the `lease run` that this one runs under, so waiting would never end"
-    );
-    match args.wait {
-        Some(_) => Failure::new(args.taken_code(), message),
-        None => Failure::usage(message),
+    for name in &args.names {
+        if !has_room(args, &holders_above(inspector, name).await) {
+            return match args.wait {
+                Some(_) => Failure::new(args.taken_code(), endless_wait(name)),
+                None => Failure::usage(endless_wait(name)),
+            };
+        }
     }
+    pending().await
+}
+
+/// Does the same for `lease cron`.
+pub(super) async fn deadlock_of_cron(inspector: &Inspector, name: &LeaseName) -> Failure {
+    match holders_above(inspector, name).await.is_empty() {
+        true => pending().await,
+        false => Failure::usage(endless_wait(name)),
+    }
+}
+
+fn endless_wait(name: &LeaseName) -> String {
+    let name = printable(name);
+    format!(
+        "{name} is held by the `lease run` that this one runs under, so waiting would never end"
+    )
 }
 
 /// Says whether a `lease run` above this process shares the lease, or has one of its permits.
 pub(super) async fn is_shared_above(inspector: &Inspector, name: &LeaseName) -> bool {
-    let marks = marks_of_ancestors();
-    if marks.is_empty() {
-        return false;
-    }
-    let above = marked_holders(inspector, name, &marks).await.unwrap_or_default();
+    let above = marked_holders(inspector, name).await.unwrap_or_default();
     above.iter().any(|holder| holder.mode != Mode::Exclusive)
 }
 
-/// Returns a lease on which the holders above this process leave it no room.
-async fn held_by_ancestor<'a>(inspector: &Inspector, args: &'a RunArgs) -> Option<&'a LeaseName> {
-    let marks = marks_of_ancestors();
-    if marks.is_empty() {
-        return None;
+/// Says whether the holders `above` this process leave it room, in the mode that `args` ask for.
+fn has_room(args: &RunArgs, above: &[Holder]) -> bool {
+    match above.first().map(|holder| holder.mode) {
+        None => true,
+        Some(Mode::Shared) => args.shared,
+        Some(mode) => args.limit.and(mode.limit()).is_some_and(|limit| above.len() < limit),
     }
-    for name in &args.names {
-        // An ancestor had its lease before it started this process, so one answer settles it.
-        let above = loop {
-            match marked_holders(inspector, name, &marks).await {
-                Ok(above) => break above,
-                // The wait itself reports the error, or rides it out.
-                Err(_) => tokio::time::sleep(LOOK_AGAIN).await,
-            }
-        };
-        let has_room = match above.first().map(|holder| holder.mode) {
-            None => true,
-            Some(Mode::Shared) => args.shared,
-            Some(mode) => args.limit.and(mode.limit()).is_some_and(|limit| above.len() < limit),
-        };
-        if !has_room {
-            return Some(name);
-        }
-    }
-    None
 }
 
-async fn marked_holders(
-    inspector: &Inspector,
-    name: &LeaseName,
-    marks: &[String],
-) -> leasehold::Result<Vec<Holder>> {
+/// Returns the holders of a lease that are above this process.
+async fn holders_above(inspector: &Inspector, name: &LeaseName) -> Vec<Holder> {
+    // An ancestor had its lease before it started this process, so one answer settles it.
+    loop {
+        match marked_holders(inspector, name).await {
+            Ok(above) => return above,
+            // The wait itself reports the error, or rides it out.
+            Err(_) => tokio::time::sleep(LOOK_AGAIN).await,
+        }
+    }
+}
+
+async fn marked_holders(inspector: &Inspector, name: &LeaseName) -> leasehold::Result<Vec<Holder>> {
+    let marks = marks_of_ancestors();
+    if marks.is_empty() {
+        return Ok(Vec::new());
+    }
     let mut holders = inspector.holders(name).await?;
     holders.retain(|holder| marks.contains(&thread_name(&holder.owner)));
     Ok(holders)

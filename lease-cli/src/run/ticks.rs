@@ -1,5 +1,6 @@
 //! Running the command for a tick: once with `--once-per`, and again and again with `lease cron`.
 
+use std::pin::pin;
 use std::slice;
 use std::time::SystemTime;
 
@@ -40,16 +41,22 @@ pub(super) async fn run_present(
 }
 
 /// Runs each tick that this host starts, until `lease` is told to end.
-pub(super) async fn run_each(cron: &Cron, args: &CronArgs) -> Result<Exit, Failure> {
+pub(super) async fn run_each(
+    cron: &Cron,
+    inspector: &Inspector,
+    args: &CronArgs,
+) -> Result<Exit, Failure> {
     let set = &LeaseSet::from(cron.lease().clone());
     let names = slice::from_ref(&args.name);
     let task = Task { set, names, command: &args.job.command, is_repeated: true };
     let mut signals = Signals::catch()?;
     let _mark = Mark::show(set.owner())?;
+    let mut deadlock = pin!(nesting::deadlock_of_cron(inspector, &args.name));
     loop {
         let guard = tokio::select! {
             biased;
             exit = signals.request_to_end() => return Ok(exit),
+            failure = &mut deadlock => return Err(failure),
             guard = cron.hold() => guard?,
         };
         let tick = guard.tick();
@@ -103,6 +110,9 @@ async fn run_tick(
     guard.confirmed().await;
     let outcome = supervise(task, &guard, signals).await?;
     let ended = tick_outcome(&outcome);
+    if outcome.ending == Ending::NeverStarted {
+        say("the tick counts as cut short, so only --at-least-once starts it again");
+    }
     // After a loss the store is probably out of reach, and shows the run as cut short by itself.
     if (guard.check_lease() || ended != TickOutcome::CutShort)
         && let Err(error) = guard.finish(ended).await

@@ -105,7 +105,15 @@ fn cron_runs_each_tick_once_through_restarts_and_leaves_no_process() {
 #[test]
 fn cron_ends_if_its_command_cannot_be_run() {
     let harness = Harness::new();
-    harness.finish(&mut harness.lease("cron job 100ms -- no-such-program")).expect(127);
+    let ended = harness.finish(&mut harness.lease("cron job 100ms -- no-such-program"));
+    ended.expect(127).saying("cut short");
+}
+
+#[test]
+fn cron_inside_a_run_of_its_name_is_refused() {
+    let harness = Harness::new();
+    let script = r#""$LEASE" cron job 1s -- true"#;
+    harness.finish(&mut harness.job("", script)).expect(2).saying("would never end");
 }
 
 #[test]
