@@ -32,19 +32,21 @@ pub(crate) async fn evict(
     force: bool,
 ) -> Result<Exit, Failure> {
     let holders = store.holders(name).await?;
-    let Some(first) = holders.first() else {
+    if holders.is_empty() {
         if choice.is_all() {
             end_min_hold(store, name).await?;
         }
         print(sentence(name, None))?;
         return Ok(Exit::SUCCESS);
-    };
+    }
     let chosen: Vec<_> = holders.iter().filter(|holder| choice.includes(holder)).collect();
     if chosen.is_empty() {
-        return Err(Failure::new(
-            TAKEN,
-            format!("nothing evicted: {}", sentence(name, Some(first))),
-        ));
+        let present: Vec<_> = holders.iter().map(|holder| sentence(name, Some(holder))).collect();
+        let failure = Failure::new(TAKEN, format!("nothing evicted: {}", present.join("; ")));
+        return Err(match choice.owner {
+            Some(_) => failure.and("--holder takes a whole owner name"),
+            None => failure,
+        });
     }
     let mut evicted = None;
     for holder in chosen {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use leasehold::backend::Backoff;
-use leasehold::{Error, Holder, Inspector, LeaseSet, LeaseSetGuard};
+use leasehold::{Error, Holder, Inspector, LeaseSet, LeaseSetGuard, Mode};
 use tokio::time::{Instant, sleep};
 
 use super::nesting::is_shared_above;
@@ -95,7 +95,8 @@ pub(super) async fn say_who_holds(set: &LeaseSet, inspector: &Inspector) -> Infa
     loop {
         sleep(delay.next_delay()).await;
         if let Some(holder) = rivals(set, inspector).await.first() {
-            say(format_args!("waiting: {}", sentence(&holder.name, Some(holder))));
+            let obstacle = obstacle(holder, set, inspector).await;
+            say(format_args!("waiting: {obstacle}"));
             return pending().await;
         }
     }
@@ -103,11 +104,24 @@ pub(super) async fn say_who_holds(set: &LeaseSet, inspector: &Inspector) -> Infa
 
 pub(super) async fn who_holds(set: &LeaseSet, inspector: &Inspector) -> String {
     match rivals(set, inspector).await.first() {
-        Some(holder) => sentence(&holder.name, Some(holder)),
+        Some(holder) => obstacle(holder, set, inspector).await,
         None => {
             let names: Vec<_> = set.names().map(printable).collect();
             format!("{} was taken", names.join(" or "))
         }
+    }
+}
+
+/// Describes a holder. If it is one of several, a waiter may be what keeps this process out.
+async fn obstacle(holder: &Holder, set: &LeaseSet, inspector: &Inspector) -> String {
+    let held = sentence(&holder.name, Some(holder));
+    if holder.mode == Mode::Exclusive {
+        return held;
+    }
+    let waiters = inspector.waiters(&holder.name).await.unwrap_or_default();
+    match waiters.first().filter(|first| first.owner != *set.owner()) {
+        Some(first) => format!("{held}, and {} is first in the queue", printable(&first.owner)),
+        None => held,
     }
 }
 

@@ -13,6 +13,8 @@ fn readers_run_together_and_a_writer_waits_for_them() {
     let writer = harness.start(&mut harness.job("", "echo ran"));
     writer.await_saying("waiting");
     assert_eq!(writer.out(), "");
+    until("the writer waits", || harness.status()["waiters"] != json!([]));
+    harness.finish(&mut harness.job("-s -w 0.2", "true")).expect(75).saying("first in the queue");
     harness.touch("end");
     assert_eq!(writer.end().expect(0).out, "ran\n");
     for reader in readers {
@@ -65,6 +67,7 @@ fn eviction_names_one_holder_or_takes_all() {
     first.end().expect(76);
     second.end().expect(76);
     harness.finish(&mut harness.lease(&by_token)).expect(75).saying("nothing evicted");
+    harness.finish(&mut harness.lease("evict job --holder blue")).expect(75).saying("whole owner");
     assert!(third.is_running());
 
     harness.finish(&mut harness.lease("evict job")).expect(0);
