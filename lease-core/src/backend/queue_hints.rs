@@ -1,9 +1,11 @@
 //! Wakes the one waiter in a queue whom a change concerns.
 //!
 //! The first waiter wakes when the lease is free. Each other one wakes when the entry just ahead of
-//! it leaves. One that shares or takes a permit also wakes, once it is first, when the lease's record is
-//! replaced: there may be room under the new marker. A waiter learns which entry that is from the store's answer, and a hint may overtake
+//! it leaves. A waiter learns which entry that is from the store's answer, and a hint may overtake
 //! that answer. So the last few hints are kept.
+//!
+//! A first waiter that shares or takes a permit also wakes when the lease's record is replaced: there
+//! may be room under the new marker.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::future::poll_fn;
