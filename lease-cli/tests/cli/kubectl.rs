@@ -354,12 +354,14 @@ fn harness_for(server: &BusyServer) -> Harness {
 #[test]
 fn refused_request_is_sent_again_when_the_server_says() {
     let leases = "/apis/coordination.k8s.io/v1/namespaces/default/leases";
-    for script in [&format!("kubectl --kubeconfig config get --raw {leases}"), LEASE_LIST] {
+    let kubectl = format!("kubectl --kubeconfig config get --raw {leases}");
+    // `lease list` goes on to list the last ticks.
+    for (script, count) in [(&*kubectl, 2), (LEASE_LIST, 3)] {
         let server = BusyServer::start(2);
         let harness = harness_for(&server);
         harness.finish(harness.program("sh").args(["-c", script])).expect(0);
         let requests = server.requests();
-        assert_eq!(requests.len(), 2, "{script}");
+        assert_eq!(requests.len(), count, "{script}");
         assert!(requests[1] - requests[0] >= Duration::from_secs(2), "{script}");
     }
 }
