@@ -46,8 +46,9 @@ pub(super) async fn deadlock(inspector: &Inspector, args: &RunArgs) -> Failure {
     if args.no_wait || args.min_hold.is_some() {
         return pending().await;
     }
+    let marks = marks_of_ancestors();
     for name in &args.names {
-        if !has_room(args, &holders_above(inspector, name).await) {
+        if !has_room(args, &holders_above(inspector, name, &marks).await) {
             return match args.wait {
                 Some(_) => Failure::new(args.taken_code(), endless_wait(name)),
                 None => Failure::usage(endless_wait(name)),
@@ -59,7 +60,7 @@ pub(super) async fn deadlock(inspector: &Inspector, args: &RunArgs) -> Failure {
 
 /// Does the same for `lease cron`.
 pub(super) async fn deadlock_of_cron(inspector: &Inspector, name: &LeaseName) -> Failure {
-    match holders_above(inspector, name).await.is_empty() {
+    match holders_above(inspector, name, &marks_of_ancestors()).await.is_empty() {
         true => pending().await,
         false => Failure::usage(endless_wait(name)),
     }
@@ -74,7 +75,7 @@ fn endless_wait(name: &LeaseName) -> String {
 
 /// Says whether a `lease run` above this process shares the lease, or has one of its permits.
 pub(super) async fn is_shared_above(inspector: &Inspector, name: &LeaseName) -> bool {
-    let above = marked_holders(inspector, name).await.unwrap_or_default();
+    let above = marked_holders(inspector, name, &marks_of_ancestors()).await.unwrap_or_default();
     above.iter().any(|holder| holder.mode != Mode::Exclusive)
 }
 
@@ -88,10 +89,10 @@ fn has_room(args: &RunArgs, above: &[Holder]) -> bool {
 }
 
 /// Returns the holders of a lease that are above this process.
-async fn holders_above(inspector: &Inspector, name: &LeaseName) -> Vec<Holder> {
+async fn holders_above(inspector: &Inspector, name: &LeaseName, marks: &[String]) -> Vec<Holder> {
     // An ancestor had its lease before it started this process, so one answer settles it.
     loop {
-        match marked_holders(inspector, name).await {
+        match marked_holders(inspector, name, marks).await {
             Ok(above) => return above,
             // The wait itself reports the error, or rides it out.
             Err(_) => tokio::time::sleep(LOOK_AGAIN).await,
@@ -99,8 +100,11 @@ async fn holders_above(inspector: &Inspector, name: &LeaseName) -> Vec<Holder> {
     }
 }
 
-async fn marked_holders(inspector: &Inspector, name: &LeaseName) -> leasehold::Result<Vec<Holder>> {
-    let marks = marks_of_ancestors();
+async fn marked_holders(
+    inspector: &Inspector,
+    name: &LeaseName,
+    marks: &[String],
+) -> leasehold::Result<Vec<Holder>> {
     if marks.is_empty() {
         return Ok(Vec::new());
     }
