@@ -95,8 +95,8 @@ pub(super) async fn say_who_holds(set: &LeaseSet, inspector: &Inspector) -> Infa
     loop {
         sleep(delay.next_delay()).await;
         if let Some(holder) = rivals(set, inspector).await.first() {
-            let obstacle = obstacle(holder, set, inspector).await;
-            say(format_args!("waiting: {obstacle}"));
+            let description = describe_holder(holder, set, inspector).await;
+            say(format_args!("waiting: {description}"));
             return pending().await;
         }
     }
@@ -104,7 +104,7 @@ pub(super) async fn say_who_holds(set: &LeaseSet, inspector: &Inspector) -> Infa
 
 pub(super) async fn who_holds(set: &LeaseSet, inspector: &Inspector) -> String {
     match rivals(set, inspector).await.first() {
-        Some(holder) => obstacle(holder, set, inspector).await,
+        Some(holder) => describe_holder(holder, set, inspector).await,
         None => {
             let names: Vec<_> = set.names().map(printable).collect();
             format!("{} was taken", names.join(" or "))
@@ -113,7 +113,7 @@ pub(super) async fn who_holds(set: &LeaseSet, inspector: &Inspector) -> String {
 }
 
 /// Describes a holder. If it is one of several, a waiter may be what keeps this process out.
-async fn obstacle(holder: &Holder, set: &LeaseSet, inspector: &Inspector) -> String {
+async fn describe_holder(holder: &Holder, set: &LeaseSet, inspector: &Inspector) -> String {
     let held = sentence(&holder.name, Some(holder));
     if holder.mode == Mode::Exclusive {
         return held;

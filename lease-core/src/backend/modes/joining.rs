@@ -129,7 +129,7 @@ impl Claims {
         if claim.entry_timeout.is_some() {
             self.store.leave(&claim.name, claim.id).await?;
             // A marker that stays expires, or the next claim removes it.
-            let _ = self.markers.waiter_left(&claim.name).await;
+            let _ = self.markers.tidy_after_waiter(&claim.name).await;
         }
         Err(error)
     }

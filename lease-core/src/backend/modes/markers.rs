@@ -133,7 +133,7 @@ impl Markers {
     }
 
     /// Follows a waiter's leaving of the queue. A marker may have been kept for it.
-    pub(super) async fn waiter_left(&self, name: &LeaseName) -> Result<()> {
+    pub(super) async fn tidy_after_waiter(&self, name: &LeaseName) -> Result<()> {
         match self.read(name).await? {
             Some(marker) => self.entry_removed(&marker).await,
             None => Ok(()),
@@ -142,7 +142,7 @@ impl Markers {
 
     /// Says whether the first waiter is about to join, so that a new epoch would be wasted work.
     async fn is_waited_for(&self, marker: &Marker) -> Result<bool> {
-        // The waiter may be dead, and then a writer of release 0.1.0 must see the marker expire.
+        // Kept for a waiter that has died, it would keep a writer of release 0.1.0 out for ever.
         if marker.timeout.finite().is_none() {
             return Ok(false);
         }

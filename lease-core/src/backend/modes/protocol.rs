@@ -113,21 +113,21 @@ impl Modes {
     pub(crate) async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {
         self.store.abandon(name, id).await?;
         Box::pin(self.own.undo(id)).await?;
-        self.waiter_left(name, id).await;
+        self.tidy_after_waiter(name, id).await;
         Ok(())
     }
 
     /// Does [`LeaseStore::leave`].
     pub(crate) async fn leave(&self, name: &LeaseName, id: GrantId) -> Result<()> {
         self.store.leave(name, id).await?;
-        self.waiter_left(name, id).await;
+        self.tidy_after_waiter(name, id).await;
         Ok(())
     }
 
-    async fn waiter_left(&self, name: &LeaseName, id: GrantId) {
+    async fn tidy_after_waiter(&self, name: &LeaseName, id: GrantId) {
         if id.wants_a_marker() {
             // A marker that stays expires, or the next claim removes it.
-            let _ = Box::pin(self.markers.waiter_left(name)).await;
+            let _ = Box::pin(self.markers.tidy_after_waiter(name)).await;
         }
     }
 
