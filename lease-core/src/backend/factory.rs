@@ -61,6 +61,12 @@ pub trait LeaseFactory: Send + Sync + 'static {
             _ => Err(Error::Config("the URL of this lease class takes no host or path".into())),
         }
     }
+
+    /// Turns a whole URL into keys and values, for a store whose URLs have rules of their own. With
+    /// `None`, the usual rules and [`locate`](Self::locate) apply.
+    fn parse_url(&self, _url: &str) -> Option<Result<Vec<(String, String)>>> {
+        None
+    }
 }
 
 impl<F: Fn(&Block) -> Result<Backend> + Send + Sync + 'static> LeaseFactory for F {
@@ -80,5 +86,9 @@ impl Class for dyn LeaseFactory {
 
     fn locate(&self, scheme: &str, location: &str) -> Result<Vec<(&'static str, String)>> {
         LeaseFactory::locate(self, scheme, location)
+    }
+
+    fn parse_url(&self, url: &str) -> Option<Result<Vec<(String, String)>>> {
+        LeaseFactory::parse_url(self, url)
     }
 }

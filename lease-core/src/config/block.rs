@@ -46,11 +46,13 @@ impl Block {
         .map_err(|problem| self.error(problem))
     }
 
-    pub(super) fn has(&self, key: &str) -> bool {
+    /// Says whether a key is set.
+    pub fn has(&self, key: &str) -> bool {
         self.values.contains_key(key)
     }
 
-    pub(crate) fn token_offset(&self) -> Result<u64> {
+    /// Returns `token-offset`, which the engine adds to the store's tokens.
+    pub fn token_offset(&self) -> Result<u64> {
         // Half the range is left for the store's own tokens.
         let offset = self.parse::<i64>("token-offset")?.unwrap_or(0);
         u64::try_from(offset).map_err(|_| self.error("`token-offset` must not be negative"))

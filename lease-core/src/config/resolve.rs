@@ -11,7 +11,7 @@ use super::file_cache::FileCache;
 use super::limits::{backquoted, quoted, quoted_key};
 use super::shape::Field;
 use super::source::{Source, split_suffix};
-use super::url::Url;
+use super::url::{Parts, Url};
 use super::value::Value;
 use super::{Config, Table};
 use crate::types::error::{Error, Result};
@@ -22,6 +22,7 @@ pub(crate) trait Class {
     fn keys(&self) -> &[&str];
     fn schemes(&self) -> &[&str];
     fn locate(&self, scheme: &str, location: &str) -> Result<Vec<(&'static str, String)>>;
+    fn parse_url(&self, url: &str) -> Option<Result<Vec<(String, String)>>>;
 }
 
 /// The registered classes, by name.
@@ -43,7 +44,7 @@ const COMMON_KEYS: [&str; 10] = [
     "sweep-after",
 ];
 /// Classes of this family, each behind the Cargo feature of the same name.
-const FEATURES: [&str; 5] = ["sqlite", "etcd", "kubernetes", "zookeeper", "redis"];
+const FEATURES: [&str; 6] = ["sqlite", "etcd", "kubernetes", "zookeeper", "redis", "postgres"];
 const MAX_LISTED_BLOCKS: usize = 10;
 
 /// One table, before its class is known.
@@ -154,7 +155,7 @@ impl Config {
         let naming = table.iter().filter(|(written, _)| names_class(written));
         layer.block.values = layer.assign(naming, &COMMON_KEYS)?;
 
-        let url = layer.block.raw(URL)?.map(|text| Url::parse(&text)).transpose();
+        let url = layer.block.raw(URL)?.map(|text| Url::new(&text)).transpose();
         layer.url = url.map_err(|why| layer.block.error(format_args!("the URL {why}")))?;
         let from_url = layer.url.as_ref().map(|Url { scheme, .. }| {
             let with_alias =
@@ -223,19 +224,33 @@ impl Layer<'_> {
     /// Returns the table's values over its URL's. With no class, the URL's location is left out.
     fn finish<C: Class + ?Sized>(mut self, factory: Option<&C>, known: &[&str]) -> Result<Block> {
         let mut values = BTreeMap::new();
-        if let Some(Url { scheme, location, mut keys }) = self.url.take() {
-            if let Some(factory) = factory {
-                let located =
-                    factory.locate(&scheme, &location).map_err(|why| self.block.error(why))?;
-                let located = located.into_iter().filter(|(_, value)| !value.is_empty());
-                keys.extend(located.map(|(key, value)| (key.to_owned(), value)));
-            }
+        if let Some(url) = self.url.take() {
+            let keys = self.keys_of(&url, factory)?;
             let keys: Vec<_> =
                 keys.into_iter().map(|(key, text)| (key, Value::String(text))).collect();
             values = self.assign(keys.iter().map(|(key, value)| (key, value)), known)?;
         }
         values.extend(self.assign(self.table, known)?);
         Ok(Block { values, ..self.block })
+    }
+
+    fn keys_of<C: Class + ?Sized>(
+        &self,
+        url: &Url,
+        factory: Option<&C>,
+    ) -> Result<Vec<(String, String)>> {
+        if let Some(keys) = factory.and_then(|factory| factory.parse_url(&url.reveal())) {
+            return keys.map_err(|why| self.block.error(why));
+        }
+        let Parts { location, mut keys } =
+            url.split().map_err(|why| self.block.error(format_args!("the URL {why}")))?;
+        if let Some(factory) = factory {
+            let located =
+                factory.locate(&url.scheme, &location).map_err(|why| self.block.error(why))?;
+            let located = located.into_iter().filter(|(_, value)| !value.is_empty());
+            keys.extend(located.map(|(key, value)| (key.to_owned(), value)));
+        }
+        Ok(keys)
     }
 
     /// Files each written key under the known key that it sets.
@@ -285,6 +300,13 @@ impl Layer<'_> {
             None => format!("; build with the Cargo feature `{family}` to get this one"),
         };
         self.block.error(problem)
+    }
+}
+
+impl Block {
+    /// Says whether every lease class has this key, as it has `heartbeat-timeout`.
+    pub fn is_common_key(key: &str) -> bool {
+        COMMON_KEYS.contains(&key)
     }
 }
 

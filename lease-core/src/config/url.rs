@@ -6,14 +6,21 @@
 use percent_encoding::percent_decode_str;
 
 pub(super) struct Url {
+    /// In lower case.
     pub(super) scheme: String,
+    /// All that follows the scheme's colon.
+    rest: String,
+}
+
+/// What a URL says by the usual rules.
+pub(super) struct Parts {
     pub(super) location: String,
     /// The credentials and the query.
     pub(super) keys: Vec<(String, String)>,
 }
 
 impl Url {
-    pub(super) fn parse(text: &str) -> Result<Self, &'static str> {
+    pub(super) fn new(text: &str) -> Result<Self, &'static str> {
         let is_scheme = |scheme: &str| {
             scheme.starts_with(|c: char| c.is_ascii_alphabetic())
                 && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-_".contains(c))
@@ -23,6 +30,16 @@ impl Url {
             .split_once(':')
             .filter(|(scheme, _)| is_scheme(scheme))
             .ok_or("must start with a lease class, as in etcd://HOST:2379 or sqlite:///PATH")?;
+        Ok(Self { scheme: scheme.to_ascii_lowercase(), rest: rest.to_owned() })
+    }
+
+    /// Returns the whole URL, with its password.
+    pub(super) fn reveal(&self) -> String {
+        format!("{}:{}", self.scheme, self.rest)
+    }
+
+    pub(super) fn split(&self) -> Result<Parts, &'static str> {
+        let rest = self.rest.as_str();
         let has_authority = rest.starts_with("//") && !rest.starts_with("///");
         let rest = rest.strip_prefix("//").unwrap_or(rest);
         let (mut location, query) = rest.split_once('?').unwrap_or((rest, ""));
@@ -49,7 +66,7 @@ impl Url {
                 pair.split_once('=').ok_or("has a parameter that is not key=value")?;
             keys.push((decode(key)?, decode(value)?));
         }
-        Ok(Self { scheme: scheme.to_ascii_lowercase(), location: decode(location)?, keys })
+        Ok(Parts { location: decode(location)?, keys })
     }
 }
 
