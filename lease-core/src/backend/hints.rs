@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use tokio::sync::{OwnedMutexGuard, watch};
+use tokio::sync::{Notify, OwnedMutexGuard, watch};
 
 use super::queue_hints::{QueueHint, QueueHints, QueueSubscription};
 use crate::types::grant::GrantId;
@@ -25,6 +25,7 @@ struct Shared {
     is_watching: AtomicBool,
     topics: Mutex<Topics>,
     queues: QueueHints,
+    subscribed: Notify,
 }
 
 #[derive(Default)]
@@ -106,6 +107,20 @@ impl Hints {
         self.0.queues.is_wanted(name)
     }
 
+    /// Returns the bytes that start each name which this client follows, or waits for outside its queue.
+    /// It is for a store that notifies only on request, and is `None` if there is no such name.
+    pub fn wanted_prefix(&self) -> Option<Vec<u8>> {
+        let topics = self.0.topics.lock();
+        let names = topics.names.keys().map(LeaseName::as_str);
+        let texts = names.chain(topics.prefixes.keys().map(String::as_str));
+        texts.map(str::as_bytes).reduce(common_prefix).map(<[u8]>::to_vec)
+    }
+
+    /// Waits until the [wanted prefix](Self::wanted_prefix) may cover more than after the last call.
+    pub async fn more_wanted(&self) {
+        self.0.subscribed.notified().await;
+    }
+
     /// Reports that the watch stands, and that any lease may have changed before it did.
     pub fn anything_changed(&self) {
         self.0.is_watching.store(true, Relaxed);
@@ -176,6 +191,7 @@ impl Hints {
             }
             Topic::Prefix(prefix) => topics.prefixes.entry(prefix).or_default().subscribe(),
         };
+        self.0.subscribed.notify_one();
         let seen = *counts.borrow();
         Subscription {
             hints: self.clone(),
@@ -186,6 +202,11 @@ impl Hints {
             as_first: None,
         }
     }
+}
+
+fn common_prefix<'a>(one: &'a [u8], other: &'a [u8]) -> &'a [u8] {
+    let length = one.iter().zip(other).take_while(|(a, b)| a == b).count();
+    &one[..length]
 }
 
 impl std::fmt::Debug for Hints {

@@ -13,10 +13,11 @@ use crate::types::grant::FencingToken;
 pub enum QueueSupport {
     /// It keeps no queue, so its waiters race for a free lease.
     None,
-    /// It keeps a queue, whose first waiter claims the lease once that is free.
+    /// It keeps a queue. The first waiter claims the lease once that is free, unless the store has handed
+    /// it over by itself.
     Ordered,
-    /// It keeps a queue, and a release can write the first waiter's grant. The store's watch then
-    /// runs for as long as a former waiter holds, so that it can tell who is next.
+    /// It keeps a queue, and a releaser that knows the first waiter writes its grant. The store's watch
+    /// then runs for as long as a former waiter holds, so that it can tell who is next.
     Handover,
 }
 

@@ -55,7 +55,10 @@ impl Watcher {
         let mut backoff = Backoff::new(FIRST_RETRY, self.longest_retry);
         loop {
             match self.store.watch(&self.hints).await {
-                Err(Error::Unsupported(_)) => return std::future::pending().await,
+                Err(Error::Unsupported(_)) => {
+                    self.hints.watch_ended();
+                    return std::future::pending().await;
+                }
                 Err(error) => tracing::debug!("change hints broke off: {error}"),
                 Ok(()) => {}
             }
