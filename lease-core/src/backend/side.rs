@@ -115,7 +115,8 @@ pub trait SideStore: Send + Sync {
         occupant: &Occupant,
     ) -> Result<Option<FencingToken>>;
 
-    /// Deletes a record, with `expected` only in that version, and says whether it is gone now.
+    /// Deletes a record, with `expected` only in that version, and says whether it is gone now. With
+    /// [`NotYet`](crate::Error::NotYet), a dead holder's record goes on counting.
     async fn remove(&self, key: &SideKey, expected: Option<GrantId>) -> Result<bool>;
 
     /// Returns the keys of one lease's records, or with `None` those of all leases, in any order.

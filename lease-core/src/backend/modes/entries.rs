@@ -16,8 +16,8 @@ use crate::backend::record::observed::Observed;
 use crate::backend::record::versioned::Versioned;
 use crate::backend::store::LeaseStore;
 use crate::types::clock::{Clock, Moment};
-use crate::types::error::Result;
-use crate::types::grant::GrantId;
+use crate::types::error::{Error, Result};
+use crate::types::grant::{FencingToken, GrantId};
 use crate::types::holder::Holder;
 use crate::types::name_cache::NameCache;
 use crate::types::names::LeaseName;
@@ -93,9 +93,12 @@ impl Entries {
             if let Some(holder) = self.holder(name, &seen, asked) {
                 return Ok(Some(holder));
             }
-            // After a conflict there is a new version, which is alive.
-            if self.store.side()?.remove(&key.in_store(name), Some(seen.record.version)).await? {
-                return Ok(None);
+            match self.store.side()?.remove(&key.in_store(name), Some(seen.record.version)).await {
+                Ok(true) => return Ok(None),
+                // There is a new version, which is alive.
+                Ok(false) => {}
+                Err(Error::NotYet { ready_in, .. }) => return Ok(kept_for(name, seen, ready_in)),
+                Err(error) => return Err(error),
             }
         }
     }
@@ -130,6 +133,12 @@ impl Entries {
     fn holder(&self, name: &LeaseName, seen: &Seen, asked: Moment) -> Option<Holder> {
         seen.holder(name, asked, self.clock.now(), self.clock.wall())
     }
+}
+
+/// Returns the holder of a dead entry that the store keeps for a while yet.
+fn kept_for(name: &LeaseName, seen: Seen, time: Duration) -> Option<Holder> {
+    let holder = seen.record.occupant?.into_holder(name, FencingToken::new(0));
+    Some(Holder { expires_in: Some(time), looks_abandoned: true, ..holder })
 }
 
 /// Awaits look-ups, a few at a time, and sorts the holders that they find by token.
