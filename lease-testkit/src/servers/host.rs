@@ -187,10 +187,23 @@ impl Host {
 
     /// Sends a running server a signal by its name, such as `STOP`.
     pub fn signal(&self, server: usize, name: &str) {
+        self.send_signal(server, name, r#"kill -s "$1" "$2""#);
+    }
+
+    /// Does the same for a server that has a process for each client, and for those processes. It needs
+    /// Linux.
+    pub fn signal_with_children(&self, server: usize, name: &str) {
+        // A child may end before it is signalled.
+        let script =
+            r#"kill -s "$1" "$2" && { kill -s "$1" $(cat "/proc/$2/task/$2/children") || :; }"#;
+        self.send_signal(server, name, script);
+    }
+
+    fn send_signal(&self, server: usize, name: &str, script: &str) {
         assert!(self.is_running(server), "server {server} is not running");
         let pid = std::fs::read_to_string(self.path(&format!("{server}.pid"))).unwrap();
         let sent = self
-            .command(&["sh", "-c", r#"kill -s "$1" "$2""#, "sh", name, pid.trim()])
+            .command(&["sh", "-c", script, "sh", name, pid.trim()])
             .stdin(Stdio::null())
             .status();
         assert!(sent.unwrap().success(), "cannot send {name} to server {server}");
