@@ -10,6 +10,7 @@
 //! | `zookeeper` | a ZooKeeper ensemble |
 //! | `zookeeper-tls` | the same, also with TLS or SASL |
 //! | `redis` | Redis: standalone, with Sentinel, or in a Cluster |
+//! | `postgres` | a PostgreSQL database, also through PgBouncer |
 //!
 //! The class `memory` is always there, for tests.
 //!
@@ -73,6 +74,8 @@ pub use lease_core::{
 pub use lease_etcd as etcd;
 #[cfg(feature = "kubernetes")]
 pub use lease_kubernetes as kubernetes;
+#[cfg(feature = "postgres")]
+pub use lease_postgres as postgres;
 #[cfg(feature = "redis")]
 pub use lease_redis as redis;
 #[cfg(feature = "sharding")]
@@ -128,5 +131,7 @@ pub fn provider(config: Config) -> LeaseProvider {
     let provider = provider.register("zookeeper", zookeeper::ZooKeeperFactory);
     #[cfg(feature = "redis")]
     let provider = provider.register("redis", redis::RedisFactory);
+    #[cfg(feature = "postgres")]
+    let provider = provider.register("postgres", postgres::PostgresFactory::new());
     provider
 }

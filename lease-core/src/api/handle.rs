@@ -137,7 +137,7 @@ impl LeaseHandle {
 
     /// Takes the lease unless a live process holds it.
     ///
-    /// On Kubernetes, ZooKeeper and Redis, only watching a record for its whole TTL proves that its
+    /// On all stores but etcd and SQLite, only watching a record for its whole TTL proves that its
     /// holder is dead. So if the holder [seems to have crashed](Holder::looks_abandoned), this waits
     /// up to one TTL and takes over. It also sits out [`Error::NotYet`](crate::Error::NotYet).
     ///

@@ -9,8 +9,8 @@ use super::settings::HeartbeatTimeout;
 
 /// Who held a lease when the store was asked.
 ///
-/// Wall-clock times come from the holder's clock, or on Redis the server's. They never decide who
-/// holds the lease.
+/// Wall-clock times come from the holder's clock, or on Redis and PostgreSQL the server's. They never
+/// decide who holds the lease.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Holder {

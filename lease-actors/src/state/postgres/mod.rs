@@ -3,7 +3,6 @@
 //! Every step is one statement. So no lock is held while the server waits for a client, and a host
 //! that is stopped cannot keep its successor waiting.
 
-mod client;
 mod statements;
 mod writes;
 
@@ -11,10 +10,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use lease_core::{Error, Result, async_trait};
+use lease_postgres::client::{Parameter, Pool, convert, convert_in};
+use lease_postgres::deadpool_postgres;
 use tokio_postgres::Row;
 use tokio_postgres::types::{FromSqlOwned, Type};
 
-use self::client::{Parameter, Pool, convert, convert_in};
 use super::batch::{CommitQueue, Write};
 use super::format;
 use super::sql::CONNECTION_WAIT;
@@ -28,10 +28,15 @@ pub struct PostgresState {
 impl PostgresState {
     /// Reads a URL as psql does, with the `PG*` variables. It connects at its first use.
     ///
-    /// Two more parameters set its pool: `max-connections` (8) and `idle-timeout` (`5s`). Unlike
-    /// psql's, `sslmode=require` always checks the server's certificate.
+    /// It also takes `schema`, `max-connections` (8) and `idle-timeout` (`5s`), and passes over the
+    /// settings of leases. Unlike psql's, `sslmode=require` always checks the server's certificate.
     pub fn new(url: &str) -> Result<Self> {
         Ok(Self { commits: CommitQueue::new(Pool::new(url, CONNECTION_WAIT)?) })
+    }
+
+    /// Uses a pool that the application already has. The tables are on its connections' `search_path`.
+    pub fn with_pool(pool: deadpool_postgres::Pool) -> Self {
+        Self { commits: CommitQueue::new(Pool::of_application(pool, CONNECTION_WAIT)) }
     }
 
     fn pool(&self) -> &Pool {
@@ -39,12 +44,13 @@ impl PostgresState {
     }
 
     async fn query(&self, statement: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>> {
-        self.pool().get().await?.query(statement, parameters).await.map_err(convert)
+        let statement = statements::qualify(self.pool(), statement);
+        self.pool().get().await?.query(&statement, parameters).await.map_err(convert)
     }
 
     /// Reads one value from the only row of `leasehold_actor_store`.
     async fn select_from_store_row<T: FromSqlOwned>(&self, expression: &str) -> Result<T> {
-        let select = format!("SELECT {expression} FROM leasehold_actor_store");
+        let select = format!("SELECT {expression} FROM {{schema}}leasehold_actor_store");
         let no_row = || Error::Damaged("leasehold_actor_store has no row".into());
         column(self.query(&select, &[]).await?.first().ok_or_else(no_row)?, 0)
     }
@@ -58,9 +64,11 @@ fn column<T: FromSqlOwned>(row: &Row, index: usize) -> Result<T> {
 impl StateStore for PostgresState {
     async fn identity(&self) -> Result<String> {
         // A user who may not create tables can use those that another has made.
-        if !self.query(statements::TABLES_ARE_MISSING, &[]).await?.is_empty() {
+        let table = statements::qualify(self.pool(), "{schema}leasehold_actor_store");
+        if !self.query(statements::TABLE_IS_MISSING, &[(&table, Type::TEXT)]).await?.is_empty() {
             let connection = self.pool().get().await?;
-            let created = connection.run_script(&statements::create_tables()).await;
+            let script = statements::create_tables(self.pool().schema());
+            let created = connection.run_script(&script).await;
             created.map_err(|error| {
                 convert_in("PostgreSQL cannot create the actors' tables", error)
             })?;

@@ -1,6 +1,7 @@
 //! The SQL of the state store.
 
 use lease_core::GrantId;
+use lease_postgres::client::{Pool, Schema};
 
 use crate::state::format;
 
@@ -13,18 +14,27 @@ macro_rules! durable {
     };
 }
 
-/// Gives a row if the tables have yet to be made.
-pub(super) const TABLES_ARE_MISSING: &str =
-    "SELECT WHERE to_regclass('leasehold_actor_store') IS NULL";
+/// Puts the pool's schema in place of each `{schema}`. With none, the server's `search_path` applies.
+pub(super) fn qualify(pool: &Pool, statement: &str) -> String {
+    match pool.schema() {
+        Some(schema) => schema.qualify(statement),
+        None => statement.replace("{schema}", ""),
+    }
+}
+
+/// Takes a table's name, and gives a row if that has yet to be made.
+pub(super) const TABLE_IS_MISSING: &str = "SELECT WHERE to_regclass($1) IS NULL";
 
 /// Returns the script that makes the tables. Several nodes may run it at once.
-pub(super) fn create_tables() -> String {
+pub(super) fn create_tables(schema: Option<&Schema>) -> String {
     format!(
         "SELECT pg_advisory_xact_lock(hashtext('leasehold_actor_store')), {durable};
-        {schema}
+        {enter_schema}
+        {tables}
         INSERT INTO leasehold_actor_store VALUES (1, {format}, '{id}') ON CONFLICT DO NOTHING",
         durable = durable!(),
-        schema = include_str!("../schema.sql"),
+        enter_schema = schema.map(Schema::enter).unwrap_or_default(),
+        tables = include_str!("../schema.sql"),
         format = format::CURRENT,
         id = GrantId::random(),
     )
@@ -33,9 +43,9 @@ pub(super) fn create_tables() -> String {
 /// Takes the cluster, the type, the layout, the shard and the token. It gives a row if it raised.
 pub(super) const RAISE: &str = concat!(
     "WITH others AS (
-        DELETE FROM leasehold_actor_fences WHERE cluster = $1 AND type = $2 AND layout != $3
+        DELETE FROM {schema}leasehold_actor_fences WHERE cluster = $1 AND type = $2 AND layout != $3
     )
-    INSERT INTO leasehold_actor_fences AS fence VALUES ($1, $2, $3, $4, $5)
+    INSERT INTO {schema}leasehold_actor_fences AS fence VALUES ($1, $2, $3, $4, $5)
     ON CONFLICT (cluster, type, layout, shard) DO UPDATE SET token = $5 WHERE fence.token <= $5
     RETURNING ",
     durable!()
@@ -43,13 +53,13 @@ pub(super) const RAISE: &str = concat!(
 
 /// Takes the cluster, the type, and the first and last hash of a shard.
 pub(super) const REMINDERS: &str = "
-    SELECT id, key, due_unix_ms FROM leasehold_actor_entries
+    SELECT id, key, due_unix_ms FROM {schema}leasehold_actor_entries
     WHERE cluster = $1 AND type = $2 AND id_hash BETWEEN $3 AND $4 AND due_unix_ms IS NOT NULL";
 
 /// Takes the cluster, the type and the id.
 pub(super) const LOAD: &str = "
     SELECT version, due_unix_ms, key, value
-    FROM leasehold_actors LEFT JOIN leasehold_actor_entries USING (cluster, type, id)
+    FROM {schema}leasehold_actors LEFT JOIN {schema}leasehold_actor_entries USING (cluster, type, id)
     WHERE (cluster, type, id) = ($1, $2, $3)";
 
 /// Expands to a statement that commits a batch, with `$deletions` among its steps.
@@ -66,7 +76,7 @@ macro_rules! commit {
         concat!(
             "WITH given AS MATERIALIZED (
                 SELECT *, (
-                    SELECT true FROM leasehold_actor_fences AS fence
+                    SELECT true FROM {schema}leasehold_actor_fences AS fence
                     WHERE (fence.cluster, fence.type, fence.layout, fence.shard, fence.token)
                         = (given.cluster, given.type, given.layout, given.shard, given.token)
                     FOR SHARE
@@ -74,11 +84,11 @@ macro_rules! commit {
                 FROM unnest($1, $2, $3, $4, $5, $6, $7, $8) WITH ORDINALITY
                 AS given (cluster, type, id, layout, shard, token, version, id_hash, number)
             ), first_version AS (
-                INSERT INTO leasehold_actors
+                INSERT INTO {schema}leasehold_actors
                 SELECT cluster, type, id, 1 FROM given WHERE fence_stands AND version = 0
                 ON CONFLICT DO NOTHING RETURNING cluster, type, id
             ), next_version AS (
-                UPDATE leasehold_actors AS actor SET version = actor.version + 1 FROM given
+                UPDATE {schema}leasehold_actors AS actor SET version = actor.version + 1 FROM given
                 WHERE fence_stands
                     AND actor.cluster = ANY (ARRAY[given.cluster])
                     AND actor.type = ANY (ARRAY[given.type])
@@ -96,7 +106,7 @@ macro_rules! commit {
             ), ",
             $deletions,
             " put AS (
-                INSERT INTO leasehold_actor_entries SELECT * FROM change WHERE value IS NOT NULL
+                INSERT INTO {schema}leasehold_actor_entries SELECT * FROM change WHERE value IS NOT NULL
                 ON CONFLICT (cluster, type, id, kind, key)
                 DO UPDATE SET value = excluded.value, due_unix_ms = excluded.due_unix_ms
             )
@@ -119,13 +129,13 @@ pub(super) const COMMIT: &str = commit!("");
 pub(super) const COMMIT_WITH_DELETIONS: &str = commit!(
     "address AS MATERIALIZED (
         SELECT entry.* FROM change, LATERAL (
-            SELECT tableoid AS table_id, ctid AS row_id FROM leasehold_actor_entries
+            SELECT tableoid AS table_id, ctid AS row_id FROM {schema}leasehold_actor_entries
             WHERE (cluster, type, id, kind, key)
                 = (change.cluster, change.type, change.id, change.kind, change.key)
             LIMIT 1
         ) AS entry WHERE change.value IS NULL
     ), gone AS (
-        DELETE FROM leasehold_actor_entries
+        DELETE FROM {schema}leasehold_actor_entries
         WHERE ctid = ANY (ARRAY(SELECT row_id FROM address))
             AND ((tableoid, ctid) IN (TABLE address)) IS TRUE
     ),"
@@ -134,15 +144,15 @@ pub(super) const COMMIT_WITH_DELETIONS: &str = commit!(
 /// Takes the actor (1 to 3), its fence (4 to 6) and its version. It gives what a commit does.
 pub(super) const DELETE: &str = concat!(
     "WITH fence AS (
-        SELECT FROM leasehold_actor_fences
+        SELECT FROM {schema}leasehold_actor_fences
         WHERE cluster = $1 AND type = $2 AND layout = $4 AND shard = $5 AND token = $6 FOR SHARE
     ), actor AS (
-        DELETE FROM leasehold_actors USING fence
+        DELETE FROM {schema}leasehold_actors USING fence
         WHERE (cluster, type, id, version) = ($1, $2, $3, $7) RETURNING 1
     ), entries AS (
-        DELETE FROM leasehold_actor_entries USING actor WHERE (cluster, type, id) = ($1, $2, $3)
+        DELETE FROM {schema}leasehold_actor_entries USING actor WHERE (cluster, type, id) = ($1, $2, $3)
     ), present AS (
-        SELECT FROM leasehold_actors WHERE (cluster, type, id) = ($1, $2, $3)
+        SELECT FROM {schema}leasehold_actors WHERE (cluster, type, id) = ($1, $2, $3)
     )
     SELECT EXISTS (TABLE fence), EXISTS (TABLE actor) OR ($7 = 0 AND NOT EXISTS (TABLE present)), ",
     durable!()

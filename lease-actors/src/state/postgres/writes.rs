@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use lease_core::{Error, Result};
+use lease_postgres::client::{Parameter, Pool, PooledConnection, convert, is_rolled_back};
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use super::client::{Parameter, Pool, PooledConnection, convert, is_rolled_back};
 use super::statements;
 use crate::state::batch::{BatchWriter, Write};
 use crate::state::sql::nothing_written;
@@ -34,7 +34,7 @@ impl BatchWriter for Pool {
         let has_deletions = columns.values.contains(&None);
         let statement =
             if has_deletions { statements::COMMIT_WITH_DELETIONS } else { statements::COMMIT };
-        run(connection, statement, &columns.parameters()).await
+        run(connection, &statements::qualify(self, statement), &columns.parameters()).await
     }
 }
 
@@ -108,7 +108,8 @@ pub(super) async fn delete(pool: &Pool, actor: Actor<'_>, version: u64) -> Resul
         (&version.cast_signed(), Type::INT8),
     ];
     let connection = pool.get().await.map_err(nothing_written)?;
-    let outcome = run(connection, statements::DELETE, &parameters).await?.pop();
+    let statement = statements::qualify(pool, statements::DELETE);
+    let outcome = run(connection, &statement, &parameters).await?.pop();
     outcome.ok_or_else(|| Error::Unavailable("PostgreSQL answered a deletion with no row".into()))
 }
 

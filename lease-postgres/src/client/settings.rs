@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use lease_core::Result;
+use lease_core::backend::{Block, Secret};
 use tokio_postgres::Config;
 use tokio_postgres::config::{ChannelBinding, LoadBalanceHosts, TargetSessionAttrs};
 
 use super::parameters::{Parameters, bad_value, in_home};
+use super::schema::Schema;
 use super::tls::Tls;
 use super::{connection_string, password_file, service_file};
 
@@ -18,7 +20,7 @@ const DEFAULT_PORT: u16 = 5432;
 const DEFAULT_MAX_CONNECTIONS: usize = 8;
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) struct Settings {
+pub(crate) struct Settings {
     /// There is at least one.
     pub(super) servers: Vec<Server>,
     /// What is the same for all servers.
@@ -28,11 +30,12 @@ pub(super) struct Settings {
     pub(super) tls: Tls,
     pub(super) max_connections: usize,
     pub(super) idle_timeout: Duration,
-    password: Option<String>,
+    pub(super) schema: Option<Schema>,
+    password: Option<Secret>,
     password_file: Option<PathBuf>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Server {
     /// A name, an IP address, or the folder of a Unix socket.
     pub(super) host: String,
@@ -59,9 +62,22 @@ impl fmt::Display for Server {
 }
 
 impl Settings {
-    /// Reads a connection string. What it leaves out comes from its service, or else the environment.
-    pub(super) fn new(text: &str) -> Result<Self> {
-        let given = connection_string::parse(text)?;
+    /// Reads a connection string.
+    pub(super) fn from_connection_string(text: &str) -> Result<Self> {
+        Self::new(Parameters::from_pairs(connection_string::parse(text)?)?, DEFAULT_IDLE_TIMEOUT)
+    }
+
+    /// Reads the block of a lease store.
+    pub(crate) fn from_block(block: &Block) -> Result<Self> {
+        // So that each heartbeat finds the connection of the last.
+        let idle_timeout = DEFAULT_IDLE_TIMEOUT.max(block.timeouts()?.heartbeat_interval() * 2);
+        let settings = Self::new(Parameters::from_block(block)?, idle_timeout);
+        let settings = settings.map_err(|why| block.error(why))?;
+        Ok(Self { password: block.secret("password")?.or(settings.password), ..settings })
+    }
+
+    /// Takes what is not `given` from its service, or else from the environment.
+    fn new(given: Parameters, default_idle_timeout: Duration) -> Result<Self> {
         let environment = Parameters::from_environment()?;
         let service = given.get("service").or(environment.get("service"));
         let service = service.map(service_file::look_up).transpose()?.unwrap_or_default();
@@ -77,16 +93,26 @@ impl Settings {
             connect_timeout: positive(&parameters, "connect_timeout")?.map(seconds),
             tls: Tls::new(&parameters)?,
             max_connections: max_connections.map_or(DEFAULT_MAX_CONNECTIONS, |it| it.get().into()),
-            idle_timeout: idle_timeout(&parameters)?,
-            password: parameters.get("password").map(String::from),
+            idle_timeout: idle_timeout(&parameters)?.unwrap_or(default_idle_timeout),
+            schema: parameters.get("schema").map(Schema::new).transpose()?,
+            password: parameters.get("password").map(Secret::from),
             password_file: password_file.or_else(|| in_home(".pgpass")),
         })
+    }
+
+    /// Names the database and its servers in messages.
+    pub(crate) fn describe(&self) -> String {
+        let servers: Vec<_> = self.servers.iter().map(Server::to_string).collect();
+        // After `USER:/` or `USER:123/`, the rest of a password is read as the start of a database's name.
+        let database = self.common.get_dbname().filter(|name| !name.contains('@'));
+        let database = database.unwrap_or("…").escape_debug();
+        format!("PostgreSQL at {}/{database}", servers.join(","))
     }
 
     /// Returns the password for a server, or why there is none. It may read a file.
     pub(super) fn password(&self, server: &Server) -> Result<String, String> {
         if let Some(password) = &self.password {
-            return Ok(password.clone());
+            return password.reveal().map_err(|error| error.to_string());
         }
         let file = self.password_file.as_ref().ok_or("there is no home folder")?;
         let host = if server.host == default_socket_folder() { "localhost" } else { &server.host };
@@ -205,8 +231,11 @@ fn seconds(count: u32) -> Duration {
     Duration::from_secs(count.into())
 }
 
-fn idle_timeout(parameters: &Parameters) -> Result<Duration> {
-    let Some(text) = parameters.get("idle-timeout") else { return Ok(DEFAULT_IDLE_TIMEOUT) };
-    let timeout = humantime::parse_duration(text).ok().filter(|timeout| !timeout.is_zero());
-    timeout.ok_or_else(|| bad_value("idle-timeout", "must be a duration above zero, such as 30s"))
+fn idle_timeout(parameters: &Parameters) -> Result<Option<Duration>> {
+    let parse = |text| {
+        let timeout = humantime::parse_duration(text).ok().filter(|timeout| !timeout.is_zero());
+        timeout
+            .ok_or_else(|| bad_value("idle-timeout", "must be a duration above zero, such as 30s"))
+    };
+    parameters.get("idle-timeout").map(parse).transpose()
 }

@@ -1,26 +1,31 @@
-//! Opens one connection: to which server, and whether with TLS.
+//! Opens one connection to one server, with or without TLS.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
 use lease_core::{Detail, Error};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
-use tokio_postgres::config::{LoadBalanceHosts, SslMode};
+use tokio_postgres::config::SslMode;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::tls::MakeTlsConnect;
-use tokio_postgres::{Client, Config, NoTls, Socket};
+use tokio_postgres::{AsyncMessage, Client, Config, NoTls, Notification, Socket};
 
 use super::error::{describe, kind, lacks_password, tls_error};
 use super::settings::{Server, Settings};
 use super::tls::Mode;
 
 /// An open connection. Dropping it says goodbye to the server, once all answers have come.
-pub(super) struct Connection {
-    pub(super) client: Client,
+pub(crate) struct Connection {
+    pub(crate) client: Client,
     /// The task that owns the socket.
-    pub(super) task: AbortHandle,
+    pub(crate) task: AbortHandle,
 }
+
+/// What the server tells a connection that listens. It ends with the connection.
+pub(crate) type Notifications = UnboundedReceiver<Notification>;
 
 /// Why no connection was made.
 #[derive(Clone)]
@@ -37,44 +42,33 @@ impl From<Error> for ConnectError {
 }
 
 /// One try that has failed.
-struct Failure {
+pub(super) struct Failure {
     message: String,
     /// There is none if time ran out.
     cause: Option<tokio_postgres::Error>,
 }
 
-/// Tries the servers in turn. Each has its share of `limit`, so that a silent one hides no other.
+/// Tries one server for up to `limit`. It adds each refusal to `failures`.
 pub(super) async fn connect(
     settings: &Arc<Settings>,
+    server: &Server,
     limit: Duration,
-) -> Result<Connection, ConnectError> {
-    let mut servers = settings.servers.clone();
-    if settings.common.get_load_balance_hosts() == LoadBalanceHosts::Random {
-        fastrand::shuffle(&mut servers);
-    }
-    let share = limit.div_f64(servers.len() as f64);
-    let share = settings.connect_timeout.map_or(share, |chosen| chosen.min(share));
-
-    let mut failures = Vec::new();
-    for server in &servers {
-        let Ok(outcome) = timeout(share, connect_to(settings, server, &mut failures)).await else {
-            let message = format!("at {server}: no answer within {share:.1?}");
-            failures.push(Failure { message, cause: None });
-            continue;
-        };
-        if let Some(connection) = outcome? {
-            return Ok(connection);
-        }
-    }
-    Err(summarize(failures))
+    failures: &mut Vec<Failure>,
+) -> Result<Option<(Connection, Notifications)>, Error> {
+    let outcome = timeout(limit, try_each_way(settings, server, failures)).await;
+    outcome.unwrap_or_else(|_| {
+        let message = format!("at {server}: no answer within {limit:.1?}");
+        failures.push(Failure { message, cause: None });
+        Ok(None)
+    })
 }
 
-/// Tries one server, in each way that `sslmode` allows. It adds each refusal to `failures`.
-async fn connect_to(
+/// Tries a server in each way that `sslmode` allows.
+async fn try_each_way(
     settings: &Arc<Settings>,
     server: &Server,
     failures: &mut Vec<Failure>,
-) -> Result<Option<Connection>, Error> {
+) -> Result<Option<(Connection, Notifications)>, Error> {
     let mut config = settings.common.clone();
     config.host(&server.host).port(server.port);
     if let Some(address) = server.address {
@@ -124,13 +118,25 @@ async fn connect_to(
     Ok(None)
 }
 
-async fn open<T>(config: &Config, tls: T) -> Result<Connection, tokio_postgres::Error>
+async fn open<T>(
+    config: &Config,
+    tls: T,
+) -> Result<(Connection, Notifications), tokio_postgres::Error>
 where
     T: MakeTlsConnect<Socket, Stream: Send + 'static>,
 {
-    let (client, socket) = config.connect(tls).await?;
-    // If the socket fails, so do the client's calls, which report it.
-    Ok(Connection { client, task: tokio::spawn(socket).abort_handle() })
+    let (client, mut socket) = config.connect(tls).await?;
+    let (sender, notifications) = unbounded_channel();
+    let task = tokio::spawn(async move {
+        // If the socket fails, so do the client's calls, which report it.
+        while let Some(Ok(message)) = poll_fn(|context| socket.poll_message(context)).await {
+            if let AsyncMessage::Notification(notification) = message {
+                // On a pooled connection, nobody reads them.
+                let _ = sender.send(notification);
+            }
+        }
+    });
+    Ok((Connection { client, task: task.abort_handle() }, notifications))
 }
 
 /// Runs `read` away from the async threads.
@@ -143,7 +149,7 @@ async fn read_files<T: Send + 'static>(
 }
 
 /// Makes one error that tells of every try. The last try decides its kind.
-fn summarize(mut failures: Vec<Failure>) -> ConnectError {
+pub(super) fn summarize(mut failures: Vec<Failure>) -> ConnectError {
     let mut causes = failures.iter().filter_map(|failure| failure.cause.as_ref());
     let is_server_full = causes.any(|it| it.code() == Some(&SqlState::TOO_MANY_CONNECTIONS));
     let mut messages: Vec<_> = failures.iter().map(|failure| &*failure.message).collect();

@@ -12,19 +12,19 @@ pub(super) fn invalid(problem: impl Display) -> Error {
 }
 
 /// Converts the failure of a statement.
-pub(crate) fn convert(error: tokio_postgres::Error) -> Error {
+pub fn convert(error: tokio_postgres::Error) -> Error {
     convert_in("PostgreSQL", error)
 }
 
 /// Converts the failure of a statement, with `context` before its message.
-pub(crate) fn convert_in(context: &str, error: tokio_postgres::Error) -> Error {
+pub fn convert_in(context: &str, error: tokio_postgres::Error) -> Error {
     let kind = kind(&error);
     kind(Detail::caused_by(format!("{context}: {}", describe(&error)), error))
 }
 
 /// Says whether an error proves that its statement had no effect. One about a lost connection or a
 /// shutdown does not: that can come after the commit.
-pub(crate) fn is_rolled_back(error: &tokio_postgres::Error) -> bool {
+pub fn is_rolled_back(error: &tokio_postgres::Error) -> bool {
     // Bad data, a constraint, a read-only server, a rollback, a missing table, a lack of resources,
     // a limit, and a lock that was not granted.
     const CLASSES: [&str; 8] = ["22", "23", "25", "40", "42", "53", "54", "55"];
@@ -35,6 +35,13 @@ pub(crate) fn is_rolled_back(error: &tokio_postgres::Error) -> bool {
     }
 }
 
+/// Says whether an error is about its statement alone: a conflict, a lock, or a table or schema that is
+/// missing.
+pub(super) fn spares_the_connection(error: &tokio_postgres::Error) -> bool {
+    const CLASSES: [&str; 4] = ["3F", "40", "42", "55"];
+    error.code().is_some_and(|state| CLASSES.iter().any(|class| state.code().starts_with(class)))
+}
+
 /// Returns the variant of [`Error`] for a failure.
 pub(super) fn kind(error: &tokio_postgres::Error) -> fn(Detail) -> Error {
     match error.code() {
@@ -43,6 +50,7 @@ pub(super) fn kind(error: &tokio_postgres::Error) -> fn(Detail) -> Error {
         }
         Some(&SqlState::INSUFFICIENT_PRIVILEGE) => Error::NotPermitted,
         Some(&SqlState::INVALID_CATALOG_NAME) => Error::Config,
+        Some(&SqlState::DISK_FULL) => Error::Full,
         None if tls_error(error).is_some() || is_authentication_error(error) => {
             Error::Unauthenticated
         }

@@ -10,59 +10,47 @@ use lease_core::{Error, Result};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use tokio_postgres::Row;
-use tokio_postgres::types::{ToSql, Type};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::connection::{ConnectError, Connection, connect};
+use super::connection::{ConnectError, Connection};
+use super::connector::Connector;
 use super::error::invalid;
 use super::settings::Settings;
 
 /// How long a server that has no room for another connection is not asked again.
 const FULL_SERVER_PAUSE: Duration = Duration::from_secs(1);
 
-/// A statement's parameter, and its SQL type.
-pub(crate) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
-
-pub(crate) struct Pool {
+pub(super) struct OwnPool {
     connections: managed::Pool<Manager>,
-    /// The longest that a caller waits for a connection.
-    wait_limit: Duration,
     /// It starts at the first use, because there may be no runtime before that.
     idle_closer: OnceLock<AbortOnDropHandle<()>>,
 }
 
-impl Pool {
-    /// Reads a connection string and the environment. It does not connect yet.
-    pub(crate) fn new(connection_string: &str, wait_limit: Duration) -> Result<Self> {
-        let settings = Arc::new(Settings::new(connection_string)?);
-        let max_connections = settings.max_connections;
-        // Connecting gives up first, because its error can name the server.
-        let manager = Manager {
-            settings,
-            connect_limit: wait_limit.mul_f64(0.9),
-            full_server: Mutex::default(),
-            given_back: Notify::new(),
-        };
+impl OwnPool {
+    pub(super) fn new(connector: Arc<Connector>) -> Result<Self> {
+        let max_connections = connector.settings.max_connections;
+        let manager =
+            Manager { connector, full_server: Mutex::default(), given_back: Notify::new() };
         // Taking the last one used lets the others fall idle.
         let builder = managed::Pool::builder(manager).queue_mode(QueueMode::Lifo);
         let connections = builder.max_size(max_connections).build().map_err(invalid)?;
-        Ok(Self { connections, wait_limit, idle_closer: OnceLock::new() })
+        Ok(Self { connections, idle_closer: OnceLock::new() })
     }
 
-    /// Takes a connection, for one statement.
-    pub(crate) async fn get(&self) -> Result<PooledConnection> {
+    pub(super) fn settings(&self) -> &Settings {
+        &self.connections.manager().connector.settings
+    }
+
+    pub(super) async fn get(&self, wait_limit: Duration) -> Result<Object<Manager>> {
         self.idle_closer.get_or_init(|| {
-            let idle_timeout = self.connections.manager().settings.idle_timeout;
-            AbortOnDropHandle::new(tokio::spawn(close_idle(self.connections.weak(), idle_timeout)))
+            let close = close_idle(self.connections.weak(), self.settings().idle_timeout);
+            AbortOnDropHandle::new(tokio::spawn(close))
         });
         let mut last_refusal = None;
         let take = async {
             loop {
                 match self.connections.get().await {
-                    Ok(connection) => {
-                        return Ok(PooledConnection { object: Some(connection), is_sound: true });
-                    }
+                    Ok(connection) => return Ok(connection),
                     // One of the pool's own may be free soon.
                     Err(PoolError::Backend(refusal)) if refusal.is_server_full => {
                         last_refusal = Some(refusal.error);
@@ -73,71 +61,34 @@ impl Pool {
                 }
             }
         };
-        let outcome = timeout(self.wait_limit, take).await;
-        outcome.unwrap_or_else(|_| Err(last_refusal.unwrap_or_else(|| self.none_was_free())))
+        let outcome = timeout(wait_limit, take).await;
+        outcome
+            .unwrap_or_else(|_| Err(last_refusal.unwrap_or_else(|| self.none_was_free(wait_limit))))
     }
 
-    fn none_was_free(&self) -> Error {
+    /// Closes the unused connections that have been open for `age` or longer.
+    pub(super) fn close_older(&self, age: Duration) {
+        self.connections.retain(|_, metrics| metrics.age() < age);
+    }
+
+    fn none_was_free(&self, limit: Duration) -> Error {
         let size = self.connections.status().max_size;
-        let limit = self.wait_limit;
         let why = format!("none of {size} connections to PostgreSQL was free within {limit:?}");
         Error::Timeout(format!("{why} (`max-connections`)").into())
     }
 }
 
-/// A connection that goes back to the pool unless its statement has failed, or is unanswered.
-///
-/// After a failure it may lead to a server that is no longer the primary. If it is dropped while it
-/// waits, it may never be answered.
-pub(crate) struct PooledConnection {
-    object: Option<Object<Manager>>,
-    is_sound: bool,
-}
-
-impl PooledConnection {
-    /// Runs one statement, in one round trip. It leaves nothing in the session, so it works through
-    /// a pooler that gives each transaction another one.
-    pub(crate) async fn query(
-        mut self,
-        statement: &str,
-        parameters: &[Parameter<'_>],
-    ) -> Result<Vec<Row>, tokio_postgres::Error> {
-        self.is_sound = false;
-        let rows = self.connection().client.query_typed(statement, parameters).await?;
-        self.is_sound = true;
-        Ok(rows)
-    }
-
-    /// Runs several statements as one transaction.
-    pub(crate) async fn run_script(mut self, script: &str) -> Result<(), tokio_postgres::Error> {
-        self.is_sound = false;
-        self.connection().client.batch_execute(script).await?;
-        self.is_sound = true;
-        Ok(())
-    }
-
-    fn connection(&self) -> &Connection {
-        self.object.as_ref().expect("it is taken only when this value ends")
+/// Returns a connection to its pool.
+pub(super) fn give_back(connection: Object<Manager>) {
+    let pool = Object::pool(&connection);
+    drop(connection);
+    if let Some(pool) = pool {
+        pool.manager().given_back.notify_one();
     }
 }
 
-impl Drop for PooledConnection {
-    fn drop(&mut self) {
-        let Some(object) = self.object.take() else { return };
-        if !self.is_sound {
-            return Object::take(object).task.abort();
-        }
-        let pool = Object::pool(&object);
-        drop(object);
-        if let Some(pool) = pool {
-            pool.manager().given_back.notify_one();
-        }
-    }
-}
-
-struct Manager {
-    settings: Arc<Settings>,
-    connect_limit: Duration,
+pub(super) struct Manager {
+    connector: Arc<Connector>,
     full_server: Mutex<Option<FullServer>>,
     given_back: Notify,
 }
@@ -160,7 +111,7 @@ impl managed::Manager for Manager {
             let _ = timeout_at(full.ask_again_at, self.given_back.notified()).await;
             return Err(full.refusal);
         }
-        let outcome = connect(&self.settings, self.connect_limit).await;
+        let outcome = self.connector.open().await.map(|(connection, _)| connection);
         if let Err(refusal) = &outcome
             && refusal.is_server_full
         {

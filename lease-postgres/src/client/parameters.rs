@@ -5,6 +5,7 @@ use std::env::VarError;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use lease_core::backend::Block;
 use lease_core::{Error, Result};
 
 use super::error::invalid;
@@ -54,13 +55,28 @@ const KEYWORDS: &[(&str, Option<&str>)] = &[
     ("krbsrvname", None),
     ("sslcompression", None),
     ("sslpassword", None),
-    // These are the pool's, and not libpq's.
+    // These are not libpq's.
     ("idle-timeout", None),
     ("max-connections", None),
+    ("schema", None),
 ];
 
+/// The keywords whose values are files or folders.
+const PATHS: [&str; 6] = ["passfile", "sslcert", "sslcrl", "sslcrldir", "sslkey", "sslrootcert"];
+
+/// The keywords whose values are names.
+const NAMES: [&str; 5] = ["dbname", "host", "schema", "service", "user"];
+
+pub(crate) fn keywords() -> impl Iterator<Item = &'static str> {
+    KEYWORDS.iter().map(|(keyword, _)| *keyword)
+}
+
 pub(super) fn is_keyword(text: &str) -> bool {
-    KEYWORDS.iter().any(|(keyword, _)| *keyword == text)
+    keywords().any(|keyword| keyword == text)
+}
+
+pub(super) fn unknown_keyword(shown: &str) -> Error {
+    invalid(format_args!("there is no parameter `{shown}`"))
 }
 
 /// Reads an environment variable.
@@ -82,6 +98,29 @@ pub(super) fn in_home(path: &str) -> Option<PathBuf> {
 pub(super) struct Parameters(BTreeMap<String, String>);
 
 impl Parameters {
+    /// Takes the pairs of a connection string. It passes over the settings of leases, so that one URL
+    /// serves for those and for state.
+    pub(super) fn from_pairs(pairs: BTreeMap<String, String>) -> Result<Self> {
+        let mut parameters = Self::default();
+        for (key, value) in pairs {
+            if !Block::is_common_key(&key) {
+                parameters.set(&key, value)?;
+            }
+        }
+        Ok(parameters)
+    }
+
+    /// Reads all of a block's keys but `password`.
+    pub(super) fn from_block(block: &Block) -> Result<Self> {
+        let mut parameters = Self::default();
+        for keyword in keywords() {
+            if let Some(value) = read_key(block, keyword)? {
+                parameters.set(keyword, value)?;
+            }
+        }
+        Ok(parameters)
+    }
+
     pub(super) fn from_environment() -> Result<Self> {
         let mut parameters = Self::default();
         for (keyword, name) in KEYWORDS {
@@ -94,10 +133,7 @@ impl Parameters {
 
     pub(super) fn set(&mut self, keyword: &str, value: String) -> Result<()> {
         if !is_keyword(keyword) {
-            // Other text may be a mistyped URL, with its password.
-            let is_word = keyword.chars().all(|c| c.is_ascii_alphabetic() || "-_".contains(c));
-            let shown = if is_word && keyword.len() <= 32 { keyword } else { "…" };
-            return Err(invalid(format_args!("there is no parameter `{shown}`")));
+            return Err(unknown_keyword(keyword));
         }
         if value.contains('\0') {
             return Err(invalid(format_args!("`{keyword}` has a NUL")));
@@ -147,6 +183,20 @@ impl Parameters {
                 Err(bad_value(keyword, &format!("must be one of {}", names.join(", "))))
             }
         }
+    }
+}
+
+fn read_key(block: &Block, keyword: &str) -> Result<Option<String>> {
+    match keyword {
+        "password" => Ok(None),
+        "sslrootcert" if block.text(keyword).is_ok_and(|it| it.as_deref() == Some("system")) => {
+            block.text(keyword)
+        }
+        _ if PATHS.contains(&keyword) => {
+            Ok(block.path(keyword)?.map(|it| it.display().to_string()))
+        }
+        _ if NAMES.contains(&keyword) => block.text(keyword),
+        _ => block.parse(keyword),
     }
 }
 

@@ -1,19 +1,39 @@
-//! Splits a URL, or a string of `keyword=value` pairs, into parameters.
+//! Splits a URL, or a string of `keyword=value` pairs, into keys and values.
 //!
 //! No message here quotes the text, because any part of a mistyped one may be a password.
 
-use lease_core::Result;
+use std::collections::BTreeMap;
+
+use lease_core::{Error, Result};
 use percent_encoding::percent_decode_str;
 
 use super::error::invalid;
-use super::parameters::{Parameters, is_keyword};
+use super::parameters::{is_keyword, unknown_keyword};
 
 const STRAY_AT_SIGN: &str = "it has a second @; in a user, a password or a database, write %40";
 
-pub(super) fn parse(text: &str) -> Result<Parameters> {
-    let Some(url) = text.strip_prefix("postgres://").or(text.strip_prefix("postgresql://")) else {
-        return parse_pairs(text);
+/// Of two values for one key, it has the later.
+type Pairs = BTreeMap<String, String>;
+
+/// Returns the keys and values. Each key is a short word, and need not be one of libpq's.
+pub(crate) fn parse(text: &str) -> Result<Pairs> {
+    let pairs = match text.strip_prefix("postgres:").or(text.strip_prefix("postgresql:")) {
+        Some(query) if query.is_empty() || query.starts_with('?') => parse_url("", query)?,
+        Some(rest) => parse_after_scheme(rest.strip_prefix("//").ok_or_else(malformed)?)?,
+        None => parse_pairs(text)?,
     };
+    // Other text may be part of a mistyped URL, with its password.
+    let is_word = |key: &String| {
+        key.len() <= 32 && key.chars().all(|c| c.is_ascii_alphabetic() || "-_".contains(c))
+    };
+    if pairs.keys().all(is_word) { Ok(pairs) } else { Err(unknown_keyword("…")) }
+}
+
+fn malformed() -> Error {
+    invalid("write postgres://USER:PASSWORD@HOST/DATABASE")
+}
+
+fn parse_after_scheme(url: &str) -> Result<Pairs> {
     match url.split_once('@') {
         None => parse_url("", url),
         Some((credentials, rest)) if !credentials.contains('/') => parse_url(credentials, rest),
@@ -26,7 +46,7 @@ pub(super) fn parse(text: &str) -> Result<Parameters> {
 }
 
 /// Reads `USER:PASSWORD` and `HOST:PORT,HOST:PORT/DATABASE?QUERY`, of which every part is optional.
-fn parse_url(credentials: &str, rest: &str) -> Result<Parameters> {
+fn parse_url(credentials: &str, rest: &str) -> Result<Pairs> {
     let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
     let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (authority, database) = location.split_once('/').unwrap_or((location, ""));
@@ -35,7 +55,7 @@ fn parse_url(credentials: &str, rest: &str) -> Result<Parameters> {
         return Err(invalid(STRAY_AT_SIGN));
     }
 
-    let mut parameters = Parameters::default();
+    let mut pairs = Pairs::new();
     let (host, port) = hosts(authority)?;
     let parts = [
         ("user", user),
@@ -45,7 +65,7 @@ fn parse_url(credentials: &str, rest: &str) -> Result<Parameters> {
         ("dbname", database),
     ];
     for (keyword, value) in parts.into_iter().filter(|(_, value)| !value.is_empty()) {
-        parameters.set(keyword, decode(value)?)?;
+        pairs.insert(keyword.to_owned(), decode(value)?);
     }
     for pair in query.split_terminator('&') {
         let (keyword, value) = pair
@@ -53,14 +73,18 @@ fn parse_url(credentials: &str, rest: &str) -> Result<Parameters> {
             .ok_or_else(|| invalid("after the ? write NAME=VALUE&NAME=VALUE"))?;
         match (&*decode(keyword)?, decode(value)?) {
             // JDBC's spelling.
-            ("ssl", value) if value == "true" => parameters.set("sslmode", "require".to_owned())?,
+            ("ssl", value) if value == "true" => {
+                pairs.insert("sslmode".to_owned(), "require".to_owned());
+            }
             (keyword, _) if has_password && !is_keyword(keyword) && query.contains('@') => {
                 return Err(invalid(STRAY_AT_SIGN));
             }
-            (keyword, value) => parameters.set(keyword, value)?,
+            (keyword, value) => {
+                pairs.insert(keyword.to_owned(), value);
+            }
         }
     }
-    Ok(parameters)
+    Ok(pairs)
 }
 
 /// Turns `HOST:PORT,[IPV6]:PORT` into a list of hosts and a list of ports, each with commas.
@@ -86,17 +110,16 @@ fn decode(text: &str) -> Result<String> {
 }
 
 /// Reads `keyword=value keyword='a value'`.
-fn parse_pairs(text: &str) -> Result<Parameters> {
-    let malformed = || invalid("write postgres://USER:PASSWORD@HOST/DATABASE");
-    let mut parameters = Parameters::default();
+fn parse_pairs(text: &str) -> Result<Pairs> {
+    let mut pairs = Pairs::new();
     let mut rest = text.trim_start();
     while !rest.is_empty() {
         let (keyword, after) = rest.split_once('=').ok_or_else(malformed)?;
         let (value, after) = take_value(after.trim_start()).ok_or_else(malformed)?;
-        parameters.set(keyword.trim_end(), value)?;
+        pairs.insert(keyword.trim_end().to_owned(), value);
         rest = after.trim_start();
     }
-    Ok(parameters)
+    Ok(pairs)
 }
 
 /// Splits off a word or a quoted text, in which a backslash escapes the next character.
@@ -123,15 +146,15 @@ mod tests {
 
     #[test]
     fn ipv6_addresses_are_read() {
-        let parameters = parse("postgres://[::1]:6432,[fe80::1],db:1/shop").unwrap();
-        assert_eq!(parameters.get("host"), Some("::1,fe80::1,db"));
-        assert_eq!(parameters.get("port"), Some("6432,,1"));
+        let pairs = parse("postgres://[::1]:6432,[fe80::1],db:1/shop").unwrap();
+        assert_eq!(pairs["host"], "::1,fe80::1,db");
+        assert_eq!(pairs["port"], "6432,,1");
     }
 
     #[test]
     fn password_may_have_a_slash() {
-        let parameters = parse("postgres://app:a/b+c=@db/shop").unwrap();
-        assert_eq!(parameters.get("password"), Some("a/b+c="));
-        assert_eq!(parameters.get("host"), Some("db"));
+        let pairs = parse("postgres://app:a/b+c=@db/shop").unwrap();
+        assert_eq!(pairs["password"], "a/b+c=");
+        assert_eq!(pairs["host"], "db");
     }
 }
