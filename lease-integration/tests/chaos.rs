@@ -20,7 +20,11 @@ fn run(store: &str, options: &[&str]) -> (Option<i32>, String, History) {
 }
 
 fn is_sound(store: &str, faults: usize) {
-    let (status, text, history) = run(store, &["--ttl=3s", "--writer=released-lease"]);
+    is_sound_with(store, faults, &["--ttl=3s", "--writer=released-lease"]);
+}
+
+fn is_sound_with(store: &str, faults: usize, options: &[&str]) {
+    let (status, text, history) = run(store, options);
     assert_eq!((status, history.faults.len()), (Some(0), faults), "{text}");
     assert!(history.spans.iter().any(|span| span.lost_at.is_some()), "no fault had any effect");
     let has = |sharing| history.spans.iter().any(|span| span.sharing == sharing);
@@ -53,6 +57,12 @@ fn redis_cluster() {
 #[test]
 fn kubernetes() {
     is_sound("kubernetes", 13);
+}
+
+/// The released `lease` does not have this store.
+#[test]
+fn postgres() {
+    is_sound_with("postgres", 13, &["--ttl=3s"]);
 }
 
 #[test]

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use lease_core::async_trait;
 
-use crate::servers::{Etcd, Host, ZooKeeper};
+use crate::servers::{Etcd, Host, Postgres, ZooKeeper};
 
 /// A started store, and how to reach it.
 pub struct Cluster {
@@ -30,6 +30,11 @@ pub trait Servers: Send + Sync + 'static {
     /// Returns the servers whose loss together stops the store. By default, all but the leader.
     fn quorum(&self, leader: usize) -> Vec<usize> {
         (0..self.host().servers()).filter(|server| *server != leader).collect()
+    }
+
+    /// Sends a server a signal by its name.
+    fn signal(&self, server: usize, name: &str) {
+        self.host().signal(server, name);
     }
 
     /// Starts those that are not running, and waits until the store could spare one again.
@@ -59,6 +64,34 @@ impl Servers for ZooKeeper {
 
     async fn leader(&self) -> Option<usize> {
         self.leader().await
+    }
+
+    async fn revive(&self) {
+        self.revive().await;
+    }
+}
+
+/// It is one server, with no standby.
+#[async_trait]
+impl Servers for Postgres {
+    fn host(&self) -> &Host {
+        &self.host
+    }
+
+    async fn leader(&self) -> Option<usize> {
+        Some(0)
+    }
+
+    fn redundant(&self) -> Vec<usize> {
+        Vec::new()
+    }
+
+    fn quorum(&self, leader: usize) -> Vec<usize> {
+        vec![leader]
+    }
+
+    fn signal(&self, server: usize, name: &str) {
+        self.host.signal_with_children(server, name);
     }
 
     async fn revive(&self) {

@@ -129,11 +129,11 @@ impl FaultKind {
             Self::KillHolder | Self::StopHolder => unreachable!("these need no server"),
         }
         if let Some(server) = stopped {
-            host.signal(server, "STOP");
+            servers.signal(server, "STOP");
         }
         sleep(span).await;
         if let Some(server) = stopped {
-            host.signal(server, "CONT");
+            servers.signal(server, "CONT");
         }
         drop(cuts);
     }

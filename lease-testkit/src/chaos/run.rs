@@ -68,7 +68,8 @@ impl Run {
             if let Some(servers) = &servers {
                 servers.revive().await;
             }
-            let is_benign = kind.is_benign() && ttl >= TTL_ABOVE_FAILOVER;
+            let can_spare_a_server = servers.as_ref().is_some_and(|it| !it.redundant().is_empty());
+            let is_benign = kind.is_benign() && can_spare_a_server && ttl >= TTL_ABOVE_FAILOVER;
             history.faults.push(Fault { label, from, to: now(), is_benign });
             has_recovered = recovers(&contenders, recovery).await;
         }

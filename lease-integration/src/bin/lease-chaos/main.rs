@@ -15,6 +15,7 @@ fn main() -> std::process::ExitCode {
         .store("redis-sentinel", |ttl| stores::redis(Topology::Sentinel, ttl))
         .store("redis-cluster", |ttl| stores::redis(Topology::Cluster, ttl))
         .store("kubernetes", |_| stores::kubernetes())
+        .store("postgres", |_| stores::postgres())
         .store("sqlite", |_| stores::sqlite("sqlite"))
         .store("broken", |_| stores::sqlite("broken"))
         .main()

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lease_testkit::chaos::{Cluster, Servers};
-use lease_testkit::servers::{Etcd, Host, Kubernetes, Redis, Scratch, Tenant, Topology, ZooKeeper};
+use lease_testkit::servers::{
+    Etcd, Host, Kubernetes, Postgres, Redis, Scratch, Tenant, Topology, ZooKeeper,
+};
 use leasehold::async_trait;
 
 fn ensemble(class: &str, addresses: &[SocketAddr]) -> Cluster {
@@ -44,6 +46,12 @@ pub(crate) async fn kubernetes() -> Cluster {
     ])
     .balanced(cluster.addresses())
     .servers(ApiServers(cluster))
+}
+
+/// Starts PostgreSQL, with a default that would lose acknowledged writes whenever it is killed.
+pub(crate) async fn postgres() -> Cluster {
+    let postgres = Postgres::start_with(&["synchronous_commit=off"], &[]).await;
+    Cluster::new([("url", Postgres::url(postgres.host.address(0), "postgres"))]).servers(postgres)
 }
 
 pub(crate) async fn sqlite(class: &str) -> Cluster {
