@@ -7,7 +7,7 @@ use std::process::Command;
 
 use lease_integration::Package;
 use lease_testkit::servers::{
-    Certificates, Etcd, Host, Kubernetes, Redis, Scratch, Topology, ZooKeeper,
+    Certificates, Etcd, Host, Kubernetes, Postgres, Redis, Scratch, Topology, ZooKeeper,
 };
 use leasehold::{Config, Error};
 
@@ -34,7 +34,7 @@ fn backends() -> Vec<String> {
             backends.push(package.name.replace("lease-", ""));
         }
     }
-    assert!(backends.len() >= 5, "{backends:?}");
+    assert!(backends.len() >= 6, "{backends:?}");
     backends
 }
 
@@ -96,11 +96,12 @@ fn every_configuration_in_the_manual_opens() {
 async fn one_program_holds_a_lease_in_every_store_at_once() {
     let certificates = Certificates::new();
     let folder = Scratch::new();
-    let (etcd, redis, zookeeper, kubernetes) = tokio::join!(
+    let (etcd, redis, zookeeper, kubernetes, postgres) = tokio::join!(
         Etcd::builder().mutual_tls(&certificates).start(),
         Redis::builder(Topology::Standalone).mutual_tls(&certificates).start(),
         ZooKeeper::start(1),
         Kubernetes::start(1, &[]),
+        Postgres::start(),
     );
     let [ca, cert, key] =
         ["ca.pem", "client.pem", "client.key"].map(|name| certificates.file(name));
@@ -110,11 +111,13 @@ async fn one_program_holds_a_lease_in_every_store_at_once() {
          [etcd]\nurl = 'etcd://{}'\n{tls}\n\
          [redis]\nurl = 'rediss://{}?restart-wait=off'\n{tls}\n\
          [zookeeper]\nurl = 'zookeeper://{}'\n\
+         [postgres]\nurl = '{}'\n\
          [kubernetes]\nurl = 'kubernetes://default'\nkubeconfig = {:?}",
         folder.join("leases.db"),
         etcd.addresses()[0],
         redis.addresses()[0],
         zookeeper.addresses()[0],
+        Postgres::url(postgres.host.address(0), "postgres"),
         kubernetes.admin_kubeconfig(),
     );
     let provider = leasehold::provider(Config::from_toml(&text).unwrap());

@@ -20,7 +20,13 @@ mod nesting;
 mod released;
 mod run;
 mod several_names;
-#[cfg(all(feature = "etcd", feature = "kubernetes", feature = "zookeeper", feature = "redis"))]
+#[cfg(all(
+    feature = "etcd",
+    feature = "kubernetes",
+    feature = "zookeeper",
+    feature = "redis",
+    feature = "postgres"
+))]
 mod stores;
 mod terminal;
 mod ticks;

@@ -3,7 +3,9 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use lease_testkit::servers::{Etcd, Kubernetes, Port, Redis, Tenant, Topology, ZooKeeper};
+use lease_testkit::servers::{
+    Etcd, Kubernetes, Port, Postgres, Redis, Tenant, Topology, ZooKeeper,
+};
 use nix::sys::signal::Signal;
 
 use crate::descendants::{
@@ -127,6 +129,27 @@ async fn redis() {
 
     redis.cli(0, &["config", "set", "maxmemory", "1gb", "maxmemory-policy", "allkeys-lfu"]).await;
     assert_verdict(&url("app:x"), "unsafe to use");
+}
+
+#[tokio::test]
+async fn postgres() {
+    let postgres = Postgres::start().await;
+    let dead = Port::reserve();
+    let url = Postgres::url(postgres.host.address(0), "postgres");
+    assert_works(&url);
+    eviction_stops_the_holder_before_the_rival_starts(&harness(&format!("{url}?schema=other")));
+    assert_verdict(&Postgres::url(dead.address(), "postgres"), "unreachable");
+    assert_verdict(&url.replace(Postgres::PASSWORD, "x"), "not authenticated");
+    postgres.sql("postgres", "CREATE ROLE guest LOGIN PASSWORD 'hunter2'").await.unwrap();
+    assert_verdict(&url.replace("test:", "guest:"), "not permitted");
+
+    postgres.add_standby().await;
+    let replica = harness(&Postgres::url(postgres.host.address(1), "postgres"));
+    replica.finish(&mut replica.lease("check")).expect(78).saying("read-only");
+    let is_followed =
+        async || postgres.sql("postgres", "TABLE pg_stat_replication").await != Ok(String::new());
+    lease_testkit::eventually("the standby connects", is_followed).await;
+    assert_verdict(&url, "unsafe to use");
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! Actors on etcd, with their state in PostgreSQL.
+//! Actors with their state in PostgreSQL, and their leases in etcd or there too.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use lease_testkit::eventually;
-use lease_testkit::servers::Postgres;
+use lease_testkit::servers::{Postgres, unique_name};
 use tokio::time::{sleep, timeout};
 
 use crate::caller::{ACTORS, Caller};
@@ -25,7 +25,27 @@ async fn start() -> (TestCluster, Caller) {
 
 #[tokio::test]
 async fn no_acknowledged_write_is_lost_and_none_is_applied_twice() {
-    let (mut cluster, caller) = start().await;
+    let (cluster, caller) = start().await;
+    assert_writes_survive_faults(cluster, caller).await;
+}
+
+#[tokio::test]
+async fn cluster_runs_on_one_postgres_url() {
+    let postgres = Postgres::shared().await;
+    let schema = unique_name();
+    let url = Postgres::url(postgres.host.address(0), "postgres");
+    let url = format!("{url}?schema={schema}&heartbeat-timeout=3s");
+    // The leases have this URL too, but for the link before the server.
+    let store = Store::Postgres(Arc::clone(&postgres), schema.clone());
+    let cluster = TestCluster::start(&store, "3s", Some(url)).await;
+    let caller = Caller(Arc::clone(&cluster.log));
+    caller.all_answer_through(&ALL).await;
+    assert_writes_survive_faults(cluster, caller).await;
+    let count = format!("SELECT count(*) FROM {schema}.leasehold_actors");
+    assert_eq!(postgres.sql("postgres", &count).await.unwrap().trim(), ACTORS.to_string());
+}
+
+async fn assert_writes_survive_faults(mut cluster: TestCluster, caller: Caller) {
     let count = Cell::new(0);
     let outcomes = RefCell::new(Vec::new());
     let keep_adding = async |worker: usize| {

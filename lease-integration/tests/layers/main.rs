@@ -24,7 +24,7 @@ macro_rules! on_each_store {
     };
 }
 
-on_each_store!(etcd, kubernetes, redis, zookeeper: [
+on_each_store!(etcd, kubernetes, postgres, redis, zookeeper: [
     faults::no_job_has_two_hosts_under_faults,
     faults::rolling_restart_over_slow_links_fails_no_call,
     members::thousand_crashes_leave_nothing_behind,

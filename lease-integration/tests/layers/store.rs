@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use lease_testkit::Link;
 use lease_testkit::servers::{
-    Etcd, Kubernetes, Redis, Scratch, Tenant, Topology, ZooKeeper, unique_name,
+    Etcd, Kubernetes, Postgres, Redis, Scratch, Tenant, Topology, ZooKeeper, unique_name,
 };
 use leasehold::{Config, LeaseProvider};
 
 pub(crate) enum Store {
     Etcd(Arc<Etcd>, String),
     Kubernetes(Tenant),
+    /// With a schema.
+    Postgres(Arc<Postgres>, String),
     Redis(Arc<Redis>, String),
     ZooKeeper(Arc<ZooKeeper>, String),
     Sqlite(Scratch),
@@ -35,6 +37,10 @@ impl Store {
         Self::Kubernetes(Tenant::new(Kubernetes::shared().await, role).await)
     }
 
+    pub(crate) async fn postgres() -> Self {
+        Self::Postgres(Postgres::shared().await, unique_name())
+    }
+
     pub(crate) async fn redis() -> Self {
         Self::Redis(Redis::shared(Topology::Standalone).await, unique_name())
     }
@@ -48,6 +54,10 @@ impl Store {
         let url = match self {
             Self::Etcd(it, name) => {
                 format!("etcd://{}?prefix={name}", link.proxy(it.addresses()[0]).await)
+            }
+            Self::Postgres(it, name) => {
+                let address = link.proxy(it.host.address(0)).await;
+                format!("{}?schema={name}", Postgres::url(address, "postgres"))
             }
             Self::Redis(it, name) => {
                 format!(
@@ -73,6 +83,10 @@ impl Store {
     pub(crate) async fn member_records(&self) -> usize {
         let listing = match self {
             Self::Etcd(it, name) => it.ctl(&["get", "--prefix", "--keys-only", name]).await,
+            Self::Postgres(it, name) => {
+                let names = format!("SELECT encode(name, 'escape') FROM {name}.leasehold_leases");
+                it.sql("postgres", &names).await.unwrap()
+            }
             Self::Redis(it, name) => it.cli(0, &["hkeys", &format!("{{{name}}}:leases")]).await,
             Self::ZooKeeper(it, name) => it.cli(&["ls", &format!("/{name}/leases")]).await.unwrap(),
             Self::Kubernetes(it) => it.kubectl(&["get", "leases", "--output=name"]).await,
