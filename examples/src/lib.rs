@@ -13,6 +13,9 @@ macro_rules! pages {
     )*};
 }
 
+#[cfg(feature = "postgres")]
+pages! { postgres = "docs/postgres.md" }
+
 pages! {
     readme = "README.md",
     actors = "docs/actors.md",
