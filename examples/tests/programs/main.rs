@@ -3,6 +3,8 @@
 #![allow(clippy::unwrap_used)]
 
 mod nodes;
+#[cfg(feature = "postgres")]
+mod postgres;
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
