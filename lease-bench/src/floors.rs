@@ -5,6 +5,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use leasehold::async_trait;
 use zookeeper_async::{Acl, CreateMode, ZooKeeper};
 
+use crate::bare_postgres::{self, TwoWrites};
 use crate::locks::Lock;
 use crate::server::{Server, Store};
 
@@ -39,6 +40,9 @@ pub(crate) async fn open(server: &Server) -> Box<dyn Lock> {
                 .await
                 .unwrap();
             Box::new(OnZooKeeper { version: 0, client })
+        }
+        Store::Postgres => {
+            Box::new(TwoWrites::open(bare_postgres::pool(server), NAME.to_owned()).await)
         }
         Store::Redis => {
             let client = redis::Client::open(format!("redis://{address}")).unwrap();

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a failed step is a failed run")]
 
+mod bare_postgres;
 mod chart;
 mod curator;
 mod floors;

@@ -7,6 +7,7 @@ use kube_lease_manager::{LeaseManager, LeaseManagerBuilder};
 use leasehold::{GrantId, async_trait};
 use zookeeper_client::{Acls, CreateMode, LockOptions, LockPrefix};
 
+use crate::bare_postgres::WriteAndNotify;
 use crate::locks::{Lock, OURS, Ours};
 use crate::server::{Server, Store};
 
@@ -16,6 +17,7 @@ pub(crate) fn names(store: Store) -> &'static [&'static str] {
         Store::Kubernetes => &["kube-leader-election", "kube-lease-manager"],
         Store::ZooKeeper => &["zookeeper-client's lock"],
         Store::Redis => &["rslock"],
+        Store::Postgres => &["bare statements"],
     }
 }
 
@@ -57,6 +59,7 @@ pub(crate) async fn open(library: &str, server: &Server, name: &str) -> Box<dyn 
                 .unwrap();
             Box::new(ZooKeeperLock { client, folder, held: None })
         }
+        (Store::Postgres, _) => Box::new(WriteAndNotify::open(server, name).await),
         (Store::Redis, _) => Box::new(Redlock {
             manager: rslock::LockManager::new(vec![format!("redis://{address}")]),
             name,

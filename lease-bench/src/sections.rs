@@ -6,6 +6,8 @@ use std::time::Duration;
 use leasehold::{LeaseHandle, Leases};
 use zookeeper_client::{Acls, CreateMode, LockOptions, LockPrefix};
 
+use crate::bare_postgres::{self, TwoWrites};
+use crate::locks::Lock;
 use crate::server::{Server, Store};
 
 /// One process's connection.
@@ -14,6 +16,7 @@ pub(crate) enum Client {
     Etcd { client: Box<etcd_client::Client>, lease: i64 },
     ZooKeeper(zookeeper_client::Client),
     Redis(Rc<rslock::LockManager>),
+    Postgres(Rc<leasehold::postgres::client::Pool>),
 }
 
 /// One task's contender for one name.
@@ -22,6 +25,7 @@ pub(crate) enum Section {
     Etcd { client: Box<etcd_client::LockClient>, lease: i64, name: String },
     ZooKeeper { client: zookeeper_client::Client, folder: String },
     Redis { manager: Rc<rslock::LockManager>, name: String },
+    Postgres(TwoWrites),
 }
 
 impl Client {
@@ -43,6 +47,7 @@ impl Client {
             Store::Redis => {
                 Self::Redis(Rc::new(rslock::LockManager::new(vec![format!("redis://{address}")])))
             }
+            Store::Postgres => Self::Postgres(bare_postgres::pool(server)),
             Store::Kubernetes => unreachable!("its peers pause for seconds between two turns"),
         }
     }
@@ -62,6 +67,7 @@ impl Client {
                 Section::ZooKeeper { client: client.clone(), folder }
             }
             Self::Redis(manager) => Section::Redis { manager: Rc::clone(manager), name },
+            Self::Postgres(pool) => Section::Postgres(TwoWrites::open(Rc::clone(pool), name).await),
         }
     }
 }
@@ -91,6 +97,11 @@ impl Section {
                     .unwrap();
                 work();
                 manager.unlock(&held).await;
+            }
+            Self::Postgres(lock) => {
+                lock.wait().await;
+                work();
+                lock.release().await;
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use lease_testkit::servers::{Disk, Etcd, Kubernetes, Redis, Topology, ZooKeeper};
+use lease_testkit::servers::{Disk, Etcd, Kubernetes, Postgres, Redis, Topology, ZooKeeper};
 use leasehold::{Config, LeaseProvider};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -13,11 +13,16 @@ pub(crate) enum Store {
     Kubernetes,
     ZooKeeper,
     Redis,
+    Postgres,
 }
 
 impl fmt::Display for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if *self == Self::Etcd { f.write_str("etcd") } else { fmt::Debug::fmt(self, f) }
+        match self {
+            Self::Etcd => f.write_str("etcd"),
+            Self::Postgres => f.write_str("PostgreSQL"),
+            _ => fmt::Debug::fmt(self, f),
+        }
     }
 }
 
@@ -31,6 +36,7 @@ enum Running {
     Kubernetes(Kubernetes),
     ZooKeeper(ZooKeeper),
     Redis(Redis),
+    Postgres(Postgres),
 }
 
 /// The name of every provider's one block.
@@ -38,6 +44,15 @@ pub(crate) const BLOCK: &str = "bench";
 
 pub(crate) fn provider(url: String) -> LeaseProvider {
     leasehold::provider(Config::from_url(BLOCK, url))
+}
+
+async fn start_postgres() -> Postgres {
+    // That counts the statements.
+    let settings = ["shared_preload_libraries=pg_stat_statements"];
+    let postgres = Postgres::start_on(Disk::Synced, &settings, &[]).await;
+    let prepare = "CREATE EXTENSION pg_stat_statements; CREATE TABLE floor (name text PRIMARY KEY, owner text)";
+    postgres.sql("postgres", prepare).await.unwrap();
+    postgres
 }
 
 impl Server {
@@ -49,6 +64,7 @@ impl Server {
             }
             Store::ZooKeeper => Running::ZooKeeper(ZooKeeper::start_on(Disk::Synced, 1).await),
             Store::Redis => Running::Redis(Redis::builder(Topology::Standalone).start().await),
+            Store::Postgres => Running::Postgres(start_postgres().await),
         };
         Self { store, running }
     }
@@ -59,12 +75,23 @@ impl Server {
             Running::Kubernetes(it) => it.addresses()[0],
             Running::ZooKeeper(it) => it.addresses()[0],
             Running::Redis(it) => it.addresses()[0],
+            Running::Postgres(it) => it.host.address(0),
         }
     }
 
     pub(crate) fn kubeconfig(&self) -> String {
         let Running::Kubernetes(cluster) = &self.running else { unreachable!() };
         cluster.admin_kubeconfig()
+    }
+
+    pub(crate) fn postgres_url(&self) -> String {
+        Postgres::url(self.address(), "postgres")
+    }
+
+    /// Returns the number that a statement gives on PostgreSQL.
+    pub(crate) async fn select_number(&self, statement: &str) -> f64 {
+        let Running::Postgres(postgres) = &self.running else { unreachable!() };
+        postgres.sql("postgres", statement).await.unwrap().trim().parse().unwrap()
     }
 
     /// Returns the store's URL, with only the TTL set. On Redis the wait after the server's start
@@ -76,6 +103,7 @@ impl Server {
             Store::Kubernetes => format!("kubernetes://default?kubeconfig={}&", self.kubeconfig()),
             Store::ZooKeeper => format!("zookeeper://{address}?"),
             Store::Redis => format!("redis://{address}?restart-wait=off&"),
+            Store::Postgres => format!("{}?", self.postgres_url()),
         };
         format!("{start}heartbeat-timeout={seconds}s")
     }
@@ -112,6 +140,11 @@ impl Server {
                     .split_once("cmdstat_evalsha:calls=")
                     .and_then(|(_, it)| it.split_once(','));
                 (scripts.map_or(0.0, |(calls, _)| calls.parse().unwrap()), 0.0)
+            }
+            Running::Postgres(_) => {
+                let count =
+                    "SELECT sum(calls) FROM pg_stat_statements WHERE query !~ 'pg_stat_statements'";
+                (self.select_number(count).await, 0.0)
             }
         }
     }

@@ -8,7 +8,7 @@ use http_body_util::{BodyExt, Empty};
 use hyper::Request;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
-use lease_testkit::servers::{Postgres, Scratch};
+use lease_testkit::servers::{Disk, Postgres, Scratch};
 use leasehold::actors::http::{HttpServer, HttpSettings};
 use leasehold::actors::{ActorType, Actors, Method, state};
 use leasehold::cluster::Cluster;
@@ -112,7 +112,7 @@ pub(super) async fn run(report: &mut Report) {
     let folder = Scratch::new();
     on_state_store("SQLite", &format!("sqlite://{}", folder.join("state.db").display()), report)
         .await;
-    let postgres = Postgres::start_with(&["fsync=on"], &[]).await;
+    let postgres = Postgres::start_on(Disk::Synced, &[], &[]).await;
     on_state_store("PostgreSQL", &Postgres::url(postgres.host.address(0), "postgres"), report)
         .await;
 }

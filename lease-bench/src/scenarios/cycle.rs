@@ -19,8 +19,13 @@ async fn cycle(lock: &mut dyn Lock) -> Duration {
 pub(super) async fn run(server: &Server, report: &mut Report) {
     let store = server.store;
     let mut locks = vec![(floors::open(server).await, Vec::new())];
-    // The two for Kubernetes let a second or more pass before they take a lease again.
-    let libraries = if store == Store::Kubernetes { &[] } else { peers::names(store) };
+    let libraries = match store {
+        // Its two let a second or more pass before they take a lease again.
+        Store::Kubernetes => &[],
+        // It has no peer but the floor.
+        Store::Postgres => &[],
+        _ => peers::names(store),
+    };
     for (index, library) in [OURS].iter().chain(libraries).enumerate() {
         locks.push((peers::open(library, server, &format!("cycle-{index}")).await, Vec::new()));
     }
@@ -45,7 +50,11 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
     let requests = (server.requests().await.0 - before) / 200.0;
 
     let times: Vec<_> = locks.into_iter().map(|(_, times)| median(times)).collect();
-    let limit = if store == Store::Redis { 1.4 } else { 1.1 };
+    let limit = match store {
+        Store::Redis => 1.4,
+        Store::Postgres => 1.15,
+        _ => 1.1,
+    };
     report.ratio(format!("{store}: hold and release"), times[1], ("the floor", times[0]), limit);
     for (name, time) in libraries.iter().zip(&times[2..]) {
         let measured = format!("{:.2}× the floor", time.div_duration_f64(times[0]));

@@ -87,8 +87,9 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
         let least = match store {
             Store::Redis => 20.0,
             Store::Kubernetes => 100.0,
-            Store::Etcd | Store::ZooKeeper => {
-                report.ratio(what, time, (library, theirs), 1.0);
+            Store::Etcd | Store::ZooKeeper | Store::Postgres => {
+                let limit = if store == Store::Postgres { 1.2 } else { 1.0 };
+                report.ratio(what, time, (library, theirs), limit);
                 continue;
             }
         };

@@ -2,6 +2,7 @@ mod actors;
 mod check;
 mod commits;
 mod cycle;
+mod growth;
 mod handover;
 mod idle;
 mod load;
@@ -29,6 +30,7 @@ pub(crate) enum Scenario {
     Load,
     Rebalance,
     Idle,
+    Growth,
     Actors,
     Commits,
 }
@@ -74,7 +76,9 @@ async fn on_store(store: Store, scenarios: &[Scenario], report: &mut Report) {
             Scenario::Rebalance if store == Store::Etcd => rebalance::run(server, report).await,
             Scenario::Rates if store != Store::Kubernetes => rates::run(server, report).await,
             Scenario::Idle if store == Store::Kubernetes => idle::run(server, report).await,
+            Scenario::Growth if store == Store::Postgres => growth::run(server, report).await,
             Scenario::Check
+            | Scenario::Growth
             | Scenario::Rates
             | Scenario::Rebalance
             | Scenario::Idle

@@ -34,19 +34,20 @@ impl Work {
 
     /// Returns the least that our rate, divided by the peer's, should be.
     fn target(self, store: Store) -> f64 {
-        let [etcd, redis, zookeeper] = match self {
-            Self::OneTask => [0.9, 0.75, 1.0],
-            Self::ManyNames => [3.0, 1.0, 2.0],
-            Self::OneName => [2.0, 20.0, 1.0],
+        let [etcd, redis, zookeeper, postgres] = match self {
+            Self::OneTask => [0.9, 0.75, 1.0, 0.87],
+            Self::ManyNames => [3.0, 1.0, 2.0, 3.0],
+            Self::OneName => [2.0, 20.0, 1.0, 0.0],
         };
         match store {
             Store::Etcd => etcd,
             Store::Redis => redis,
             Store::ZooKeeper | Store::Kubernetes => zookeeper,
+            Store::Postgres => postgres,
         }
     }
 
-    async fn sections(self, connect: impl AsyncFn() -> Client) -> Vec<Section> {
+    pub(super) async fn sections(self, connect: impl AsyncFn() -> Client) -> Vec<Section> {
         let (clients, names) = match self {
             Self::OneTask => (1, 1),
             Self::ManyNames => (1, 200),
@@ -95,8 +96,23 @@ pub(super) fn median(mut rates: Vec<f64>) -> f64 {
 
 pub(super) async fn run(server: &Server, report: &mut Report) {
     for work in [Work::OneTask, Work::ManyNames, Work::OneName] {
-        LocalSet::new().run_until(compare(server, work, report)).await;
+        // The bare statements cannot wait for their turn.
+        if server.store == Store::Postgres && work == Work::OneName {
+            LocalSet::new().run_until(measure_alone(server, work, report)).await;
+        } else {
+            LocalSet::new().run_until(compare(server, work, report)).await;
+        }
     }
+}
+
+async fn measure_alone(server: &Server, work: Work, report: &mut Report) {
+    let mut ours = work.sections(async || Client::ours(server)).await;
+    let mut rates = Vec::new();
+    for _ in 0..WARM_UP_TURNS + TURNS {
+        rates.push(work.measure(&mut ours).await);
+    }
+    let measured = format!("{:.0} a second", median(rates.split_off(WARM_UP_TURNS)));
+    report.add(format!("{}: {}", server.store, work.describe()), measured, "none", true);
 }
 
 async fn compare(server: &Server, work: Work, report: &mut Report) {

@@ -50,7 +50,7 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
         // It looks for expired leases twice a second.
         Store::Etcd => Duration::from_millis(500),
         // A waiter sees the last heartbeat only at its next look.
-        Store::Redis => TTL / 10,
+        Store::Redis | Store::Postgres => TTL / 10,
         Store::Kubernetes | Store::ZooKeeper => Duration::ZERO,
     };
     let what = format!("{}: takeover after KILL, TTL = {TTL:?}", server.store);
