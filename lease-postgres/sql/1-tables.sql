@@ -28,8 +28,8 @@ CREATE TABLE IF NOT EXISTS leasehold_leases (
     revision bigint NOT NULL,
     -- The TTL of a grant that a release has handed over, until its first heartbeat.
     provisional_ms bigint,
-    -- No waiter has a lower place, so that no search passes the rows that await a vacuum. NULL if nobody
-    -- waits.
+    -- No waiter has a lower place, so that no search passes the rows that await a vacuum. A release sets it
+    -- to NULL if nobody waits.
     queue_start bigint,
     -- The latest claims that were given up unanswered, and must fail if they still arrive.
     abandoned uuid[] NOT NULL DEFAULT '{}',
@@ -73,3 +73,6 @@ CREATE TABLE IF NOT EXISTS leasehold_watches (
     prefix bytea PRIMARY KEY,
     expires_at timestamptz NOT NULL
 ) WITH (vacuum_truncate = false);
+
+-- When the last of those expires, in seconds since 1970. A look at this costs far less than one at the table.
+CREATE SEQUENCE IF NOT EXISTS leasehold_watched_until;

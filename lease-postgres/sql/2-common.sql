@@ -4,13 +4,11 @@
 -- and a limit on the wait for a row that somebody has locked by hand.
 
 -- Makes this transaction wait for the disk, and for any synchronous standby, whatever the server's
--- default is.
-CREATE OR REPLACE FUNCTION leasehold_make_durable() RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    IF current_setting('synchronous_commit') IN ('off', 'local') THEN
-        PERFORM set_config('synchronous_commit', 'on', true);
-    END IF;
-END $$;
+-- default is. It returns the setting, because an assignment costs much less than a PERFORM.
+CREATE OR REPLACE FUNCTION leasehold_make_durable() RETURNS text LANGUAGE sql AS $$
+    SELECT CASE WHEN current_setting('synchronous_commit') IN ('off', 'local')
+        THEN set_config('synchronous_commit', 'on', true) END
+$$;
 
 -- Returns a text that changes whenever grants may have been lost: with a failover, a restore or a wipe.
 CREATE OR REPLACE FUNCTION leasehold_epoch() RETURNS text LANGUAGE plpgsql STABLE AS $$
@@ -75,25 +73,22 @@ BEGIN
     COMMIT;
 END $$;
 
--- Tells the listeners of a change.
-CREATE OR REPLACE FUNCTION leasehold_notify(the_name bytea, change text) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM pg_notify(('leasehold_' || current_schema())::name, encode(the_name, 'hex') || ' ' || change);
-END $$;
+-- Tells the listeners of a change. The commits that do so take turns across the whole server, so this is
+-- only for a name that has a queue, or is watched.
+CREATE OR REPLACE FUNCTION leasehold_notify(the_name bytea, change text) RETURNS void LANGUAGE sql AS $$
+    SELECT pg_notify(('leasehold_' || current_schema())::name, encode(the_name, 'hex') || ' ' || change)
+$$;
 
--- Follows each change of a holder: makes it durable, and tells of it if the name is watched. The commits
--- that notify take turns across the whole server, so none does without need.
-CREATE OR REPLACE FUNCTION leasehold_finish_change(the_name bytea, change text) RETURNS void
-LANGUAGE plpgsql AS $$
+-- Says whether some client has asked for notifications about a name.
+CREATE OR REPLACE FUNCTION leasehold_is_watched(the_name bytea) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
-    IF EXISTS (
-        SELECT FROM leasehold_watches
-        WHERE prefix <= the_name AND prefix = substr(the_name, 1, length(prefix)) AND expires_at > now()
-    ) THEN
-        PERFORM leasehold_notify(the_name, change);
+    IF pg_sequence_last_value('leasehold_watched_until') > date_part('epoch', now()) THEN
+        RETURN EXISTS (
+            SELECT FROM leasehold_watches
+            WHERE prefix <= the_name AND prefix = substr(the_name, 1, length(prefix)) AND expires_at > now()
+        );
     END IF;
-    PERFORM leasehold_make_durable();
+    RETURN false;
 END $$;
 
 -- Asks for notifications about the names with a prefix, for some time.
@@ -102,6 +97,7 @@ LANGUAGE plpgsql SET search_path FROM CURRENT SET lock_timeout = '2s' AS $$
 BEGIN
     INSERT INTO leasehold_watches VALUES (the_prefix, now() + for_ms * interval '1ms')
     ON CONFLICT (prefix) DO UPDATE SET expires_at = excluded.expires_at;
+    PERFORM setval('leasehold_watched_until', date_part('epoch', max(expires_at))::bigint) FROM leasehold_watches;
     DELETE FROM leasehold_watches WHERE prefix IN (
         SELECT prefix FROM leasehold_watches WHERE expires_at < now() FOR UPDATE SKIP LOCKED
     );

@@ -3,28 +3,28 @@
 -- Each locks the lease's row before it decides, and before it draws a token. So of two rivals only one
 -- succeeds, and tokens grow in the order of the grants. No grant is written while a fence is on the row.
 
--- Writes a grant in a row that has no fence.
+-- Writes a grant in a row that has no fence, and returns its token. A waiter gives its place, and leaves
+-- the queue together with the dead entries ahead of it.
 CREATE OR REPLACE FUNCTION leasehold_grant(
-    the_name bytea, the_id uuid, the_occupant bytea, the_offset bigint, the_provisional_ms bigint
+    lease leasehold_leases, the_id uuid, the_occupant bytea, the_offset bigint,
+    the_provisional_ms bigint, the_place bigint
 ) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     new_token bigint := nextval('leasehold_counter');
+    commit_mode text := leasehold_make_durable();
 BEGIN
+    IF the_place IS NOT NULL THEN
+        DELETE FROM leasehold_waiters WHERE name = lease.name AND place BETWEEN lease.queue_start AND the_place;
+    END IF;
     UPDATE leasehold_leases
     SET grant_id = the_id, occupant = the_occupant, token = new_token, token_offset = the_offset,
-        revision = new_token, provisional_ms = the_provisional_ms, granted_at = now(), written_at = now()
-    WHERE name = the_name;
+        revision = new_token, provisional_ms = the_provisional_ms, granted_at = now(), written_at = now(),
+        queue_start = coalesce(the_place + 1, queue_start)
+    WHERE name = lease.name;
+    IF the_place IS NULL AND leasehold_is_watched(lease.name) THEN
+        PERFORM leasehold_notify(lease.name, 'taken');
+    END IF;
     RETURN new_token;
-END $$;
-
--- Removes the entries from a queue's start up to a place.
-CREATE OR REPLACE FUNCTION leasehold_advance_queue(the_name bytea, old_start bigint, last_place bigint)
-RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    DELETE FROM leasehold_waiters WHERE name = the_name AND place BETWEEN old_start AND last_place;
-    UPDATE leasehold_leases
-    SET queue_start = (SELECT min(place) FROM leasehold_waiters WHERE name = the_name AND place > last_place)
-    WHERE name = the_name;
 END $$;
 
 -- Grants a lease if it is free, or has the grant `replaces`. With `replaces_revision`, that grant must have
@@ -81,16 +81,14 @@ BEGIN
         outcome := 'fenced';
         -- Otherwise new fences of an expired holder could keep its successor out for ever.
         IF replaces_revision IS NOT NULL THEN
-            UPDATE leasehold_leases SET grant_id = NULL, occupant = NULL, token = NULL, provisional_ms = NULL
-            WHERE name = the_name RETURNING * INTO lease;
+            PERFORM leasehold_free(the_name, replaces, true);
+            lease.grant_id := NULL;
         END IF;
     ELSE
-        new_token := leasehold_grant(the_name, the_id, the_occupant, the_offset, NULL);
-        IF entry_ms IS NOT NULL AND lease.queue_start IS NOT NULL THEN
-            PERFORM leasehold_advance_queue(the_name, lease.queue_start, coalesce(own_place, last_place));
+        new_token := leasehold_grant(lease, the_id, the_occupant, the_offset, NULL, own_place);
+        IF own_place IS NOT NULL THEN
             PERFORM leasehold_notify(the_name, 'served ' || the_id);
         END IF;
-        PERFORM leasehold_finish_change(the_name, 'taken');
         RETURN json_build_object('outcome', 'granted', 'token', new_token, 'epoch', leasehold_epoch());
     END IF;
 
@@ -113,47 +111,72 @@ BEGIN
     );
 END $$;
 
--- Gives a lease that has just been freed to its first live waiter, or else tells the waiters.
+-- Ends a grant of a lease that may have waiters, and says whether it was there. It writes the first live
+-- waiter's grant, or else tells the waiters.
 --
--- The grant lasts only for as long as the waiter's entry would have, in case that waiter is dead. The
+-- That grant lasts only for as long as the waiter's entry would have, in case the waiter is dead. The
 -- waiter is told how long that is, so the wall clock cannot make it hold for too long.
-CREATE OR REPLACE FUNCTION leasehold_hand_over(the_name bytea, the_queue_start bigint) RETURNS void
+CREATE OR REPLACE FUNCTION leasehold_hand_over(the_name bytea, the_id uuid) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
+    lease leasehold_leases;
+    excludes_fences boolean;
     waiter record;
+    has_a_waiter boolean;
     new_token bigint;
 BEGIN
-    SELECT *, leasehold_time_left(timeout_ms, renewed_at) AS left_ms INTO waiter FROM leasehold_waiters
-    WHERE name = the_name AND place >= the_queue_start AND leasehold_time_left(timeout_ms, renewed_at) > 0
-    ORDER BY place LIMIT 1;
-    IF FOUND AND waiter.left_ms > waiter.timeout_ms / 2 AND leasehold_exclude_fences(the_name) THEN
-        new_token := leasehold_grant(the_name, waiter.id, waiter.occupant, waiter.token_offset, waiter.left_ms);
-        PERFORM leasehold_advance_queue(the_name, the_queue_start, waiter.place);
-        PERFORM leasehold_notify(the_name, concat_ws(' ', 'handed', waiter.id, new_token, waiter.left_ms));
-        RETURN;
-    ELSIF NOT FOUND THEN
-        PERFORM leasehold_advance_queue(the_name, the_queue_start, 9223372036854775807);
+    SELECT * INTO lease FROM leasehold_leases WHERE name = the_name AND grant_id = the_id FOR UPDATE SKIP LOCKED;
+    excludes_fences := FOUND;
+    IF NOT FOUND THEN
+        SELECT * INTO lease FROM leasehold_leases WHERE name = the_name AND grant_id = the_id FOR NO KEY UPDATE;
+        IF NOT FOUND THEN
+            RETURN false;
+        END IF;
     END IF;
-    PERFORM leasehold_notify(the_name, 'freed');
+
+    SELECT *, leasehold_time_left(timeout_ms, renewed_at) AS left_ms INTO waiter FROM leasehold_waiters
+    WHERE name = the_name AND place >= lease.queue_start AND leasehold_time_left(timeout_ms, renewed_at) > 0
+    ORDER BY place LIMIT 1;
+    has_a_waiter := FOUND;
+    IF waiter.left_ms > waiter.timeout_ms / 2 AND (excludes_fences OR leasehold_exclude_fences(the_name)) THEN
+        new_token := leasehold_grant(
+            lease, waiter.id, waiter.occupant, waiter.token_offset, waiter.left_ms, waiter.place
+        );
+        PERFORM leasehold_notify(the_name, concat_ws(' ', 'handed', waiter.id, new_token, waiter.left_ms));
+        RETURN true;
+    END IF;
+
+    IF has_a_waiter THEN
+        PERFORM leasehold_notify(the_name, 'freed');
+    ELSE
+        DELETE FROM leasehold_waiters WHERE name = the_name AND place >= lease.queue_start;
+        UPDATE leasehold_leases SET queue_start = NULL WHERE name = the_name;
+    END IF;
+    RETURN leasehold_free(the_name, the_id, true);
 END $$;
 
--- Ends a grant, and says whether it was there.
-CREATE OR REPLACE FUNCTION leasehold_release(the_name bytea, the_id uuid) RETURNS boolean
-LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off SET lock_timeout = '2s' AS $$
+-- Frees a grant, and says whether it did. Unless it `ignores_the_queue`, there must be none.
+CREATE OR REPLACE FUNCTION leasehold_free(the_name bytea, the_id uuid, ignores_the_queue boolean)
+RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
-    the_queue_start bigint;
+    commit_mode text := leasehold_make_durable();
 BEGIN
     UPDATE leasehold_leases
     SET grant_id = NULL, occupant = NULL, token = NULL, provisional_ms = NULL, written_at = now()
-    WHERE name = the_name AND grant_id = the_id
-    RETURNING queue_start INTO the_queue_start;
+    WHERE name = the_name AND grant_id = the_id AND (ignores_the_queue OR queue_start IS NULL);
     IF NOT FOUND THEN
         RETURN false;
-    ELSIF the_queue_start IS NOT NULL THEN
-        PERFORM leasehold_hand_over(the_name, the_queue_start);
+    ELSIF leasehold_is_watched(the_name) THEN
+        PERFORM leasehold_notify(the_name, 'freed');
     END IF;
-    PERFORM leasehold_finish_change(the_name, 'freed');
     RETURN true;
+END $$;
+
+-- Ends a grant, and says whether it was there.
+CREATE OR REPLACE FUNCTION leasehold_release(the_name bytea, the_id uuid) RETURNS boolean LANGUAGE plpgsql
+SET search_path FROM CURRENT SET enable_seqscan = off SET lock_timeout = '2s' AS $$
+BEGIN
+    RETURN leasehold_free(the_name, the_id, false) OR leasehold_hand_over(the_name, the_id);
 END $$;
 
 -- Makes claims and releases, which must be sorted by name, and returns their answers. One with no occupant is
@@ -216,10 +239,10 @@ BEGIN
     RETURNING queue_start IS NOT NULL INTO has_queue;
     IF NOT FOUND THEN
         RETURN false;
-    ELSIF has_queue THEN
+    ELSIF has_queue OR leasehold_is_watched(the_name) THEN
         PERFORM leasehold_notify(the_name, 'taken');
     END IF;
-    PERFORM leasehold_finish_change(the_name, 'taken');
+    PERFORM leasehold_make_durable();
     RETURN true;
 END $$;
 

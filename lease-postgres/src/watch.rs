@@ -163,7 +163,10 @@ impl Listener {
         let name = &String::from_utf8(hex::decode(name).ok()?).ok()?;
         match *change {
             ["freed"] => hints.freed(name),
-            ["served", id] => hints.waiter_served(name, id.parse().ok()?),
+            ["served", id] => {
+                hints.taken(name);
+                hints.waiter_served(name, id.parse().ok()?);
+            }
             ["left", id] => hints.waiter_left(name, id.parse().ok()?),
             ["handed", id, token, millis] => {
                 let handover = Handover {
@@ -174,6 +177,7 @@ impl Listener {
                 };
                 self.waiters.heard(name, handover);
                 hints.handed_over(name, handover.grant);
+                hints.taken(name);
                 hints.waiter_served(name, handover.grant);
             }
             _ => hints.taken(name),

@@ -66,7 +66,8 @@ async fn user_who_may_not_create_tables_uses_those_that_were_made_by_hand() {
     let grants = format!(
         "GRANT SELECT, INSERT, UPDATE, DELETE
             ON leasehold_leases, leasehold_waiters, leasehold_side_records, leasehold_watches TO {name};
-        GRANT USAGE ON SEQUENCE leasehold_counter TO {name}"
+        GRANT USAGE ON SEQUENCE leasehold_counter TO {name};
+        GRANT USAGE, UPDATE ON SEQUENCE leasehold_watched_until TO {name}"
     );
     postgres.sql(&grants).await;
     node.inspector().check_health().await.unwrap();
