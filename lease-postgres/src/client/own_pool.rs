@@ -111,7 +111,8 @@ impl managed::Manager for Manager {
             let _ = timeout_at(full.ask_again_at, self.given_back.notified()).await;
             return Err(full.refusal);
         }
-        let outcome = self.connector.open().await.map(|(connection, _)| connection);
+        // Boxed, or the future of every statement would have room for a TLS handshake.
+        let outcome = Box::pin(self.connector.open()).await.map(|(connection, _)| connection);
         if let Err(refusal) = &outcome
             && refusal.is_server_full
         {
