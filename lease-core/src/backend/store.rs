@@ -116,6 +116,12 @@ pub trait LeaseStore: Send + Sync + 'static {
         self.abandon(name, id).await
     }
 
+    /// Does [`leave`](Self::leave) for a waiter that now shares the name or has a permit. The lease is not
+    /// handed over to that one, so only its entry is left to remove.
+    async fn leave_as_holder(&self, name: &LeaseName, id: GrantId) -> Result<()> {
+        self.leave(name, id).await
+    }
+
     /// Returns the waiters in a lease's queue, the first one first.
     async fn waiters(&self, _name: &LeaseName) -> Result<Vec<Waiter>> {
         Ok(Vec::new())

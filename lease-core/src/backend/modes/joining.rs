@@ -3,14 +3,15 @@
 //! All modes wait in the lease's one queue. A waiter joins a marker only if that keeps nobody ahead of it
 //! waiting, so those who share do not starve one who wants the name alone.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::try_join;
+use futures_util::future::{Either, select, try_join};
 
 use super::MAX_ROUNDS;
 use super::entries::Entries;
-use super::marker::{Epoch, Marker};
+use super::marker::{EntryKey, Epoch, Marker};
 use super::markers::{Markers, NewId, Purpose};
 use super::own_entries::OwnEntries;
 use crate::backend::claim::{Claim, Claimed, Queued};
@@ -141,17 +142,34 @@ impl Claims {
             return Ok(granted);
         }
         for _ in 0..MAX_ROUNDS {
-            let answer = match self.store.claim(claim).await? {
+            let (claimed, listed) = self.claim_and_list(claim).await?;
+            let answer = match claimed {
                 Claimed::Granted { token, .. } | Claimed::HandedOver { token, .. } => {
                     self.begin_epoch(claim, token).await?
                 }
-                refusal => self.join_in_turn(claim, refusal).await?,
+                refusal => self.join_in_turn(claim, refusal, listed).await?,
             };
             if let Some(answer) = answer {
                 return Ok(answer);
             }
         }
         Err(self.markers.contended(&claim.name))
+    }
+
+    /// Sends a claim. For a waiter whose turn for a permit may have come, it lists the entries meanwhile.
+    async fn claim_and_list(&self, claim: &Claim) -> Result<(Claimed, Option<Vec<EntryKey>>)> {
+        let claiming = self.store.claim(claim);
+        if claim.mode.limit().is_none() || !claim.is_repeated {
+            return Ok((claiming.await?, None));
+        }
+        // After a failure they are listed again, if that turns out to be needed.
+        let listing = pin!(async { self.entries.list(&claim.name).await.ok() });
+        match select(claiming, listing).await {
+            Either::Left((Ok(queued @ Claimed::Queued(_)), listing)) => Ok((queued, listing.await)),
+            // A grant must wait for nothing. If this call were dropped now, nobody would undo it.
+            Either::Left((answer, _)) => Ok((answer?, None)),
+            Either::Right((listed, claiming)) => Ok((claiming.await?, listed)),
+        }
     }
 
     /// Spares a new waiter the queue, if the name is held in its mode and nobody needs to go first.
@@ -161,7 +179,7 @@ impl Claims {
             && let Some(marker) = self.markers.read(&claim.name).await?
             && marker.mode == claim.mode
             && self.may_pass_the_queue(&marker).await?
-            && let Tried::Granted(granted) = self.join(claim, &marker).await?
+            && let Tried::Granted(granted) = self.join(claim, &marker, None).await?
         {
             return Ok(Some(granted));
         }
@@ -200,20 +218,25 @@ impl Claims {
     }
 
     /// Answers a claim that the store has refused. `None` asks for another round.
-    async fn join_in_turn(&self, claim: &Claim, refusal: Claimed) -> Result<Option<Claimed>> {
+    async fn join_in_turn(
+        &self,
+        claim: &Claim,
+        refusal: Claimed,
+        listed: Option<Vec<EntryKey>>,
+    ) -> Result<Option<Claimed>> {
         let Some(marker) = refusing_marker(&refusal) else { return Ok(Some(refusal)) };
         if is_behind_a_waiter(&refusal) && !has_another_limit(claim, &marker) {
             return Ok(Some(refusal));
         }
         let tried = match marker.mode == claim.mode {
-            true => self.join(claim, &marker).await?,
+            true => self.join(claim, &marker, listed).await?,
             false => self.wait_for_all(claim, &marker).await?,
         };
         let is_queued = matches!(refusal, Claimed::Queued(_));
         match tried {
             Tried::Granted(granted) => {
                 if is_queued {
-                    self.store.leave(&claim.name, claim.id).await?;
+                    self.store.leave_as_holder(&claim.name, claim.id).await?;
                 }
                 Ok(Some(granted))
             }
@@ -227,11 +250,21 @@ impl Claims {
         }
     }
 
-    /// Becomes a holder under a marker of the claim's own mode, if there is room.
-    async fn join(&self, claim: &Claim, marker: &Marker) -> Result<Tried> {
-        let holders = self.holders_if_full(marker, None).await?;
-        if let Some(holder) = holders.iter().min_by_key(signs_of_life) {
-            return Ok(refusal(marker, holder, &holders));
+    /// Becomes a holder under a marker of the claim's own mode, if there is room. An earlier listing that
+    /// shows room saves the first count. Only the second, after the entry's write, decides.
+    async fn join(
+        &self,
+        claim: &Claim,
+        marker: &Marker,
+        listed: Option<Vec<EntryKey>>,
+    ) -> Result<Tried> {
+        let had_room =
+            listed.zip(marker.mode.limit()).is_some_and(|(keys, limit)| keys.len() < limit);
+        if !had_room {
+            let holders = self.holders_if_full(marker, None).await?;
+            if let Some(holder) = holders.iter().min_by_key(signs_of_life) {
+                return Ok(refusal(marker, holder, &holders));
+            }
         }
         if let Some(token) = self.own.add(claim, marker).await? {
             let extend = self.markers.extend(marker, Purpose::Joining, claim.sent_at);

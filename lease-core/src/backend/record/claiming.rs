@@ -174,11 +174,15 @@ impl<S: RecordStore> Claims<S> {
                 let Some((holder, seen)) = holder.zip(seen.as_ref()) else {
                     return self.take_from_the_queue(claim, seen.as_ref()).await;
                 };
-                // The watch reports on the record only from now on.
-                if !was_first {
-                    return Ok(None);
-                }
-                let retry_in = (!self.make_known(claim, seen, &holder).await?).then_some(MOMENTARY);
+                // The watch reports on the record only from now on, so the waiter must look again. One
+                // that may join the holders tries that first.
+                let may_join = claim.id.wants_a_marker() && holder.grant.is_marker();
+                let is_ready_to_sleep = match was_first {
+                    true => self.make_known(claim, seen, &holder).await?,
+                    false if may_join => false,
+                    false => return Ok(None),
+                };
+                let retry_in = (!is_ready_to_sleep).then_some(MOMENTARY);
                 Ok(self.refuse(claim, Some(seen), Some(holder), None, retry_in))
             }
         }

@@ -174,8 +174,12 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
                 Ok(_) | Err(Error::Damaged(_)) => {}
                 Err(error) => return Err(error),
             }
-            self.queues.remove_entry(name, id).await?;
         }
+        self.leave_as_holder(name, id).await
+    }
+
+    async fn leave_as_holder(&self, name: &LeaseName, id: GrantId) -> Result<()> {
+        self.queues.remove_entry(name, id).await?;
         self.queues.roles.remove(name, id);
         self.claims.settle(id, false);
         Ok(())
