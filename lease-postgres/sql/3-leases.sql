@@ -120,13 +120,15 @@ CREATE OR REPLACE FUNCTION leasehold_hand_over(the_name bytea, the_id uuid) RETU
 LANGUAGE plpgsql AS $$
 DECLARE
     lease leasehold_leases;
+    -- An earlier statement may have locked the row, even one that changed nothing.
+    has_no_lock_yet boolean := txid_current_if_assigned() IS NULL;
     excludes_fences boolean;
     waiter record;
     has_a_waiter boolean;
     new_token bigint;
 BEGIN
     SELECT * INTO lease FROM leasehold_leases WHERE name = the_name AND grant_id = the_id FOR UPDATE SKIP LOCKED;
-    excludes_fences := FOUND;
+    excludes_fences := FOUND AND has_no_lock_yet;
     IF NOT FOUND THEN
         SELECT * INTO lease FROM leasehold_leases WHERE name = the_name AND grant_id = the_id FOR NO KEY UPDATE;
         IF NOT FOUND THEN
