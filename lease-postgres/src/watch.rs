@@ -10,7 +10,7 @@ use std::time::Duration;
 use lease_core::backend::Hints;
 use lease_core::{Clock, Error, FencingToken, GrantId, Result};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_postgres::types::Type;
 
 use crate::client::{Connection, Connector, Notifications, Parameter, convert_in};
@@ -73,7 +73,6 @@ impl Listener {
         }
         self.run(&connection, &format!("UNLISTEN *; LISTEN {}", self.database.schema.channel()))
             .await?;
-        hints.anything_changed();
         let report_all = async {
             while let Some(notification) = notifications.recv().await {
                 self.report(notification.payload(), hints);
@@ -110,28 +109,29 @@ impl Listener {
 
     /// Asks for notifications about the names that are wanted, until the connection fails.
     async fn keep_asking(&self, connection: &Connection, hints: &Hints) -> Result<()> {
-        let mut covered: Option<Vec<u8>> = None;
+        let mut covered = hints.wanted_prefix();
+        self.ask_for(covered.as_deref()).await?;
+        hints.anything_changed();
+        let mut has_widened = covered.is_some();
         let mut renew_at = Instant::now() + RENEWAL;
         loop {
+            // The pause also lets many new names share one look through them all.
+            sleep(COMMIT_TIME).await;
+            if has_widened {
+                hints.anything_changed();
+            }
+            let _ = timeout_at(renew_at, hints.more_wanted()).await;
             let wanted = hints.wanted_prefix();
-            let is_covered =
-                |wanted: &Vec<u8>| covered.as_ref().is_some_and(|it| wanted.starts_with(it));
-            let is_wider = !wanted.as_ref().is_none_or(is_covered);
-            if is_wider || Instant::now() >= renew_at {
+            has_widened = !covers(covered.as_deref(), wanted.as_deref());
+            if has_widened || Instant::now() >= renew_at {
                 self.ask_for(wanted.as_deref()).await?;
                 self.run(connection, "SELECT").await?;
                 covered = wanted;
                 renew_at = Instant::now() + RENEWAL;
             }
-            if is_wider {
+            if has_widened {
                 hints.anything_changed();
-                sleep(COMMIT_TIME).await;
-                hints.anything_changed();
-            } else {
-                // Many names may be wanted in a row, and each look goes through them all.
-                sleep(COMMIT_TIME / 10).await;
             }
-            let _ = tokio::time::timeout_at(renew_at, hints.more_wanted()).await;
         }
     }
 
@@ -184,4 +184,9 @@ impl Listener {
         }
         Some(())
     }
+}
+
+/// Says whether one prefix takes in all names that the other does. `None` takes in no name.
+fn covers(covered: Option<&[u8]>, wanted: Option<&[u8]>) -> bool {
+    wanted.is_none_or(|wanted| covered.is_some_and(|covered| wanted.starts_with(covered)))
 }
