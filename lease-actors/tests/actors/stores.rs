@@ -162,6 +162,7 @@ mod postgres {
     use std::time::Duration;
 
     use lease_core::Error;
+    use lease_postgres::deadpool_postgres::{Manager, Pool};
     use lease_testkit::servers::{PgBouncer, Postgres, unique_name};
     use lease_testkit::{Link, eventually, soon};
 
@@ -182,6 +183,27 @@ mod postgres {
         let first = url().await;
         assert_eq!(server.psql(&first, &[], "SELECT 1").await.as_deref(), Ok("1\n"));
         super::keeps_its_promises(&first, &url().await).await;
+    }
+
+    #[tokio::test]
+    async fn keeps_its_promises_in_two_schemas_of_one_database() {
+        let server = Postgres::shared().await;
+        let url = Postgres::url(server.host.address(0), &server.database().await);
+        let first = format!("{url}?schema=One%20%22of%22%20two&heartbeat-timeout=15s");
+        super::keeps_its_promises(&first, &format!("{url}?schema=other")).await;
+    }
+
+    #[tokio::test]
+    async fn applications_pool_reaches_the_same_state() {
+        let server = Postgres::shared().await;
+        let (database, store) = open(&server, "").await;
+        let config = Postgres::url(server.host.address(0), &database).parse().unwrap();
+        let pool = Pool::builder(Manager::new(config, tokio_postgres::NoTls)).build().unwrap();
+        let on_the_pool = state::PostgresState::with_pool(pool);
+        assert_eq!(on_the_pool.identity().await.unwrap(), store.identity().await.unwrap());
+        let fence = fence("a", 1);
+        on_the_pool.commit(actor(&fence), 0, &[]).await.unwrap();
+        assert_eq!(store.load(actor(&fence)).await.unwrap().0, 1);
     }
 
     /// Opens a store on a new database, with its fence raised.
