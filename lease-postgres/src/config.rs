@@ -40,7 +40,7 @@ impl LeaseFactory for PostgresFactory {
         let schema = Schema::new(schema.as_deref().unwrap_or(DEFAULT_SCHEMA));
         let schema = schema.map_err(|why| block.error(why))?;
 
-        let (name, pool, listener) = match &self.pool {
+        let (name, pool, connector) = match &self.pool {
             None => {
                 let settings = Settings::from_block(block)?;
                 let name = settings.describe();
@@ -50,13 +50,13 @@ impl LeaseFactory for PostgresFactory {
             Some(pool) => {
                 let settings =
                     block.has("host").then(|| Settings::from_block(block)).transpose()?;
-                let listener = settings.map(|settings| Arc::new(Connector::new(settings, limit)));
+                let connector = settings.map(|settings| Arc::new(Connector::new(settings, limit)));
                 let name = "the application's PostgreSQL".to_owned();
-                (name, Pool::of_application(pool.clone(), limit), listener)
+                (name, Pool::of_application(pool.clone(), limit), connector)
             }
         };
         let database = Database::new(name, pool, schema, block.token_offset()?.cast_signed());
-        Ok(Backend::store(PostgresStore::new(database, listener, limit)))
+        Ok(Backend::store(PostgresStore::new(database, connector, limit)))
     }
 
     fn keys(&self) -> &[&str] {
@@ -69,7 +69,8 @@ impl LeaseFactory for PostgresFactory {
     }
 
     fn parse_url(&self, url: &str) -> Option<Result<Vec<(String, String)>>> {
-        let is_set = |(_, value): &(String, String)| !value.is_empty();
+        // For psql an empty value is none. An empty `schema` must not quietly choose another store.
+        let is_set = |(key, value): &(String, String)| !value.is_empty() || key == "schema";
         Some(parse_connection_string(url).map(|pairs| pairs.into_iter().filter(is_set).collect()))
     }
 }

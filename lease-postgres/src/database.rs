@@ -123,8 +123,8 @@ impl Database {
         let created = self.pool.get().await?.run_script(&script).await;
         let Self { name, schema, .. } = self;
         let context = format!(
-            "{name} has no tables for leases in the schema {schema} (see the setting `schema`), \
-             and cannot create them"
+            "{name} has no tables for leases in the schema {schema}. Set another `schema`, or have \
+             them made from the SQL in lease-postgres/sql. This user cannot create them"
         );
         created.map_err(|error| self.explain(&context, error))
     }

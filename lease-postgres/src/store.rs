@@ -8,7 +8,9 @@ use lease_core::backend::{
     Applied, Batch, Claim, Claimed, Grant, Hints, LeaseStore, Pace, QueueSupport, Renewal,
     Revocation, SideStore, Sweep, Unused,
 };
-use lease_core::{Error, GrantId, Holder, LeaseName, Moment, Result, Waiter, async_trait};
+use lease_core::{
+    EndpointHealth, Error, GrantId, Holder, LeaseName, Moment, Result, Waiter, async_trait,
+};
 
 use crate::claim::Claims;
 use crate::client::Connector;
@@ -25,14 +27,16 @@ pub(crate) struct PostgresStore {
     records: Arc<Records>,
     claims: Arc<Claims>,
     side: SideRecords,
+    /// A block that uses the application's pool may have neither of these.
+    connector: Option<Arc<Connector>>,
     listener: Option<Listener>,
 }
 
 impl PostgresStore {
-    /// Makes a store that listens for notifications through `listener`, if there is one.
+    /// Makes a store that listens for notifications through `connector`, if there is one.
     pub(crate) fn new(
         database: Database,
-        listener: Option<Arc<Connector>>,
+        connector: Option<Arc<Connector>>,
         limit: Duration,
     ) -> Self {
         let database = Arc::new(database);
@@ -40,8 +44,9 @@ impl PostgresStore {
         let waiters = Arc::new(Waiters::default());
         let claims = Arc::new(Claims::new(database.clone(), records.clone(), waiters.clone()));
         let side = SideRecords::new(database.clone(), claims.clone());
-        let listener = listener.map(|it| Listener::new(database.clone(), it, waiters, limit));
-        Self { database, records, claims, side, listener }
+        let listener =
+            connector.clone().map(|it| Listener::new(database.clone(), it, waiters, limit));
+        Self { database, records, claims, side, connector, listener }
     }
 }
 
@@ -114,6 +119,13 @@ impl LeaseStore for PostgresStore {
 
     async fn audit(&self) -> Result<()> {
         audit::audit(&self.database).await
+    }
+
+    async fn check_endpoints(&self, limit: Duration) -> Vec<EndpointHealth> {
+        match &self.connector {
+            Some(connector) => connector.check_servers(limit).await,
+            None => Vec::new(),
+        }
     }
 
     async fn verify_location(&self) -> Result<()> {

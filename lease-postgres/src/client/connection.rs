@@ -13,7 +13,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::{AsyncMessage, Client, Config, NoTls, Notification, Socket};
 
-use super::error::{describe, kind, lacks_password, tls_error};
+use super::error::{describe, is_standby, kind, lacks_password, tls_error};
 use super::settings::{Server, Settings};
 use super::tls::Mode;
 
@@ -46,6 +46,13 @@ pub(super) struct Failure {
     message: String,
     /// There is none if time ran out.
     cause: Option<tokio_postgres::Error>,
+}
+
+impl Failure {
+    /// Says whether the server would have served, but for taking no writes.
+    pub(super) fn is_of_a_standby(&self) -> bool {
+        self.cause.as_ref().is_some_and(is_standby)
+    }
 }
 
 /// Tries one server for up to `limit`. It adds each refusal to `failures`.

@@ -37,12 +37,21 @@ fn parse_after_scheme(url: &str) -> Result<Pairs> {
     match url.split_once('@') {
         None => parse_url("", url),
         Some((credentials, rest)) if !credentials.contains('/') => parse_url(credentials, rest),
-        // The @ is in the path or the query. Or, if that makes no sense, the / is in the password.
-        Some((credentials, rest)) => parse_url("", url).or_else(|error| {
-            let has_password = credentials.split('/').next().is_some_and(|it| hosts(it).is_err());
-            if has_password { parse_url(credentials, rest) } else { Err(error) }
-        }),
+        // What follows the colon is no port, so the / is in a password.
+        Some((credentials, rest)) if hosts(before_slash(credentials)).is_err() => {
+            parse_url(credentials, rest)
+        }
+        // `USER:123/x@HOST` could be either, and a wrong guess would show or send part of a password.
+        Some((start, _)) if before_slash(start).contains(':') && !start.contains('?') => {
+            Err(invalid("it has a / before its @; in a password write %2F, and in a database %40"))
+        }
+        // The @ is in the path or the query.
+        Some(_) => parse_url("", url),
     }
+}
+
+fn before_slash(text: &str) -> &str {
+    text.split_once('/').map_or(text, |(before, _)| before)
 }
 
 /// Reads `USER:PASSWORD` and `HOST:PORT,HOST:PORT/DATABASE?QUERY`, of which every part is optional.

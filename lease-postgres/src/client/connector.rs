@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
-use lease_core::{Error, Result};
+use lease_core::{EndpointHealth, Error, Result};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 use tokio_postgres::config::LoadBalanceHosts;
 
-use super::connection::{ConnectError, Connection, Notifications, connect, summarize};
+use super::connection::{ConnectError, Connection, Failure, Notifications, connect, summarize};
 use super::error::convert;
 use super::settings::{Server, Settings};
 
@@ -56,6 +56,21 @@ impl Connector {
             }
         }
         Err(summarize(failures))
+    }
+
+    /// Tries each of several servers. A standby counts as up.
+    pub(crate) async fn check_servers(&self, limit: Duration) -> Vec<EndpointHealth> {
+        let reach = async |server| {
+            let mut failures = Vec::new();
+            let opened = connect(&self.settings, server, self.limit, &mut failures).await?;
+            let is_up = opened.is_some() || failures.iter().any(Failure::is_of_a_standby);
+            if is_up { Ok(()) } else { Err(summarize(failures).error) }
+        };
+        let servers = &self.settings.servers;
+        let checked = servers.iter().filter(|_| servers.len() > 1);
+        let check =
+            |server| EndpointHealth::of(format!("PostgreSQL at {server}"), limit, reach(server));
+        join_all(checked.map(check)).await
     }
 
     fn servers_in_order(&self) -> Vec<Server> {

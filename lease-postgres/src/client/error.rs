@@ -75,10 +75,14 @@ pub(super) fn tls_error(error: &tokio_postgres::Error) -> Option<&rustls::Error>
     error.source()?.downcast_ref::<std::io::Error>()?.get_ref()?.downcast_ref()
 }
 
-// tokio-postgres tells these three apart only by their text.
+// tokio-postgres tells these four apart only by their text.
 
 pub(super) fn lacks_password(error: &tokio_postgres::Error) -> bool {
     root_cause(error) == "password missing"
+}
+
+pub(super) fn is_standby(error: &tokio_postgres::Error) -> bool {
+    root_cause(error) == "database does not allow writes"
 }
 
 fn offers_no_tls(error: &tokio_postgres::Error) -> bool {

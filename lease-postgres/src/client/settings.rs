@@ -85,7 +85,9 @@ impl Settings {
         refuse_unsupported(&parameters)?;
 
         let servers = servers(&parameters)?;
-        let max_connections = parameters.number::<NonZeroU16>("max-connections")?;
+        let max_connections = parameters.number::<NonZeroU16>("max-connections");
+        let max_connections =
+            max_connections.map_err(|_| bad_value("max-connections", "must be from 1 to 65535"))?;
         let password_file = parameters.get("passfile").map(PathBuf::from);
         Ok(Self {
             common: common(&parameters, servers.len())?,
@@ -103,9 +105,7 @@ impl Settings {
     /// Names the database and its servers in messages.
     pub(crate) fn describe(&self) -> String {
         let servers: Vec<_> = self.servers.iter().map(Server::to_string).collect();
-        // After `USER:/` or `USER:123/`, the rest of a password is read as the start of a database's name.
-        let database = self.common.get_dbname().filter(|name| !name.contains('@'));
-        let database = database.unwrap_or("…").escape_debug();
+        let database = self.common.get_dbname().unwrap_or_default().escape_debug();
         format!("PostgreSQL at {}/{database}", servers.join(","))
     }
 

@@ -20,7 +20,6 @@ fn urls_are_read_as_psql_reads_them() {
         ("postgres://app:a/b@db:6432/shop", "db:6432/shop"),
         ("postgresql://app@[::1]:1,db:2/shop?heartbeat-timeout=15s", "[::1]:1,db:2/shop"),
         ("postgres://%2Frun%2Fpg:1/a%2Fb?user=me@corp", "/run/pg:1/a/b"),
-        ("postgres://app:1/hunter2@db/shop", "app:1/…"),
         ("POSTGRES:///shop?host=/tmp&port=1&sslmode=", "/tmp:1/shop"),
     ] {
         let described = open(url).unwrap().inspect().unwrap().to_string();
@@ -34,6 +33,10 @@ fn mistakes_are_named_and_show_no_password() {
         ("postgres://app:hunter2@db/shop?shema=x", "did you mean `schema`"),
         ("postgres://app:hunter2@db/shop?sslmode=always", "`sslmode`"),
         ("postgres://app:hunter2@db:port/shop", "port"),
+        ("postgres://app:1/hunter2@db/shop", "%2F"),
+        ("postgres://app:/hunter2@db/shop", "%2F"),
+        ("postgres://db/shop?schema=", "63 bytes"),
+        ("postgres://db/shop?max-connections=0", "1 to 65535"),
         ("postgres://app:hun@hunter2@db/shop", "%40"),
         ("postgres://app:hunter2@db/shop?schema=pg_temp", "pg_"),
         ("postgres://app:hunter2@db/shop?schema=$user", "$user"),

@@ -67,9 +67,14 @@ async fn failover_to_a_synchronous_standby_costs_no_lease() {
     wait_for_the_standby(&postgres).await;
     let a = node_on(&postgres, "a", ports(&postgres)).await;
     let guard = a.lease.hold().await.unwrap();
+    let are_up = async || -> Vec<_> {
+        a.inspector().check_endpoints().await.iter().map(|it| it.result.is_ok()).collect()
+    };
+    assert_eq!(are_up().await, [true, true]);
 
     postgres.server.host.kill(0);
     postgres.server.promote_standby().await;
+    assert_eq!(are_up().await, [false, true]);
     let b = node_on(&postgres, "b", ports(&postgres)).await;
     assert!(b.is_refused().await);
     let last_heartbeat = async || b.lease.holder().await.unwrap().unwrap().last_heartbeat;

@@ -225,7 +225,7 @@ async fn old_snapshot_does_not_pass_a_takeover_that_overlapped_another_fence() {
     takeover.batch_execute("BEGIN; SELECT leasehold_lock('job')").await.unwrap();
     fenced.batch_execute("COMMIT").await.unwrap();
     let claim =
-        "SELECT leasehold_claim('job', gen_random_uuid(), occupant, 0, grant_id, NULL, NULL, false)
+        "SELECT leasehold_claim('job', repeat('7', 32)::uuid, occupant, 0, grant_id, NULL, NULL, false)
         FROM leasehold_leases; COMMIT";
     takeover.batch_execute(claim).await.unwrap();
     assert_eq!(refusal(&late, "job", old_token).await.as_deref(), Some("40001"));

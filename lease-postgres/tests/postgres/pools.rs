@@ -98,7 +98,7 @@ async fn client_that_does_not_read_its_answer_keeps_no_row_locked() {
     // No socket's buffer takes this answer.
     let call = format!(
         "CALL {0}.leasehold_commit(to_json(repeat({0}.leasehold_claim(
-            'job', gen_random_uuid(), '', 0, NULL, NULL, NULL, true)::text, 100000)))",
+            'job', repeat('7', 32)::uuid, '', 0, NULL, NULL, NULL, true)::text, 100000)))",
         postgres.schema
     );
     let mut unread = pin!(async { tokio::join!(client.batch_execute(&call), socket) });
