@@ -4,7 +4,7 @@
 //!
 //! A PostgreSQL database keeps the lease itself, and so can fence each step:
 //!
-//! `cargo run --features postgres --bin migration -- postgres://app@localhost/shop`
+//! `cargo run --features postgres --bin migration -- postgres://app:PASSWORD@localhost/shop`
 
 #[cfg(feature = "postgres")]
 mod postgres;

@@ -1,4 +1,6 @@
 //! The migration of the PostgreSQL database that also keeps the lease.
+//!
+//! tokio-postgres reads the URL too. So that must have the password, and no setting of the leases.
 
 use leasehold::LeaseGuard;
 use tokio_postgres::{Client, NoTls, Transaction};
