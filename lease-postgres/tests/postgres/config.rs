@@ -2,7 +2,7 @@
 
 use lease_core::{Config, Error, LeaseProvider, Leases, Result};
 use lease_postgres::PostgresFactory;
-use lease_testkit::servers::{Postgres, Scratch};
+use lease_testkit::servers::{Certificates, Postgres, Scratch};
 
 use crate::OnPostgres;
 
@@ -62,4 +62,25 @@ async fn password_file_is_read_again_for_each_connection() {
     assert!(matches!(lease.acquire().await, Err(Error::Unauthenticated(_))));
     std::fs::write(&file, Postgres::PASSWORD).unwrap();
     lease_testkit::eventually("it logs in", async || lease.acquire().await.unwrap_or(false)).await;
+}
+
+#[tokio::test]
+async fn certificate_is_checked_against_a_file_beside_the_configuration() {
+    let certificates = Certificates::new();
+    let certificate = certificates.read("server.pem");
+    let key = certificates.read("server.key");
+    let settings = ["ssl=on", "ssl_cert_file=../server.pem", "ssl_key_file=../server.key"];
+    let files = [("server.pem", &*certificate), ("server.key", &*key)];
+    let server = Postgres::start_with(&settings, &files).await;
+    let url = Postgres::url(server.host.address(0), "postgres");
+
+    let acquire_trusting = async |root: &str| {
+        let file = certificates.file(&format!("{root}.toml"));
+        let text =
+            format!("[jobs]\nurl = '{url}'\nsslmode = 'verify-full'\nsslrootcert = '{root}'");
+        std::fs::write(&file, text).unwrap();
+        provider(Config::from_file(file)?).leases("jobs")?.lease("job")?.acquire().await
+    };
+    assert!(matches!(acquire_trusting("self-signed-ca.pem").await, Err(Error::Unauthenticated(_))));
+    assert!(acquire_trusting("ca.pem").await.unwrap());
 }
