@@ -52,17 +52,17 @@ async fn holder_that_is_stopped_inside_a_step_keeps_its_successor_out() {
     signal(&stopped, "STOP");
     client.batch_execute("COMMIT").await.unwrap();
 
-    let holder = "SELECT grant_id::text FROM leasehold_leases";
-    let holder = async || client.query_one(holder, &[]).await.unwrap().get::<_, Option<String>>(0);
-    let before = holder().await;
+    let last_grant = "SELECT granted_at::text FROM leasehold_leases";
+    let last_grant = async || client.query_one(last_grant, &[]).await.unwrap().get::<_, String>(0);
+    let before = last_grant().await;
     let successor = migration(&url);
-    eventually("the successor waits", async || has_a_row(&client, "TABLE leasehold_waiters").await)
-        .await;
+    let waiters = "TABLE leasehold_waiters";
+    eventually("the successor waits", async || has_a_row(&client, waiters).await).await;
     // That is well beyond the TTL.
     sleep(Duration::from_secs(8)).await;
-    let after = holder().await;
+    let after = last_grant().await;
     signal(&stopped, "CONT");
-    assert_eq!(after, before);
+    assert_eq!(after, before, "the lease was granted beside the open transaction");
 
     assert!(!stopped.wait().unwrap().success(), "it did not learn of its loss");
     assert!(output(successor).contains("up to date"));
