@@ -183,11 +183,13 @@ impl Records {
     /// Notes the epoch of an answer.
     pub(crate) fn saw_epoch(&self, seen: &str) {
         let mut epoch = self.epoch.lock();
-        if epoch.last_seen.as_deref() != Some(seen)
-            && epoch.last_seen.replace(seen.into()).is_some()
-        {
+        if epoch.last_seen.as_deref() == Some(seen) {
+            return;
+        }
+        if epoch.last_seen.is_some() {
             epoch.changed_at = Some(Clock::boot().now());
         }
+        epoch.last_seen = Some(seen.to_owned());
     }
 
     /// Returns when the store was last found to have been wiped, restored or failed over.
