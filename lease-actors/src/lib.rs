@@ -38,6 +38,7 @@ mod application_error;
 mod client;
 mod clock;
 mod directory;
+mod duration;
 mod error;
 mod host;
 #[cfg(feature = "http")]

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::duration::parse_span;
 use crate::error::ActorError;
 use crate::state::format;
 
@@ -135,13 +136,21 @@ struct Period {
 
 impl Period {
     fn parse(text: &str) -> Option<Self> {
-        let repetition = text.trim().strip_prefix('R').and_then(|rest| rest.split_once('/'));
-        let (runs, interval) = repetition.unwrap_or(("", text));
+        let (runs, interval) = match text.trim().strip_prefix('R') {
+            Some(repetition) => repetition.split_once('/').unwrap_or((repetition, "")),
+            None => ("", text),
+        };
         let runs = match runs {
             "" => None,
             count => Some(count.parse().ok().filter(|count| *count > 0)?),
         };
-        Some(Self { runs, interval: parse_span(interval)? })
+        let interval = match parse_span(interval)? {
+            // .NET's "never" is minus one millisecond.
+            negative if negative.is_negative() => Span::new(),
+            short if short.is_positive() && add(0, short) == Some(0) => Span::new().milliseconds(1),
+            interval => interval,
+        };
+        Some(Self { runs, interval })
     }
 
     /// Returns the first run after `now`, given that one fell due at `last`.
@@ -159,9 +168,9 @@ impl Period {
         Some(next)
     }
 
-    /// Says whether a second run, if there is one, comes at least a millisecond after `first`.
+    /// Says whether a second run, if there is one, has a time that can be written.
     fn is_usable_from(&self, first: i64) -> bool {
-        self.interval.is_zero() || add(first, self.interval).is_some_and(|second| second > first)
+        self.interval.is_zero() || add(first, self.interval).is_some()
     }
 }
 
@@ -177,14 +186,6 @@ fn parse_time(field: &str, text: &str, from: i64) -> Result<i64, ActorError> {
     }
     let time = parse_span(text).and_then(|span| add(from, span));
     time.ok_or_else(|| invalid(field, text, "1h30m, PT1H30M or 2030-01-01T00:00:00Z"))
-}
-
-fn parse_span(text: &str) -> Option<Span> {
-    match text.trim() {
-        "" | "0" => Some(Span::new()),
-        // Go also takes the Greek letter for the micro sign, and Dapr's Python client sends it.
-        text => text.replace('\u{3bc}', "u").parse().ok().filter(|span: &Span| !span.is_negative()),
-    }
 }
 
 fn add(time: i64, span: Span) -> Option<i64> {
@@ -272,6 +273,10 @@ mod tests {
             [1, 32, 60]
         );
         assert_eq!(runs("0", "R/PT1S", "").len(), 10);
+        assert_eq!(runs("1.5h30m", "R5", ""), [7200]);
+        assert_eq!(runs("-2s", "-1ms", ""), [-2]);
+        assert_eq!(runs("P1W1DT", "PT", ""), [8 * 86400]);
+        assert_eq!(runs("", "1ns", "3ms").len(), 3);
     }
 
     #[test]
@@ -304,17 +309,16 @@ mod tests {
     #[test]
     fn bad_schedules_name_their_field() {
         let huge = "9".repeat(400) + "h";
-        for bad in ["soon", "5", "-1s", "P99999Y", "2030-01-01", &huge] {
+        for bad in ["soon", "5", "-PT1S", "P99999Y", "2030-01-01", &huge] {
             assert!(
                 Schedule::due(bad).start(0).unwrap_err().to_string().starts_with("dueTime"),
                 "{bad}"
             );
         }
-        for bad in ["R0/PT1S", "R5", "R-1/PT1S", "1ns", "-PT1S", "P19000Y"] {
+        for bad in ["R0/PT1S", "R-1/PT1S", "-PT1S", "P19000Y"] {
             let error = Schedule::default().period(bad).start(0).unwrap_err();
             assert!(error.to_string().starts_with("period"), "{bad}");
         }
-        assert!(Schedule::due("1969-12-31T23:59:59Z").period("1ns").start(0).is_err());
         assert!(Schedule::due("1h").ttl("1970-01-01T00:00:01Z").start(0).is_err());
     }
 
