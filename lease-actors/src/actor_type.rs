@@ -1,13 +1,11 @@
 //! The definition of a type of actor.
 
-use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
 use lease_core::{Config, Result};
 use serde::de::DeserializeOwned;
@@ -15,16 +13,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::application_error::ApplicationError;
 use crate::error::{ActorError, TurnResult};
+use crate::handler::{ActorHandler, downcast};
 use crate::method::{Method, decode, encode};
+use crate::request::Response;
+use crate::rust_handler::{Callback, RustHandler};
 use crate::schedule::Reminder;
 use crate::turn::Turn;
-
-/// The user's value for one activation.
-pub(crate) type Instance = Arc<dyn Any + Send + Sync>;
-
-/// The user's code for one turn. It gives the body of the reply.
-pub(crate) type Handler<T> =
-    Box<dyn Fn(Instance, Turn, T) -> BoxFuture<'static, Result<String, ActorError>> + Send + Sync>;
 
 /// The limits of a type of actor. Each field is also a key of the same name, with hyphens.
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -85,36 +79,30 @@ impl TypeSettings {
 ///     .method(GREET, async |greeting, _turn, name| Ok(format!("{greeting}, {name}")));
 /// ```
 pub struct ActorType<A> {
-    hosted: HostedType,
+    handler: RustHandler,
+    settings: TypeSettings,
+    definition_error: Option<String>,
     instance: PhantomData<fn() -> A>,
 }
 
 /// An [`ActorType`] of any value type, made with `into()`.
 pub struct HostedType {
-    pub(crate) name: &'static str,
+    pub(crate) name: Arc<str>,
     pub(crate) settings: TypeSettings,
-    pub(crate) create: Box<dyn Fn(&str) -> Instance + Send + Sync>,
-    pub(crate) methods: BTreeMap<&'static str, Handler<String>>,
-    pub(crate) on_activate: Option<Handler<()>>,
-    pub(crate) on_deactivate: Option<Handler<()>>,
-    pub(crate) on_reminder: Option<Handler<Reminder>>,
+    pub(crate) handler: Box<dyn ActorHandler>,
     /// A mistake in the calls that built it, which is reported at the start.
     pub(crate) definition_error: Option<String>,
 }
 
-fn downcast<A: Send + Sync + 'static>(instance: Instance) -> Arc<A> {
-    instance.downcast().expect("an instance is made by its own type")
-}
-
 fn hook<A: Send + Sync + 'static, T, F>(
     run: impl Fn(Arc<A>, Turn, T) -> F + Send + Sync + 'static,
-) -> Handler<T>
+) -> Callback<T>
 where
     F: Future<Output = TurnResult> + Send + 'static,
 {
     Box::new(move |instance, turn, input| {
         run(downcast(instance), turn, input)
-            .map_ok(|()| String::new())
+            .map_ok(|()| Response::default())
             .map_err(ActorError::from_handler)
             .boxed()
     })
@@ -123,23 +111,22 @@ where
 impl<A: Send + Sync + 'static> ActorType<A> {
     /// Creates a type with no methods yet. `create` is given the id, at each activation.
     pub fn new(name: &'static str, create: impl Fn(&str) -> A + Send + Sync + 'static) -> Self {
-        let hosted = HostedType {
-            name,
-            settings: TypeSettings::default(),
+        let handler = RustHandler {
+            actor_type: name,
             create: Box::new(move |id| Arc::new(create(id))),
             methods: BTreeMap::new(),
             on_activate: None,
             on_deactivate: None,
             on_reminder: None,
-            definition_error: None,
         };
-        Self { hosted, instance: PhantomData }
+        let settings = TypeSettings::default();
+        Self { handler, settings, definition_error: None, instance: PhantomData }
     }
 
     /// Replaces the default settings.
     #[must_use]
     pub fn settings(mut self, settings: TypeSettings) -> Self {
-        self.hosted.settings = settings;
+        self.settings = settings;
         self
     }
 
@@ -156,7 +143,7 @@ impl<A: Send + Sync + 'static> ActorType<A> {
         E: ApplicationError,
         F: Future<Output = TurnResult<R>> + Send + 'static,
     {
-        let handler = move |instance, turn, body: String| {
+        let handler = move |instance, turn, body: Vec<u8>| {
             let unreadable = |error| {
                 ActorError::Invalid(format!("the argument is not JSON of the right type: {error}"))
             };
@@ -167,15 +154,17 @@ impl<A: Send + Sync + 'static> ActorType<A> {
                 let reply = work?.await.map_err(|error| {
                     E::encode(&*error).unwrap_or_else(|| ActorError::from_handler(error))
                 })?;
-                encode(&reply).map_err(|error| ActorError::Failed(format!("its reply: {error}")))
+                let json = encode(&reply)
+                    .map_err(|error| ActorError::Failed(format!("its reply: {error}")))?;
+                Ok(Response::from(json))
             }
             .boxed()
         };
         let Method { actor_type, name, .. } = method;
-        if self.hosted.methods.insert(name, Box::new(handler)).is_some() {
-            self.hosted.definition_error = Some(format!("it has the method {name:?} twice"));
-        } else if actor_type != self.hosted.name {
-            self.hosted.definition_error =
+        if self.handler.methods.insert(name, Box::new(handler)).is_some() {
+            self.definition_error = Some(format!("it has the method {name:?} twice"));
+        } else if actor_type != self.handler.actor_type {
+            self.definition_error =
                 Some(format!("its method {name:?} is one of the type {actor_type:?}"));
         }
         self
@@ -188,7 +177,7 @@ impl<A: Send + Sync + 'static> ActorType<A> {
     where
         F: Future<Output = TurnResult> + Send + 'static,
     {
-        self.hosted.on_activate = Some(hook(move |actor, turn, ()| run(actor, turn)));
+        self.handler.on_activate = Some(hook(move |actor, turn, ()| run(actor, turn)));
         self
     }
 
@@ -203,7 +192,7 @@ impl<A: Send + Sync + 'static> ActorType<A> {
     where
         F: Future<Output = TurnResult> + Send + 'static,
     {
-        self.hosted.on_deactivate = Some(hook(move |actor, turn, ()| run(actor, turn)));
+        self.handler.on_deactivate = Some(hook(move |actor, turn, ()| run(actor, turn)));
         self
     }
 
@@ -217,22 +206,21 @@ impl<A: Send + Sync + 'static> ActorType<A> {
     where
         F: Future<Output = TurnResult> + Send + 'static,
     {
-        self.hosted.on_reminder = Some(hook(run));
+        self.handler.on_reminder = Some(hook(run));
         self
     }
 }
 
 impl<A> From<ActorType<A>> for HostedType {
     fn from(actor_type: ActorType<A>) -> Self {
-        actor_type.hosted
+        let ActorType { handler, settings, definition_error, .. } = actor_type;
+        let name = handler.actor_type.into();
+        Self { name, settings, handler: Box::new(handler), definition_error }
     }
 }
 
 impl fmt::Debug for HostedType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HostedType")
-            .field("name", &self.name)
-            .field("methods", &self.methods.keys())
-            .finish()
+        f.debug_struct("HostedType").field("name", &self.name).finish_non_exhaustive()
     }
 }

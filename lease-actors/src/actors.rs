@@ -103,7 +103,7 @@ impl Actors {
         clock: Clock,
         health_check: Option<HealthCheck>,
     ) -> Result<Self> {
-        let names: Vec<_> = types.iter().map(|hosted| hosted.name).collect();
+        let names: Vec<_> = types.iter().map(|hosted| Arc::clone(&hosted.name)).collect();
         for hosted in &types {
             check_type(hosted, &names)?;
         }
@@ -162,7 +162,7 @@ fn check_state_store(cluster: &Cluster, state: &Arc<dyn StateStore>) -> HealthCh
 /// Publishes this node's types, unless a live node disagrees on one of them.
 async fn register(
     cluster: &Cluster,
-    names: &[&str],
+    names: &[Arc<str>],
     layout: Layout,
     state_store: &str,
 ) -> Result<Vec<Registration>> {
@@ -171,7 +171,7 @@ async fn register(
         let config = ActorsConfig {
             state_store: state_store.to_owned(),
             layout: layout.clone(),
-            types: names.iter().map(|name| (*name).to_owned()).collect(),
+            types: names.iter().map(ToString::to_string).collect(),
         };
         let membership = config.membership(cluster)?;
         registrations.push(Registration { lease: Some(membership.join().await?), membership });
@@ -185,12 +185,12 @@ async fn start_shards(
     hosted: HostedType,
     services: &Services,
 ) -> Result<Sharding> {
-    let name = hosted.name;
-    let settings = settings.for_actor_type(name);
+    let name = Arc::clone(&hosted.name);
+    let settings = settings.for_actor_type(&name);
     let group = Arc::new(Group::new(cluster, &settings, hosted, services.clone()));
     let job = move |shard, job, calls| run_shard(Arc::clone(&group), shard, job, calls);
     let (sharding, router) = Sharding::start_with_calls(cluster, settings, job).await?;
-    services.client.directory.set_own(name, router);
+    services.client.directory.set_own(&name, router);
     Ok(sharding)
 }
 
@@ -222,12 +222,12 @@ async fn host_until(
     result
 }
 
-fn check_type(hosted: &HostedType, all_names: &[&str]) -> Result<()> {
-    let name = hosted.name;
+fn check_type(hosted: &HostedType, all_names: &[Arc<str>]) -> Result<()> {
+    let name = &hosted.name;
     let is_plain = |c: char| c.is_alphanumeric() || "-_.:".contains(c);
     let problem = if !(1..=64).contains(&name.len()) || !name.chars().all(is_plain) {
         "its name must be 1 to 64 bytes of letters, digits and -_.:"
-    } else if all_names.iter().filter(|other| **other == name).count() > 1 {
+    } else if all_names.iter().filter(|other| *other == name).count() > 1 {
         "it is given twice"
     } else if hosted.settings.scan_interval < Duration::from_millis(1) {
         "`scan-interval` must be at least 1ms"

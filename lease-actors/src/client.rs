@@ -18,7 +18,7 @@ use crate::application_error::ApplicationError;
 use crate::directory::{Directory, TypeRouter, not_found_in_time};
 use crate::error::{ActorError, check_name};
 use crate::method::{Method, encode, to_json};
-use crate::request::{Caller, Edit, NewReminder, Operation, Reply, Request};
+use crate::request::{Caller, Edit, Invocation, NewReminder, Operation, Reply, Request};
 use crate::schedule::{Reminder, Schedule};
 use crate::trace::{TraceId, span};
 
@@ -64,11 +64,7 @@ impl ActorClient {
         Self::hosting(cluster, calls, &[])
     }
 
-    pub(crate) fn hosting(
-        cluster: &Cluster,
-        calls: CallSettings,
-        own_types: &[&'static str],
-    ) -> Self {
+    pub(crate) fn hosting(cluster: &Cluster, calls: CallSettings, own_types: &[Arc<str>]) -> Self {
         let directory = Arc::new(Directory::new(cluster, calls, own_types));
         Self { directory, timeout: calls.call_timeout, trace: None }
     }
@@ -177,8 +173,8 @@ impl ActorClient {
         id: &str,
         argument: &A,
     ) -> Reply {
-        let argument = encode(argument)?;
-        let operation = Operation::Invoke { method: method.name.into(), argument };
+        let argument = encode(argument)?.into_bytes();
+        let operation = Operation::Invoke(Invocation { method: method.name.into(), argument });
         self.send(id, Request { actor_type: method.actor_type.into(), operation, chain, trace })
             .await
     }

@@ -23,7 +23,7 @@ pub(crate) struct Directory {
     pub(crate) cluster: Cluster,
     calls: CallSettings,
     /// The routers of this node's own types. Each is set once its shards have started.
-    own: HashMap<&'static str, SetOnce<TypeRouter>>,
+    own: HashMap<Arc<str>, SetOnce<TypeRouter>>,
     others: Mutex<HashMap<String, OtherType>>,
     /// It stays locked while the store is asked.
     listing: tokio::sync::Mutex<Option<Listing>>,
@@ -43,11 +43,11 @@ struct Listing {
 }
 
 impl Directory {
-    pub(crate) fn new(cluster: &Cluster, calls: CallSettings, own_types: &[&'static str]) -> Self {
+    pub(crate) fn new(cluster: &Cluster, calls: CallSettings, own_types: &[Arc<str>]) -> Self {
         Self {
             cluster: cluster.clone(),
             calls,
-            own: own_types.iter().map(|name| (*name, SetOnce::new())).collect(),
+            own: own_types.iter().map(|name| (Arc::clone(name), SetOnce::new())).collect(),
             others: Mutex::default(),
             listing: tokio::sync::Mutex::default(),
         }

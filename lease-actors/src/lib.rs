@@ -40,11 +40,13 @@ mod clock;
 mod directory;
 mod duration;
 mod error;
+mod handler;
 mod host;
 #[cfg(feature = "http")]
 pub mod http;
 mod method;
 mod request;
+mod rust_handler;
 mod schedule;
 mod shared_config;
 pub mod state;

@@ -49,10 +49,10 @@ pub(crate) fn encode<T: Serialize + 'static>(value: &T) -> Result<String, ActorE
     if is_unit::<T>() { Ok(String::new()) } else { to_json(value) }
 }
 
-pub(crate) fn decode<T: DeserializeOwned + 'static>(body: &str) -> serde_json::Result<T> {
+pub(crate) fn decode<T: DeserializeOwned + 'static>(body: &[u8]) -> serde_json::Result<T> {
     if body.is_empty() || is_unit::<T>() {
         T::deserialize(serde_json::Value::Null)
     } else {
-        serde_json::from_str(body)
+        serde_json::from_slice(body)
     }
 }

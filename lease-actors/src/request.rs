@@ -43,13 +43,10 @@ impl Caller {
     }
 }
 
-/// What one turn does. Arguments, values and data are JSON.
+/// What one turn does.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Operation {
-    Invoke {
-        method: Cow<'static, str>,
-        argument: String,
-    },
+    Invoke(Invocation),
     Read {
         key: String,
     },
@@ -70,9 +67,17 @@ impl Operation {
         match self {
             Self::Read { .. } | Self::ReadReminder { .. } => true,
             Self::ListKeys {} | Self::ListReminders {} => true,
-            Self::Invoke { .. } | Self::Edit { .. } | Self::DeleteIfEmpty {} => false,
+            Self::Invoke(_) | Self::Edit { .. } | Self::DeleteIfEmpty {} => false,
         }
     }
+}
+
+/// A call of a method.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Invocation {
+    pub(crate) method: Cow<'static, str>,
+    #[serde(with = "serde_bytes")]
+    pub(crate) argument: Vec<u8>,
 }
 
 /// One change to an actor. `None` deletes.
@@ -100,17 +105,34 @@ pub(crate) struct NewTimer {
 
 pub(crate) type Reply = Result<Success, ActorError>;
 
+/// What an actor's code answers.
+#[derive(Default)]
+pub(crate) struct Response {
+    pub(crate) body: Vec<u8>,
+}
+
+impl From<String> for Response {
+    fn from(json: String) -> Self {
+        Self { body: json.into_bytes() }
+    }
+}
+
 /// The reply of a turn that has ended well.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Success {
-    /// JSON. A read that finds nothing gives an empty text.
-    pub(crate) body: String,
+    /// It is empty after a read that has found nothing.
+    #[serde(with = "serde_bytes")]
+    pub(crate) body: Vec<u8>,
     /// Whether the turn, or a call under it, may have written something.
     pub(crate) may_have_committed: bool,
 }
 
 impl Success {
-    /// Reads the body.
+    pub(crate) fn new(Response { body }: Response, may_have_committed: bool) -> Self {
+        Self { body, may_have_committed }
+    }
+
+    /// Reads the body as JSON.
     pub(crate) fn decode<T: DeserializeOwned + 'static>(&self) -> Result<T, ActorError> {
         decode(&self.body).map_err(|error| {
             let why = format!("the reply is not of the expected type: {error}");
@@ -129,10 +151,11 @@ mod tests {
 
     use super::*;
 
-    /// Passes `sent` through MessagePack into a `T`, and back.
+    /// Passes `sent` through MessagePack into a `T`, and back. Bytes are shown as lists of numbers.
     fn round_trip<T: Serialize + DeserializeOwned>(sent: &Value) -> Value {
         let read: T = rmp_serde::from_slice(&rmp_serde::to_vec_named(sent).unwrap()).unwrap();
-        rmp_serde::from_slice(&rmp_serde::to_vec_named(&read).unwrap()).unwrap()
+        let again: T = rmp_serde::from_slice(&rmp_serde::to_vec_named(&read).unwrap()).unwrap();
+        serde_json::to_value(again).unwrap()
     }
 
     /// Adds a field to each struct. The names of enum variants are the ones in capitals.
@@ -163,7 +186,7 @@ mod tests {
             {"DeleteActor": {}},
         ]);
         for operation in [
-            json!({"Invoke": {"method": "add", "argument": "1"}}),
+            json!({"Invoke": {"method": "add", "argument": b"1"}}),
             json!({"Read": {"key": "k"}}),
             json!({"ReadReminder": {"name": "r"}}),
             json!({"ListKeys": {}}),
@@ -178,7 +201,7 @@ mod tests {
 
     #[test]
     fn replies_are_pinned_and_open_with_fields_from_a_later_release() {
-        let success = json!({"Ok": {"body": "1", "may_have_committed": true}});
+        let success = json!({"Ok": {"body": b"1", "may_have_committed": true}});
         assert_eq!(round_trip::<Reply>(&from_a_later_release(success.clone())), success);
         let own = json!({"Err": {"Application": {"message": "why", "json": "1"}}});
         assert_eq!(round_trip::<Reply>(&from_a_later_release(own.clone())), own);

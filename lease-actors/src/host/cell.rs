@@ -76,7 +76,7 @@ impl std::fmt::Display for ActorCell {
 
 impl TurnContext for ActorCell {
     fn actor_type(&self) -> &str {
-        self.hosted.name
+        &self.hosted.name
     }
 
     fn actor_id(&self) -> &str {

@@ -39,6 +39,7 @@ impl Changes {
         hosted: &HostedType,
         clock: Clock,
     ) -> Result<(), ActorError> {
+        hosted.handler.check_edit(&edit)?;
         match edit {
             Edit::DeleteActor {} => self.deletes_actor = true,
             _ if self.deletes_actor => {
@@ -48,12 +49,11 @@ impl Changes {
                 self.values.insert(key, value.map(Arc::from));
             }
             Edit::Reminder { name, set } => {
-                let reminder =
-                    set.map(|new| start_reminder(&name, new, hosted, clock)).transpose()?;
+                let reminder = set.map(|new| start_reminder(&name, new, clock)).transpose()?;
                 self.reminders.insert(name, reminder);
             }
             Edit::Timer { name, set } => {
-                let timer = set.map(|new| start_timer(new, hosted, clock)).transpose()?;
+                let timer = set.map(|new| start_timer(new, clock)).transpose()?;
                 self.timers.insert(name, timer);
             }
         }
@@ -83,12 +83,8 @@ impl Changes {
 fn start_reminder(
     name: &str,
     NewReminder { schedule, data }: NewReminder,
-    hosted: &HostedType,
     clock: Clock,
 ) -> Result<Reminder, ActorError> {
-    if hosted.on_reminder.is_none() {
-        return Err(ActorError::Invalid(format!("the type {:?} takes no reminders", hosted.name)));
-    }
     let data =
         RawValue::from_string(data).map_err(|error| ActorError::Invalid(error.to_string()))?;
     Ok(Reminder {
@@ -100,14 +96,6 @@ fn start_reminder(
     })
 }
 
-fn start_timer(
-    definition: NewTimer,
-    hosted: &HostedType,
-    clock: Clock,
-) -> Result<Timer, ActorError> {
-    let method = definition.method.as_str();
-    if !hosted.methods.contains_key(method) {
-        return Err(ActorError::Invalid(format!("the callback {method:?} is no method")));
-    }
+fn start_timer(definition: NewTimer, clock: Clock) -> Result<Timer, ActorError> {
     Ok(Timer { progress: definition.schedule.start(clock.now())?, definition })
 }

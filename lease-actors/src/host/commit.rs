@@ -154,7 +154,7 @@ impl ActorCell {
     }
 
     pub(super) fn stored_actor(&self) -> Actor<'_> {
-        Actor { fence: &self.shard.fence, actor_type: self.hosted.name, id: &self.id }
+        Actor { fence: &self.shard.fence, actor_type: &self.hosted.name, id: &self.id }
     }
 
     /// Stops the shard, whose token the store has refused, and returns the error for the turn.

@@ -68,7 +68,7 @@ impl Group {
             cluster_name: cluster.name().to_owned(),
             layout: Layout::of(settings).to_stored(),
             call_timeout: settings.calls.call_timeout,
-            metrics: TypeMetrics::new(cluster.name(), hosted.name),
+            metrics: TypeMetrics::new(cluster.name(), &hosted.name),
             hosted: Arc::new(hosted),
             services,
         }

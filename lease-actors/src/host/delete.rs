@@ -41,12 +41,13 @@ impl ActorCell {
     fn delete_row_under_the_next_token(&self) {
         let client = self.shard.services().client.clone();
         let ended = self.shard.ended.clone();
-        let actor_type = self.hosted.name;
+        let actor_type = self.hosted.name.clone();
         let id = self.id.clone();
         self.shard.job.request_stop();
         tokio::spawn(async move {
             ended.cancelled().await;
-            if let Err(error) = client.request(actor_type, &id, Operation::DeleteIfEmpty {}).await {
+            if let Err(error) = client.request(&actor_type, &id, Operation::DeleteIfEmpty {}).await
+            {
                 tracing::warn!("the empty row of {actor_type} {id:?} is left: {error}");
             }
         });

@@ -12,6 +12,7 @@ use super::cell::ActorCell;
 use super::observe::TurnRecord;
 use super::registry::{CellRef, Registry};
 use super::state::CachedState;
+use crate::handler::Event;
 use crate::request::Caller;
 
 /// How many of a shard's actors are deactivated at once.
@@ -61,11 +62,13 @@ async fn deactivate(cell: CellRef, idle_for: Duration) {
         return;
     }
     let instance = cell.state.lock().instance();
-    if let Some(hook) = &cell.hosted.on_deactivate
+    let handler = &cell.hosted.handler;
+    if handler.handles_deactivation()
         && let Some(instance) = instance
     {
         // A failure is logged, and the actor is deactivated all the same.
-        let turn = pin!(cell.run_turn(&record, |turn| hook(instance, turn, ())));
+        let turn =
+            pin!(cell.run_turn(&record, |turn| handler.run(instance, turn, Event::Deactivate)));
         let _ = cell.observe(&record, turn).await;
     }
     // The cell stays until its doubt is settled. The next scan tries again.

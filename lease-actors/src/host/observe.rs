@@ -64,7 +64,7 @@ impl ActorCell {
     ) -> Result<T, ActorError> {
         let span = span!(
             "turn",
-            actor_type = self.hosted.name,
+            actor_type = &*self.hosted.name,
             actor_id = &*self.id,
             operation = record.operation,
             trace_id = %record.caller.trace,

@@ -1,5 +1,6 @@
 //! From a request to its reply.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::future::ready;
 use std::pin::pin;
@@ -11,39 +12,37 @@ use super::registry::Registry;
 use super::state::Activation;
 use crate::actor_type::HostedType;
 use crate::error::ActorError;
+use crate::handler::Event;
 use crate::method::to_json;
-use crate::request::{Caller, Edit, Operation, Reply, Request};
+use crate::request::{Caller, Edit, Operation, Reply, Request, Response};
 use crate::turn::Turn;
 
 /// Waits for the turn of the actor `id`, and carries out `request` in it.
 pub(super) async fn handle(registry: Arc<Registry>, id: String, request: Request) -> Reply {
     let Request { operation, chain, trace, .. } = request;
     let name = name_of(&operation, &registry.shard.group.hosted)?;
-    let record = TurnRecord::new(name, Caller { chain, trace });
+    let record = TurnRecord::new(&name, Caller { chain, trace });
     let cell = registry.get(&id);
     cell.check_mailbox()?;
     cell.observe(&record, pin!(take_turn(&cell, &record, operation))).await
 }
 
 /// Returns what an operation is called in spans and warnings. It fails for an unknown method.
-fn name_of(operation: &Operation, hosted: &HostedType) -> Result<&'static str, ActorError> {
+fn name_of(operation: &Operation, hosted: &HostedType) -> Result<Cow<'static, str>, ActorError> {
     match operation {
-        Operation::Invoke { method, .. } => match hosted.methods.get_key_value(&**method) {
-            Some((name, _)) => Ok(name),
-            None => Err(ActorError::UnknownMethod(method.to_string())),
-        },
-        other if other.is_read() => Ok("read"),
-        _ => Ok("edit"),
+        Operation::Invoke(call) => hosted.handler.check_method(&call.method),
+        other if other.is_read() => Ok("read".into()),
+        _ => Ok("edit".into()),
     }
 }
 
 async fn take_turn(cell: &Arc<ActorCell>, record: &TurnRecord<'_>, operation: Operation) -> Reply {
     let _permit = cell.lock_turn(record).await?;
     match operation {
-        Operation::Invoke { method, argument } => {
+        Operation::Invoke(call) => {
             let instance = cell.instance(record).await?;
-            let handler = &cell.hosted.methods[&*method];
-            cell.run_turn(record, |turn| handler(instance, turn, argument)).await
+            let run = |turn| cell.hosted.handler.run(instance, turn, Event::Call(call));
+            cell.run_turn(record, run).await
         }
         // The rarer operations are boxed, to keep the future of every call small.
         Operation::Read { key } => {
@@ -67,7 +66,7 @@ async fn read(
 ) -> Reply {
     cell.load().await?;
     let body = show(cell.state.lock().activation()?);
-    cell.run_turn(record, |_| ready(body)).await
+    cell.run_turn(record, |_| ready(body.map(Response::from))).await
 }
 
 fn value_json(actor: &Activation, key: &str) -> String {
@@ -102,7 +101,7 @@ async fn edit(cell: &Arc<ActorCell>, record: &TurnRecord<'_>, edits: Vec<Edit>) 
         for edit in edits {
             turn.edit(edit)?;
         }
-        Ok(String::new())
+        Ok(Response::default())
     };
     cell.run_turn(record, |turn| ready(add_all(turn))).await
 }

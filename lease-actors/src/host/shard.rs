@@ -49,7 +49,7 @@ pub(crate) async fn run_shard(
 async fn take_over(context: &ShardContext) -> JobResult {
     let _permit = context.services().takeover_permits.acquire().await?;
     let store = &context.services().store;
-    let actor_type = context.group.hosted.name;
+    let actor_type = &context.group.hosted.name;
     if !with_timeout(store.raise(&context.fence, actor_type)).await? {
         let advice = "if the lease store has lost its data or been replaced, set `token-offset`";
         return Err(format!("the state store has seen a higher token; {advice}").into());

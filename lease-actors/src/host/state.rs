@@ -8,8 +8,8 @@ use tokio::time::Instant;
 
 use super::changes::{Changes, Timer};
 use super::timer_queue::DueTimer;
-use crate::actor_type::Instance;
 use crate::error::ActorError;
+use crate::handler::Instance;
 use crate::request::{Caller, TurnId};
 use crate::schedule::Reminder;
 

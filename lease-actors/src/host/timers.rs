@@ -14,7 +14,8 @@ use super::observe::TurnRecord;
 use super::registry::Registry;
 use super::timer_queue::{DueTimer, TimerKind};
 use crate::error::ActorError;
-use crate::request::{Caller, NewTimer};
+use crate::handler::Event;
+use crate::request::Caller;
 use crate::schedule::{Progress, Reminder};
 use crate::turn::Turn;
 
@@ -123,14 +124,13 @@ impl ActorCell {
         if self.requeue_if_early(TimerKind::Timer, name, timer.progress.next) {
             return Ok(());
         }
-        let NewTimer { schedule, method, argument } = timer.definition.clone();
-        let rest = schedule.advance(timer.progress, self.shard.now());
+        let event = Event::Timer(Box::new(timer.definition.clone()));
+        let rest = timer.definition.schedule.advance(timer.progress, self.shard.now());
         let mut changes = Changes::default();
         changes.timers.insert(name.to_owned(), rest.map(|progress| Timer { progress, ..timer }));
         self.apply(changes)?;
 
-        let handler = &self.hosted.methods[method.as_str()];
-        self.run_turn(record, |turn| handler(instance, turn, argument)).await?;
+        self.run_turn(record, |turn| self.hosted.handler.run(instance, turn, event)).await?;
         Ok(())
     }
 
@@ -155,11 +155,9 @@ impl ActorCell {
         if self.reminder_progress(name)?.is_none() {
             return Ok(());
         }
-        let Some(handler) = &self.hosted.on_reminder else {
-            return Err(ActorError::Invalid("its type takes no reminders".to_owned()));
-        };
+        let event = Event::Reminder(Box::new(reminder.clone()));
         let work = |turn: Turn| async move {
-            let reply = handler(instance, turn.clone(), reminder.clone()).await?;
+            let reply = self.hosted.handler.run(instance, turn.clone(), event).await?;
             self.advance_reminder(&turn, reminder)?;
             Ok(reply)
         };

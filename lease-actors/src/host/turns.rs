@@ -13,9 +13,9 @@ use super::cell::ActorCell;
 use super::changes::Changes;
 use super::observe::TurnRecord;
 use super::state::{CachedState, OpenTurn, TurnLock, discarded, new_turn_lock};
-use crate::actor_type::Instance;
 use crate::error::ActorError;
-use crate::request::{Caller, Reply, Success};
+use crate::handler::{Event, Instance};
+use crate::request::{Caller, Reply, Response, Success};
 use crate::trace::span;
 use crate::turn::Turn;
 
@@ -39,15 +39,12 @@ impl ActorCell {
         self.load().await?;
         let mut created = None;
         let work = async |turn| {
-            let instance = (self.hosted.create)(&self.id);
+            let instance = self.hosted.handler.create(&turn).await?;
             created = Some(Arc::clone(&instance));
             // It is set before the hook runs, whose calls may come back.
             self.state.lock().activation()?.instance = Some(Arc::clone(&instance));
             self.shard.group.metrics.active.increment(1);
-            match &self.hosted.on_activate {
-                Some(hook) => hook(instance, turn, ()).await,
-                None => Ok(String::new()),
-            }
+            self.hosted.handler.run(instance, turn, Event::Activate).await
         };
         if let Err(error) = self.run_turn(record, work).await {
             self.discard();
@@ -64,7 +61,7 @@ impl ActorCell {
         work: impl FnOnce(Turn) -> F,
     ) -> Reply
     where
-        F: Future<Output = Result<String, ActorError>>,
+        F: Future<Output = Result<Response, ActorError>>,
     {
         let inner_lock = self.hosted.settings.reentrancy.then(new_turn_lock);
         let turn = self.open_turn(record.caller.clone(), inner_lock.clone());
@@ -80,12 +77,12 @@ impl ActorCell {
             None => self.close_turn(),
         };
 
-        let body = outcome.unwrap_or_else(|Interrupted(why)| {
+        let response = outcome.unwrap_or_else(|Interrupted(why)| {
             // The user's value may be half changed.
             self.discard();
             Err(ActorError::Failed(why))
         });
-        let reply = self.finish(record, body, ended.changes).await;
+        let reply = self.finish(record, response, ended.changes).await;
         if ended.calls_that_may_commit == 0 {
             return reply;
         }
@@ -127,14 +124,14 @@ impl ActorCell {
     async fn finish(
         &self,
         record: &TurnRecord<'_>,
-        body: Result<String, ActorError>,
+        response: Result<Response, ActorError>,
         changes: Option<Changes>,
     ) -> Reply {
-        let body = body?;
+        let response = response?;
         let changes = changes.ok_or_else(discarded)?;
         if changes.needs_the_store() {
             Box::pin(self.store(record, changes).instrument(span!("committing"))).await?;
-            return Ok(Success { body, may_have_committed: true });
+            return Ok(Success::new(response, true));
         }
         // No commit checks the token, so only the lease can say that what the turn read is current.
         if !self.shard.job.check_lease() {
@@ -144,7 +141,7 @@ impl ActorCell {
         if has_timers {
             self.apply(changes)?;
         }
-        Ok(Success { body, may_have_committed: has_timers })
+        Ok(Success::new(response, has_timers))
     }
 
     async fn store(&self, record: &TurnRecord<'_>, changes: Changes) -> Result<(), ActorError> {

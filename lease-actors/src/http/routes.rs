@@ -17,7 +17,7 @@ use super::connections::Activity;
 use super::failure::Failure;
 use crate::client::ActorClient;
 use crate::method::{decode, to_json};
-use crate::request::{Edit, NewReminder, NewTimer, Operation};
+use crate::request::{Edit, Invocation, NewReminder, NewTimer, Operation};
 use crate::schedule::{Reminder, Schedule};
 use crate::trace::TraceId;
 
@@ -109,7 +109,8 @@ fn json_text(value: Option<Box<RawValue>>) -> String {
 }
 
 async fn invoke(call: Call) -> RouteResult {
-    let operation = Operation::Invoke { method: call.name.into(), argument: call.body };
+    let argument = call.body.into_bytes();
+    let operation = Operation::Invoke(Invocation { method: call.name.into(), argument });
     json(call.client.request(&call.actor_type, &call.id, operation).await?.body)
 }
 
@@ -186,7 +187,7 @@ struct TimerBody {
 
 impl TimerBody {
     fn parse(call: &Call) -> Result<Self, Failure> {
-        Ok(decode::<Option<Self>>(&call.body)?.unwrap_or_default())
+        Ok(decode::<Option<Self>>(call.body.as_bytes())?.unwrap_or_default())
     }
 
     fn schedule(&self) -> Schedule {

@@ -1,0 +1,50 @@
+//! What a host needs of the code of an actor type, wherever that code runs.
+
+use std::any::Any;
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use crate::error::ActorError;
+use crate::request::{Edit, Invocation, NewTimer, Response};
+use crate::schedule::Reminder;
+use crate::turn::Turn;
+
+/// The handler's own value for one activation. It is dropped when the activation ends.
+pub(crate) type Instance = Arc<dyn Any + Send + Sync>;
+
+/// One turn of an actor's code.
+pub(crate) type Run = BoxFuture<'static, Result<Response, ActorError>>;
+
+/// What a turn is taken for.
+pub(crate) enum Event {
+    Activate,
+    Call(Invocation),
+    Timer(Box<NewTimer>),
+    Reminder(Box<Reminder>),
+    Deactivate,
+}
+
+/// The code of an actor type. The host gives it placement, turns, timers and state.
+pub(crate) trait ActorHandler: Send + Sync {
+    /// Checks that a method can be called, and returns its name for spans and warnings.
+    fn check_method(&self, method: &str) -> Result<Cow<'static, str>, ActorError>;
+
+    /// Checks that the timer or the reminder that `edit` sets could be run.
+    fn check_edit(&self, edit: &Edit) -> Result<(), ActorError>;
+
+    /// Says whether [`Event::Deactivate`] needs a turn.
+    fn handles_deactivation(&self) -> bool;
+
+    /// Makes the value for a new activation of the actor of `turn`.
+    fn create<'a>(&'a self, turn: &'a Turn) -> BoxFuture<'a, Result<Instance, ActorError>>;
+
+    /// Runs the actor's code. The future is dropped at a timeout, and when the shard is lost.
+    fn run(&self, instance: Instance, turn: Turn, event: Event) -> Run;
+}
+
+/// Returns the value that [`ActorHandler::create`] has made.
+pub(crate) fn downcast<A: Send + Sync + 'static>(instance: Instance) -> Arc<A> {
+    instance.downcast().expect("an instance is made by its own type")
+}
