@@ -52,6 +52,7 @@ mod shared_config;
 pub mod state;
 mod trace;
 mod turn;
+mod value;
 
 pub use self::actor_type::{ActorType, HostedType, TypeSettings};
 pub use self::actors::Actors;

@@ -4,8 +4,9 @@
 
 use std::borrow::Cow;
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
 use crate::error::ActorError;
 use crate::method::decode;
@@ -14,6 +15,12 @@ use crate::trace::TraceId;
 
 /// The id of a turn of some actor, anywhere in the cluster.
 pub(crate) type TurnId = u64;
+
+/// HTTP headers, each with its name and its value.
+pub(crate) type Headers = Vec<(String, ByteBuf)>;
+
+/// The header with the time at which a value that has been read expires.
+pub(crate) const EXPIRY_HEADER: &str = "metadata.ttlexpiretime";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Request {
@@ -83,10 +90,48 @@ pub(crate) struct Invocation {
 /// One change to an actor. `None` deletes.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Edit {
-    Value { key: String, value: Option<String> },
-    Reminder { name: String, set: Option<NewReminder> },
-    Timer { name: String, set: Option<NewTimer> },
+    Value {
+        key: String,
+        value: Option<Data>,
+        /// After how many seconds the value expires.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        ttl: Option<u64>,
+    },
+    Reminder {
+        name: String,
+        set: Option<NewReminder>,
+    },
+    Timer {
+        name: String,
+        set: Option<NewTimer>,
+    },
     DeleteActor {},
+}
+
+/// What a caller gives to be kept.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Data {
+    Json(String),
+    /// gRPC carries any bytes.
+    Bytes {
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+    },
+}
+
+impl Data {
+    /// Returns the JSON text, or the bytes if they are not JSON.
+    pub(crate) fn try_into_json(self) -> Result<String, Vec<u8>> {
+        match self {
+            Self::Json(json) => Ok(json),
+            Self::Bytes { bytes } => {
+                let text = String::from_utf8(bytes).map_err(|error| error.into_bytes())?;
+                let is_json = serde_json::from_str::<IgnoredAny>(&text).is_ok();
+                if is_json { Ok(text) } else { Err(text.into_bytes()) }
+            }
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -109,11 +154,12 @@ pub(crate) type Reply = Result<Success, ActorError>;
 #[derive(Default)]
 pub(crate) struct Response {
     pub(crate) body: Vec<u8>,
+    pub(crate) headers: Headers,
 }
 
 impl From<String> for Response {
     fn from(json: String) -> Self {
-        Self { body: json.into_bytes() }
+        Self { body: json.into_bytes(), headers: Headers::new() }
     }
 }
 
@@ -123,13 +169,15 @@ pub(crate) struct Success {
     /// It is empty after a read that has found nothing.
     #[serde(with = "serde_bytes")]
     pub(crate) body: Vec<u8>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) headers: Headers,
     /// Whether the turn, or a call under it, may have written something.
     pub(crate) may_have_committed: bool,
 }
 
 impl Success {
-    pub(crate) fn new(Response { body }: Response, may_have_committed: bool) -> Self {
-        Self { body, may_have_committed }
+    pub(crate) fn new(Response { body, headers }: Response, may_have_committed: bool) -> Self {
+        Self { body, headers, may_have_committed }
     }
 
     /// Reads the body as JSON.
@@ -181,6 +229,8 @@ mod tests {
         let timer = json!({"schedule": schedule, "method": "add", "argument": "1"});
         let edits = json!([
             {"Value": {"key": "k", "value": null}},
+            {"Value": {"key": "k", "value": "1"}},
+            {"Value": {"key": "k", "value": {"bytes": [255]}, "ttl": 9}},
             {"Reminder": {"name": "r", "set": {"schedule": schedule, "data": "1"}}},
             {"Timer": {"name": "t", "set": timer}},
             {"DeleteActor": {}},

@@ -10,10 +10,11 @@ use serde::de::DeserializeOwned;
 
 use crate::application_error::ApplicationError;
 use crate::client::ActorClient;
-use crate::error::{ActorError, check_name};
+use crate::error::ActorError;
 use crate::method::{Method, encode, to_json};
-use crate::request::{Caller, Edit, NewReminder, NewTimer, TurnId};
+use crate::request::{Caller, Data, Edit, NewReminder, NewTimer, TurnId};
 use crate::schedule::Schedule;
+use crate::value::Value;
 
 /// What a turn needs of the actor that it runs on. The host implements it.
 pub(crate) trait TurnContext: Send + Sync {
@@ -25,8 +26,8 @@ pub(crate) trait TurnContext: Send + Sync {
 
     fn client(&self) -> &ActorClient;
 
-    /// Returns the JSON of a value, as `turn` has left it so far.
-    fn read(&self, turn: TurnId, key: &str) -> Result<Option<Arc<str>>, ActorError>;
+    /// Returns a value, as `turn` has left it so far.
+    fn read(&self, turn: TurnId, key: &str) -> Result<Option<Value>, ActorError>;
 
     /// Adds `edit` to what `turn` will commit.
     fn edit(&self, turn: TurnId, edit: Edit) -> Result<(), ActorError>;
@@ -81,20 +82,21 @@ impl Turn {
 
     /// Reads a value of the actor's state, as this turn has left it so far.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, ActorError> {
-        let Some(json) = self.actor.read(self.id, key)? else { return Ok(None) };
-        serde_json::from_str(&json).map(Some).map_err(|error| {
+        let Some(value) = self.actor.read(self.id, key)? else { return Ok(None) };
+        serde_json::from_slice(&value.bytes()).map(Some).map_err(|error| {
             ActorError::Invalid(format!("the value of {key:?} is of another type: {error}"))
         })
     }
 
     /// Sets a value, which is stored as JSON.
     pub fn set(&self, key: &str, value: &(impl Serialize + ?Sized)) -> Result<(), ActorError> {
-        self.edit(Edit::Value { key: key.to_owned(), value: Some(to_json(value)?) })
+        let value = Some(Data::Json(to_json(value)?));
+        self.edit(Edit::Value { key: key.to_owned(), value, ttl: None })
     }
 
     /// Deletes a value, if there is one.
     pub fn delete(&self, key: &str) -> Result<(), ActorError> {
-        self.edit(Edit::Value { key: key.to_owned(), value: None })
+        self.edit(Edit::Value { key: key.to_owned(), value: None, ttl: None })
     }
 
     /// Sets a reminder, in place of any with that name. It is stored, and activates the actor.
@@ -176,11 +178,6 @@ impl Turn {
     }
 
     pub(crate) fn edit(&self, edit: Edit) -> Result<(), ActorError> {
-        match &edit {
-            Edit::Value { key, .. } => check_name("a key", key)?,
-            Edit::Reminder { name, .. } | Edit::Timer { name, .. } => check_name("a name", name)?,
-            Edit::DeleteActor {} => {}
-        }
         self.actor.edit(self.id, edit)
     }
 }

@@ -14,6 +14,7 @@ use crate::client::ActorClient;
 use crate::error::ActorError;
 use crate::request::{Caller, Edit, TurnId};
 use crate::turn::TurnContext;
+use crate::value::Value;
 
 pub(super) struct ActorCell {
     pub(super) shard: Arc<ShardContext>,
@@ -22,8 +23,12 @@ pub(super) struct ActorCell {
     /// How many calls are running or waiting. It changes only under the lock of the registry.
     pub(super) ref_count: AtomicUsize,
     pub(super) turn_lock: TurnLock,
+    store_lock: tokio::sync::Mutex<()>,
     pub(super) state: Mutex<ActorState>,
 }
+
+/// Is held while an actor is loaded or committed, so that each commit builds on the one before.
+pub(super) type StoreGuard<'a> = tokio::sync::MutexGuard<'a, ()>;
 
 impl ActorCell {
     pub(super) fn new(shard: &Arc<ShardContext>, id: &str) -> Self {
@@ -33,21 +38,21 @@ impl ActorCell {
             id: id.into(),
             ref_count: AtomicUsize::new(0),
             turn_lock: new_turn_lock(),
+            store_lock: tokio::sync::Mutex::default(),
             state: Mutex::default(),
         }
     }
 
-    /// Ends the activation, with no hook. Turns that are open on it cannot commit.
-    pub(super) fn discard(&self) {
-        self.end_activation(CachedState::Empty);
+    pub(super) async fn lock_store(&self) -> StoreGuard<'_> {
+        self.store_lock.lock().await
     }
 
-    /// Replaces the activation with `next`, if there is one.
-    pub(super) fn end_activation(&self, next: CachedState) {
+    /// Ends the activation, with no hook. Turns that are open on it cannot commit.
+    pub(super) fn discard(&self) {
         let mut state = self.state.lock();
         let Ok(activation) = state.activation() else { return };
         let ended = std::mem::take(activation);
-        state.cached = next;
+        state.cached = CachedState::Empty;
         for open in &mut state.turns {
             open.changes = None;
         }
@@ -91,14 +96,15 @@ impl TurnContext for ActorCell {
         &self.shard.services().client
     }
 
-    fn read(&self, turn: TurnId, key: &str) -> Result<Option<Arc<str>>, ActorError> {
+    fn read(&self, turn: TurnId, key: &str) -> Result<Option<Value>, ActorError> {
         let mut state = self.state.lock();
         let changes = state.changes(turn)?;
-        match changes.values.get(key) {
-            _ if changes.deletes_actor => Ok(None),
-            Some(own) => Ok(own.clone()),
-            None => Ok(state.activation()?.values.get(key).cloned()),
-        }
+        let value = match changes.values.get(key) {
+            _ if changes.deletes_actor => None,
+            Some(own) => own.clone(),
+            None => state.activation()?.values.get(key).cloned(),
+        };
+        Ok(value.filter(|value| !value.has_expired(self.shard.services().clock)))
     }
 
     fn edit(&self, turn: TurnId, edit: Edit) -> Result<(), ActorError> {

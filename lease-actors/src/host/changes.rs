@@ -1,22 +1,25 @@
 //! What a turn has set and deleted, until it commits.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use serde_json::value::RawValue;
 
+use super::expiry::{cleanup_entry, expiry_after};
 use crate::actor_type::HostedType;
 use crate::clock::Clock;
-use crate::error::ActorError;
+use crate::error::{ActorError, check_name};
 use crate::method::to_json;
 use crate::request::{Edit, NewReminder, NewTimer};
 use crate::schedule::{Progress, Reminder};
 use crate::state::{Entry, EntryKind};
+use crate::value::Value;
 
 /// The writes of one turn. In each map, `None` deletes.
 #[derive(Default)]
 pub(super) struct Changes {
-    pub(super) values: BTreeMap<String, Option<Arc<str>>>,
+    pub(super) values: BTreeMap<String, Option<Value>>,
+    /// A new time at which the values that have expired are deleted.
+    pub(super) next_cleanup: Option<Option<i64>>,
     pub(super) reminders: BTreeMap<String, Option<Reminder>>,
     pub(super) timers: BTreeMap<String, Option<Timer>>,
     /// It makes all other changes void.
@@ -45,14 +48,18 @@ impl Changes {
             _ if self.deletes_actor => {
                 return Err(ActorError::Invalid("this turn has deleted its actor".to_owned()));
             }
-            Edit::Value { key, value } => {
-                self.values.insert(key, value.map(Arc::from));
+            Edit::Value { key, value, ttl } => {
+                check_name("a key", &key)?;
+                let expires = ttl.map(|seconds| expiry_after(seconds, clock));
+                self.values.insert(key, value.map(|data| Value::new(data, expires)));
             }
             Edit::Reminder { name, set } => {
+                check_name("a name", &name)?;
                 let reminder = set.map(|new| start_reminder(&name, new, clock)).transpose()?;
                 self.reminders.insert(name, reminder);
             }
             Edit::Timer { name, set } => {
+                check_name("a name", &name)?;
                 let timer = set.map(|new| start_timer(new, clock)).transpose()?;
                 self.timers.insert(name, timer);
             }
@@ -68,7 +75,7 @@ impl Changes {
     pub(super) fn to_entries(&self) -> Result<Vec<Entry>, ActorError> {
         let mut entries = Vec::new();
         for (key, value) in &self.values {
-            let value = value.as_deref().map(String::from);
+            let value = value.as_ref().map(Value::to_stored);
             entries.push(Entry { kind: EntryKind::Value, key: key.clone(), value });
         }
         for (name, reminder) in &self.reminders {
@@ -76,6 +83,7 @@ impl Changes {
             let value = reminder.as_ref().map(to_json).transpose()?;
             entries.push(Entry { kind: EntryKind::Reminder { due }, key: name.clone(), value });
         }
+        entries.extend(self.next_cleanup.map(cleanup_entry));
         Ok(entries)
     }
 }

@@ -2,17 +2,26 @@
 
 use tokio::time::Instant;
 
-use super::cell::ActorCell;
+use super::cell::{ActorCell, StoreGuard};
 use super::changes::Changes;
+use super::expiry::{CLEANUP, plan_cleanup};
 use super::state::{Activation, CachedState};
 use super::timer_queue::TimerKind;
 use crate::error::ActorError;
 use crate::schedule::Reminder;
 use crate::state::{Actor, Commit, Entry, EntryKind, is_in_doubt, with_timeout};
+use crate::value::Value;
 
 impl ActorCell {
     /// Reads the actor, unless it is in memory.
     pub(super) async fn load(&self) -> Result<(), ActorError> {
+        if matches!(self.state.lock().cached, CachedState::Loaded(_)) {
+            return Ok(());
+        }
+        self.load_locked(&self.lock_store().await).await
+    }
+
+    pub(super) async fn load_locked(&self, _store: &StoreGuard<'_>) -> Result<(), ActorError> {
         let in_doubt = match self.state.lock().cached {
             CachedState::Loaded(_) => return Ok(()),
             CachedState::InDoubt(version) => Some(version),
@@ -33,8 +42,9 @@ impl ActorCell {
             let value = value.unwrap_or_default();
             match kind {
                 EntryKind::Value => {
-                    activation.values.insert(key, value.into());
+                    activation.values.insert(key, Value::from_stored(value));
                 }
+                EntryKind::Reminder { due } if key == CLEANUP => activation.next_cleanup = due,
                 EntryKind::Reminder { .. } => match Reminder::from_stored(&key, &value) {
                     Ok(reminder) => {
                         activation.reminders.insert(key, reminder);
@@ -52,12 +62,21 @@ impl ActorCell {
     }
 
     /// Stores `changes`, and applies them. If the store does not confirm that, the activation ends.
-    pub(super) async fn commit(&self, changes: Changes) -> Result<(), ActorError> {
+    pub(super) async fn commit(
+        &self,
+        _store: &StoreGuard<'_>,
+        mut changes: Changes,
+    ) -> Result<(), ActorError> {
         if changes.has_conflict {
             let why = "a re-entrant turn has changed a value that this one had already set";
             return Err(ActorError::Failed(why.to_owned()));
         }
-        let version = self.state.lock().activation()?.version;
+        let version = {
+            let mut state = self.state.lock();
+            let activation = state.activation()?;
+            plan_cleanup(&mut changes, activation);
+            activation.version
+        };
         let entries = changes.to_entries()?;
         // Reminders are queued before the commit, which may land without an answer.
         for entry in &entries {
@@ -89,7 +108,8 @@ impl ActorCell {
             ),
             Err(error) if is_in_doubt(&error) => {
                 self.shard.unanswered.lock().insert(self.id.clone());
-                self.end_activation(CachedState::InDoubt(version));
+                self.discard();
+                self.state.lock().cached = CachedState::InDoubt(version);
                 return Err(ActorError::InDoubt(error.to_string()));
             }
             Err(error) => ActorError::unavailable(error),
@@ -112,6 +132,12 @@ impl ActorCell {
             };
         }
         let queue = &self.shard.timers;
+        if let Some(new) = changes.next_cleanup
+            && let Some(old) = std::mem::replace(&mut activation.next_cleanup, new)
+            && Some(old) != new
+        {
+            queue.remove(&self.due_timer(TimerKind::Reminder, CLEANUP, old));
+        }
         for (name, new) in changes.reminders {
             activation.unreadable.remove(&name);
             if let Some(old) = activation.reminders.remove(&name) {

@@ -4,7 +4,8 @@
 //! that was never answered could then still arrive, and match. So the row of an actor with such a
 //! commit stays, with no entries, until its shard has a new token, which that commit lacks.
 
-use super::cell::ActorCell;
+use super::cell::{ActorCell, StoreGuard};
+use super::expiry::cleanup_entry;
 use super::state::Activation;
 use super::timer_queue::TimerKind;
 use crate::error::ActorError;
@@ -13,7 +14,7 @@ use crate::state::{Entry, EntryKind};
 
 impl ActorCell {
     /// Deletes the loaded actor, and ends its activation.
-    pub(super) async fn delete(&self) -> Result<(), ActorError> {
+    pub(super) async fn delete(&self, _store: &StoreGuard<'_>) -> Result<(), ActorError> {
         let version = self.state.lock().activation()?.version;
         let must_keep_row = self.shard.unanswered.lock().contains(&self.id);
         let outcome = if must_keep_row {
@@ -59,5 +60,7 @@ fn deletions(activation: &Activation) -> Vec<Entry> {
     let delete = |kind, key: &String| Entry { kind, key: key.clone(), value: None };
     let values = activation.values.keys().map(|key| delete(EntryKind::Value, key));
     let reminders = activation.reminders.keys().chain(activation.unreadable.keys());
-    values.chain(reminders.map(|name| delete(EntryKind::Reminder { due: None }, name))).collect()
+    let reminders = reminders.map(|name| delete(EntryKind::Reminder { due: None }, name));
+    let cleanup = activation.next_cleanup.map(|_| cleanup_entry(None));
+    values.chain(reminders).chain(cleanup).collect()
 }

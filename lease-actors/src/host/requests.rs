@@ -1,7 +1,6 @@
 //! From a request to its reply.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::future::ready;
 use std::pin::pin;
 use std::sync::Arc;
@@ -9,11 +8,9 @@ use std::sync::Arc;
 use super::cell::ActorCell;
 use super::observe::TurnRecord;
 use super::registry::Registry;
-use super::state::Activation;
 use crate::actor_type::HostedType;
 use crate::error::ActorError;
 use crate::handler::Event;
-use crate::method::to_json;
 use crate::request::{Caller, Edit, Operation, Reply, Request, Response};
 use crate::turn::Turn;
 
@@ -45,49 +42,16 @@ async fn take_turn(cell: &Arc<ActorCell>, record: &TurnRecord<'_>, operation: Op
             cell.run_turn(record, run).await
         }
         // The rarer operations are boxed, to keep the future of every call small.
-        Operation::Read { key } => {
-            Box::pin(read(cell, record, |actor| Ok(value_json(actor, &key)))).await
-        }
-        Operation::ReadReminder { name } => {
-            Box::pin(read(cell, record, |actor| reminder_json(actor, &name))).await
-        }
-        Operation::ListKeys {} => Box::pin(read(cell, record, keys_json)).await,
-        Operation::ListReminders {} => Box::pin(read(cell, record, reminders_json)).await,
         Operation::Edit { edits } => Box::pin(edit(cell, record, edits)).await,
         Operation::DeleteIfEmpty {} => Box::pin(delete_if_empty(cell, record)).await,
+        query => Box::pin(read(cell, record, query)).await,
     }
 }
 
-/// Replies with what `show` makes of the actor. It runs none of the actor's code.
-async fn read(
-    cell: &Arc<ActorCell>,
-    record: &TurnRecord<'_>,
-    show: impl FnOnce(&Activation) -> Result<String, ActorError>,
-) -> Reply {
+async fn read(cell: &Arc<ActorCell>, record: &TurnRecord<'_>, query: Operation) -> Reply {
     cell.load().await?;
-    let body = show(cell.state.lock().activation()?);
-    cell.run_turn(record, |_| ready(body.map(Response::from))).await
-}
-
-fn value_json(actor: &Activation, key: &str) -> String {
-    actor.values.get(key).map(ToString::to_string).unwrap_or_default()
-}
-
-fn keys_json(actor: &Activation) -> Result<String, ActorError> {
-    to_json(&Vec::from_iter(actor.values.keys()))
-}
-
-fn reminder_json(actor: &Activation, name: &str) -> Result<String, ActorError> {
-    match actor.unreadable.get(name) {
-        Some(error) => Err(error.clone()),
-        None => to_json(&actor.reminders.get(name)),
-    }
-}
-
-fn reminders_json(actor: &Activation) -> Result<String, ActorError> {
-    let readable = actor.reminders.iter().map(|(name, reminder)| (name, Ok(reminder)));
-    let unreadable = actor.unreadable.iter().map(|(name, error)| (name, Err(error)));
-    to_json(&BTreeMap::from_iter(readable.chain(unreadable)))
+    let response = cell.answer(&query);
+    cell.run_turn(record, |_| ready(response)).await
 }
 
 async fn edit(cell: &Arc<ActorCell>, record: &TurnRecord<'_>, edits: Vec<Edit>) -> Reply {

@@ -12,6 +12,7 @@ use crate::error::ActorError;
 use crate::handler::Instance;
 use crate::request::{Caller, TurnId};
 use crate::schedule::Reminder;
+use crate::value::Value;
 
 /// A fair lock, as a semaphore with one permit. That of a re-entrant turn is closed when it ends.
 pub(super) type TurnLock = Arc<Semaphore>;
@@ -45,7 +46,9 @@ pub(super) enum CachedState {
 #[derive(Default)]
 pub(super) struct Activation {
     pub(super) version: u64,
-    pub(super) values: BTreeMap<String, Arc<str>>,
+    pub(super) values: BTreeMap<String, Value>,
+    /// When the values that have expired are next deleted.
+    pub(super) next_cleanup: Option<i64>,
     pub(super) reminders: BTreeMap<String, Reminder>,
     /// The stored reminders that this release cannot read, each with the reason. They never run.
     pub(super) unreadable: BTreeMap<String, ActorError>,

@@ -10,6 +10,7 @@ use lease_core::backend::Backoff;
 
 use super::cell::ActorCell;
 use super::changes::{Changes, Timer};
+use super::expiry::CLEANUP;
 use super::observe::TurnRecord;
 use super::registry::Registry;
 use super::timer_queue::{DueTimer, TimerKind};
@@ -86,6 +87,7 @@ impl ActorCell {
             has_started = true;
             match timer.kind {
                 TimerKind::Timer => self.run_timer(&record, &timer.name).await,
+                TimerKind::Reminder if timer.name == CLEANUP => self.clean_up().await,
                 TimerKind::Reminder => self.run_or_expire_reminder(&record, &timer.name).await,
             }
         };
@@ -180,12 +182,13 @@ impl ActorCell {
     }
 
     async fn delete_if_expired(&self, name: &str) -> Result<(), ActorError> {
-        self.load().await?;
+        let store = self.lock_store().await;
+        self.load_locked(&store).await?;
         let ends = self.reminder_progress(name)?.and_then(|progress| progress.ends);
         if ends.is_some_and(|ends| ends <= self.shard.now()) {
             let mut changes = Changes::default();
             changes.reminders.insert(name.to_owned(), None);
-            self.commit(changes).await?;
+            self.commit(&store, changes).await?;
         }
         Ok(())
     }
@@ -197,7 +200,7 @@ impl ActorCell {
     }
 
     /// Puts a run that is not due yet back in the queue, and says whether it did.
-    fn requeue_if_early(&self, kind: TimerKind, name: &str, due: i64) -> bool {
+    pub(super) fn requeue_if_early(&self, kind: TimerKind, name: &str, due: i64) -> bool {
         let is_early = due > self.shard.now();
         if is_early {
             self.shard.timers.add(self.due_timer(kind, name, due));

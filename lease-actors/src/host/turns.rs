@@ -146,8 +146,11 @@ impl ActorCell {
 
     async fn store(&self, record: &TurnRecord<'_>, changes: Changes) -> Result<(), ActorError> {
         let started = Instant::now();
-        let result =
-            if changes.deletes_actor { self.delete().await } else { self.commit(changes).await };
+        let store = self.lock_store().await;
+        let result = match changes.deletes_actor {
+            true => self.delete(&store).await,
+            false => self.commit(&store, changes).await,
+        };
         *record.committing.lock() += started.elapsed();
         result
     }

@@ -17,7 +17,7 @@ use super::connections::Activity;
 use super::failure::Failure;
 use crate::client::ActorClient;
 use crate::method::{decode, to_json};
-use crate::request::{Edit, Invocation, NewReminder, NewTimer, Operation};
+use crate::request::{Data, Edit, Invocation, NewReminder, NewTimer, Operation};
 use crate::schedule::{Reminder, Schedule};
 use crate::trace::TraceId;
 
@@ -164,7 +164,11 @@ async fn write_state(call: Call) -> RouteResult {
                 "ttlInSeconds is not supported; a reminder can delete a value",
             ));
         }
-        Ok(Edit::Value { key, value: matches!(operation, Verb::Upsert).then(|| json_text(value)) })
+        Ok(Edit::Value {
+            key,
+            value: matches!(operation, Verb::Upsert).then(|| Data::Json(json_text(value))),
+            ttl: None,
+        })
     };
     let steps: Vec<Step> = serde_json::from_str(&call.body)?;
     call.edit(steps.into_iter().map(edit).collect::<Result<_, _>>()?).await
