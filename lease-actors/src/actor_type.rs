@@ -15,9 +15,9 @@ use crate::application_error::ApplicationError;
 use crate::error::{ActorError, TurnResult};
 use crate::handler::{ActorHandler, downcast};
 use crate::method::{Method, decode, encode};
+use crate::reminder::Reminder;
 use crate::request::Response;
 use crate::rust_handler::{Callback, RustHandler};
-use crate::schedule::Reminder;
 use crate::turn::Turn;
 
 /// The limits of a type of actor. Each field is also a key of the same name, with hyphens.

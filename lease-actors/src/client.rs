@@ -18,8 +18,9 @@ use crate::application_error::ApplicationError;
 use crate::directory::{Directory, TypeRouter, not_found_in_time};
 use crate::error::{ActorError, check_name};
 use crate::method::{Method, encode, to_json};
+use crate::reminder::Reminder;
 use crate::request::{Caller, Edit, Invocation, NewReminder, Operation, Reply, Request};
-use crate::schedule::{Reminder, Schedule};
+use crate::schedule::Schedule;
 use crate::trace::{TraceId, span};
 
 /// Calls actors, wherever they are. Clones share everything.
@@ -104,7 +105,7 @@ impl ActorClient {
         schedule: Schedule,
         data: &impl Serialize,
     ) -> Result<(), ActorError> {
-        let set = Some(NewReminder { schedule, data: to_json(data)? });
+        let set = Some(NewReminder::new(schedule, to_json(data)?));
         self.edit(actor_type, id, vec![Edit::Reminder { name: name.to_owned(), set }]).await
     }
 

@@ -30,6 +30,9 @@ pub enum ActorError {
         /// The error, as JSON.
         json: String,
     },
+    /// The actor has a reminder with this name, and the request asked not to overwrite it.
+    #[error("the reminder {0:?} exists already")]
+    ReminderExists(String),
     /// The actor's code returned any other error, panicked, or ran past `turn-timeout`.
     #[error("the actor failed: {0}")]
     Failed(String),

@@ -4,11 +4,12 @@ use std::any::Any;
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::BoxFuture;
 
 use crate::error::ActorError;
-use crate::request::{Edit, Invocation, NewTimer, Response};
-use crate::schedule::Reminder;
+use crate::reminder::{FailurePolicy, Reminder};
+use crate::request::{Data, Edit, Invocation, NewTimer, Response};
 use crate::turn::Turn;
 
 /// The handler's own value for one activation. It is dropped when the activation ends.
@@ -34,6 +35,12 @@ pub(crate) trait ActorHandler: Send + Sync {
     /// Checks that the timer or the reminder that `edit` sets could be run.
     fn check_edit(&self, edit: &Edit) -> Result<(), ActorError>;
 
+    /// Returns the JSON that a timer or a reminder with `data` gives to the actor's code.
+    fn to_json(&self, data: Data) -> String;
+
+    /// Returns the policy of the reminders that have none. Without one, they are retried for ever.
+    fn default_failure_policy(&self) -> Option<FailurePolicy>;
+
     /// Says whether [`Event::Deactivate`] needs a turn.
     fn handles_deactivation(&self) -> bool;
 
@@ -47,4 +54,9 @@ pub(crate) trait ActorHandler: Send + Sync {
 /// Returns the value that [`ActorHandler::create`] has made.
 pub(crate) fn downcast<A: Send + Sync + 'static>(instance: Instance) -> Arc<A> {
     instance.downcast().expect("an instance is made by its own type")
+}
+
+/// Returns `bytes` as Dapr puts them in JSON.
+pub(crate) fn base64_json(bytes: &[u8]) -> String {
+    format!("\"{}\"", BASE64_STANDARD.encode(bytes))
 }

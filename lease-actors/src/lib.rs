@@ -45,6 +45,7 @@ mod host;
 #[cfg(feature = "http")]
 pub mod http;
 mod method;
+mod reminder;
 mod request;
 mod rust_handler;
 mod schedule;
@@ -60,5 +61,6 @@ pub use self::application_error::{ApplicationError, MethodError, NoError};
 pub use self::client::{ActorClient, Location};
 pub use self::error::{ActorError, TurnResult};
 pub use self::method::Method;
-pub use self::schedule::{Reminder, Schedule};
+pub use self::reminder::Reminder;
+pub use self::schedule::Schedule;
 pub use self::turn::Turn;

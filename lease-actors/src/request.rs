@@ -10,6 +10,7 @@ use serde_bytes::ByteBuf;
 
 use crate::error::ActorError;
 use crate::method::decode;
+use crate::reminder::FailurePolicy;
 use crate::schedule::Schedule;
 use crate::trace::TraceId;
 
@@ -137,7 +138,18 @@ impl Data {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct NewReminder {
     pub(crate) schedule: Schedule,
-    pub(crate) data: String,
+    pub(crate) data: Data,
+    /// It is refused if the actor has a reminder with this name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) must_be_new: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) failure_policy: Option<FailurePolicy>,
+}
+
+impl NewReminder {
+    pub(crate) fn new(schedule: Schedule, json: String) -> Self {
+        Self { schedule, data: Data::Json(json), must_be_new: false, failure_policy: None }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -145,7 +157,8 @@ pub(crate) struct NewTimer {
     pub(crate) schedule: Schedule,
     /// The method that each run calls.
     pub(crate) method: String,
-    pub(crate) argument: String,
+    /// It is empty if there is none.
+    pub(crate) argument: Data,
 }
 
 pub(crate) type Reply = Result<Success, ActorError>;

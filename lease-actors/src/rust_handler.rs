@@ -8,9 +8,9 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use crate::error::ActorError;
-use crate::handler::{ActorHandler, Event, Instance, Run};
-use crate::request::{Edit, Response};
-use crate::schedule::Reminder;
+use crate::handler::{ActorHandler, Event, Instance, Run, base64_json};
+use crate::reminder::{FailurePolicy, Reminder};
+use crate::request::{Data, Edit, Response};
 use crate::turn::Turn;
 
 /// The user's code for one turn.
@@ -69,6 +69,14 @@ impl ActorHandler for RustHandler {
         }
     }
 
+    fn to_json(&self, data: Data) -> String {
+        data.try_into_json().unwrap_or_else(|bytes| base64_json(&bytes))
+    }
+
+    fn default_failure_policy(&self) -> Option<FailurePolicy> {
+        None
+    }
+
     fn handles_deactivation(&self) -> bool {
         self.on_deactivate.is_some()
     }
@@ -82,7 +90,7 @@ impl ActorHandler for RustHandler {
             Event::Activate => run_hook(self.on_activate.as_ref(), instance, turn),
             Event::Call(call) => self.call(instance, turn, &call.method, call.argument),
             Event::Timer(timer) => {
-                self.call(instance, turn, &timer.method, timer.argument.into_bytes())
+                self.call(instance, turn, &timer.method, self.to_json(timer.argument).into_bytes())
             }
             Event::Reminder(reminder) => match &self.on_reminder {
                 Some(run) => run(instance, turn, *reminder),

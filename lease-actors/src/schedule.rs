@@ -1,18 +1,13 @@
 //! When timers and reminders run. Times are in milliseconds since 1970.
 
-use std::time::{Duration, SystemTime};
-
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 use lease_core::Error;
 use lease_core::backend::{from_unix_millis, to_unix_millis};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use crate::duration::parse_span;
 use crate::error::ActorError;
-use crate::state::format;
 
 /// When a timer or a reminder runs, in Dapr's spellings. By default that is once, at once.
 ///
@@ -204,50 +199,6 @@ pub(crate) struct Progress {
     pub(crate) ends: Option<i64>,
 }
 
-/// A reminder that has been set.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Reminder {
-    /// Its name.
-    #[serde(skip)]
-    pub name: String,
-    /// Its schedule, as it was given.
-    pub schedule: Schedule,
-    pub(crate) data: Box<RawValue>,
-    pub(crate) progress: Progress,
-    /// What a later release has added. It is stored again after each run.
-    #[serde(flatten)]
-    pub(crate) unknown_fields: serde_json::Map<String, serde_json::Value>,
-}
-
-impl Reminder {
-    /// Reads the JSON that the state store has for the reminder `name`.
-    pub(crate) fn from_stored(name: &str, json: &str) -> lease_core::Result<Self> {
-        #[derive(Deserialize)]
-        struct Header {
-            /// Format 1 leaves it out.
-            format: Option<i32>,
-        }
-        let damaged = |error| {
-            Error::Damaged(format!("the stored reminder {name:?} is damaged: {error}").into())
-        };
-        let header: Header = serde_json::from_str(json).map_err(damaged)?;
-        format::check(format_args!("the stored reminder {name:?}"), header.format.unwrap_or(1))?;
-        let reminder = serde_json::from_str(json).map_err(damaged)?;
-        Ok(Self { name: name.to_owned(), ..reminder })
-    }
-
-    /// Returns when it runs next. A past time says that the run is under way, or is being retried.
-    pub fn next_run(&self) -> SystemTime {
-        let millis = self.progress.next.try_into().unwrap_or(0);
-        SystemTime::UNIX_EPOCH + Duration::from_millis(millis)
-    }
-
-    /// Reads the data that it was set with.
-    pub fn data<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
-        serde_json::from_str(self.data.get())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -320,17 +271,5 @@ mod tests {
             assert!(error.to_string().starts_with("period"), "{bad}");
         }
         assert!(Schedule::due("1h").ttl("1970-01-01T00:00:01Z").start(0).is_err());
-    }
-
-    #[test]
-    fn format_1_opens_with_fields_from_a_later_release() {
-        let stored = concat!(
-            r#"{"schedule":{"dueTime":"1s","period":"R3/PT1S"},"data":[1e400],"#,
-            r#""progress":{"next_unix_ms":2000,"runs_left":2,"ends_unix_ms":null}}"#
-        );
-        let reminder: Reminder =
-            serde_json::from_str(&stored.replace("{\"", "{\"later\":1,\"")).unwrap();
-        let with_its_own_later_field = stored.replace("}}", r#"},"later":1}"#);
-        assert_eq!(serde_json::to_string(&reminder).unwrap(), with_its_own_later_field);
     }
 }

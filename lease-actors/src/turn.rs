@@ -106,7 +106,7 @@ impl Turn {
         schedule: Schedule,
         data: &impl Serialize,
     ) -> Result<(), ActorError> {
-        let reminder = NewReminder { schedule, data: to_json(data)? };
+        let reminder = NewReminder::new(schedule, to_json(data)?);
         self.edit(Edit::Reminder { name: name.to_owned(), set: Some(reminder) })
     }
 
@@ -124,7 +124,7 @@ impl Turn {
         argument: &A,
     ) -> Result<(), ActorError> {
         let method = callback.name.to_owned();
-        let timer = NewTimer { schedule, method, argument: encode(argument)? };
+        let timer = NewTimer { schedule, method, argument: Data::Json(encode(argument)?) };
         self.edit(Edit::Timer { name: name.to_owned(), set: Some(timer) })
     }
 

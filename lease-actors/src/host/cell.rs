@@ -68,7 +68,7 @@ impl ActorCell {
 
     /// Returns the entry of the timer queue for one of this actor's timers or reminders.
     pub(super) fn due_timer(&self, kind: TimerKind, name: &str, due: i64) -> DueTimer {
-        DueTimer { due, actor_id: Arc::clone(&self.id), kind, name: name.to_owned(), failures: 0 }
+        DueTimer::new(due, Arc::clone(&self.id), kind, name.to_owned())
     }
 }
 

@@ -2,13 +2,14 @@
 
 use tokio::time::Instant;
 
+use super::activation::Activation;
 use super::cell::{ActorCell, StoreGuard};
 use super::changes::Changes;
-use super::expiry::{CLEANUP, plan_cleanup};
-use super::state::{Activation, CachedState};
+use super::expiry::CLEANUP;
+use super::state::CachedState;
 use super::timer_queue::TimerKind;
 use crate::error::ActorError;
-use crate::schedule::Reminder;
+use crate::reminder::Reminder;
 use crate::state::{Actor, Commit, Entry, EntryKind, is_in_doubt, with_timeout};
 use crate::value::Value;
 
@@ -67,14 +68,10 @@ impl ActorCell {
         _store: &StoreGuard<'_>,
         mut changes: Changes,
     ) -> Result<(), ActorError> {
-        if changes.has_conflict {
-            let why = "a re-entrant turn has changed a value that this one had already set";
-            return Err(ActorError::Failed(why.to_owned()));
-        }
         let version = {
             let mut state = self.state.lock();
             let activation = state.activation()?;
-            plan_cleanup(&mut changes, activation);
+            changes.resolve(activation, self.shard.services().clock)?;
             activation.version
         };
         let entries = changes.to_entries()?;

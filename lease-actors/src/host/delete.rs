@@ -4,9 +4,9 @@
 //! that was never answered could then still arrive, and match. So the row of an actor with such a
 //! commit stays, with no entries, until its shard has a new token, which that commit lacks.
 
+use super::activation::Activation;
 use super::cell::{ActorCell, StoreGuard};
 use super::expiry::cleanup_entry;
-use super::state::Activation;
 use super::timer_queue::TimerKind;
 use crate::error::ActorError;
 use crate::request::Operation;

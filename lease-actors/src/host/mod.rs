@@ -4,8 +4,10 @@
 //! and only on the version of the actor that the turn read. A new host raises that token before it
 //! reads anything.
 
+mod activation;
 mod cell;
 mod changes;
+mod cleanup;
 mod commit;
 mod context;
 mod delete;
@@ -15,6 +17,7 @@ mod mailbox;
 mod observe;
 mod reads;
 mod registry;
+mod reminders;
 mod requests;
 mod shard;
 mod state;

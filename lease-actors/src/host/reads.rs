@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_bytes::ByteBuf;
 
+use super::activation::Activation;
 use super::cell::ActorCell;
-use super::state::Activation;
 use crate::clock::Clock;
 use crate::error::ActorError;
 use crate::method::to_json;

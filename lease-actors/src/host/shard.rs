@@ -55,8 +55,7 @@ async fn take_over(context: &ShardContext) -> JobResult {
         return Err(format!("the state store has seen a higher token; {advice}").into());
     }
     for (id, name, due) in with_timeout(store.reminders(&context.fence, actor_type)).await? {
-        let kind = TimerKind::Reminder;
-        context.timers.add(DueTimer { due, actor_id: id.into(), kind, name, failures: 0 });
+        context.timers.add(DueTimer::new(due, id.into(), TimerKind::Reminder, name));
     }
     Ok(())
 }

@@ -1,18 +1,17 @@
 //! The part of an actor that changes, behind its lock.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::changes::{Changes, Timer};
+use super::activation::Activation;
+use super::changes::Changes;
 use super::timer_queue::DueTimer;
 use crate::error::ActorError;
 use crate::handler::Instance;
 use crate::request::{Caller, TurnId};
-use crate::schedule::Reminder;
-use crate::value::Value;
 
 /// A fair lock, as a semaphore with one permit. That of a re-entrant turn is closed when it ends.
 pub(super) type TurnLock = Arc<Semaphore>;
@@ -40,29 +39,6 @@ pub(super) enum CachedState {
     /// A commit on this version was not answered, and may still arrive.
     InDoubt(u64),
     Loaded(Activation),
-}
-
-/// What has been committed, and what lives only as long as this copy of it.
-#[derive(Default)]
-pub(super) struct Activation {
-    pub(super) version: u64,
-    pub(super) values: BTreeMap<String, Value>,
-    /// When the values that have expired are next deleted.
-    pub(super) next_cleanup: Option<i64>,
-    pub(super) reminders: BTreeMap<String, Reminder>,
-    /// The stored reminders that this release cannot read, each with the reason. They never run.
-    pub(super) unreadable: BTreeMap<String, ActorError>,
-    pub(super) timers: BTreeMap<String, Timer>,
-    /// The user's value. There is none until the actor's code is needed.
-    pub(super) instance: Option<Instance>,
-}
-
-impl Activation {
-    /// Says whether the actor has nothing stored, and is not active.
-    pub(super) fn is_empty(&self) -> bool {
-        let has_reminders = !self.reminders.is_empty() || !self.unreadable.is_empty();
-        self.values.is_empty() && !has_reminders && self.instance.is_none()
-    }
 }
 
 pub(super) struct OpenTurn {

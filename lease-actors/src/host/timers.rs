@@ -8,17 +8,16 @@ use std::time::Duration;
 use lease_cluster::internal::BackgroundTasks;
 use lease_core::backend::Backoff;
 
+use super::activation::Timer;
 use super::cell::ActorCell;
-use super::changes::{Changes, Timer};
+use super::changes::Changes;
 use super::expiry::CLEANUP;
 use super::observe::TurnRecord;
 use super::registry::Registry;
-use super::timer_queue::{DueTimer, TimerKind};
+use super::timer_queue::{DueTimer, Retry, TimerKind};
 use crate::error::ActorError;
 use crate::handler::Event;
 use crate::request::Caller;
-use crate::schedule::{Progress, Reminder};
-use crate::turn::Turn;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(64);
@@ -38,19 +37,20 @@ pub(super) async fn run_timers(registry: &Arc<Registry>, tasks: &BackgroundTasks
         tasks.spawn(async move {
             let _permit = permit;
             while let Some(timer) = cell.dequeue() {
-                if cell.run_due(&timer).await.is_err() {
-                    cell.retry_later(timer);
-                }
+                cell.run_due(timer).await;
             }
         });
     }
 }
 
 /// Returns the wait after a run that had already failed so many times.
-fn retry_delay(earlier_failures: usize) -> Duration {
+fn retry_delay(earlier_failures: u32) -> Duration {
     let mut backoff = Backoff::without_jitter(FIRST_RETRY, LONGEST_RETRY);
     let delays = std::iter::repeat_with(|| backoff.next_delay());
-    delays.take_while(|delay| *delay < LONGEST_RETRY).nth(earlier_failures).unwrap_or(LONGEST_RETRY)
+    delays
+        .take_while(|delay| *delay < LONGEST_RETRY)
+        .nth(earlier_failures as usize)
+        .unwrap_or(LONGEST_RETRY)
 }
 
 impl ActorCell {
@@ -73,45 +73,48 @@ impl ActorCell {
         next
     }
 
-    /// Takes a turn for `timer`. An error says that it must be tried again.
-    async fn run_due(self: &Arc<Self>, timer: &DueTimer) -> Result<(), ActorError> {
+    /// Takes a turn for `timer`, and queues it again if it must be retried.
+    async fn run_due(self: &Arc<Self>, timer: DueTimer) {
         let kind = match timer.kind {
             TimerKind::Timer => "timer",
             TimerKind::Reminder => "reminder",
         };
         let operation = format!("{kind} {}", timer.name);
         let record = TurnRecord::new(&operation, Caller::outside());
-        let mut has_started = false;
+        let mut retry = Retry::WithBackoff;
         let turn = async {
             let _permit = self.lock_turn(&record).await?;
-            has_started = true;
             match timer.kind {
-                TimerKind::Timer => self.run_timer(&record, &timer.name).await,
+                TimerKind::Timer => {
+                    retry = Retry::Never;
+                    self.run_timer(&record, &timer.name).await
+                }
                 TimerKind::Reminder if timer.name == CLEANUP => self.clean_up().await,
-                TimerKind::Reminder => self.run_or_expire_reminder(&record, &timer.name).await,
+                TimerKind::Reminder => self.run_reminder(&record, &timer, &mut retry).await,
             }
         };
         let result = self.observe(&record, pin!(turn)).await;
-        // A timer's run that fails is not made again.
-        if has_started && timer.kind == TimerKind::Timer { Ok(()) } else { result }
-    }
-
-    async fn run_or_expire_reminder(
-        self: &Arc<Self>,
-        record: &TurnRecord<'_>,
-        name: &str,
-    ) -> Result<(), ActorError> {
-        let result = self.run_reminder(record, name).await;
         if result.is_err() {
-            self.shard.group.metrics.reminders_failed.increment(1);
-            self.delete_if_expired(name).await?;
+            self.retry_later(timer, retry);
         }
-        result
     }
 
-    fn retry_later(&self, timer: DueTimer) {
-        let due = self.shard.now() + retry_delay(timer.failures).as_millis() as i64;
-        self.shard.timers.add(DueTimer { due, failures: timer.failures + 1, ..timer });
+    fn retry_later(&self, mut timer: DueTimer, retry: Retry) {
+        let failures = &mut timer.failures;
+        let delay = match retry {
+            Retry::Never => return,
+            Retry::WithBackoff => {
+                let delay = retry_delay(failures.others);
+                failures.others = failures.others.saturating_add(1);
+                delay.as_millis() as u64
+            }
+            Retry::After { millis } => {
+                failures.under_policy = failures.under_policy.saturating_add(1);
+                millis
+            }
+        };
+        timer.due = self.shard.now().saturating_add_unsigned(delay);
+        self.shard.timers.add(timer);
     }
 
     async fn run_timer(
@@ -136,69 +139,6 @@ impl ActorCell {
         Ok(())
     }
 
-    async fn run_reminder(
-        self: &Arc<Self>,
-        record: &TurnRecord<'_>,
-        name: &str,
-    ) -> Result<(), ActorError> {
-        self.load().await?;
-        let Some(reminder) = self.state.lock().activation()?.reminders.get(name).cloned() else {
-            return Ok(());
-        };
-        if self.requeue_if_early(TimerKind::Reminder, name, reminder.progress.next) {
-            return Ok(());
-        }
-        let metrics = &self.shard.group.metrics;
-        metrics
-            .reminder_delay
-            .record(self.shard.now().saturating_sub(reminder.progress.next) as f64 / 1000.0);
-        let instance = self.instance(record).await?;
-        // The hook may have deleted it. If it has only set it again, the run that was due still counts.
-        if self.reminder_progress(name)?.is_none() {
-            return Ok(());
-        }
-        let event = Event::Reminder(Box::new(reminder.clone()));
-        let work = |turn: Turn| async move {
-            let reply = self.hosted.handler.run(instance, turn.clone(), event).await?;
-            self.advance_reminder(&turn, reminder)?;
-            Ok(reply)
-        };
-        self.run_turn(record, work).await?;
-        metrics.reminders_ok.increment(1);
-        Ok(())
-    }
-
-    /// Adds to the changes of `turn` that `ran` has run. It does nothing if the activation hook, the
-    /// handler or a turn inside it has set or deleted that reminder.
-    fn advance_reminder(&self, turn: &Turn, ran: Reminder) -> Result<(), ActorError> {
-        if self.reminder_progress(&ran.name)? != Some(ran.progress) {
-            return Ok(());
-        }
-        let name = ran.name.clone();
-        let rest = ran.schedule.advance(ran.progress, self.shard.now());
-        let next = rest.map(|progress| Reminder { progress, ..ran });
-        self.state.lock().changes(turn.id)?.reminders.entry(name).or_insert(next);
-        Ok(())
-    }
-
-    async fn delete_if_expired(&self, name: &str) -> Result<(), ActorError> {
-        let store = self.lock_store().await;
-        self.load_locked(&store).await?;
-        let ends = self.reminder_progress(name)?.and_then(|progress| progress.ends);
-        if ends.is_some_and(|ends| ends <= self.shard.now()) {
-            let mut changes = Changes::default();
-            changes.reminders.insert(name.to_owned(), None);
-            self.commit(&store, changes).await?;
-        }
-        Ok(())
-    }
-
-    /// Returns how far the reminder has got, as committed.
-    fn reminder_progress(&self, name: &str) -> Result<Option<Progress>, ActorError> {
-        let mut state = self.state.lock();
-        Ok(state.activation()?.reminders.get(name).map(|reminder| reminder.progress))
-    }
-
     /// Puts a run that is not due yet back in the queue, and says whether it did.
     pub(super) fn requeue_if_early(&self, kind: TimerKind, name: &str, due: i64) -> bool {
         let is_early = due > self.shard.now();
@@ -215,7 +155,7 @@ mod tests {
 
     #[test]
     fn retries_double_from_one_second_to_sixty_four() {
-        let seconds = [0, 1, 5, 6, usize::MAX].map(|failures| retry_delay(failures).as_secs());
+        let seconds = [0, 1, 5, 6, u32::MAX].map(|failures| retry_delay(failures).as_secs());
         assert_eq!(seconds, [1, 2, 32, 64, 64]);
     }
 }

@@ -52,6 +52,9 @@ impl From<ActorError> for Failure {
                     Self::new(StatusCode::UNPROCESSABLE_ENTITY, "ERR_ACTOR_APPLICATION", message);
                 return Self { error: RawValue::from_string(json).ok(), ..failure };
             }
+            ActorError::ReminderExists(_) => {
+                (StatusCode::CONFLICT, "ERR_ACTOR_REMINDER_ALREADY_EXISTS")
+            }
             ActorError::Failed(_) => (StatusCode::INTERNAL_SERVER_ERROR, "ERR_ACTOR_INVOKE_METHOD"),
             ActorError::Busy(_) => (StatusCode::TOO_MANY_REQUESTS, "ERR_ACTOR_BUSY"),
             ActorError::Unavailable(_) => {

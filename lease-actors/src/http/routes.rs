@@ -17,8 +17,9 @@ use super::connections::Activity;
 use super::failure::Failure;
 use crate::client::ActorClient;
 use crate::method::{decode, to_json};
+use crate::reminder::Reminder;
 use crate::request::{Data, Edit, Invocation, NewReminder, NewTimer, Operation};
-use crate::schedule::{Reminder, Schedule};
+use crate::schedule::Schedule;
 use crate::trace::TraceId;
 
 /// Half of the default `max-message-size`, so that a body is not accepted on one node and too large to
@@ -205,7 +206,7 @@ impl TimerBody {
 async fn set_reminder(call: Call) -> RouteResult {
     let body = TimerBody::parse(&call)?;
     let schedule = body.schedule();
-    let set = Some(NewReminder { schedule, data: json_text(body.data) });
+    let set = Some(NewReminder::new(schedule, json_text(body.data)));
     call.edit(vec![Edit::Reminder { name: call.name.clone(), set }]).await
 }
 
@@ -272,7 +273,7 @@ async fn set_timer(call: Call) -> RouteResult {
     let schedule = body.schedule();
     let method =
         body.callback.ok_or_else(|| Failure::malformed("`callback` must name a method"))?;
-    let set = Some(NewTimer { schedule, method, argument: json_text(body.data) });
+    let set = Some(NewTimer { schedule, method, argument: Data::Json(json_text(body.data)) });
     call.edit(vec![Edit::Timer { name: call.name.clone(), set }]).await
 }
 
