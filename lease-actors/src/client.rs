@@ -1,6 +1,5 @@
 //! Calls to actors.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::pin::pin;
@@ -45,8 +44,6 @@ use crate::trace::{TraceId, span};
 pub struct ActorClient {
     pub(crate) directory: Arc<Directory>,
     timeout: Duration,
-    /// The trace that its calls belong to. With none, each starts its own.
-    pub(crate) trace: Option<TraceId>,
 }
 
 /// Where an actor lives, whether or not it is active.
@@ -67,7 +64,7 @@ impl ActorClient {
 
     pub(crate) fn hosting(cluster: &Cluster, calls: CallSettings, own_types: &[Arc<str>]) -> Self {
         let directory = Arc::new(Directory::new(cluster, calls, own_types));
-        Self { directory, timeout: calls.call_timeout, trace: None }
+        Self { directory, timeout: calls.call_timeout }
     }
 
     /// Returns a clone whose calls have `timeout` in place of `call-timeout`. It is cheap enough to
@@ -92,7 +89,7 @@ impl ActorClient {
         R: DeserializeOwned + 'static,
         E: ApplicationError,
     {
-        let reply = self.invoke(self.caller(), method, id, argument).await;
+        let reply = self.invoke(Caller::outside(), method, id, argument).await;
         reply.and_then(|success| success.decode()).map_err(E::decode)
     }
 
@@ -175,32 +172,26 @@ impl ActorClient {
         argument: &A,
     ) -> Reply {
         let argument = encode(argument)?.into_bytes();
-        let operation = Operation::Invoke(Invocation { method: method.name.into(), argument });
+        let call = Invocation { method: method.name.into(), argument, http: None };
+        let operation = Operation::Invoke(call);
         self.send(id, Request { actor_type: method.actor_type.into(), operation, chain, trace })
             .await
     }
 
-    pub(crate) async fn edit(
-        &self,
-        actor_type: &str,
-        id: &str,
-        edits: Vec<Edit>,
-    ) -> Result<(), ActorError> {
+    async fn edit(&self, actor_type: &str, id: &str, edits: Vec<Edit>) -> Result<(), ActorError> {
         self.request(actor_type, id, Operation::Edit { edits }).await?;
         Ok(())
     }
 
     /// Sends an operation that no turn is waiting for.
     pub(crate) async fn request(&self, actor_type: &str, id: &str, operation: Operation) -> Reply {
-        let actor_type = Cow::Owned(actor_type.to_owned());
-        let is_read = operation.is_read();
-        let Caller { chain, trace } = self.caller();
-        let reply = self.send(id, Request { actor_type, operation, chain, trace }).await;
-        if is_read { reply.map_err(ActorError::without_doubt) } else { reply }
+        self.send_from_outside(id, Request::new(actor_type, operation, TraceId::random())).await
     }
 
-    fn caller(&self) -> Caller {
-        Caller { chain: Vec::new(), trace: self.trace.unwrap_or_else(TraceId::random) }
+    pub(crate) async fn send_from_outside(&self, id: &str, request: Request) -> Reply {
+        let is_read = request.operation.is_read();
+        let reply = self.send(id, request).await;
+        if is_read { reply.map_err(ActorError::without_doubt) } else { reply }
     }
 
     async fn send(&self, id: &str, request: Request) -> Reply {

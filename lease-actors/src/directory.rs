@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use lease_cluster::{CallSettings, Cluster};
@@ -22,11 +23,18 @@ pub(crate) type TypeRouter = Router<Request, Reply>;
 pub(crate) struct Directory {
     pub(crate) cluster: Cluster,
     calls: CallSettings,
-    /// The routers of this node's own types. Each is set once its shards have started.
-    own: HashMap<Arc<str>, SetOnce<TypeRouter>>,
+    own: HashMap<Arc<str>, OwnType>,
     others: Mutex<HashMap<String, OtherType>>,
     /// It stays locked while the store is asked.
     listing: tokio::sync::Mutex<Option<Listing>>,
+}
+
+/// A type that this node hosts.
+#[derive(Default)]
+struct OwnType {
+    /// It is set once the type's shards have started.
+    router: SetOnce<TypeRouter>,
+    active_actors: Arc<AtomicUsize>,
 }
 
 /// A type that only other nodes have.
@@ -47,25 +55,30 @@ impl Directory {
         Self {
             cluster: cluster.clone(),
             calls,
-            own: own_types.iter().map(|name| (Arc::clone(name), SetOnce::new())).collect(),
+            own: own_types.iter().map(|name| (Arc::clone(name), OwnType::default())).collect(),
             others: Mutex::default(),
             listing: tokio::sync::Mutex::default(),
         }
     }
 
     pub(crate) fn set_own(&self, actor_type: &str, router: TypeRouter) {
-        self.own[actor_type].set(router).expect("a type is started once");
+        self.own[actor_type].router.set(router).expect("a type is started once");
     }
 
     /// Returns the router of one of this node's own types, if that has started.
     pub(crate) fn own(&self, actor_type: &str) -> Option<&TypeRouter> {
-        self.own.get(actor_type)?.get()
+        self.own.get(actor_type)?.router.get()
+    }
+
+    /// Returns this node's own types, each with the number of its actors that are active here.
+    pub(crate) fn active_actors(&self) -> impl Iterator<Item = (&str, &Arc<AtomicUsize>)> {
+        self.own.iter().map(|(name, own)| (&**name, &own.active_actors))
     }
 
     /// Returns the router of any type.
     pub(crate) async fn find(self: &Arc<Self>, actor_type: &str) -> Result<TypeRouter, ActorError> {
         if let Some(own) = self.own.get(actor_type) {
-            return Ok(own.wait().await.clone());
+            return Ok(own.router.wait().await.clone());
         }
         if let Some(other) = self.others.lock().get(actor_type).filter(|other| !other.needs_check) {
             return Ok(other.router.clone());

@@ -21,6 +21,13 @@ pub(crate) fn parse_span(text: &str) -> Option<Span> {
     text.replace('\u{3bc}', "u").parse().ok().filter(|span: &Span| !span.is_negative())
 }
 
+/// Reads a duration with a fixed length. A negative one is zero.
+#[cfg(feature = "http")]
+pub(crate) fn parse_duration(text: &str) -> Option<std::time::Duration> {
+    let duration = parse_span(text)?.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?;
+    Some(duration.try_into().unwrap_or_default())
+}
+
 /// Reads what Go's `time.ParseDuration` does: a sign, and then numbers with units, in any order.
 fn parse_go_duration(text: &str) -> Option<SignedDuration> {
     let mut rest = text.strip_prefix(['-', '+']).unwrap_or(text);

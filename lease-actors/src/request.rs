@@ -36,6 +36,13 @@ pub(crate) struct Request {
     pub(crate) trace: TraceId,
 }
 
+impl Request {
+    /// Creates a request that no turn is waiting for.
+    pub(crate) fn new(actor_type: &str, operation: Operation, trace: TraceId) -> Self {
+        Self { actor_type: actor_type.to_owned().into(), operation, chain: Vec::new(), trace }
+    }
+}
+
 /// Where a call comes from.
 #[derive(Clone)]
 pub(crate) struct Caller {
@@ -86,6 +93,16 @@ pub(crate) struct Invocation {
     pub(crate) method: Cow<'static, str>,
     #[serde(with = "serde_bytes")]
     pub(crate) argument: Vec<u8>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) http: Option<Box<HttpParts>>,
+}
+
+/// What a call over HTTP or gRPC has besides its body.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct HttpParts {
+    pub(crate) query: Option<String>,
+    pub(crate) headers: Headers,
 }
 
 /// One change to an actor. `None` deletes.

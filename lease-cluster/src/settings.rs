@@ -86,7 +86,7 @@ pub struct TransportSettings {
     pub previous_secret: Option<Secret>,
     /// Mutual TLS, with a certificate for the advertised host: `tls-ca`, `tls-cert` and `tls-key`.
     pub tls: Option<Tls>,
-    /// The most bytes in a message or a reply; 4 MiB by default.
+    /// The most bytes in a message or a reply; 8 MiB by default.
     pub max_message_size: usize,
 }
 
@@ -98,7 +98,7 @@ impl Default for TransportSettings {
             secret: None,
             previous_secret: None,
             tls: None,
-            max_message_size: 4 << 20,
+            max_message_size: 8 << 20,
         }
     }
 }

@@ -59,7 +59,7 @@ impl ActorCell {
         // The user's value is dropped outside the lock.
         drop(state);
         if ended.instance.is_some() {
-            self.shard.group.metrics.active.decrement(1);
+            self.shard.group.metrics.deactivated();
         }
         for (name, timer) in &ended.timers {
             self.shard.timers.remove(&self.due_timer(TimerKind::Timer, name, timer.progress.next));

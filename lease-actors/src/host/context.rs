@@ -1,6 +1,6 @@
 //! What the actors of a node, of a type and of a shard have in common.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +16,7 @@ use super::timer_queue::TimerQueue;
 use crate::actor_type::HostedType;
 use crate::client::ActorClient;
 use crate::clock::Clock;
+use crate::schedule::Progress;
 use crate::shared_config::Layout;
 use crate::state::{Fence, StateStore};
 
@@ -64,11 +65,14 @@ impl Group {
         hosted: HostedType,
         services: Services,
     ) -> Self {
+        let own =
+            services.client.directory.active_actors().find(|(name, _)| **name == *hosted.name);
+        let active_actors = own.map(|(_, count)| Arc::clone(count)).unwrap_or_default();
         Self {
             cluster_name: cluster.name().to_owned(),
             layout: Layout::of(settings).to_stored(),
             call_timeout: settings.calls.call_timeout,
-            metrics: TypeMetrics::new(cluster.name(), &hosted.name),
+            metrics: TypeMetrics::new(cluster.name(), &hosted.name, active_actors),
             hosted: Arc::new(hosted),
             services,
         }
@@ -81,12 +85,24 @@ pub(super) struct ShardContext {
     pub(super) fence: Fence,
     pub(super) job: Job,
     pub(super) timers: TimerQueue,
+    /// The reminders that are being retried under a failure policy, by the actor's id and their name.
+    pub(super) retries: Mutex<HashMap<(Arc<str>, String), Retry>>,
     /// The actors that have had a commit with no answer, which may still be on its way.
     pub(super) unanswered: Mutex<HashSet<Arc<str>>>,
     /// Cancelled when the store has refused this grant's token.
     pub(super) fenced: CancellationToken,
     /// Cancelled when the shard takes no more calls under this grant.
     pub(super) ended: CancellationToken,
+}
+
+/// The next try of a reminder's run that has failed.
+#[derive(Clone, Copy)]
+pub(super) struct Retry {
+    /// It tells this run from those of a reminder that has been set since.
+    pub(super) progress: Progress,
+    pub(super) due: i64,
+    /// The first retry has the number 1.
+    pub(super) number: u32,
 }
 
 impl ShardContext {
@@ -96,6 +112,7 @@ impl ShardContext {
             timers: TimerQueue::new(group.services.clock),
             group,
             job,
+            retries: Mutex::default(),
             unanswered: Mutex::default(),
             fenced: CancellationToken::new(),
             ended: CancellationToken::new(),

@@ -1,5 +1,7 @@
 //! The metrics of a type of actor. No label names an actor.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
@@ -7,7 +9,9 @@ use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 use crate::state::Commit;
 
 pub(super) struct TypeMetrics {
-    pub(super) active: Gauge,
+    active: Gauge,
+    /// The same number, for the metadata of the HTTP and gRPC APIs.
+    active_actors: Arc<AtomicUsize>,
     pub(super) turns_ok: Counter,
     pub(super) turns_rejected: Counter,
     pub(super) turns_failed: Counter,
@@ -26,7 +30,7 @@ pub(super) struct TypeMetrics {
 }
 
 impl TypeMetrics {
-    pub(super) fn new(cluster: &str, actor_type: &str) -> Self {
+    pub(super) fn new(cluster: &str, actor_type: &str, active_actors: Arc<AtomicUsize>) -> Self {
         let labels = [("cluster", cluster.to_owned()), ("type", actor_type.to_owned())];
         let by_outcome = |name: &'static str, outcome: &str| {
             let [cluster, actor_type] = labels.clone();
@@ -34,6 +38,7 @@ impl TypeMetrics {
         };
         Self {
             active: gauge!("lease_actors_active", &labels),
+            active_actors,
             turns_ok: by_outcome("lease_actor_turns_total", "ok"),
             turns_rejected: by_outcome("lease_actor_turns_total", "application_error"),
             turns_failed: by_outcome("lease_actor_turns_total", "failed"),
@@ -50,6 +55,16 @@ impl TypeMetrics {
             reminders_unreadable: by_outcome("lease_actor_reminders_total", "unreadable"),
             reminder_delay: histogram!("lease_actor_reminder_delay_seconds", &labels),
         }
+    }
+
+    pub(super) fn activated(&self) {
+        self.active.increment(1);
+        self.active_actors.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn deactivated(&self) {
+        self.active.decrement(1);
+        self.active_actors.fetch_sub(1, Relaxed);
     }
 
     pub(super) fn committed(&self, outcome: &lease_core::Result<Commit>, took: Duration) {

@@ -18,31 +18,13 @@ pub(super) struct DueTimer {
     pub(super) actor_id: Arc<str>,
     pub(super) kind: TimerKind,
     pub(super) name: String,
-    pub(super) failures: Failures,
-}
-
-/// How often a run has failed so far.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Failures {
-    /// Those that a reminder's failure policy counts.
-    pub(super) under_policy: u32,
-    pub(super) others: u32,
-}
-
-/// When a run that has failed is made again.
-#[derive(Clone, Copy)]
-pub(super) enum Retry {
-    Never,
-    WithBackoff,
-    /// As the reminder's failure policy says.
-    After {
-        millis: u64,
-    },
+    /// How often this run has failed so far.
+    pub(super) failures: usize,
 }
 
 impl DueTimer {
     pub(super) fn new(due: i64, actor_id: Arc<str>, kind: TimerKind, name: String) -> Self {
-        Self { due, actor_id, kind, name, failures: Failures::default() }
+        Self { due, actor_id, kind, name, failures: 0 }
     }
 }
 

@@ -14,7 +14,7 @@ use super::changes::Changes;
 use super::expiry::CLEANUP;
 use super::observe::TurnRecord;
 use super::registry::Registry;
-use super::timer_queue::{DueTimer, Retry, TimerKind};
+use super::timer_queue::{DueTimer, TimerKind};
 use crate::error::ActorError;
 use crate::handler::Event;
 use crate::request::Caller;
@@ -37,20 +37,19 @@ pub(super) async fn run_timers(registry: &Arc<Registry>, tasks: &BackgroundTasks
         tasks.spawn(async move {
             let _permit = permit;
             while let Some(timer) = cell.dequeue() {
-                cell.run_due(timer).await;
+                if cell.run_due(&timer).await.is_err() {
+                    cell.retry_later(timer);
+                }
             }
         });
     }
 }
 
 /// Returns the wait after a run that had already failed so many times.
-fn retry_delay(earlier_failures: u32) -> Duration {
+fn retry_delay(earlier_failures: usize) -> Duration {
     let mut backoff = Backoff::without_jitter(FIRST_RETRY, LONGEST_RETRY);
     let delays = std::iter::repeat_with(|| backoff.next_delay());
-    delays
-        .take_while(|delay| *delay < LONGEST_RETRY)
-        .nth(earlier_failures as usize)
-        .unwrap_or(LONGEST_RETRY)
+    delays.take_while(|delay| *delay < LONGEST_RETRY).nth(earlier_failures).unwrap_or(LONGEST_RETRY)
 }
 
 impl ActorCell {
@@ -73,48 +72,32 @@ impl ActorCell {
         next
     }
 
-    /// Takes a turn for `timer`, and queues it again if it must be retried.
-    async fn run_due(self: &Arc<Self>, timer: DueTimer) {
+    /// Takes a turn for `timer`. An error says that it must be tried again.
+    async fn run_due(self: &Arc<Self>, timer: &DueTimer) -> Result<(), ActorError> {
         let kind = match timer.kind {
             TimerKind::Timer => "timer",
             TimerKind::Reminder => "reminder",
         };
         let operation = format!("{kind} {}", timer.name);
         let record = TurnRecord::new(&operation, Caller::outside());
-        let mut retry = Retry::WithBackoff;
+        let mut has_started = false;
         let turn = async {
             let _permit = self.lock_turn(&record).await?;
+            has_started = true;
             match timer.kind {
-                TimerKind::Timer => {
-                    retry = Retry::Never;
-                    self.run_timer(&record, &timer.name).await
-                }
+                TimerKind::Timer => self.run_timer(&record, &timer.name).await,
                 TimerKind::Reminder if timer.name == CLEANUP => self.clean_up().await,
-                TimerKind::Reminder => self.run_reminder(&record, &timer, &mut retry).await,
+                TimerKind::Reminder => self.run_reminder(&record, &timer.name).await,
             }
         };
         let result = self.observe(&record, pin!(turn)).await;
-        if result.is_err() {
-            self.retry_later(timer, retry);
-        }
+        // A timer's run that fails is not made again.
+        if has_started && timer.kind == TimerKind::Timer { Ok(()) } else { result }
     }
 
-    fn retry_later(&self, mut timer: DueTimer, retry: Retry) {
-        let failures = &mut timer.failures;
-        let delay = match retry {
-            Retry::Never => return,
-            Retry::WithBackoff => {
-                let delay = retry_delay(failures.others);
-                failures.others = failures.others.saturating_add(1);
-                delay.as_millis() as u64
-            }
-            Retry::After { millis } => {
-                failures.under_policy = failures.under_policy.saturating_add(1);
-                millis
-            }
-        };
-        timer.due = self.shard.now().saturating_add_unsigned(delay);
-        self.shard.timers.add(timer);
+    fn retry_later(&self, timer: DueTimer) {
+        let due = self.shard.now() + retry_delay(timer.failures).as_millis() as i64;
+        self.shard.timers.add(DueTimer { due, failures: timer.failures + 1, ..timer });
     }
 
     async fn run_timer(
@@ -155,7 +138,7 @@ mod tests {
 
     #[test]
     fn retries_double_from_one_second_to_sixty_four() {
-        let seconds = [0, 1, 5, 6, u32::MAX].map(|failures| retry_delay(failures).as_secs());
+        let seconds = [0, 1, 5, 6, usize::MAX].map(|failures| retry_delay(failures).as_secs());
         assert_eq!(seconds, [1, 2, 32, 64, 64]);
     }
 }

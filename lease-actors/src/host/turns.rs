@@ -43,7 +43,7 @@ impl ActorCell {
             created = Some(Arc::clone(&instance));
             // It is set before the hook runs, whose calls may come back.
             self.state.lock().activation()?.instance = Some(Arc::clone(&instance));
-            self.shard.group.metrics.active.increment(1);
+            self.shard.group.metrics.activated();
             self.hosted.handler.run(instance, turn, Event::Activate).await
         };
         if let Err(error) = self.run_turn(record, work).await {

@@ -15,6 +15,7 @@ use lease_core::backend::{Address, Secret};
 use subtle::ConstantTimeEq;
 
 use super::failure::Failure;
+use super::headers::TOKEN;
 
 /// Passes a request on, or answers 401.
 pub(super) async fn admit(
@@ -53,7 +54,7 @@ pub(super) fn read_token(token: &Secret) -> lease_core::Result<Arc<str>> {
 }
 
 fn has_token(headers: &HeaderMap, token: &str) -> bool {
-    let given = headers.get("dapr-api-token");
+    let given = headers.get(TOKEN);
     given.is_some_and(|given| given.as_bytes().ct_eq(token.as_bytes()).into())
 }
 

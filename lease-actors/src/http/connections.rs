@@ -1,7 +1,7 @@
 //! Accepts connections, and closes those that are of no use.
 //!
-//! A connection is *busy* from the last byte of a request until its answer is ready, and *idle* at all
-//! other times. So one limit covers a client that is silent, that sends slowly, or that does not read.
+//! A connection is *busy* from the last byte of any request until its answer is ready, and *idle* at
+//! all other times. So one limit covers a client that is silent, that sends slowly, or that does not read.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -27,23 +27,48 @@ const SHORT_IDLE: Duration = Duration::from_secs(1);
 
 /// Whether a connection is busy. Each of its requests has a clone, as an extension.
 #[derive(Clone)]
-pub(super) struct Activity {
-    idle_since: Arc<Mutex<Option<Instant>>>,
+pub(crate) struct Activity(Arc<Mutex<ActivityState>>);
+
+struct ActivityState {
+    open_requests: usize,
+    last_answer: Instant,
+}
+
+/// Keeps a connection busy, until it is dropped.
+pub(crate) struct Busy(Activity);
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        let mut state = self.0.0.lock();
+        state.open_requests -= 1;
+        state.last_answer = Instant::now();
+    }
 }
 
 impl Activity {
-    pub(super) fn set_busy(&self) {
-        *self.idle_since.lock() = None;
+    fn new() -> Self {
+        Self(Arc::new(Mutex::new(ActivityState { open_requests: 0, last_answer: Instant::now() })))
     }
 
-    fn set_idle(&self) {
-        *self.idle_since.lock() = Some(Instant::now());
+    /// Notes that a whole request has come.
+    pub(crate) fn start_request(self) -> Busy {
+        self.0.lock().open_requests += 1;
+        Busy(self)
+    }
+
+    fn restart_idleness(&self) {
+        self.0.lock().last_answer = Instant::now();
+    }
+
+    fn idle_for(&self) -> Duration {
+        let state = self.0.lock();
+        if state.open_requests > 0 { Duration::ZERO } else { state.last_answer.elapsed() }
     }
 
     /// Resolves once the connection has been idle for as long as `limit` says at that time.
     async fn idle_for_too_long(&self, mut limit: watch::Receiver<Duration>) {
         loop {
-            let idle_for = self.idle_since.lock().map_or(Duration::ZERO, |since| since.elapsed());
+            let idle_for = self.idle_for();
             let Some(time_left) = limit.borrow_and_update().checked_sub(idle_for) else { return };
             if let Ok(Err(_server_is_gone)) = timeout(time_left, limit.changed()).await {
                 return;
@@ -103,10 +128,10 @@ async fn serve_one(
     stop: CancellationToken,
 ) {
     let _ = socket.set_nodelay(true);
-    let activity = Activity { idle_since: Arc::new(Mutex::new(Some(Instant::now()))) };
+    let activity = Activity::new();
     let service = service_fn(|mut request: Request<Incoming>| {
         request.extensions_mut().insert(activity.clone());
-        routes.clone().oneshot(request).inspect(|_| activity.set_idle())
+        routes.clone().oneshot(request).inspect(|_| activity.restart_idleness())
     });
     let mut connection =
         pin!(http1::Builder::new().serve_connection(TokioIo::new(socket), service));

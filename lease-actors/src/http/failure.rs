@@ -1,6 +1,6 @@
 //! The error responses.
 
-use axum::extract::rejection::{PathRejection, StringRejection};
+use axum::extract::rejection::{BytesRejection, PathRejection};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
@@ -29,7 +29,7 @@ impl Failure {
         Self { status, code, message: message.to_string(), error: None }
     }
 
-    pub(super) fn malformed(message: impl ToString) -> Self {
+    fn malformed(message: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, MALFORMED, message)
     }
 }
@@ -67,22 +67,16 @@ impl From<ActorError> for Failure {
     }
 }
 
-impl From<serde_json::Error> for Failure {
-    fn from(error: serde_json::Error) -> Self {
-        Self::malformed(format!("the body is not valid: {error}"))
-    }
-}
-
 impl From<PathRejection> for Failure {
     fn from(rejection: PathRejection) -> Self {
         Self::malformed(rejection.body_text())
     }
 }
 
-impl From<StringRejection> for Failure {
-    fn from(rejection: StringRejection) -> Self {
+impl From<BytesRejection> for Failure {
+    fn from(rejection: BytesRejection) -> Self {
         let message = match rejection.status() {
-            StatusCode::PAYLOAD_TOO_LARGE => "the body is over 2 MiB".to_owned(),
+            StatusCode::PAYLOAD_TOO_LARGE => "the body is over 4 MiB".to_owned(),
             _ => rejection.body_text(),
         };
         Self::new(rejection.status(), MALFORMED, message)

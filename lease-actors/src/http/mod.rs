@@ -1,8 +1,13 @@
 //! Dapr's HTTP API for actors, under `/v1.0/actors/{type}/{id}`.
 
 mod access;
+mod bodies;
 mod connections;
 mod failure;
+mod gateway;
+mod go_json;
+mod headers;
+mod options;
 mod routes;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -24,6 +29,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::connections::Limits;
 use self::failure::Failure;
+use self::gateway::SharedGateway;
 use crate::client::ActorClient;
 
 /// How long a stop waits for the requests under way.
@@ -96,27 +102,24 @@ pub enum Access {
 ///
 /// [`Error::Config`] if the token is empty.
 pub fn router(client: &ActorClient, access: Access) -> Result<Router> {
-    let routes = routes::all(client.clone());
+    let gateway: SharedGateway = Arc::new(client.clone());
+    let routes = routes::all(Arc::clone(&gateway));
     Ok(match access {
         Access::Token(token) => {
             let token = Some(access::read_token(&token)?);
             let admit = from_fn_with_state(token.clone(), access::admit);
-            routes.route_layer(admit).merge(health_routes(client, token))
+            routes.route_layer(admit).merge(health_routes(gateway, token))
         }
-        Access::Anyone => routes.merge(health_routes(client, None)),
+        Access::Anyone => routes.merge(health_routes(gateway, None)),
     })
 }
 
 /// Returns the routes for probes. They need no token, but only a caller who has it is told the reasons.
-fn health_routes(client: &ActorClient, token: Option<Arc<str>>) -> Router {
-    let health = client.directory.cluster.health();
+fn health_routes(gateway: SharedGateway, token: Option<Arc<str>>) -> Router {
     let readiness = async move |request: Request| {
-        let health = health.borrow().clone();
-        if health.is_ready() {
-            return Ok(StatusCode::NO_CONTENT);
-        }
+        let Some(why) = gateway.unreadiness() else { return Ok(StatusCode::NO_CONTENT) };
         let message = match access::refusal(token.as_deref(), &request) {
-            None => format!("the node is not ready: {health}"),
+            None => format!("the node is not ready: {why}"),
             Some(_) => "the node is not ready".to_owned(),
         };
         Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, "ERR_HEALTH_NOT_READY", message))
@@ -176,10 +179,11 @@ impl HttpServer {
 
         let no_route =
             async || Failure::new(StatusCode::NOT_FOUND, "ERR_NOT_FOUND", "there is no such route");
-        let routes = routes::all(client.clone())
+        let gateway: SharedGateway = Arc::new(client.clone());
+        let routes = routes::all(Arc::clone(&gateway))
             .fallback(no_route)
             .layer(from_fn_with_state(token.clone(), access::admit))
-            .merge(health_routes(client, token));
+            .merge(health_routes(gateway, token));
         let stop = CancellationToken::new();
         let task = tokio::spawn(connections::serve(listener, routes, limits, stop.clone()));
         Ok(Self { address, task, stop: stop.drop_guard() })

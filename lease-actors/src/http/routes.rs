@@ -1,35 +1,36 @@
-//! The routes under `/v1.0/actors`.
+//! The routes under `/v1.0/actors`, and `/v1.0/metadata`.
 
 use std::collections::BTreeMap;
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Path, Request};
-use axum::http::StatusCode;
+use axum::body::Bytes;
+use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Path, State};
 use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use jiff::Timestamp;
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::connections::Activity;
+use super::connections::{Activity, Busy};
 use super::failure::Failure;
-use crate::client::ActorClient;
-use crate::method::{decode, to_json};
+use super::gateway::{Metadata, SharedGateway};
+use super::{bodies, headers};
+use crate::error::ActorError;
+use crate::method::to_json;
 use crate::reminder::Reminder;
-use crate::request::{Data, Edit, Invocation, NewReminder, NewTimer, Operation};
+use crate::request::{Edit, HttpParts, Invocation, Operation, Reply, Request};
 use crate::schedule::Schedule;
-use crate::trace::TraceId;
 
-/// Half of the default `max-message-size`, so that a body is not accepted on one node and too large to
-/// be passed on by another.
-const MAX_BODY: usize = 2 << 20;
+/// Dapr's limit. It is half of the default `max-message-size`, so that a body is not accepted on one
+/// node and too large to be passed on by another.
+pub(crate) const MAX_BODY: usize = 4 << 20;
 
 type RouteResult = Result<Response, Failure>;
 
-pub(super) fn all(client: ActorClient) -> Router {
-    let under = |rest| format!("/v1.0/actors/{{actor_type}}/{{id}}/{rest}");
+pub(super) fn all(gateway: SharedGateway) -> Router {
     let no_verb = async || {
         Failure::new(
             StatusCode::METHOD_NOT_ALLOWED,
@@ -37,40 +38,51 @@ pub(super) fn all(client: ActorClient) -> Router {
             "the route has no such verb",
         )
     };
-    Router::new()
-        .route("/v1.0/actors/{actor_type}/{id}", get(locate).delete(delete_actor))
+    let under_an_actor = [
         // A HEAD would otherwise be taken for a GET, and run the method.
-        .route(
-            &under("method/{name}"),
-            get(invoke).post(invoke).put(invoke).delete(invoke).head(no_verb),
-        )
-        .route(&under("state"), get(list_keys).post(write_state).put(write_state))
-        .route(&under("state/{name}"), get(read_state))
-        .route(&under("reminders"), get(list_reminders))
-        .route(
-            &under("reminders/{name}"),
+        ("method/{name}", get(invoke).post(invoke).put(invoke).delete(invoke).head(no_verb)),
+        ("state", get(list_keys).post(write_state).put(write_state)),
+        ("state/{name}", get(read_state)),
+        ("reminders", get(list_reminders)),
+        (
+            "reminders/{name}",
             get(read_reminder).post(set_reminder).put(set_reminder).delete(delete_reminder),
-        )
-        .route(&under("timers/{name}"), post(set_timer).put(set_timer).delete(delete_timer))
+        ),
+        ("timers/{name}", post(set_timer).put(set_timer).delete(delete_timer)),
+    ];
+    let mut router = Router::new()
+        .route("/v1.0/metadata", get(metadata))
+        .route("/v1.0/actors/{actor_type}/{id}", get(locate).delete(delete_actor));
+    for (rest, verbs) in under_an_actor {
+        let path = format!("/v1.0/actors/{{actor_type}}/{{id}}/{rest}");
+        // Dapr ignores a slash at the end.
+        router = router.route(&path, verbs.clone()).route(&format!("{path}/"), verbs);
+    }
+    router
         .method_not_allowed_fallback(no_verb)
         .layer(DefaultBodyLimit::max(MAX_BODY))
-        .with_state(client)
+        .with_state(gateway)
 }
 
 /// The parts of a request.
 struct Call {
-    /// The client for this request, in its trace.
-    client: ActorClient,
+    gateway: SharedGateway,
     actor_type: String,
     id: String,
     name: String,
-    body: String,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+    _busy: Option<Busy>,
 }
 
-impl FromRequest<ActorClient> for Call {
+impl FromRequest<SharedGateway> for Call {
     type Rejection = Failure;
 
-    async fn from_request(request: Request, client: &ActorClient) -> Result<Self, Failure> {
+    async fn from_request(
+        request: axum::extract::Request,
+        gateway: &SharedGateway,
+    ) -> Result<Self, Failure> {
         #[derive(Deserialize)]
         struct Names {
             actor_type: String,
@@ -80,23 +92,25 @@ impl FromRequest<ActorClient> for Call {
         }
         let (mut parts, body) = request.into_parts();
         let Path(Names { actor_type, id, name }) =
-            Path::from_request_parts(&mut parts, client).await?;
-        let traceparent = parts.headers.get("traceparent").and_then(|header| header.to_str().ok());
-        let mut client = client.clone();
-        client.trace = traceparent.and_then(TraceId::from_traceparent);
-
+            Path::from_request_parts(&mut parts, gateway).await?;
+        let uri = std::mem::take(&mut parts.uri);
+        let headers = std::mem::take(&mut parts.headers);
         let activity = parts.extensions.remove::<Activity>();
-        let body = String::from_request(Request::from_parts(parts, body), &()).await?;
-        if let Some(activity) = activity {
-            activity.set_busy();
-        }
-        Ok(Self { client, actor_type, id, name, body })
+        let body =
+            Bytes::from_request(axum::extract::Request::from_parts(parts, body), &()).await?;
+        let _busy = activity.map(Activity::start_request);
+        Ok(Self { gateway: gateway.clone(), actor_type, id, name, uri, headers, body, _busy })
     }
 }
 
 impl Call {
+    async fn send(&self, operation: Operation) -> Reply {
+        let request = Request::new(&self.actor_type, operation, headers::trace_of(&self.headers));
+        self.gateway.send(&self.id, request).await
+    }
+
     async fn edit(&self, edits: Vec<Edit>) -> RouteResult {
-        self.client.edit(&self.actor_type, &self.id, edits).await?;
+        self.send(Operation::Edit { edits }).await?;
         Ok(StatusCode::NO_CONTENT.into_response())
     }
 }
@@ -105,20 +119,48 @@ fn json(body: impl IntoResponse) -> RouteResult {
     Ok(([(CONTENT_TYPE, "application/json")], body).into_response())
 }
 
-fn json_text(value: Option<Box<RawValue>>) -> String {
-    value.as_deref().map_or("null", RawValue::get).to_owned()
+async fn metadata(State(gateway): State<SharedGateway>) -> RouteResult {
+    let metadata = Metadata::of(&*gateway);
+    let types = metadata.active_actors.iter();
+    let actors = Vec::from_iter(types.map(|(name, count)| json!({"type": name, "count": count})));
+    let body = json!({
+        "id": metadata.app_id,
+        "runtimeVersion": Metadata::VERSION,
+        "enabledFeatures": Metadata::FEATURES,
+        "actors": actors,
+        "components": [],
+        "extended": {},
+        "actorRuntime": {
+            "runtimeStatus": "RUNNING",
+            "activeActors": actors,
+            "hostReady": metadata.is_ready,
+            "placement": metadata.placement(),
+        },
+    });
+    json(body.to_string())
 }
 
-async fn invoke(call: Call) -> RouteResult {
-    let argument = call.body.into_bytes();
-    let operation = Operation::Invoke(Invocation { method: call.name.into(), argument });
-    json(call.client.request(&call.actor_type, &call.id, operation).await?.body)
+async fn invoke(mut call: Call) -> RouteResult {
+    let query = call.uri.query().map(String::from);
+    let invocation = Invocation {
+        method: std::mem::take(&mut call.name).into(),
+        argument: std::mem::take(&mut call.body).into(),
+        http: Some(Box::new(HttpParts { query, headers: headers::from_http(&call.headers) })),
+    };
+    let reply = call.send(Operation::Invoke(invocation)).await?;
+    // An actor in Rust replies with JSON, and has no headers.
+    if reply.headers.is_empty() {
+        return json(reply.body);
+    }
+    let mut response = Response::new(reply.body.into());
+    *response.headers_mut() = headers::to_http(reply.headers)?;
+    Ok(response)
 }
 
 async fn locate(call: Call) -> RouteResult {
-    let location = call.client.locate(&call.actor_type, &call.id).await?;
+    let location = call.gateway.client().locate(&call.actor_type, &call.id).await?;
     let host = location.host.as_ref();
-    let body = serde_json::json!({
+    let body = json!({
         "shard": location.shard.id(),
         "node": host.map(|host| host.id.as_str()),
         "address": host.and_then(|host| host.address.as_deref()),
@@ -131,82 +173,23 @@ async fn delete_actor(call: Call) -> RouteResult {
 }
 
 async fn list_keys(call: Call) -> RouteResult {
-    json(to_json(&call.client.keys(&call.actor_type, &call.id).await?)?)
+    json(call.send(Operation::ListKeys {}).await?.body)
 }
 
 async fn read_state(call: Call) -> RouteResult {
-    let operation = Operation::Read { key: call.name };
-    let value = call.client.request(&call.actor_type, &call.id, operation).await?.body;
-    if value.is_empty() { Ok(StatusCode::NO_CONTENT.into_response()) } else { json(value) }
+    let value = call.send(Operation::Read { key: call.name.clone() }).await?;
+    if value.body.is_empty() {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    }
+    json((headers::to_http(value.headers)?, value.body))
 }
 
 async fn write_state(call: Call) -> RouteResult {
-    #[derive(Deserialize)]
-    struct Step {
-        operation: Verb,
-        request: Item,
-    }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "lowercase")]
-    enum Verb {
-        Upsert,
-        Delete,
-    }
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Item {
-        key: String,
-        value: Option<Box<RawValue>>,
-        metadata: Option<BTreeMap<String, IgnoredAny>>,
-    }
-    let edit = |Step { operation, request: Item { key, value, metadata } }| {
-        if metadata.is_some_and(|metadata| metadata.contains_key("ttlInSeconds")) {
-            return Err(Failure::malformed(
-                "ttlInSeconds is not supported; a reminder can delete a value",
-            ));
-        }
-        Ok(Edit::Value {
-            key,
-            value: matches!(operation, Verb::Upsert).then(|| Data::Json(json_text(value))),
-            ttl: None,
-        })
-    };
-    let steps: Vec<Step> = serde_json::from_str(&call.body)?;
-    call.edit(steps.into_iter().map(edit).collect::<Result<_, _>>()?).await
-}
-
-/// The body of a reminder or a timer. A misspelt field would silently run it at once, or only once.
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct TimerBody {
-    due_time: Option<String>,
-    period: Option<String>,
-    ttl: Option<String>,
-    timezone: Option<String>,
-    data: Option<Box<RawValue>>,
-    callback: Option<String>,
-    /// Dapr's Python client repeats the name.
-    #[serde(rename = "reminderName")]
-    _name: Option<IgnoredAny>,
-}
-
-impl TimerBody {
-    fn parse(call: &Call) -> Result<Self, Failure> {
-        Ok(decode::<Option<Self>>(call.body.as_bytes())?.unwrap_or_default())
-    }
-
-    fn schedule(&self) -> Schedule {
-        Schedule::due(self.due_time.as_deref().unwrap_or_default())
-            .period(self.period.as_deref().unwrap_or_default())
-            .ttl(self.ttl.as_deref().unwrap_or_default())
-            .timezone(self.timezone.as_deref().unwrap_or_default())
-    }
+    call.edit(bodies::transaction(&call.body)?).await
 }
 
 async fn set_reminder(call: Call) -> RouteResult {
-    let body = TimerBody::parse(&call)?;
-    let schedule = body.schedule();
-    let set = Some(NewReminder::new(schedule, json_text(body.data)));
+    let set = Some(bodies::reminder(&call.body)?);
     call.edit(vec![Edit::Reminder { name: call.name.clone(), set }]).await
 }
 
@@ -239,7 +222,8 @@ async fn list_reminders(call: Call) -> RouteResult {
             error: String,
         },
     }
-    let reminders = call.client.reminders(&call.actor_type, &call.id).await?;
+    let reminders: BTreeMap<String, Result<Reminder, ActorError>> =
+        call.send(Operation::ListReminders {}).await?.decode()?;
     let listed = reminders.iter().map(|(name, reminder)| match reminder {
         Ok(reminder) => {
             let next_run = Timestamp::from_millisecond(reminder.progress.next).ok();
@@ -252,16 +236,22 @@ async fn list_reminders(call: Call) -> RouteResult {
 }
 
 async fn read_reminder(call: Call) -> RouteResult {
-    let missing = || {
-        Failure::new(
-            StatusCode::NOT_FOUND,
-            "ERR_ACTOR_REMINDER_NOT_FOUND",
-            "there is no such reminder",
-        )
+    #[derive(Serialize)]
+    struct Found<'a> {
+        #[serde(rename = "actorID")]
+        id: &'a str,
+        #[serde(rename = "actorType")]
+        actor_type: &'a str,
+        #[serde(flatten)]
+        reminder: ReminderBody<'a>,
+    }
+    let read = Operation::ReadReminder { name: call.name.clone() };
+    let Some(reminder) = call.send(read).await?.decode::<Option<Reminder>>()? else {
+        let code = "ERR_ACTOR_REMINDER_NOT_FOUND";
+        return Err(Failure::new(StatusCode::NOT_FOUND, code, "there is no such reminder"));
     };
-    let reminder =
-        call.client.reminder(&call.actor_type, &call.id, &call.name).await?.ok_or_else(missing)?;
-    json(to_json(&ReminderBody::of(&reminder))?)
+    let reminder = ReminderBody::of(&reminder);
+    json(to_json(&Found { id: &call.id, actor_type: &call.actor_type, reminder })?)
 }
 
 async fn delete_reminder(call: Call) -> RouteResult {
@@ -269,11 +259,7 @@ async fn delete_reminder(call: Call) -> RouteResult {
 }
 
 async fn set_timer(call: Call) -> RouteResult {
-    let body = TimerBody::parse(&call)?;
-    let schedule = body.schedule();
-    let method =
-        body.callback.ok_or_else(|| Failure::malformed("`callback` must name a method"))?;
-    let set = Some(NewTimer { schedule, method, argument: Data::Json(json_text(body.data)) });
+    let set = Some(bodies::timer(&call.body)?);
     call.edit(vec![Edit::Timer { name: call.name.clone(), set }]).await
 }
 

@@ -1,7 +1,11 @@
-use lease_actors::http::{HttpServer, HttpSettings};
-use lease_testkit::http;
+use std::time::Duration;
 
-use crate::fixture::{Fixture, Node};
+use lease_actors::http::{HttpServer, HttpSettings};
+use lease_testkit::{eventually, http};
+use serde_json::json;
+
+use crate::fixture::Step::{Add, Fail};
+use crate::fixture::{Fixture, Node, note};
 
 async fn serve(node: &Node, token: Option<&str>) -> HttpServer {
     let mut settings = HttpSettings::default();
@@ -44,7 +48,8 @@ async fn every_route_answers_as_daprs_does() {
         ("DELETE ~method/run", add, 200, "44"),
         ("GET ~reminders/r", "", 404, "REMINDER_NOT_FOUND"),
         ("POST ~reminders/r", reminder, 204, ""),
-        ("GET ~reminders/r", "", 200, r#"{"dueTime":"1h","period":"R5/PT1M","data":{"a": 1}}"#),
+        ("GET ~reminders/r", "", 200, r#""dueTime":"1h","period":"R5/PT1M","data":{"a": 1}}"#),
+        ("GET ~reminders/r", "", 200, r#"{"actorID":"a/b 报","actorType":"script","#),
         ("PUT ~reminders/r", r#"{"period": "@yearly", "timezone": "Asia/Tokyo"}"#, 204, ""),
         ("GET ~reminders/r", "", 200, r#""period":"@yearly","timezone":"Asia/Tokyo""#),
         ("DELETE ~reminders/r", "", 204, ""),
@@ -65,6 +70,120 @@ async fn every_route_answers_as_daprs_does() {
     ];
     play(&server, &script).await;
     node.reaches("a/b 报", 50).await;
+}
+
+#[tokio::test]
+async fn what_gos_decoder_takes_is_accepted() {
+    let node = Fixture::new().node().await;
+    let state = r#"[{"Operation": "upsert", "REQUEST": {"key": "x", "Key": "value", "key": null,
+        "value": 1, "Value": 7, "etag": "1", "\ud800": 0, "metadata": null}}] and more"#;
+    let reminder = r#"{"DueTime": "1.5h30m", "period": null, "due_time": 3, "reminderName": "r"}"#;
+    let large = format!(r#"[{{"Add": 1}}]{}"#, " ".repeat((4 << 20) - 12));
+    let script = [
+        ("PUT ~state/", state, 204, ""),
+        ("PUT ~state", "null", 204, ""),
+        ("PUT ~method/run/", &large, 200, "8"),
+        ("PUT ~reminders/r", reminder, 204, ""),
+        ("GET ~reminders/r", "", 200, r#""dueTime":"1.5h30m","data":null"#),
+        ("GET /v1.0/metadata", "", 200, r#""actors":[{"count":1,"type":"script"}]"#),
+    ];
+    play(&serve(&node, None).await, &script).await;
+}
+
+#[tokio::test]
+async fn largest_body_reaches_an_actor_on_another_node() {
+    let fixture = Fixture::new();
+    let _host = fixture.node().await;
+    let (_, cluster) = fixture.cluster().await;
+    let client = lease_actors::ActorClient::new(&cluster, Default::default());
+    let mut settings = HttpSettings::default();
+    settings.listen.set_port(0);
+    let server = HttpServer::start(&client, settings).await.unwrap();
+    let large = format!(r#"[{{"Add": 1}}]{}"#, " ".repeat((4 << 20) - 12));
+    play(&server, &[("PUT ~method/run", &large, 200, "1")]).await;
+}
+
+#[tokio::test]
+async fn reminder_is_overwritten_unless_the_request_forbids_it() {
+    let node = Fixture::new().node().await;
+    let script = [
+        ("PUT ~reminders/r", r#"{"dueTime": "1h", "overwrite": false}"#, 204, ""),
+        ("PUT ~reminders/r", r#"{"dueTime": "2h", "overwrite": false}"#, 409, "ALREADY_EXISTS"),
+        ("GET ~reminders/r", "", 200, "1h"),
+        ("PUT ~reminders/r", r#"{"dueTime": "3h", "overwrite": true}"#, 204, ""),
+        ("GET ~reminders/r", "", 200, "3h"),
+    ];
+    play(&serve(&node, None).await, &script).await;
+}
+
+#[tokio::test]
+async fn failing_reminder_is_tried_as_often_as_its_policy_says() {
+    let policies = [
+        (json!({"drop": {}}), 1),
+        (json!({"constant": {"interval": "0h0m0s20ms0μs", "maxRetries": 2}}), 3),
+        (json!({"constant": {"interval": "0.02s", "max_retries": "4"}}), 5),
+    ];
+    for (policy, tries) in policies {
+        let fixture = Fixture::new();
+        let node = fixture.node().await;
+        let body = json!({"data": [note("try"), Add(1), Fail], "failurePolicy": policy});
+        play(&serve(&node, None).await, &[("PUT ~reminders/r", &body.to_string(), 204, "")]).await;
+        let is_gone =
+            async || node.client().reminders("script", "a/b 报").await.unwrap().is_empty();
+        eventually("the reminder is dropped", is_gone).await;
+        assert_eq!(fixture.log().matches("try").count(), tries, "{policy}");
+        assert_eq!(node.run("a/b 报", &[]).await, Ok(0));
+    }
+}
+
+#[tokio::test]
+async fn value_expires_on_any_host_unless_it_is_set_again() {
+    let fixture = Fixture::new();
+    let first = fixture.node().await;
+    let upsert = |key, ttl| {
+        let request = json!({"key": key, "value": 5, "metadata": {"ttlInSeconds": ttl}});
+        json!([{"operation": "upsert", "request": request}]).to_string()
+    };
+    let script = [
+        ("PUT ~state", &*upsert("value", "1"), 204, ""),
+        ("PUT ~state", &upsert("again", "1"), 204, ""),
+        ("PUT ~state", &upsert("again", "-1"), 204, ""),
+        ("PUT ~state", &upsert("later", "3600"), 204, ""),
+    ];
+    play(&serve(&first, None).await, &script).await;
+    first.actors.stop().await;
+
+    let node = fixture.node().await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let script = [
+        ("GET ~state/value", "", 204, ""),
+        ("GET ~state/later", "", 200, "5"),
+        ("GET ~state", "", 200, r#"["again","later"]"#),
+        ("GET ~reminders", "", 200, "[]"),
+        ("PUT ~method/run", r#"[{"Add": 1}]"#, 200, "1"),
+    ];
+    play(&serve(&node, None).await, &script).await;
+}
+
+#[tokio::test]
+async fn row_of_an_expired_value_is_deleted_without_an_activation() {
+    let fixture = Fixture::new();
+    let first = fixture.node().await;
+    let request = json!({"key": "k", "value": 5, "metadata": {"ttlInSeconds": "1"}});
+    let upsert = json!([{"operation": "upsert", "request": request}]).to_string();
+    play(&serve(&first, None).await, &[("PUT ~state", &upsert, 204, "")]).await;
+    first.actors.stop().await;
+    // The cleanup is up to a minute away. This is as if that had passed.
+    let file = rusqlite::Connection::open(fixture.state_file()).unwrap();
+    let earlier = "UPDATE leasehold_actor_entries SET due_unix_ms = 0 WHERE kind = 'reminder'";
+    assert_eq!(file.execute(earlier, []), Ok(1));
+    tokio::time::sleep(Duration::from_secs(1)).await;
+
+    let _node = fixture.node().await;
+    let count = "SELECT count(*) FROM leasehold_actor_entries";
+    eventually("no row is left", async || file.query_row(count, [], |row| row.get(0)) == Ok(0))
+        .await;
+    assert_eq!(fixture.log(), "");
 }
 
 #[tokio::test]
@@ -133,13 +252,20 @@ async fn bad_requests_are_refused_and_change_nothing() {
         (
             "POST ~state",
             &after_a_good_one(
-                r#"{"operation": "upsert", "request": {"key": "k", "metadata": {"ttlInSeconds": "1"}}}"#,
+                r#"{"operation": "upsert", "request": {"key": "k", "metadata": {"ttlInSeconds": "-2"}}}"#,
             ),
             400,
             "ttlIn",
         ),
-        ("POST ~state", &" ".repeat((2 << 20) + 1), 413, ""),
-        ("POST ~reminders/r", r#"{"due_time": "1h"}"#, 400, "due_time"),
+        ("POST ~state", &" ".repeat((4 << 20) + 1), 413, ""),
+        ("POST ~reminders/r", r#"{"dueTime": [49, 104]}"#, 400, "dueTime"),
+        ("POST ~reminders/r", r#"{"overwrite": "no"}"#, 400, "overwrite"),
+        (
+            "POST ~reminders/r",
+            r#"{"failurePolicy": {"constant": {"maxRetries": -1}}}"#,
+            400,
+            "maxR",
+        ),
         ("POST ~reminders/r", r#"{"period": "R0/PT1S"}"#, 400, "period"),
         ("POST ~timers/t", "{}", 400, "callback"),
         ("POST ~timers/t", r#"{"callback": "walk"}"#, 400, "walk"),
