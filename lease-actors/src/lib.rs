@@ -30,7 +30,7 @@
 //!
 //! To test an actor with no port and no file, use [`Actors::in_memory`].
 //!
-//! The feature `http` adds Dapr's HTTP API, and `postgres` a state store for several hosts.
+//! The features `http` and `grpc` add Dapr's APIs, and `postgres` a state store for several hosts.
 
 mod actor_type;
 mod actors;
@@ -40,6 +40,8 @@ mod clock;
 mod directory;
 mod duration;
 mod error;
+#[cfg(feature = "grpc")]
+pub mod grpc;
 mod handler;
 mod host;
 #[cfg(feature = "http")]

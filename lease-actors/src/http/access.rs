@@ -3,6 +3,7 @@
 //! Without a token it serves the programs of this machine. But any web page can make a browser send
 //! a request to loopback, so such requests must be told apart.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
@@ -16,6 +17,8 @@ use subtle::ConstantTimeEq;
 
 use super::failure::Failure;
 use super::headers::TOKEN;
+
+pub(crate) const WRONG_TOKEN: &str = "the header dapr-api-token is missing or wrong";
 
 /// Passes a request on, or answers 401.
 pub(super) async fn admit(
@@ -32,9 +35,7 @@ pub(super) async fn admit(
 /// Says why a request may not use the API, if it may not.
 pub(super) fn refusal(token: Option<&str>, request: &Request) -> Option<&'static str> {
     match token {
-        Some(token) if !has_token(request.headers(), token) => {
-            Some("the header dapr-api-token is missing or wrong")
-        }
+        Some(token) if !has_token(request.headers(), token) => Some(WRONG_TOKEN),
         None if !names_loopback(request) => Some(
             "the header Host must be localhost or a loopback address, unless the API has a token",
         ),
@@ -45,15 +46,27 @@ pub(super) fn refusal(token: Option<&str>, request: &Request) -> Option<&'static
     }
 }
 
+/// Reads the token of a server on `listen`. Only one on loopback may have none.
+pub(crate) fn token_for(
+    listen: SocketAddr,
+    token: Option<&Secret>,
+) -> lease_core::Result<Option<Arc<str>>> {
+    if token.is_none() && !listen.ip().to_canonical().is_loopback() {
+        let problem = format!("{listen} is not loopback, so the API's `token` must be set");
+        return Err(Error::Config(problem.into()));
+    }
+    token.map(read_token).transpose()
+}
+
 /// Reads a token, which must not be empty.
 pub(super) fn read_token(token: &Secret) -> lease_core::Result<Arc<str>> {
     match token.reveal()?.trim() {
-        "" => Err(Error::Config("the HTTP API's `token` is empty".into())),
+        "" => Err(Error::Config("the API's `token` is empty".into())),
         token => Ok(token.into()),
     }
 }
 
-fn has_token(headers: &HeaderMap, token: &str) -> bool {
+pub(crate) fn has_token(headers: &HeaderMap, token: &str) -> bool {
     let given = headers.get(TOKEN);
     given.is_some_and(|given| given.as_bytes().ct_eq(token.as_bytes()).into())
 }

@@ -3,6 +3,7 @@
 //! A connection is *busy* from the last byte of any request until its answer is ready, and *idle* at
 //! all other times. So one limit covers a client that is silent, that sends slowly, or that does not read.
 
+use std::fmt;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +15,9 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use hyper_util::server::graceful::GracefulConnection;
 use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -77,14 +80,40 @@ impl Activity {
     }
 }
 
-pub(super) struct Limits {
-    pub(super) idle_timeout: Duration,
-    pub(super) max_connections: usize,
+pub(crate) struct Limits {
+    pub(crate) idle_timeout: Duration,
+    pub(crate) max_connections: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let open_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let max_connections = (open_files / 2).min(16_384) as usize;
+        Self { idle_timeout: Duration::from_secs(30), max_connections }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Protocol {
+    Http,
+    #[cfg(feature = "grpc")]
+    Grpc,
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Http => "HTTP",
+            #[cfg(feature = "grpc")]
+            Self::Grpc => "gRPC",
+        })
+    }
 }
 
 /// Serves until `stop`, and then until the requests under way have been answered.
 pub(super) async fn serve(
     listener: TcpListener,
+    protocol: Protocol,
     routes: Router,
     limits: Limits,
     stop: CancellationToken,
@@ -107,10 +136,11 @@ pub(super) async fn serve(
             accepted = listener.accept(), if !is_full => match accepted {
                 Ok((socket, _)) => {
                     let limit = idle_limit.subscribe();
-                    connections.spawn(serve_one(socket, routes.clone(), limit, stop.clone()));
+                    let routes = routes.clone();
+                    connections.spawn(serve_one(socket, protocol, routes, limit, stop.clone()));
                 }
                 Err(error) => {
-                    tracing::warn!("the HTTP API cannot accept a connection: {error}");
+                    tracing::warn!("the {protocol} API cannot accept a connection: {error}");
                     sleep(Duration::from_millis(100)).await;
                 }
             },
@@ -123,20 +153,44 @@ pub(super) async fn serve(
 
 async fn serve_one(
     socket: TcpStream,
+    protocol: Protocol,
     routes: Router,
     idle_limit: watch::Receiver<Duration>,
     stop: CancellationToken,
 ) {
     let _ = socket.set_nodelay(true);
     let activity = Activity::new();
-    let service = service_fn(|mut request: Request<Incoming>| {
+    let for_requests = activity.clone();
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        let activity = for_requests.clone();
         request.extensions_mut().insert(activity.clone());
-        routes.clone().oneshot(request).inspect(|_| activity.restart_idleness())
+        routes.clone().oneshot(request).inspect(move |_| activity.restart_idleness())
     });
-    let mut connection =
-        pin!(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+    let socket = TokioIo::new(socket);
+    match protocol {
+        Protocol::Http => {
+            let connection = http1::Builder::new().serve_connection(socket, service);
+            serve_http(connection, activity.idle_for_too_long(idle_limit), stop).await;
+        }
+        #[cfg(feature = "grpc")]
+        Protocol::Grpc => {
+            let mut http2 =
+                hyper::server::conn::http2::Builder::new(hyper_util::rt::TokioExecutor::new());
+            // A call that waits for a stream may be the one that all open calls are waiting for.
+            let connection = http2.max_concurrent_streams(None).serve_connection(socket, service);
+            serve_grpc(connection, &activity, idle_limit, stop).await;
+        }
+    }
+}
+
+async fn serve_http(
+    connection: impl GracefulConnection,
+    too_idle: impl Future<Output = ()>,
+    stop: CancellationToken,
+) {
+    let mut connection = pin!(connection);
     // It is in the connection's own task, so no request can start between its verdict and the close.
-    let mut too_idle = pin!(activity.idle_for_too_long(idle_limit));
+    let mut too_idle = pin!(too_idle);
     tokio::select! {
         biased;
         _ = connection.as_mut() => return,
@@ -147,5 +201,29 @@ async fn serve_one(
         biased;
         _ = connection => {}
         () = too_idle => {}
+    }
+}
+
+/// Announces a close before it is made, so that the client takes its next call to a new connection.
+#[cfg(feature = "grpc")]
+async fn serve_grpc(
+    connection: impl GracefulConnection,
+    activity: &Activity,
+    idle_limit: watch::Receiver<Duration>,
+    stop: CancellationToken,
+) {
+    let mut connection = pin!(connection);
+    tokio::select! {
+        biased;
+        _ = connection.as_mut() => return,
+        () = activity.idle_for_too_long(idle_limit.clone()) => {}
+        () = stop.cancelled() => {}
+    }
+    connection.as_mut().graceful_shutdown();
+    activity.restart_idleness();
+    tokio::select! {
+        biased;
+        _ = connection => {}
+        () = activity.idle_for_too_long(idle_limit) => {}
     }
 }

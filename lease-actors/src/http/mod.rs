@@ -1,14 +1,15 @@
 //! Dapr's HTTP API for actors, under `/v1.0/actors/{type}/{id}`.
 
-mod access;
+pub(crate) mod access;
 mod bodies;
-mod connections;
+pub(crate) mod connections;
 mod failure;
-mod gateway;
-mod go_json;
-mod headers;
-mod options;
+pub(crate) mod gateway;
+pub(crate) mod go_json;
+pub(crate) mod headers;
+pub(crate) mod options;
 mod routes;
+pub(crate) mod server;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -20,20 +21,14 @@ use axum::http::StatusCode;
 use axum::middleware::from_fn_with_state;
 use axum::routing::get;
 pub use lease_core::backend::Secret;
-use lease_core::{Config, Error, Result};
-use rustix::process::{Resource, getrlimit};
+use lease_core::{Config, Result};
 use serde::Deserialize;
-use tokio::net::TcpListener;
-use tokio::task::JoinHandle;
-use tokio_util::sync::{CancellationToken, DropGuard};
 
-use self::connections::Limits;
+use self::connections::{Limits, Protocol};
 use self::failure::Failure;
 use self::gateway::SharedGateway;
+use self::server::Server;
 use crate::client::ActorClient;
-
-/// How long a stop waits for the requests under way.
-const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Where the API listens, and for whom. Each field is also a key of the same name, with hyphens.
 #[derive(Clone, Debug, Deserialize)]
@@ -53,12 +48,12 @@ pub struct HttpSettings {
 
 impl Default for HttpSettings {
     fn default() -> Self {
-        let open_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let Limits { idle_timeout, max_connections } = Limits::default();
         Self {
             listen: (Ipv4Addr::LOCALHOST, 3500).into(),
             token: None,
-            idle_timeout: Duration::from_secs(30),
-            max_connections: (open_files / 2).min(16_384) as usize,
+            idle_timeout,
+            max_connections,
         }
     }
 }
@@ -68,7 +63,7 @@ impl HttpSettings {
     ///
     /// # Errors
     ///
-    /// [`Error::Config`] if the block has an unknown key or a bad value.
+    /// [`Config`](lease_core::Error::Config) if the block has an unknown key or a bad value.
     pub fn from_config(config: &Config, path: &str) -> Result<Self> {
         config.read(path)
     }
@@ -100,7 +95,7 @@ pub enum Access {
 ///
 /// # Errors
 ///
-/// [`Error::Config`] if the token is empty.
+/// [`Config`](lease_core::Error::Config) if the token is empty.
 pub fn router(client: &ActorClient, access: Access) -> Result<Router> {
     let gateway: SharedGateway = Arc::new(client.clone());
     let routes = routes::all(Arc::clone(&gateway));
@@ -143,60 +138,45 @@ fn health_routes(gateway: SharedGateway, token: Option<Arc<str>>) -> Router {
 /// ```
 #[derive(Debug)]
 #[must_use = "dropping the server stops it"]
-pub struct HttpServer {
-    address: SocketAddr,
-    task: JoinHandle<()>,
-    stop: DropGuard,
-}
+pub struct HttpServer(Server);
 
 impl HttpServer {
     /// Serves every actor that `client` can reach.
     ///
     /// # Errors
     ///
-    /// [`Error::Config`] if the port cannot be opened, a limit is zero, the token is empty, or there is
+    /// [`Config`](lease_core::Error::Config) if the port cannot be opened, a limit is zero, the token is empty, or there is
     /// no token for an address that is not loopback.
     pub async fn start(client: &ActorClient, settings: HttpSettings) -> Result<Self> {
-        let listen = settings.listen;
-        let token = settings.token.as_ref().map(access::read_token).transpose()?;
-        let limits = Limits {
-            idle_timeout: settings.idle_timeout,
-            max_connections: settings.max_connections,
-        };
-        let refuse =
-            |problem: String| Error::Config(format!("the HTTP API on {listen}: {problem}").into());
-        if limits.idle_timeout.is_zero() || limits.max_connections == 0 {
-            return Err(refuse(
-                "`idle-timeout` and `max-connections` must be above zero".to_owned(),
-            ));
-        }
-        if token.is_none() && !listen.ip().to_canonical().is_loopback() {
-            return Err(refuse("that is not loopback, so `token` must be set".to_owned()));
-        }
-        let listener =
-            TcpListener::bind(listen).await.map_err(|error| refuse(error.to_string()))?;
-        let address = listener.local_addr().map_err(|error| refuse(error.to_string()))?;
+        Self::serve(Arc::new(client.clone()), settings, Router::new()).await
+    }
 
+    /// Serves the API, and `more` to the same callers.
+    pub(crate) async fn serve(
+        gateway: SharedGateway,
+        settings: HttpSettings,
+        more: Router,
+    ) -> Result<Self> {
+        let HttpSettings { listen, token, idle_timeout, max_connections } = settings;
+        let token = access::token_for(listen, token.as_ref())?;
         let no_route =
             async || Failure::new(StatusCode::NOT_FOUND, "ERR_NOT_FOUND", "there is no such route");
-        let gateway: SharedGateway = Arc::new(client.clone());
         let routes = routes::all(Arc::clone(&gateway))
+            .merge(more)
             .fallback(no_route)
             .layer(from_fn_with_state(token.clone(), access::admit))
             .merge(health_routes(gateway, token));
-        let stop = CancellationToken::new();
-        let task = tokio::spawn(connections::serve(listener, routes, limits, stop.clone()));
-        Ok(Self { address, task, stop: stop.drop_guard() })
+        let limits = Limits { idle_timeout, max_connections };
+        Server::start(Protocol::Http, listen, limits, routes).await.map(Self)
     }
 
     /// Returns where it listens.
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.0.address
     }
 
     /// Takes no more requests, and waits for those under way, for up to 30s.
     pub async fn stop(self) {
-        drop(self.stop);
-        let _ = tokio::time::timeout(STOP_TIMEOUT, self.task).await;
+        self.0.stop().await;
     }
 }

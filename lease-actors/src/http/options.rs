@@ -5,6 +5,10 @@ use std::time::Duration;
 use crate::error::ActorError;
 use crate::reminder::FailurePolicy;
 
+/// Dapr's limit. It is half of the default `max-message-size`, so that a body is not accepted on one
+/// node and too large to be passed on by another.
+pub(crate) const MAX_BODY: usize = 4 << 20;
+
 /// The key of a value's TTL, in its metadata.
 pub(crate) const TTL_KEY: &str = "ttlInSeconds";
 

@@ -17,16 +17,13 @@ use serde_json::value::RawValue;
 use super::connections::{Activity, Busy};
 use super::failure::Failure;
 use super::gateway::{Metadata, SharedGateway};
+use super::options::MAX_BODY;
 use super::{bodies, headers};
 use crate::error::ActorError;
 use crate::method::to_json;
 use crate::reminder::Reminder;
 use crate::request::{Edit, HttpParts, Invocation, Operation, Reply, Request};
 use crate::schedule::Schedule;
-
-/// Dapr's limit. It is half of the default `max-message-size`, so that a body is not accepted on one
-/// node and too large to be passed on by another.
-pub(crate) const MAX_BODY: usize = 4 << 20;
 
 type RouteResult = Result<Response, Failure>;
 
