@@ -49,7 +49,8 @@ mod transport;
 pub mod internal {
     #[cfg(feature = "transport")]
     pub use crate::calls::{
-        BackgroundTasks, Dispatcher, Listener, Targets, serve_with_background, wait_in_queue,
+        BackgroundTasks, Dispatcher, Listener, Targets, even_during_a_drain, serve_with_background,
+        wait_in_queue,
     };
     #[cfg(feature = "transport")]
     pub use crate::cluster::cluster_of_one;

@@ -99,6 +99,13 @@ impl<M: Message, R: Message> Router<M, R> {
         let shard = self.shard_of(&entity);
         self.dispatcher.call(shard.id as usize, (entity, message), timeout)
     }
+
+    /// Sends a message only if this node hosts the entity at this instant.
+    #[doc(hidden)]
+    pub async fn call_here(&self, entity: String, message: M) -> Option<Result<R, CallError>> {
+        let shard = self.shard_of(&entity);
+        self.dispatcher.call_here(shard.id as usize, (entity, message)).await
+    }
 }
 
 impl Sharding {

@@ -21,6 +21,16 @@ const REPLY_MARGIN: Duration = Duration::from_secs(1);
 tokio::task_local! {
     /// The call whose handler is being polled.
     pub(super) static CURRENT_CALL: Arc<CallState>;
+
+    /// Is set inside [`even_during_a_drain`].
+    static PASSES_DRAINS: ();
+}
+
+/// Lets handlers that drain take the calls which `calls` makes.
+///
+/// It is for the calls that another process makes while a handler waits for it. They have no chain.
+pub async fn even_during_a_drain<F: Future>(calls: F) -> F::Output {
+    PASSES_DRAINS.scope((), calls).await
 }
 
 /// The handlers that wait for a call, and how long its caller will. It travels with the call.
@@ -42,6 +52,7 @@ impl CallChain {
     /// Returns the chain of a call that is made here, by a caller who waits for `time_left`.
     pub(super) fn current(time_left: Duration) -> Self {
         let mut chain = CURRENT_CALL.try_with(|call| call.chain_below()).unwrap_or_default();
+        chain.blocks_drain |= PASSES_DRAINS.try_with(|()| ()).is_ok();
         chain.time_left = Some(time_left);
         chain
     }

@@ -133,6 +133,17 @@ impl<M: Message, R: Message> Dispatcher<M, R> {
         result
     }
 
+    /// Makes a call only if this node is its host at this instant. It waits for the reply.
+    pub async fn call_here(&self, target: usize, message: M) -> Option<Result<R, CallError>> {
+        let result = match self.admit(target, &CallChain::current(LONGEST_TIMEOUT), message) {
+            Admission::Started(call) => call.reply().await,
+            Admission::Rejected(error) => Err(error),
+            Admission::NotHere(_) => return None,
+        };
+        self.metrics.count(&result);
+        Some(result)
+    }
+
     async fn find_host(
         &self,
         target: usize,
@@ -234,6 +245,11 @@ impl<M: Message, R: Message> Dispatcher<M, R> {
 }
 
 impl<M, R> Dispatcher<M, R> {
+    /// Notes that the calls for this node's leases are now taken by another dispatcher, if by any.
+    pub(super) fn stop_listening(&self) {
+        self.is_listening.store(false, Relaxed);
+    }
+
     pub(super) fn add_handler(&self, target: usize, handler: LocalHandler<M, R>) {
         *self.handlers[target].write() = Some(handler);
         self.hosts.send_modify(|_| ());

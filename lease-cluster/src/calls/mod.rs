@@ -10,7 +10,7 @@ mod running;
 mod serve;
 mod telemetry;
 
-pub use self::chain::wait_in_queue;
+pub use self::chain::{even_during_a_drain, wait_in_queue};
 pub use self::dispatcher::Dispatcher;
 pub use self::endpoint::Endpoint;
 pub use self::hosts::Targets;

@@ -34,6 +34,12 @@ impl<M: Message, R: Message> Listener<M, R> {
     }
 }
 
+impl<M, R> Drop for Listener<M, R> {
+    fn drop(&mut self) {
+        self.dispatcher.stop_listening();
+    }
+}
+
 /// The calls that come for one run of a singleton or a shard. They wait until they are served.
 pub struct Calls<M, R> {
     dispatcher: Arc<Dispatcher<M, R>>,
