@@ -1,6 +1,5 @@
 //! Which store the flags and variables name.
 
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -102,7 +101,8 @@ fn choose(args: StoreArgs) -> Result<(Config, String), Failure> {
         }
     }
     if local {
-        let config = Config::from_url("local", "sqlite:").with("local", "path", local_file()?);
+        let path = leasehold::local_file("leases.db")?;
+        let config = Config::from_url("local", "sqlite:").with("local", "path", path);
         return Ok((config, "local".to_owned()));
     }
     if config.is_none() && !names_a_url {
@@ -117,17 +117,4 @@ fn choose(args: StoreArgs) -> Result<(Config, String), Failure> {
         (None, Some(_), None) => Err(Failure::usage("--config needs --use BLOCK, or LEASE_USE")),
         (None, None, _) => Err(Failure::config(CHOICES)),
     }
-}
-
-fn local_file() -> Result<String, Failure> {
-    let state =
-        variable("XDG_STATE_HOME")?.map(PathBuf::from).filter(|folder| folder.is_absolute());
-    let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-    let folder = state
-        .ok_or_else(|| Failure::config("--local needs HOME or XDG_STATE_HOME"))?
-        .join("leasehold");
-    let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder);
-    created.map_err(|error| Failure::config(format!("cannot create {folder:?}: {error}")))?;
-    let file = folder.join("leases.db").into_os_string().into_string();
-    file.map_err(|path| Failure::config(format!("{path:?} is not UTF-8")))
 }
