@@ -57,9 +57,20 @@ impl Actors {
         state: Arc<dyn StateStore>,
         types: impl IntoIterator<Item = HostedType>,
     ) -> Result<Self> {
-        let check = check_state_store(cluster, &state);
-        Self::launch(cluster, settings, state, Vec::from_iter(types), Clock::Wall, Some(check))
-            .await
+        let types = Vec::from_iter(types);
+        let client = ActorClient::hosting(cluster, settings.calls, &names_of(&types));
+        Self::start_for(client, settings, state, types).await
+    }
+
+    /// Hosts `types` for a client that has been made for them, and may be in use already.
+    pub(crate) async fn start_for(
+        client: ActorClient,
+        settings: ShardingSettings,
+        state: Arc<dyn StateStore>,
+        types: Vec<HostedType>,
+    ) -> Result<Self> {
+        let check = check_state_store(&client.directory.cluster, &state);
+        Self::launch(client, settings, state, types, Clock::Wall, Some(check)).await
     }
 
     /// Hosts `types` for a test: in this process alone, with no port and no file.
@@ -92,25 +103,26 @@ impl Actors {
         settings.shards = 1;
         settings.settle = Duration::ZERO;
         let state = Arc::new(MemoryState::new());
-        Self::launch(&cluster, settings, state, types, Clock::tokio(), None).await
+        let client = ActorClient::hosting(&cluster, settings.calls, &names_of(&types));
+        Self::launch(client, settings, state, types, Clock::tokio(), None).await
     }
 
     async fn launch(
-        cluster: &Cluster,
+        client: ActorClient,
         settings: ShardingSettings,
         state: Arc<dyn StateStore>,
         types: Vec<HostedType>,
         clock: Clock,
         health_check: Option<HealthCheck>,
     ) -> Result<Self> {
-        let names: Vec<_> = types.iter().map(|hosted| Arc::clone(&hosted.name)).collect();
+        let cluster = &client.directory.cluster;
+        let names = names_of(&types);
         for hosted in &types {
             check_type(hosted, &names)?;
         }
         let state_store = with_timeout(state.identity()).await?;
         let registrations = register(cluster, &names, Layout::of(&settings), &state_store).await?;
 
-        let client = ActorClient::hosting(cluster, settings.calls, &names);
         let services = Services::new(client.clone(), state, clock);
         let start = |hosted| start_shards(cluster, &settings, hosted, &services);
         let shardings = try_join_all(types.into_iter().map(start)).await?;
@@ -145,6 +157,10 @@ impl Actors {
         self.stop.cancel();
         self.result.wait().await;
     }
+}
+
+pub(crate) fn names_of(types: &[HostedType]) -> Vec<Arc<str>> {
+    types.iter().map(|hosted| Arc::clone(&hosted.name)).collect()
 }
 
 /// Makes the node's health depend on the state store.

@@ -166,7 +166,7 @@ impl ActorClient {
     /// Calls a method for `caller`.
     pub(crate) async fn invoke<A: Serialize + 'static, R, E>(
         &self,
-        Caller { chain, trace }: Caller,
+        Caller { chain, trace, .. }: Caller,
         method: Method<A, R, E>,
         id: &str,
         argument: &A,

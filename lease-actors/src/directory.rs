@@ -70,6 +70,11 @@ impl Directory {
         self.own.get(actor_type)?.router.get()
     }
 
+    /// Returns the router of one of this node's own types, once that has started.
+    pub(crate) async fn started(&self, actor_type: &str) -> Option<&TypeRouter> {
+        Some(self.own.get(actor_type)?.router.wait().await)
+    }
+
     /// Returns this node's own types, each with the number of its actors that are active here.
     pub(crate) fn active_actors(&self) -> impl Iterator<Item = (&str, &Arc<AtomicUsize>)> {
         self.own.iter().map(|(name, own)| (&**name, &own.active_actors))
@@ -77,8 +82,8 @@ impl Directory {
 
     /// Returns the router of any type.
     pub(crate) async fn find(self: &Arc<Self>, actor_type: &str) -> Result<TypeRouter, ActorError> {
-        if let Some(own) = self.own.get(actor_type) {
-            return Ok(own.router.wait().await.clone());
+        if let Some(own) = self.started(actor_type).await {
+            return Ok(own.clone());
         }
         if let Some(other) = self.others.lock().get(actor_type).filter(|other| !other.needs_check) {
             return Ok(other.router.clone());

@@ -36,6 +36,12 @@ pub enum ActorError {
     /// The actor's code returned any other error, panicked, or ran past `turn-timeout`.
     #[error("the actor failed: {0}")]
     Failed(String),
+    /// The application behind a sidecar has answered with an error. What it had saved by then stays.
+    #[error("the actor failed: {0}")]
+    External(String),
+    /// A sidecar has refused a write of its application, because it does not have the actor active.
+    #[error("the actor is not active on this sidecar: {0}")]
+    NotActive(String),
     /// A mailbox or a buffer is full, or the call's turn did not come in time.
     #[error("{0}")]
     Busy(String),
@@ -58,7 +64,7 @@ impl ActorError {
     ///
     /// [`Turn::call`]: crate::Turn::call
     pub fn may_have_committed(&self) -> bool {
-        matches!(self, Self::Timeout(_) | Self::InDoubt(_))
+        matches!(self, Self::Timeout(_) | Self::InDoubt(_) | Self::External(_))
     }
 
     /// Makes the error for a call that did not run, because of `cause`.

@@ -22,13 +22,24 @@ pub(crate) type Run = BoxFuture<'static, Result<Response, ActorError>>;
 pub(crate) enum Event {
     Activate,
     Call(Invocation),
-    Timer(Box<NewTimer>),
+    Timer {
+        #[cfg_attr(not(feature = "sidecar"), expect(dead_code))]
+        name: String,
+        timer: Box<NewTimer>,
+    },
     Reminder(Box<Reminder>),
     Deactivate,
 }
 
 /// The code of an actor type. The host gives it placement, turns, timers and state.
 pub(crate) trait ActorHandler: Send + Sync {
+    /// Says whether the code runs in another process. It then saves its state by requests of its own,
+    /// while its turn is open, and keeps a copy of that state.
+    fn is_external(&self) -> bool;
+
+    /// Checks that the code can be run for the actor with this id.
+    fn check_id(&self, id: &str) -> Result<(), ActorError>;
+
     /// Checks that a method can be called, and returns its name for spans and warnings.
     fn check_method(&self, method: &str) -> Result<Cow<'static, str>, ActorError>;
 

@@ -52,6 +52,9 @@ mod request;
 mod rust_handler;
 mod schedule;
 mod shared_config;
+#[cfg(feature = "sidecar")]
+#[doc(hidden)]
+pub mod sidecar;
 pub mod state;
 mod trace;
 mod turn;

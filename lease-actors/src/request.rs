@@ -3,6 +3,7 @@
 //! Every part has named fields, and unknown ones are ignored, so a later release can add some.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,23 @@ pub(crate) type Headers = Vec<(String, ByteBuf)>;
 
 /// The header with the time at which a value that has been read expires.
 pub(crate) const EXPIRY_HEADER: &str = "metadata.ttlexpiretime";
+
+const REENTRANCY_HEADER: &str = "dapr-reentrancy-id";
+
+/// Dapr's SDK for .NET reports an exception as a success with this header.
+const ERROR_HEADER: &str = "x-daprerrorresponseheader";
+
+fn header<'a>(headers: &'a Headers, name: &str) -> Option<&'a [u8]> {
+    headers.iter().find(|(it, _)| it.eq_ignore_ascii_case(name)).map(|(_, value)| &***value)
+}
+
+/// Checks that a reply is not an exception in disguise, for a caller that is not given the headers.
+pub(crate) fn check_for_exception(headers: &Headers) -> Result<(), ActorError> {
+    match header(headers, ERROR_HEADER) {
+        Some(_) => Err(ActorError::External("it has reported an exception".to_owned())),
+        None => Ok(()),
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Request {
@@ -48,13 +66,20 @@ impl Request {
 pub(crate) struct Caller {
     /// The turns that are waiting for the call, outermost first.
     pub(crate) chain: Vec<TurnId>,
+    /// What the calls of one chain have in common, if that passes through applications.
+    pub(crate) reentrancy_id: Option<Arc<[u8]>>,
     pub(crate) trace: TraceId,
 }
 
 impl Caller {
     /// Returns a caller that is no turn, and starts a trace of its own.
     pub(crate) fn outside() -> Self {
-        Self { chain: Vec::new(), trace: TraceId::random() }
+        Self { chain: Vec::new(), reentrancy_id: None, trace: TraceId::random() }
+    }
+
+    /// Says whether the call may have been made by a turn.
+    pub(crate) fn may_be_nested(&self) -> bool {
+        !self.chain.is_empty() || self.reentrancy_id.is_some()
     }
 }
 
@@ -73,6 +98,10 @@ pub(crate) enum Operation {
     Edit {
         edits: Vec<Edit>,
     },
+    /// A write of the application in which the actor runs. It never leaves its sidecar.
+    Save {
+        edits: Vec<Edit>,
+    },
     /// Finishes a deletion that had to leave the actor's row.
     DeleteIfEmpty {},
 }
@@ -82,7 +111,8 @@ impl Operation {
         match self {
             Self::Read { .. } | Self::ReadReminder { .. } => true,
             Self::ListKeys {} | Self::ListReminders {} => true,
-            Self::Invoke(_) | Self::Edit { .. } | Self::DeleteIfEmpty {} => false,
+            Self::Invoke(_) | Self::Edit { .. } | Self::Save { .. } => false,
+            Self::DeleteIfEmpty {} => false,
         }
     }
 }
@@ -95,6 +125,24 @@ pub(crate) struct Invocation {
     pub(crate) argument: Vec<u8>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) http: Option<Box<HttpParts>>,
+}
+
+impl Invocation {
+    pub(crate) fn reentrancy_id(&self) -> Option<&[u8]> {
+        header(&self.http.as_ref()?.headers, REENTRANCY_HEADER).filter(|id| !id.is_empty())
+    }
+
+    /// Returns the id of the call's chain, and gives the call one if it starts the chain.
+    pub(crate) fn join_chain(&mut self) -> Arc<[u8]> {
+        if let Some(id) = self.reentrancy_id() {
+            return id.into();
+        }
+        let id = TraceId::random().to_string().into_bytes();
+        let headers = &mut self.http.get_or_insert_default().headers;
+        headers.retain(|(name, _)| !name.eq_ignore_ascii_case(REENTRANCY_HEADER));
+        headers.push((REENTRANCY_HEADER.to_owned(), ByteBuf::from(id.clone())));
+        id.into()
+    }
 }
 
 /// What a call over HTTP or gRPC has besides its body.
@@ -124,6 +172,16 @@ pub(crate) enum Edit {
         set: Option<NewTimer>,
     },
     DeleteActor {},
+}
+
+impl Edit {
+    pub(crate) fn is_of_a_value(&self) -> bool {
+        matches!(self, Self::Value { .. })
+    }
+
+    pub(crate) fn sets_a_timer(&self) -> bool {
+        matches!(self, Self::Timer { set: Some(_), .. })
+    }
 }
 
 /// What a caller gives to be kept.
@@ -212,6 +270,7 @@ impl Success {
 
     /// Reads the body as JSON.
     pub(crate) fn decode<T: DeserializeOwned + 'static>(&self) -> Result<T, ActorError> {
+        check_for_exception(&self.headers)?;
         decode(&self.body).map_err(|error| {
             let why = format!("the reply is not of the expected type: {error}");
             if self.may_have_committed {

@@ -50,6 +50,14 @@ fn run_hook(hook: Option<&Callback<()>>, instance: Instance, turn: Turn) -> Run 
 }
 
 impl ActorHandler for RustHandler {
+    fn is_external(&self) -> bool {
+        false
+    }
+
+    fn check_id(&self, _id: &str) -> Result<(), ActorError> {
+        Ok(())
+    }
+
     fn check_method(&self, method: &str) -> Result<Cow<'static, str>, ActorError> {
         match self.methods.get_key_value(method) {
             Some((name, _)) => Ok(Cow::Borrowed(name)),
@@ -89,7 +97,7 @@ impl ActorHandler for RustHandler {
         match event {
             Event::Activate => run_hook(self.on_activate.as_ref(), instance, turn),
             Event::Call(call) => self.call(instance, turn, &call.method, call.argument),
-            Event::Timer(timer) => {
+            Event::Timer { timer, .. } => {
                 self.call(instance, turn, &timer.method, self.to_json(timer.argument).into_bytes())
             }
             Event::Reminder(reminder) => match &self.on_reminder {

@@ -61,6 +61,12 @@ impl Schedule {
         Self { ttl: ttl.into(), ..self }
     }
 
+    /// Returns the due time and the period.
+    #[cfg(feature = "sidecar")]
+    pub(crate) fn as_written(&self) -> (&str, &str) {
+        (&self.due_time, &self.period)
+    }
+
     /// Checks the schedule, and returns its progress before the first run.
     pub(crate) fn start(&self, now: i64) -> Result<Progress, ActorError> {
         let due = parse_time("dueTime", &self.due_time, now)?;

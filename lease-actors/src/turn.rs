@@ -37,6 +37,18 @@ pub(crate) trait TurnContext: Send + Sync {
 
     /// Stops counting a call of `turn`, because it is known to have written nothing.
     fn end_call_without_write(&self, turn: TurnId);
+
+    /// Returns the job of the actor's shard.
+    #[cfg(feature = "sidecar")]
+    fn job(&self) -> &lease_cluster::Job;
+
+    /// Says whether `turn` is open, on an activation that stands, under a lease that is held.
+    #[cfg(feature = "sidecar")]
+    fn is_current(&self, turn: TurnId) -> bool;
+
+    /// Ends the activation, with no hook.
+    #[cfg(feature = "sidecar")]
+    fn discard_activation(&self);
 }
 
 /// One call, timer, reminder or hook of an actor, and its way to its state and to other actors.
@@ -59,7 +71,7 @@ pub(crate) trait TurnContext: Send + Sync {
 /// [`ActorError::Invalid`] for a bad key, name or schedule, or a value that JSON cannot hold.
 #[derive(Clone)]
 pub struct Turn {
-    actor: Arc<dyn TurnContext>,
+    pub(crate) actor: Arc<dyn TurnContext>,
     pub(crate) id: TurnId,
     /// The timeout of its calls, if that is not `call-timeout`.
     timeout: Option<Duration>,

@@ -77,7 +77,9 @@ fn to_status(error: ActorError) -> Status {
         ActorError::UnknownMethod(_) => Code::NotFound,
         ActorError::Application { .. } => Code::Aborted,
         ActorError::ReminderExists(_) => Code::AlreadyExists,
-        ActorError::Failed(_) => Code::Internal,
+        ActorError::Failed(_) | ActorError::External(_) | ActorError::NotActive(_) => {
+            Code::Internal
+        }
         ActorError::Busy(_) => Code::ResourceExhausted,
         ActorError::Unavailable(_) => Code::Unavailable,
         ActorError::Timeout(_) => Code::DeadlineExceeded,

@@ -22,6 +22,8 @@ pub(super) struct Activation {
     pub(super) timers: BTreeMap<String, Timer>,
     /// The user's value. There is none until the actor's code is needed.
     pub(super) instance: Option<Instance>,
+    /// The state has been changed behind an external instance, which keeps a copy of it.
+    pub(super) is_instance_stale: bool,
 }
 
 impl Activation {

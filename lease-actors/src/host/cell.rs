@@ -43,6 +43,10 @@ impl ActorCell {
         }
     }
 
+    pub(super) fn is_external(&self) -> bool {
+        self.hosted.handler.is_external()
+    }
+
     pub(super) async fn lock_store(&self) -> StoreGuard<'_> {
         self.store_lock.lock().await
     }
@@ -124,5 +128,20 @@ impl TurnContext for ActorCell {
         if let Some(open) = self.state.lock().open_turn(turn) {
             open.calls_that_may_commit -= 1;
         }
+    }
+
+    #[cfg(feature = "sidecar")]
+    fn job(&self) -> &lease_cluster::Job {
+        &self.shard.job
+    }
+
+    #[cfg(feature = "sidecar")]
+    fn is_current(&self, turn: TurnId) -> bool {
+        self.shard.job.check_lease() && self.state.lock().changes(turn).is_ok()
+    }
+
+    #[cfg(feature = "sidecar")]
+    fn discard_activation(&self) {
+        self.discard();
     }
 }

@@ -61,7 +61,12 @@ async fn deactivate(cell: CellRef, idle_for: Duration) {
     if !is_idle(&cell, idle_for) {
         return;
     }
-    let instance = cell.state.lock().instance();
+    // An instance with a stale copy of the state must not get to save that.
+    let instance = {
+        let mut state = cell.state.lock();
+        let is_stale = state.activation().is_ok_and(|activation| activation.is_instance_stale);
+        state.instance().filter(|_| !is_stale)
+    };
     let handler = &cell.hosted.handler;
     if handler.handles_deactivation()
         && let Some(instance) = instance
@@ -75,5 +80,6 @@ async fn deactivate(cell: CellRef, idle_for: Duration) {
     if matches!(cell.state.lock().cached, CachedState::InDoubt(_)) {
         let _ = cell.load().await;
     }
+    let _store = cell.lock_store().await;
     cell.discard();
 }

@@ -12,7 +12,7 @@ use super::cell::ActorCell;
 use super::observe::TurnRecord;
 use super::state::TurnLock;
 use crate::error::ActorError;
-use crate::request::TurnId;
+use crate::request::Caller;
 use crate::trace::span;
 
 impl ActorCell {
@@ -34,9 +34,12 @@ impl ActorCell {
         &self,
         record: &TurnRecord<'_>,
     ) -> Result<OwnedSemaphorePermit, ActorError> {
-        let chain = &record.caller.chain;
-        let lock =
-            if chain.is_empty() { Arc::clone(&self.turn_lock) } else { self.lock_for(chain)? };
+        let caller = &record.caller;
+        let lock = if caller.may_be_nested() {
+            self.lock_for(caller)?
+        } else {
+            Arc::clone(&self.turn_lock)
+        };
         if let Ok(permit) = lock.try_acquire_owned() {
             return Ok(permit);
         }
@@ -50,7 +53,7 @@ impl ActorCell {
         let acquire = async {
             loop {
                 // An error says that the turn which had this lock has ended.
-                if let Ok(permit) = self.lock_for(&record.caller.chain)?.acquire_owned().await {
+                if let Ok(permit) = self.lock_for(&record.caller)?.acquire_owned().await {
                     return Ok(permit);
                 }
             }
@@ -68,10 +71,10 @@ impl ActorCell {
         })
     }
 
-    /// Returns the lock of the innermost open turn in `chain`, or else the actor's own.
-    fn lock_for(&self, chain: &[TurnId]) -> Result<TurnLock, ActorError> {
+    /// Returns the lock of the innermost open turn that waits for `caller`, or else the actor's own.
+    fn lock_for(&self, caller: &Caller) -> Result<TurnLock, ActorError> {
         let state = self.state.lock();
-        let Some(depth) = state.turns.iter().rposition(|open| chain.contains(&open.id)) else {
+        let Some(depth) = state.turns.iter().rposition(|open| open.waits_for(caller)) else {
             return Ok(Arc::clone(&self.turn_lock));
         };
         let max_depth = self.hosted.settings.max_depth;

@@ -12,6 +12,7 @@ mod commit;
 mod context;
 mod delete;
 mod expiry;
+mod external;
 mod idle;
 mod mailbox;
 mod observe;

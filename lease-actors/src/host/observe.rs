@@ -74,7 +74,9 @@ impl ActorCell {
         let result = match poll_immediate(&mut turn).await {
             Some(result) => result,
             None => {
-                let _protected = record.delays_move.then(|| self.shard.job.protect_from_move());
+                // An application says itself how long a move waits for its calls.
+                let delays_move = record.delays_move && !self.is_external();
+                let _protected = delays_move.then(|| self.shard.job.protect_from_move());
                 let mut report_if_dropped =
                     ReportIfDropped { cell: self, record, started, is_armed: true };
                 let result = turn.as_mut().await;

@@ -16,10 +16,21 @@ use crate::turn::Turn;
 
 /// Waits for the turn of the actor `id`, and carries out `request` in it.
 pub(super) async fn handle(registry: Arc<Registry>, id: String, request: Request) -> Reply {
-    let Request { operation, chain, trace, .. } = request;
-    let name = name_of(&operation, &registry.shard.group.hosted)?;
-    let record = TurnRecord::new(&name, Caller { chain, trace });
+    let Request { mut operation, chain, trace, .. } = request;
+    let hosted = &registry.shard.group.hosted;
+    hosted.handler.check_id(&id)?;
+    let name = name_of(&operation, hosted)?;
     let cell = registry.get(&id);
+    if cell.passes_the_turn_lock(&operation) {
+        return Box::pin(cell.serve_at_once(operation)).await;
+    }
+    let reentrancy_id = match &mut operation {
+        Operation::Invoke(call) if hosted.settings.reentrancy && cell.is_external() => {
+            Some(call.join_chain())
+        }
+        _ => None,
+    };
+    let record = TurnRecord::new(&name, Caller { chain, reentrancy_id, trace });
     cell.check_mailbox()?;
     cell.observe(&record, pin!(take_turn(&cell, &record, operation))).await
 }
@@ -42,7 +53,9 @@ async fn take_turn(cell: &Arc<ActorCell>, record: &TurnRecord<'_>, operation: Op
             cell.run_turn(record, run).await
         }
         // The rarer operations are boxed, to keep the future of every call small.
-        Operation::Edit { edits } => Box::pin(edit(cell, record, edits)).await,
+        Operation::Edit { edits } | Operation::Save { edits } => {
+            Box::pin(edit(cell, record, edits)).await
+        }
         Operation::DeleteIfEmpty {} => Box::pin(delete_if_empty(cell, record)).await,
         query => Box::pin(read(cell, record, query)).await,
     }
@@ -56,10 +69,13 @@ async fn read(cell: &Arc<ActorCell>, record: &TurnRecord<'_>, query: Operation) 
 
 async fn edit(cell: &Arc<ActorCell>, record: &TurnRecord<'_>, edits: Vec<Edit>) -> Reply {
     // A timer needs an activation to live in. The other edits need none of the actor's code.
-    if edits.iter().any(|edit| matches!(edit, Edit::Timer { set: Some(_), .. })) {
+    if edits.iter().any(Edit::sets_a_timer) {
         cell.instance(record).await?;
     } else {
         cell.load().await?;
+    }
+    if cell.is_external() && edits.iter().any(Edit::is_of_a_value) {
+        cell.state.lock().mark_instance_stale();
     }
     let add_all = |turn: Turn| {
         for edit in edits {

@@ -52,6 +52,14 @@ pub(super) struct OpenTurn {
     pub(super) calls_that_may_commit: usize,
 }
 
+impl OpenTurn {
+    /// Says whether this turn is waiting for the call of `caller`.
+    pub(super) fn waits_for(&self, caller: &Caller) -> bool {
+        let own_chain = &self.caller.reentrancy_id;
+        caller.chain.contains(&self.id) || own_chain.is_some() && *own_chain == caller.reentrancy_id
+    }
+}
+
 /// Returns the error for a turn that can no longer act.
 pub(super) fn discarded() -> ActorError {
     ActorError::Unavailable("the turn is over, or its activation has been discarded".to_owned())
@@ -68,6 +76,25 @@ impl ActorState {
     /// Returns the user's value, if the actor is active.
     pub(super) fn instance(&mut self) -> Option<Instance> {
         self.activation().ok()?.instance.clone()
+    }
+
+    pub(super) fn is_active(&mut self) -> bool {
+        self.activation().is_ok_and(|activation| activation.instance.is_some())
+    }
+
+    /// Has the external instance replaced before the next turn.
+    pub(super) fn mark_instance_stale(&mut self) {
+        if let Ok(activation) = self.activation() {
+            activation.is_instance_stale = activation.instance.is_some();
+        }
+    }
+
+    /// Takes the instance out of its activation, if it is stale and no turn is using it.
+    pub(super) fn take_stale_instance(&mut self) -> Option<Instance> {
+        let is_in_use = !self.turns.is_empty();
+        let activation = self.activation().ok().filter(|it| it.is_instance_stale && !is_in_use)?;
+        activation.is_instance_stale = false;
+        activation.instance.take()
     }
 
     pub(super) fn changes(&mut self, turn: TurnId) -> Result<&mut Changes, ActorError> {

@@ -17,7 +17,7 @@ use super::registry::Registry;
 use super::timer_queue::{DueTimer, TimerKind};
 use crate::error::ActorError;
 use crate::handler::Event;
-use crate::request::Caller;
+use crate::request::{Caller, NewTimer};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(64);
@@ -105,21 +105,34 @@ impl ActorCell {
         record: &TurnRecord<'_>,
         name: &str,
     ) -> Result<(), ActorError> {
-        let Some(instance) = self.state.lock().instance() else { return Ok(()) };
-        let Some(timer) = self.state.lock().activation()?.timers.get(name).cloned() else {
-            return Ok(());
-        };
-        if self.requeue_if_early(TimerKind::Timer, name, timer.progress.next) {
-            return Ok(());
+        let Some(timer) = self.advance_timer(name).await? else { return Ok(()) };
+        let idle_since = self.state.lock().idle_since;
+        let instance = self.instance(record).await?;
+        let event = Event::Timer { name: name.to_owned(), timer: Box::new(timer) };
+        let reply =
+            self.run_turn(record, |turn| self.hosted.handler.run(instance, turn, event)).await;
+        // In Dapr, a timer does not keep its actor active.
+        if self.is_external() {
+            self.state.lock().idle_since = idle_since;
         }
-        let event = Event::Timer(Box::new(timer.definition.clone()));
-        let rest = timer.definition.schedule.advance(timer.progress, self.shard.now());
+        reply.map(drop)
+    }
+
+    /// Moves a timer on to its next run, and returns it, if it is due.
+    async fn advance_timer(&self, name: &str) -> Result<Option<NewTimer>, ActorError> {
+        // An application could otherwise delete it between the read and the change.
+        let _store = self.lock_store().await;
+        let timer = self.state.lock().activation().ok().and_then(|it| it.timers.get(name).cloned());
+        let Some(timer) = timer else { return Ok(None) };
+        if self.requeue_if_early(TimerKind::Timer, name, timer.progress.next) {
+            return Ok(None);
+        }
+        let definition = timer.definition.clone();
+        let rest = definition.schedule.advance(timer.progress, self.shard.now());
         let mut changes = Changes::default();
         changes.timers.insert(name.to_owned(), rest.map(|progress| Timer { progress, ..timer }));
         self.apply(changes)?;
-
-        self.run_turn(record, |turn| self.hosted.handler.run(instance, turn, event)).await?;
-        Ok(())
+        Ok(Some(definition))
     }
 
     /// Puts a run that is not due yet back in the queue, and says whether it did.

@@ -28,7 +28,14 @@ impl ActorCell {
         self: &Arc<Self>,
         record: &TurnRecord<'_>,
     ) -> Result<Instance, ActorError> {
-        let present = self.state.lock().instance();
+        let (stale, present) = {
+            let mut state = self.state.lock();
+            (state.take_stale_instance(), state.instance())
+        };
+        if let Some(stale) = stale {
+            drop(stale);
+            self.shard.group.metrics.deactivated();
+        }
         match present {
             Some(instance) => Ok(instance),
             None => Box::pin(self.activate(record)).await,
@@ -36,6 +43,10 @@ impl ActorCell {
     }
 
     async fn activate(self: &Arc<Self>, record: &TurnRecord<'_>) -> Result<Instance, ActorError> {
+        // An application is still running the outer turn, on the instance that has been discarded.
+        if self.is_external() && !self.state.lock().turns.is_empty() {
+            return Err(discarded());
+        }
         self.load().await?;
         let mut created = None;
         let work = async |turn| {
@@ -134,14 +145,17 @@ impl ActorCell {
             return Ok(Success::new(response, true));
         }
         // No commit checks the token, so only the lease can say that what the turn read is current.
-        if !self.shard.job.check_lease() {
-            return Err(ActorError::Unavailable("its host has lost the shard".to_owned()));
-        }
+        self.check_lease()?;
         let has_timers = !changes.timers.is_empty();
         if has_timers {
             self.apply(changes)?;
         }
         Ok(Success::new(response, has_timers))
+    }
+
+    pub(super) fn check_lease(&self) -> Result<(), ActorError> {
+        let lost = || ActorError::Unavailable("its host has lost the shard".to_owned());
+        self.shard.job.check_lease().then_some(()).ok_or_else(lost)
     }
 
     async fn store(&self, record: &TurnRecord<'_>, changes: Changes) -> Result<(), ActorError> {

@@ -55,7 +55,10 @@ impl From<ActorError> for Failure {
             ActorError::ReminderExists(_) => {
                 (StatusCode::CONFLICT, "ERR_ACTOR_REMINDER_ALREADY_EXISTS")
             }
-            ActorError::Failed(_) => (StatusCode::INTERNAL_SERVER_ERROR, "ERR_ACTOR_INVOKE_METHOD"),
+            ActorError::NotActive(_) => (StatusCode::BAD_REQUEST, "ERR_ACTOR_INSTANCE_MISSING"),
+            ActorError::Failed(_) | ActorError::External(_) => {
+                (StatusCode::INTERNAL_SERVER_ERROR, "ERR_ACTOR_INVOKE_METHOD")
+            }
             ActorError::Busy(_) => (StatusCode::TOO_MANY_REQUESTS, "ERR_ACTOR_BUSY"),
             ActorError::Unavailable(_) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "ERR_ACTOR_UNAVAILABLE")

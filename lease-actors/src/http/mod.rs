@@ -110,7 +110,7 @@ pub fn router(client: &ActorClient, access: Access) -> Result<Router> {
 }
 
 /// Returns the routes for probes. They need no token, but only a caller who has it is told the reasons.
-fn health_routes(gateway: SharedGateway, token: Option<Arc<str>>) -> Router {
+pub(crate) fn health_routes(gateway: SharedGateway, token: Option<Arc<str>>) -> Router {
     let readiness = async move |request: Request| {
         let Some(why) = gateway.unreadiness() else { return Ok(StatusCode::NO_CONTENT) };
         let message = match access::refusal(token.as_deref(), &request) {
