@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 
 use clap::Parser;
 use examples::NodeOptions;
+use leasehold::actors::grpc::{GrpcServer, GrpcSettings};
 use leasehold::actors::http::{HttpServer, HttpSettings};
 use leasehold::actors::{ActorType, Actors, Method, Turn, TurnResult, state};
 use leasehold::sharding::ShardingSettings;
@@ -49,6 +50,9 @@ struct Options {
     /// Where the HTTP API listens. Any address but loopback needs DAPR_API_TOKEN
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3500")]
     http: SocketAddr,
+    /// Where the gRPC API listens, if it is wanted
+    #[arg(long, value_name = "ADDR")]
+    grpc: Option<SocketAddr>,
 }
 
 async fn run(options: Options) -> Result<(), Box<dyn std::error::Error>> {
@@ -65,6 +69,15 @@ async fn run(options: Options) -> Result<(), Box<dyn std::error::Error>> {
     let serve = async {
         let group = ShardingSettings::new("counters");
         let actors = Actors::start(&cluster, group, state, [counter.into()]).await?;
+        let _grpc_server = match options.grpc {
+            Some(address) => {
+                let mut grpc = GrpcSettings::default();
+                grpc.listen = address;
+                grpc.token = http.token.clone();
+                Some(GrpcServer::start(actors.client(), grpc).await?)
+            }
+            None => None,
+        };
         let server = HttpServer::start(actors.client(), http).await?;
         let terminated = NodeOptions::terminated()?;
         println!("listening on http://{}", server.address());

@@ -121,15 +121,32 @@ async fn orders() {
 }
 
 #[cfg(feature = "dapr-client")]
+async fn run_python(script: &str, variable: &str, value: String) {
+    let mut python =
+        Command::new(std::env::var_os("LEASE_TEST_PYTHON").unwrap_or("python3".into()));
+    python.args(["-c", script]).env_clear().env(variable, value).kill_on_drop(true);
+    python.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    let output = soon("the script ends", python.output()).await.unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+#[cfg(feature = "dapr-client")]
 #[tokio::test]
 async fn daprs_python_client_can_call() {
     let folder = Scratch::new();
     let (_node, address) = counters(&folder).await;
-    let mut python =
-        Command::new(std::env::var_os("LEASE_TEST_PYTHON").unwrap_or("python3".into()));
-    python.args(["-c", include_str!("dapr_client.py")]).env_clear().kill_on_drop(true);
-    python.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-    let output =
-        python.env("DAPR_HTTP_ENDPOINT", format!("http://{address}")).output().await.unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let endpoint = format!("http://{address}");
+    run_python(include_str!("dapr_client.py"), "DAPR_HTTP_ENDPOINT", endpoint).await;
+}
+
+#[cfg(feature = "dapr-client")]
+#[tokio::test]
+async fn daprs_grpc_client_can_call() {
+    let folder = Scratch::new();
+    let port = lease_testkit::servers::Port::reserve();
+    let address = port.address().to_string();
+    let options = ["--state", "sqlite:state.db", "--http", "127.0.0.1:0", "--grpc", &address];
+    let mut node = Node::start(env!("CARGO_BIN_EXE_counter-actors"), &folder, &options);
+    node.prints("listening on").await;
+    run_python(include_str!("dapr_grpc_client.py"), "DAPR_GRPC_ENDPOINT", address).await;
 }
