@@ -22,7 +22,7 @@
 //! | `singleton` | a job on exactly one node |
 //! | `sharding` | one owner for each shard |
 //! | `transport` | calls between nodes, for those three |
-//! | `actors`, `actors-http`, `actors-postgres` | virtual actors, their HTTP API, and their state in PostgreSQL |
+//! | `actors`, `actors-http`, `actors-grpc`, `actors-postgres` | virtual actors, their HTTP and gRPC APIs, and their state in PostgreSQL |
 //!
 //! # Hold a lease
 //!

@@ -52,9 +52,9 @@ impl Actor<'_> {
 pub struct Entry {
     /// Whether it is a value or a reminder.
     pub kind: EntryKind,
-    /// The value's key, or the reminder's name.
+    /// The value's key, or the reminder's name. The host's own reminders have an empty one.
     pub key: String,
-    /// Its JSON. In a commit, `None` deletes the entry.
+    /// Its text, which need not be JSON. In a commit, `None` deletes the entry.
     pub value: Option<String>,
 }
 
