@@ -9,6 +9,7 @@ mod load;
 mod modes;
 mod rates;
 mod rebalance;
+mod sidecar;
 mod takeover;
 mod waiters;
 
@@ -33,6 +34,7 @@ pub(crate) enum Scenario {
     Growth,
     Actors,
     Commits,
+    Sidecar,
 }
 
 /// Runs on a runtime of its own, so that no client outlives its server. Some would spin.
@@ -47,10 +49,8 @@ pub(crate) fn run(scenarios: &[Scenario], stores: &[Store], report: &mut Report)
     if scenarios.contains(&Scenario::Check) {
         block_on(check::run(report));
     }
-    if scenarios
-        .iter()
-        .any(|it| !matches!(it, Scenario::Check | Scenario::Actors | Scenario::Commits))
-    {
+    let own_store = [Scenario::Check, Scenario::Actors, Scenario::Commits, Scenario::Sidecar];
+    if scenarios.iter().any(|it| !own_store.contains(it)) {
         for store in stores.iter() {
             block_on(on_store(*store, scenarios, report));
         }
@@ -60,6 +60,9 @@ pub(crate) fn run(scenarios: &[Scenario], stores: &[Store], report: &mut Report)
     }
     if scenarios.contains(&Scenario::Commits) {
         block_on(commits::run(report));
+    }
+    if scenarios.contains(&Scenario::Sidecar) {
+        block_on(sidecar::run(report));
     }
 }
 
@@ -83,7 +86,8 @@ async fn on_store(store: Store, scenarios: &[Scenario], report: &mut Report) {
             | Scenario::Rebalance
             | Scenario::Idle
             | Scenario::Actors
-            | Scenario::Commits => {}
+            | Scenario::Commits
+            | Scenario::Sidecar => {}
         }
     }
 }
