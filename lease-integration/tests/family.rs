@@ -133,6 +133,14 @@ async fn one_program_holds_a_lease_in_every_store_at_once() {
 }
 
 #[tokio::test]
+async fn sample_deployment_of_the_sidecar_is_accepted() {
+    let kubernetes = Kubernetes::shared().await;
+    let file = kubernetes.host.write("sidecar.yaml", read("lease-sidecar/deploy/deployment.yaml"));
+    let create = ["create", "--validate=strict", "--dry-run=server", "--filename", &file];
+    assert!(kubernetes.kubectl(&create).await.unwrap().contains("created"));
+}
+
+#[tokio::test]
 async fn servers_listen_on_loopback_only() {
     let host = Host::new(2, 1).await;
     match host.container_name() {

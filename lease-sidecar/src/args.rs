@@ -129,3 +129,17 @@ fn parse_time(text: &str) -> Result<Duration, &'static str> {
     let time = time.filter(|time| !time.is_zero() && *time <= LONGEST);
     time.ok_or("write a time above zero and up to a year, such as 500ms, 30s or 5m")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sample_deployment_has_valid_flags() {
+        let manifest = include_str!("../deploy/deployment.yaml").replace("$(POD_IP)", "10.0.0.1");
+        let items = manifest.lines().filter_map(|line| line.trim().strip_prefix("- "));
+        let flags = items.filter(|item| item.starts_with("--"));
+        let args = Args::try_parse_from(["lease-sidecar"].into_iter().chain(flags)).unwrap();
+        assert_eq!(args.monitoring.metrics_port, Some(9090));
+    }
+}
