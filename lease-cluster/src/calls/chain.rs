@@ -8,9 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::error::Elapsed;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::job::Job;
 use crate::transport::CallError;
@@ -88,11 +89,18 @@ pub(super) struct CallState {
     chain: CallChain,
     /// False until the handler is first polled, and while it [waits in a queue](wait_in_queue).
     has_started: AtomicBool,
+    /// How long it has waited in queues.
+    waited: Mutex<Duration>,
 }
 
 impl CallState {
     pub(super) fn new(handler: &Arc<HandlerState>, chain: CallChain) -> Arc<Self> {
-        Arc::new(Self { handler: Arc::clone(handler), chain, has_started: AtomicBool::new(false) })
+        Arc::new(Self {
+            handler: Arc::clone(handler),
+            chain,
+            has_started: AtomicBool::new(false),
+            waited: Mutex::default(),
+        })
     }
 
     pub(super) fn mark_started(&self) {
@@ -131,7 +139,13 @@ pub async fn wait_in_queue<F: Future>(limit: Duration, its_turn: F) -> Result<F:
         None => limit,
     };
     call.has_started.store(false, SeqCst);
+    let limit = limit.saturating_sub(*call.waited.lock());
+    let started = Instant::now();
     let output = timeout(limit, its_turn).await;
+    // A background task has no caller, and may take one turn after another.
+    if call.chain.time_left.is_some() {
+        *call.waited.lock() += started.elapsed();
+    }
     call.mark_started();
     output
 }
