@@ -14,6 +14,7 @@ use clap::Parser;
 use lease_actors::sidecar::{Ended, Sidecar};
 use leasehold::Leases;
 use leasehold::cluster::Cluster;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use self::args::Args;
@@ -38,6 +39,7 @@ async fn main() -> ExitCode {
 }
 
 async fn run(args: &Args) -> Outcome {
+    raise_open_files_limit();
     // The recorder must be there before anything that has metrics.
     let metrics = prometheus::install()?;
     let leases = args.stores.open_leases()?;
@@ -70,6 +72,13 @@ async fn serve(args: &Args, leases: &Leases, metrics: axum::Router) -> Outcome {
         marker.remove();
     }
     Ok(())
+}
+
+/// Takes all the files that the system allows. Each call needs two or three connections.
+fn raise_open_files_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    // If that is refused, the sidecar takes fewer calls at once.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }
 
 async fn terminated(mut term: Signal, mut interrupt: Signal) {

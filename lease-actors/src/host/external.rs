@@ -44,13 +44,16 @@ impl ActorCell {
         for edit in edits {
             changes.add(edit, &self.hosted, self.shard.services().clock)?;
         }
+        // A turn may open or close while this waits for the lock.
+        self.admit(&changes)?;
         let store = self.lock_store().await;
         self.admit(&changes)?;
         if changes.needs_the_store() {
             self.load_locked(&store).await?;
             self.commit(&store, changes).await?;
-        } else if self.state.lock().is_active() {
-            self.apply(changes)?;
+        } else {
+            // With no activation, there is no timer to delete.
+            let _ = self.apply(changes);
         }
         Ok(Success::new(Response::default(), true))
     }

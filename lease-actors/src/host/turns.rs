@@ -77,6 +77,10 @@ impl ActorCell {
         let inner_lock = self.hosted.settings.reentrancy.then(new_turn_lock);
         let turn = self.open_turn(record.caller.clone(), inner_lock.clone());
         let outcome = self.run_handler(pin!(async { work(turn).await })).await;
+        // Its code runs on, and must not write while an inner turn is waited for.
+        if outcome.is_err() && self.is_external() {
+            self.discard();
+        }
         let ended = match inner_lock {
             Some(lock) => {
                 // A call that this turn gave up on may still be inside it.

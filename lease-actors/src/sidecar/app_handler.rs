@@ -15,7 +15,7 @@ use axum::http::StatusCode;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use lease_cluster::internal::wait_in_queue;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::application::{AppRequest, Application, SendError};
@@ -41,8 +41,8 @@ pub(super) struct AppHandler {
     pub(super) actor_type: Arc<str>,
     /// How long an open call may go on once its shard is being handed over.
     pub(super) drain_timeout: Duration,
-    /// How long an activation that has no caller may wait.
-    pub(super) call_timeout: Duration,
+    /// How long an activation may wait for the application. It is less than the turn's timeout.
+    pub(super) reset_timeout: Duration,
     /// Is cancelled when the application is found not to answer.
     pub(super) app_lost: CancellationToken,
 }
@@ -93,9 +93,10 @@ impl ActorHandler for AppHandler {
     fn create<'a>(&'a self, turn: &'a Turn) -> BoxFuture<'a, Result<Instance, ActorError>> {
         async move {
             let actor = (Arc::clone(&self.actor_type), turn.id().into());
-            let reset = wait_in_queue(self.call_timeout, self.reset(&actor, turn));
+            let limit = self.reset_timeout;
+            let reset = wait_in_queue(limit, timeout(limit, self.reset(&actor, turn)));
             let reset = self.app_lost.run_until_cancelled(reset).await.ok_or_else(app_lost)?;
-            reset.map_err(|_| still_running())??;
+            reset.flatten().unwrap_or_else(|_| Err(still_running()))?;
             let is_deactivated = AtomicBool::new(false);
             Ok(Arc::new(AppInstance { handler: self.clone(), actor, is_deactivated }) as Instance)
         }
@@ -117,9 +118,16 @@ impl AppHandler {
             () = turn.actor.job().stopping() => return Err(still_running()),
         }
         let request = self.application.deactivation(actor)?;
-        // Any status will do. For an instance that they lack, Python answers 500 and Go 404.
         let answer = self.application.send(actor, turn.clone(), request).await;
-        answer.map(drop).map_err(ActorError::unavailable)
+        let status = answer.map_err(ActorError::unavailable)?.status();
+        match status.as_u16() {
+            // A server or a proxy has turned the request away, and the instance may still be there.
+            401 | 403 | 408 | 429 | 502..=504 => Err(ActorError::Unavailable(format!(
+                "the application has answered {status} to a deactivation"
+            ))),
+            // For an instance that they lack, Python answers 500 and Go 404.
+            _ => Ok(()),
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! HTTP to the application.
 
 use std::error::Error;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,8 +15,10 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore};
+use tokio::time::timeout;
 
-use super::open_requests::{ActorKey, OpenRequests};
+use super::open_requests::{ActorKey, OpenRequest, OpenRequests};
+use super::settings::AppSettings;
 use crate::error::ActorError;
 use crate::http::headers::TOKEN;
 use crate::http::options::MAX_BODY;
@@ -30,6 +33,9 @@ const KEEPALIVE: Duration = Duration::from_secs(15);
 
 /// How many instances that were discarded are deactivated at once.
 const MAX_BACKGROUND_REQUESTS: usize = 16;
+
+/// After this long, one of them no longer counts.
+const LONGEST_PERMIT: Duration = Duration::from_secs(2);
 
 pub(super) type AppRequest = Request<Full<Bytes>>;
 
@@ -48,6 +54,7 @@ pub(super) struct Application {
     client: Client<HttpConnector, Full<Bytes>>,
     address: Authority,
     token: Option<HeaderValue>,
+    turn_timeout: Duration,
     runtime: Handle,
     background_permits: Semaphore,
     pub(super) open_requests: Arc<OpenRequests>,
@@ -56,7 +63,11 @@ pub(super) struct Application {
 }
 
 impl Application {
-    pub(super) fn new(address: Authority, token: Option<HeaderValue>) -> Arc<Self> {
+    pub(super) fn new(settings: &AppSettings) -> Arc<Self> {
+        let open_requests = Arc::new(OpenRequests::default());
+        if settings.follows_a_crash {
+            open_requests.expect_orphans(settings.turn_timeout);
+        }
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         connector.set_keepalive(Some(KEEPALIVE));
@@ -66,11 +77,12 @@ impl Application {
             .build(connector);
         Arc::new(Self {
             client,
-            address,
-            token,
+            address: settings.address.clone(),
+            token: settings.token.clone(),
+            turn_timeout: settings.turn_timeout,
             runtime: Handle::current(),
             background_permits: Semaphore::new(MAX_BACKGROUND_REQUESTS),
-            open_requests: Arc::default(),
+            open_requests,
             suspect: Notify::new(),
         })
     }
@@ -110,16 +122,8 @@ impl Application {
     ) -> Result<Response<Bytes>, SendError> {
         let open = self.open_requests.add(actor, Some(turn));
         let application = Arc::clone(self);
-        let task = tokio::spawn(async move {
-            let _open = open;
-            application.exchange(request).await
-        });
-        let answer =
-            task.await.unwrap_or_else(|error| Err(SendError::Unanswered(error.to_string())));
-        if matches!(answer, Err(SendError::NotSent(_) | SendError::Unanswered(_))) {
-            self.suspect.notify_one();
-        }
-        answer
+        let task = tokio::spawn(async move { application.exchange_for(open, request).await });
+        task.await.unwrap_or_else(|error| Err(SendError::Unanswered(error.to_string())))
     }
 
     /// Sends a request that belongs to no turn, and whose answer is of no interest.
@@ -127,10 +131,29 @@ impl Application {
         let open = self.open_requests.add(actor, None);
         let application = Arc::clone(self);
         self.runtime.spawn(async move {
-            let _open = open;
-            let _permit = application.background_permits.acquire().await;
-            let _ = application.exchange(request).await;
+            let permit = application.background_permits.acquire().await;
+            let mut answer = pin!(application.exchange_for(open, request));
+            // A request that hangs must not keep those of other actors from being sent.
+            if timeout(LONGEST_PERMIT, &mut answer).await.is_err() {
+                drop(permit);
+                let _ = answer.await;
+            }
         });
+    }
+
+    async fn exchange_for(
+        &self,
+        _open: OpenRequest,
+        request: AppRequest,
+    ) -> Result<Response<Bytes>, SendError> {
+        let answer = self.exchange(request).await;
+        match answer {
+            Err(SendError::Unanswered(_)) => self.open_requests.expect_orphans(self.turn_timeout),
+            Err(SendError::NotSent(_)) => {}
+            Ok(_) | Err(SendError::TooLarge) => return answer,
+        }
+        self.suspect.notify_one();
+        answer
     }
 
     /// Sends a request, and reads all of its answer.

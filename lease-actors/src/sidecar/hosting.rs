@@ -76,8 +76,7 @@ impl Host {
         self.set_problem(&problem.to_string());
         match problem {
             Problem::NotListening(_) => {
-                // The process that ran the calls of an earlier sidecar is gone.
-                self.status.send_if_modified(|status| status.orphans_until.take().is_some());
+                self.application.open_requests.forget_orphans();
                 SHORTEST_PROBE_INTERVAL
             }
             Problem::Other(_) => RETRY_INTERVAL,
@@ -114,7 +113,7 @@ impl Host {
                 application: Arc::clone(&self.application),
                 actor_type: name.as_str().into(),
                 drain_timeout: config.drain_timeout(),
-                call_timeout: sharding.calls.call_timeout,
+                reset_timeout: sharding.calls.call_timeout.min(self.settings.turn_timeout / 10 * 9),
                 app_lost: app_lost.clone(),
             };
             types.push(HostedType {

@@ -18,8 +18,8 @@ use std::time::Duration;
 use axum::Router;
 use lease_cluster::Cluster;
 use lease_core::Result;
-use tokio::sync::watch;
-use tokio::time::{Instant, timeout};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use self::application::Application;
@@ -62,15 +62,13 @@ impl Sidecar {
     pub async fn start(cluster: &Cluster, settings: SidecarSettings) -> Result<Self> {
         let plain_client = ActorClient::new(cluster, settings.calls);
         let app = settings.app;
-        let after_a_crash = app.as_ref().filter(|app| app.follows_a_crash);
         let status = watch::Sender::new(Status {
             client: plain_client.clone(),
             problem: app.is_some().then(|| "the application has not answered yet".into()),
-            orphans_until: after_a_crash.map(|app| Instant::now() + app.turn_timeout),
         });
         let stop = CancellationToken::new();
         let host = app.map(|settings| Host {
-            application: Application::new(settings.address.clone(), settings.token.clone()),
+            application: Application::new(&settings),
             settings,
             plain_client,
             status: status.clone(),
@@ -83,6 +81,7 @@ impl Sidecar {
             status: status.subscribe(),
             open_requests: Arc::clone(&open_requests),
             call_timeout: settings.calls.call_timeout,
+            call_permits: Semaphore::new(settings.http.max_connections / 4 * 3),
         });
         let http = HttpServer::serve(gateway.clone(), settings.http, settings.more_routes).await?;
         let grpc = GrpcServer::serve(gateway.clone(), settings.grpc).await?;
@@ -128,6 +127,7 @@ impl Sidecar {
         let (result, ()) = tokio::join!(hosting, stopping);
         let all_answered = timeout(LAST_ANSWERS, self.open_requests.wait_for_all()).await.is_ok();
         tokio::join!(self.http.stop(), self.grpc.stop());
-        result.map(|()| if all_answered { Ended::Cleanly } else { Ended::WithOpenCalls })
+        let is_clean = all_answered && !self.open_requests.may_have_orphans();
+        result.map(|()| if is_clean { Ended::Cleanly } else { Ended::WithOpenCalls })
     }
 }

@@ -2,12 +2,17 @@
 //!
 //! A request stays here until its answer has come or the application has closed its connection, even
 //! if its turn has ended long before. Until then, the code that it started may still write.
+//!
+//! An *orphan* is a call that may be running though its connection is gone, because the application
+//! has closed that or an earlier sidecar has crashed. Nothing tells when it ends.
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use crate::turn::Turn;
 
@@ -30,6 +35,7 @@ pub(super) struct OpenRequests {
     turns: Mutex<HashMap<ActorKey, Vec<Option<Turn>>>>,
     /// Is notified when an actor's last request ends.
     actor_done: Notify,
+    orphans_until: Mutex<Option<Instant>>,
 }
 
 /// Counts a request as open, until it is dropped.
@@ -50,6 +56,20 @@ impl OpenRequests {
         let is_current = |turn: &Turn| turn.actor.is_current(turn.id);
         let all_are_current = turns.iter().all(|turn| turn.as_ref().is_some_and(is_current));
         if all_are_current { Work::InTurn } else { Work::Late }
+    }
+
+    /// Notes that there may be orphans, which may run for `limit`.
+    pub(super) fn expect_orphans(&self, limit: Duration) {
+        *self.orphans_until.lock() = Some(Instant::now() + limit);
+    }
+
+    /// Notes that the application's process has ended, and its orphans with it.
+    pub(super) fn forget_orphans(&self) {
+        *self.orphans_until.lock() = None;
+    }
+
+    pub(super) fn may_have_orphans(&self) -> bool {
+        self.orphans_until.lock().is_some_and(|until| Instant::now() < until)
     }
 
     /// Resolves when the actor has no open request.

@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use lease_cluster::internal::even_during_a_drain;
-use tokio::sync::watch;
-use tokio::time::{Instant, timeout};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::timeout;
 
 use super::open_requests::{OpenRequests, Work};
 use crate::client::ActorClient;
@@ -22,8 +22,6 @@ pub(super) struct Status {
     pub(super) client: ActorClient,
     /// Why the application's types are not hosted, or soon will not be.
     pub(super) problem: Option<Arc<str>>,
-    /// Until then, the application may be running calls of a sidecar that has crashed.
-    pub(super) orphans_until: Option<Instant>,
 }
 
 pub(super) struct SidecarGateway {
@@ -31,6 +29,9 @@ pub(super) struct SidecarGateway {
     pub(super) status: watch::Receiver<Status>,
     pub(super) open_requests: Arc<OpenRequests>,
     pub(super) call_timeout: Duration,
+    /// One for each call of a method. Callers must not take every connection, since the turns that
+    /// they wait for need some too.
+    pub(super) call_permits: Semaphore,
 }
 
 impl Gateway for SidecarGateway {
@@ -55,8 +56,14 @@ impl Gateway for SidecarGateway {
 impl SidecarGateway {
     async fn route(&self, id: &str, mut request: Request) -> Reply {
         let work = || self.open_requests.work_for(&((*request.actor_type).into(), id.into()));
+        let mut _permit = None;
         let is_nested = match &mut request.operation {
-            Operation::Invoke(call) => call.reentrancy_id().is_some(),
+            Operation::Invoke(call) => {
+                let too_many =
+                    |_| ActorError::Busy("too many calls are open at this sidecar".into());
+                _permit = Some(self.call_permits.try_acquire().map_err(too_many)?);
+                call.reentrancy_id().is_some()
+            }
             Operation::Edit { edits } if edits.iter().any(Edit::is_of_a_value) => {
                 let work = work();
                 request.operation = Operation::Save { edits: std::mem::take(edits) };
@@ -75,14 +82,15 @@ impl SidecarGateway {
 
     /// Passes a write to the actor, if that is on this node. On another it would get that node's token.
     async fn save(&self, id: &str, request: Request, work: Work) -> Reply {
-        let Status { client, orphans_until, .. } = self.status.borrow().clone();
-        if work == Work::None && orphans_until.is_some_and(|until| Instant::now() < until) {
-            let why = "no call is open, so the write may be that of a sidecar which has crashed";
+        if work == Work::None && self.open_requests.may_have_orphans() {
+            let why = "no call is open, so the write may be that of one whose connection was lost";
             return Err(not_active(&request, id, why));
         }
         let actor_type = request.actor_type.clone();
         let elsewhere = || ActorError::NotActive(format!("{actor_type} {id:?}"));
-        let router = client.directory.started(&actor_type).await.ok_or_else(elsewhere)?;
+        let client = self.client();
+        let router = timeout(self.call_timeout, client.directory.started(&actor_type)).await;
+        let router = router.ok().flatten().ok_or_else(elsewhere)?;
         let reply = even_during_a_drain(router.call_here(id.to_owned(), request)).await;
         reply.ok_or_else(elsewhere)??
     }
@@ -91,14 +99,19 @@ impl SidecarGateway {
     async fn client_for(&self, actor_type: &str) -> Result<ActorClient, ActorError> {
         let Status { client, problem, .. } = self.status.borrow().clone();
         let Some(problem) = problem else { return Ok(client) };
-        if !matches!(client.directory.find(actor_type).await, Err(ActorError::UnknownType(_))) {
-            return Ok(client);
-        }
         let mut status = self.status.clone();
-        match timeout(self.call_timeout, status.wait_for(|status| status.problem.is_none())).await {
-            Ok(Ok(status)) => Ok(status.client.clone()),
-            _ => Err(ActorError::Unavailable(format!("no node has {actor_type:?}, and {problem}"))),
-        }
+        let wait = async {
+            let is_elsewhere = async { client.directory.find(actor_type).await.is_ok() };
+            tokio::select! {
+                true = is_elsewhere => Some(client.clone()),
+                hosting = status.wait_for(|status| status.problem.is_none()) => {
+                    hosting.ok().map(|status| status.client.clone())
+                }
+            }
+        };
+        let nowhere =
+            || ActorError::Unavailable(format!("no node has {actor_type:?}, and {problem}"));
+        timeout(self.call_timeout, wait).await.ok().flatten().ok_or_else(nowhere)
     }
 }
 

@@ -147,3 +147,28 @@ async fn without_reentrancy_an_id_lets_nobody_in() {
         call.await.unwrap().assert(200, "");
     }
 }
+
+#[tokio::test]
+async fn waiting_callers_leave_connections_for_the_open_turn() {
+    let mut app = App::start(json!({})).await;
+    let sidecar = Sidecar::spawn(&Arc::new(Scratch::new()), |command| {
+        command.args(["--local", "--shards", "4", "--app-port", &app.address().port().to_string()]);
+        *command = with_open_files(command.as_std(), 128);
+    });
+    sidecar.until_ready().await;
+    let _first = sidecar.begin("PUT ~a/method/m", "");
+    let _turn = app.expect_first("PUT ~a/method/m").await;
+    let callers = (0..70).map(|_| sidecar.begin("PUT ~a/method/m", ""));
+    let (refused, _, _waiting) = futures_util::future::select_all(callers).await;
+    refused.unwrap().assert(429, "too many calls");
+    sidecar.save(1).await.assert(204, "");
+}
+
+/// Returns `command`, with a hard limit on its open files.
+fn with_open_files(command: &std::process::Command, limit: u32) -> tokio::process::Command {
+    let mut limited = tokio::process::Command::new("/bin/sh");
+    limited.args(["-c", &format!(r#"ulimit -n {limit} && exec "$0" "$@""#)]);
+    limited.arg(command.get_program()).args(command.get_args()).env_clear();
+    limited.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    limited
+}

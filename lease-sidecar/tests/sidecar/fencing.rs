@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use axum::http::StatusCode;
 use lease_testkit::servers::Scratch;
-use nix::sys::signal::Signal::{SIGCONT, SIGKILL};
+use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGTERM};
 use serde_json::json;
 
 use crate::app::App;
@@ -140,6 +141,10 @@ async fn sidecar_that_follows_a_crash_refuses_the_write_of_the_earlier_ones_call
     sidecar.process.end(SIGKILL).await;
     sidecar.process.start_again();
     sidecar.until_ready().await;
+    // One that ends cleanly in between passes the knowledge on.
+    sidecar.process.end(SIGTERM).await;
+    sidecar.process.start_again();
+    sidecar.until_ready().await;
     sidecar.save(1).await.assert(400, MISSING);
 
     let call = sidecar.begin("PUT ~a/method/m", "");
@@ -147,6 +152,40 @@ async fn sidecar_that_follows_a_crash_refuses_the_write_of_the_earlier_ones_call
     sidecar.save(7).await.assert(204, "");
     turn.answer(());
     call.await.unwrap().assert(200, "");
-    sidecar.save(1).await.assert(400, "crashed");
+    sidecar.save(1).await.assert(400, "connection was lost");
     sidecar.send("GET ~a/state/n", "").await.assert(200, "7");
+}
+
+#[tokio::test]
+async fn deactivation_that_the_server_turns_away_activates_nothing() {
+    let (mut app, sidecar) = App::with_sidecar(json!({}), &[]).await;
+    let call = sidecar.begin("PUT ~a/method/m", "");
+    app.expect("DELETE ~a").await.answer(StatusCode::SERVICE_UNAVAILABLE);
+    call.await.unwrap().assert(503, "to a deactivation");
+    app.activate(&sidecar).await;
+}
+
+#[tokio::test]
+async fn call_whose_connection_the_application_has_closed_cannot_write_between_turns() {
+    let (mut app, sidecar) = App::with_sidecar(json!({}), &[]).await;
+    let call = sidecar.begin("PUT ~a/method/m", "");
+    let broken = futures_util::stream::iter([Err::<String, _>("on purpose")]);
+    app.expect_first("PUT ~a/method/m").await.answer(axum::body::Body::from_stream(broken));
+    call.await.unwrap().assert(502, "did not answer");
+    app.expect("DELETE ~a").await.answer(());
+    app.activate(&sidecar).await;
+    sidecar.save(1).await.assert(400, "connection was lost");
+}
+
+#[tokio::test]
+async fn calls_behind_one_that_hangs_are_told_that_they_did_not_run() {
+    let flags = ["--turn-timeout", "3s", "--call-timeout", "5s"];
+    let (mut app, sidecar) = App::with_sidecar(json!({}), &flags).await;
+    let call = sidecar.begin("PUT ~a/method/m", "");
+    let _hung = app.expect_first("PUT ~a/method/m").await;
+    call.await.unwrap().assert(502, "turn-timeout");
+    for call in [(); 3].map(|()| sidecar.begin("PUT ~a/method/m", "")) {
+        let answer = call.await.unwrap();
+        assert!([429, 503].contains(&answer.status), "{answer:?}");
+    }
 }
