@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use clap::Parser;
+use clap::{ArgAction, Parser};
 use leasehold::HeartbeatTimeout;
 use leasehold::cluster::{Address, AppVersion};
 use tracing::level_filters::LevelFilter;
@@ -65,6 +65,7 @@ pub(crate) struct StoreArgs {
 pub(crate) struct ClusterArgs {
     /// The cluster's name. Its applications can call each other's actors
     #[arg(long, value_name = "NAME", env = "NAMESPACE", default_value = "default")]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub(crate) namespace: String,
     /// Where the other sidecars call this one. Any address but loopback needs CLUSTER_SECRET
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:0")]
@@ -99,7 +100,8 @@ pub(crate) struct AppArgs {
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_time)]
     pub(crate) probe_timeout: Duration,
     /// Also hand them over while its health check fails
-    #[arg(long)]
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = ..=1, require_equals = true)]
+    #[arg(default_value_t = false, default_missing_value = "true")]
     pub(crate) enable_app_health_check: bool,
     /// The path of that check
     #[arg(long, value_name = "PATH", default_value = "/healthz")]

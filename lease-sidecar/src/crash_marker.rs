@@ -10,8 +10,8 @@ use std::path::PathBuf;
 pub(crate) struct CrashMarker(PathBuf);
 
 impl CrashMarker {
-    pub(crate) fn of(app_port: u16) -> Self {
-        Self(std::env::temp_dir().join(format!("lease-sidecar-{app_port}.running")))
+    pub(crate) fn of(app_port: u16, http_port: u16) -> Self {
+        Self(std::env::temp_dir().join(format!("lease-sidecar-{app_port}-{http_port}.running")))
     }
 
     pub(crate) fn exists(&self) -> bool {

@@ -58,7 +58,7 @@ async fn serve(args: &Args, leases: &Leases, metrics: axum::Router) -> Outcome {
         let listen = SocketAddr::new(args.monitoring.metrics_listen_address, port);
         tracing::info!("metrics are on {}", sidecar.serve_monitoring(listen, metrics).await?);
     }
-    let marker = args.app_port.map(CrashMarker::of);
+    let marker = args.app_port.map(|port| CrashMarker::of(port, args.dapr_http_port));
     if let Some(marker) = &marker {
         marker
             .create()

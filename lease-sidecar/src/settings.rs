@@ -76,7 +76,7 @@ impl Args {
             health_path: self.health_path()?,
             probe_timeout: self.app.probe_timeout,
             turn_timeout: self.app.turn_timeout,
-            follows_a_crash: CrashMarker::of(port).exists(),
+            follows_a_crash: CrashMarker::of(port, self.dapr_http_port).exists(),
             sharding,
             state: self.stores.open_state()?,
         })

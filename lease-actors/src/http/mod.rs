@@ -159,8 +159,10 @@ impl HttpServer {
     ) -> Result<Self> {
         let HttpSettings { listen, token, idle_timeout, max_connections } = settings;
         let token = access::token_for(listen, token.as_ref())?;
-        let no_route =
-            async || Failure::new(StatusCode::NOT_FOUND, "ERR_NOT_FOUND", "there is no such route");
+        let no_route = async || {
+            let why = "there is no such route; of Dapr's APIs, only that for actors is served";
+            Failure::new(StatusCode::NOT_FOUND, "ERR_NOT_FOUND", why)
+        };
         let routes = routes::all(Arc::clone(&gateway))
             .merge(more)
             .fallback(no_route)

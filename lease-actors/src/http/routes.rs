@@ -49,6 +49,8 @@ pub(super) fn all(gateway: SharedGateway) -> Router {
     ];
     let mut router = Router::new()
         .route("/v1.0/metadata", get(metadata))
+        // Dapr's Python SDK does not encode a slash in a key.
+        .route("/v1.0/actors/{actor_type}/{id}/state/{name}/{*rest}", get(read_state))
         .route("/v1.0/actors/{actor_type}/{id}", get(locate).delete(delete_actor));
     for (rest, verbs) in under_an_actor {
         let path = format!("/v1.0/actors/{{actor_type}}/{{id}}/{rest}");
@@ -86,10 +88,14 @@ impl FromRequest<SharedGateway> for Call {
             id: String,
             #[serde(default)]
             name: String,
+            rest: Option<String>,
         }
         let (mut parts, body) = request.into_parts();
-        let Path(Names { actor_type, id, name }) =
+        let Path(Names { actor_type, id, mut name, rest }) =
             Path::from_request_parts(&mut parts, gateway).await?;
+        if let Some(rest) = rest {
+            name = format!("{name}/{rest}");
+        }
         let uri = std::mem::take(&mut parts.uri);
         let headers = std::mem::take(&mut parts.headers);
         let activity = parts.extensions.remove::<Activity>();

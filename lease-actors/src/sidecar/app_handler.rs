@@ -234,7 +234,7 @@ fn give_up(turn: &Turn, why: impl ToString) -> ActorError {
 }
 
 fn app_lost() -> ActorError {
-    ActorError::unavailable("the application does not answer")
+    ActorError::unavailable("the application has failed its probes")
 }
 
 fn still_running() -> ActorError {

@@ -32,15 +32,12 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 enum Problem {
     #[error("the application does not listen on {0}")]
     NotListening(String),
+    #[error("the application's types have changed")]
+    ConfigChanged,
+    #[error("the sidecar is stopping")]
+    Stopping,
     #[error("{0}")]
     Other(String),
-}
-
-/// Why hosting has ended.
-enum End {
-    Stop,
-    ConfigChanged,
-    Problem(Problem),
 }
 
 pub(super) struct Host {
@@ -55,50 +52,52 @@ pub(super) struct Host {
 impl Host {
     /// Hosts until `stop`, or until the cluster refuses this node.
     pub(super) async fn run(self) -> Result<()> {
-        loop {
-            let Some(probe) = self.stop.run_until_cancelled(self.probe()).await else { break };
-            let end = match probe {
+        while let Some(probe) = self.stop.run_until_cancelled(self.probe()).await {
+            let problem = match probe {
                 Ok(config) => self.host(&config).await?,
-                Err(problem) => End::Problem(problem),
+                Err(problem) => problem,
             };
-            let wait = match end {
-                End::Stop => break,
-                End::ConfigChanged => Duration::ZERO,
-                End::Problem(problem) => self.report(&problem),
-            };
-            self.stop.run_until_cancelled(sleep(wait)).await;
+            if matches!(problem, Problem::Stopping) {
+                break;
+            }
+            self.stop.run_until_cancelled(sleep(self.report(&problem))).await;
         }
         Ok(())
     }
 
     /// Makes a problem known, and returns how long to wait before the next probe.
     fn report(&self, problem: &Problem) -> Duration {
-        self.set_problem(&problem.to_string());
+        self.set_problem(problem);
         match problem {
             Problem::NotListening(_) => {
                 self.application.open_requests.forget_orphans();
                 SHORTEST_PROBE_INTERVAL
             }
+            Problem::ConfigChanged | Problem::Stopping => Duration::ZERO,
             Problem::Other(_) => RETRY_INTERVAL,
         }
     }
 
-    fn set_problem(&self, problem: &str) {
-        let problem = problem.replace(char::is_control, " ");
+    fn set_problem(&self, problem: &Problem) {
+        let is_expected = !matches!(problem, Problem::Other(_));
+        let problem = problem.to_string().replace(char::is_control, " ");
         if self.status.borrow().problem.as_deref() != Some(&problem) {
-            tracing::info!("hosting no actors: {problem}");
+            // It is no surprise while the application or the sidecar starts or stops.
+            if is_expected {
+                tracing::info!("hosting no actors: {problem}");
+            } else {
+                tracing::warn!("hosting no actors: {problem}");
+            }
             self.status.send_modify(|status| status.problem = Some(problem.into()));
         }
     }
 
-    /// Hosts the types in `config`, and hands them over when that must end.
-    async fn host(&self, config: &AppConfig) -> Result<End> {
+    /// Hosts the types in `config`, until there is a reason to hand them over.
+    async fn host(&self, config: &AppConfig) -> Result<Problem> {
         let app_lost = CancellationToken::new();
         let end = match self.start(config, &app_lost).await {
             Ok(actors) => self.host_until_the_end(actors, config, &app_lost).await,
-            Err(error) if error.is_transient() => {
-                Ok(End::Problem(Problem::Other(error.to_string())))
-            }
+            Err(error) if error.is_transient() => Ok(Problem::Other(error.to_string())),
             Err(error) => Err(error),
         };
         self.status.send_modify(|status| status.client = self.plain_client.clone());
@@ -139,28 +138,29 @@ impl Host {
         actors: Actors,
         config: &AppConfig,
         app_lost: &CancellationToken,
-    ) -> Result<End> {
-        tracing::info!("hosting the actor types {:?}", Vec::from_iter(config.keys()));
+    ) -> Result<Problem> {
+        if config.is_empty() {
+            let address = self.application.address();
+            tracing::warn!("hosting no actors: http://{address}/dapr/config gives no types");
+        } else {
+            tracing::info!("hosting the actor types {:?}", Vec::from_iter(config.keys()));
+        }
         self.status.send_modify(|status| status.problem = None);
-        let end = tokio::select! {
-            () = self.stop.cancelled() => End::Stop,
-            result = actors.ended() => return result.map(|()| End::Stop),
-            end = self.watch(config) => end,
+        let problem = tokio::select! {
+            () = self.stop.cancelled() => Problem::Stopping,
+            result = actors.ended() => return result.map(|()| Problem::Stopping),
+            problem = self.watch(config) => problem,
         };
-        match &end {
-            End::Stop => self.set_problem("the sidecar is stopping"),
-            End::ConfigChanged => self.set_problem("the application's types have changed"),
-            End::Problem(problem) => {
-                self.set_problem(&problem.to_string());
-                app_lost.cancel();
-            }
+        self.set_problem(&problem);
+        if matches!(problem, Problem::NotListening(_) | Problem::Other(_)) {
+            app_lost.cancel();
         }
         actors.stop().await;
-        Ok(end)
+        Ok(problem)
     }
 
     /// Resolves when the application no longer answers with `config`.
-    async fn watch(&self, config: &AppConfig) -> End {
+    async fn watch(&self, config: &AppConfig) -> Problem {
         loop {
             let _ = timeout(PROBE_INTERVAL, self.application.suspect.notified()).await;
             // One failure is not enough, since this process may have been paused during the probe.
@@ -170,8 +170,8 @@ impl Host {
             };
             match probe {
                 Ok(current) if current == *config => sleep(SHORTEST_PROBE_INTERVAL).await,
-                Ok(_) => return End::ConfigChanged,
-                Err(problem) => return End::Problem(problem),
+                Ok(_) => return Problem::ConfigChanged,
+                Err(problem) => return problem,
             }
         }
     }
@@ -207,9 +207,9 @@ impl Host {
                 Err(Problem::NotListening(application.address().to_string()))
             }
             Ok(Err(error)) => Err(Problem::Other(error.to_string())),
-            Err(_) => {
-                Err(Problem::Other(format!("the application did not answer within {limit:?}")))
-            }
+            Err(_) => Err(Problem::Other(format!(
+                "the application did not answer within {limit:?} (--probe-timeout)"
+            ))),
         }
     }
 }

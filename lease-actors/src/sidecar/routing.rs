@@ -87,7 +87,10 @@ impl SidecarGateway {
             return Err(not_active(&request, id, why));
         }
         let actor_type = request.actor_type.clone();
-        let elsewhere = || ActorError::NotActive(format!("{actor_type} {id:?}"));
+        let elsewhere = || {
+            let why = "this is not its host; an application must use the port of its own sidecar";
+            ActorError::NotActive(format!("{actor_type} {id:?}: {why}"))
+        };
         let client = self.client();
         let router = timeout(self.call_timeout, client.directory.started(&actor_type)).await;
         let router = router.ok().flatten().ok_or_else(elsewhere)?;

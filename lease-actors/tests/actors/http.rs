@@ -82,6 +82,8 @@ async fn what_gos_decoder_takes_is_accepted() {
     let script = [
         ("PUT ~state/", state, 204, ""),
         ("PUT ~state", "null", 204, ""),
+        ("PUT ~state", r#"[{"operation": "upsert", "request": {"key": "a/b/c"}}]"#, 204, ""),
+        ("GET ~state/a/b/c", "", 200, "null"),
         ("PUT ~method/run/", &large, 200, "8"),
         ("PUT ~reminders/r", reminder, 204, ""),
         ("GET ~reminders/r", "", 200, r#""dueTime":"1.5h30m","data":null"#),

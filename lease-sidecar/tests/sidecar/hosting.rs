@@ -37,6 +37,20 @@ async fn types_are_hosted_only_while_the_application_answers() {
 }
 
 #[tokio::test]
+async fn with_the_health_check_on_a_failing_one_keeps_the_types_away() {
+    let mut app = App::start(json!({})).await;
+    let sidecar = Sidecar::spawn(&Arc::new(Scratch::new()), |command| {
+        command.args(["--local", "--shards", "4", "--app-port", &app.address().port().to_string()]);
+        command.args(["--enable-app-health-check=true", "--app-health-check-path", "well"]);
+    });
+    app.expect("GET /well").await.fail();
+    let again = app.expect("GET /well").await;
+    sidecar.send("GET /v1.0/healthz", "").await.assert(503, "/well answers 500");
+    again.answer(());
+    sidecar.until_ready().await;
+}
+
+#[tokio::test]
 async fn stop_lets_an_open_call_save_and_then_deactivates() {
     let settings = json!({"drainOngoingCallTimeout": "1m", "reentrancy": {"enabled": true}});
     let (mut app, mut sidecar) = App::with_sidecar(settings, &[]).await;
