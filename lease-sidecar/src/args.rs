@@ -74,7 +74,7 @@ pub(crate) struct ClusterArgs {
     #[arg(long, value_name = "HOST[:PORT]", value_parser = parse_address)]
     pub(crate) cluster_advertise: Option<Address>,
     /// How many shards each actor type has. All its sidecars must agree
-    #[arg(long, value_name = "N", default_value_t = 256)]
+    #[arg(long, value_name = "N", default_value_t = 64)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=4096))]
     pub(crate) shards: u32,
     /// The version of this deploy, such as 1.10. Shards move only to the newest

@@ -33,6 +33,8 @@ const ACTORS: usize = 100;
 
 const CONNECTIONS_UNDER_LOAD: usize = 64;
 
+const CONFIG: &[u8] = br#"{"entities": ["Echo", "B", "C", "D", "E"]}"#;
+
 /// Starts the application, on a thread of its own.
 fn start_app() -> SocketAddr {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
@@ -40,7 +42,7 @@ fn start_app() -> SocketAddr {
     let address = listener.local_addr().unwrap();
     let answer = async |request: Request<Incoming>| {
         let body = match request.uri().path() {
-            "/dapr/config" => Bytes::from_static(br#"{"entities": ["Echo"]}"#),
+            "/dapr/config" => Bytes::from_static(CONFIG),
             _ => request.collect().await.unwrap().to_bytes(),
         };
         Ok::<_, Infallible>(Response::new(Full::new(body)))
@@ -200,7 +202,12 @@ pub(super) async fn run(report: &mut Report) {
     tokio::time::sleep(Duration::from_secs(15)).await;
     let memory = host.resident_megabytes();
     let target = format!("{MEMORY_LIMIT_MB} MB");
-    report.add("an idle sidecar", format!("{memory:.1} MB"), target, memory < MEMORY_LIMIT_MB);
+    report.add(
+        "an idle sidecar with five types",
+        format!("{memory:.1} MB"),
+        target,
+        memory < MEMORY_LIMIT_MB,
+    );
 
     let mut callers = [
         Caller::http(app, "").await,
