@@ -60,6 +60,9 @@ pub(crate) trait ActorHandler: Send + Sync {
 
     /// Runs the actor's code. The future is dropped at a timeout, and when the shard is lost.
     fn run(&self, instance: Instance, turn: Turn, event: Event) -> Run;
+
+    /// Resolves once the instances that have been dropped are gone. A handover waits for that.
+    fn instances_gone(&self) -> BoxFuture<'_, ()>;
 }
 
 /// Returns the value that [`ActorHandler::create`] has made.

@@ -107,4 +107,8 @@ impl ActorHandler for RustHandler {
             Event::Deactivate => run_hook(self.on_deactivate.as_ref(), instance, turn),
         }
     }
+
+    fn instances_gone(&self) -> BoxFuture<'_, ()> {
+        ready(()).boxed()
+    }
 }

@@ -70,6 +70,7 @@ async fn run_background(registry: &Arc<Registry>, tasks: BackgroundTasks) {
         () = until_stopped => {}
     }
     deactivate_all(registry, &tasks).await;
+    registry.shard.group.hosted.handler.instances_gone().await;
 }
 
 /// Ends the activations however the job ends. A user's value may keep a turn, and so its own cell.

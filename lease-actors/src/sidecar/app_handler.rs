@@ -106,6 +106,10 @@ impl ActorHandler for AppHandler {
     fn run(&self, instance: Instance, turn: Turn, event: Event) -> Run {
         async move { downcast::<AppInstance>(instance).run(&turn, event).await }.boxed()
     }
+
+    fn instances_gone(&self) -> BoxFuture<'_, ()> {
+        self.app_lost.run_until_cancelled(self.application.background.wait()).map(drop).boxed()
+    }
 }
 
 impl AppHandler {

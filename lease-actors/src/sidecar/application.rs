@@ -16,6 +16,7 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
 
 use super::open_requests::{ActorKey, OpenRequest, OpenRequests};
 use super::settings::AppSettings;
@@ -57,6 +58,8 @@ pub(super) struct Application {
     turn_timeout: Duration,
     runtime: Handle,
     background_permits: Semaphore,
+    /// The requests in the background that have a permit, or wait for one.
+    pub(super) background: TaskTracker,
     pub(super) open_requests: Arc<OpenRequests>,
     /// Is notified when a request for an actor has failed without an answer.
     pub(super) suspect: Notify,
@@ -75,6 +78,9 @@ impl Application {
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_CONNECTION)
             .build(connector);
+        let background = TaskTracker::new();
+        // A closed tracker still counts, and can be waited for whenever it is empty.
+        background.close();
         Arc::new(Self {
             client,
             address: settings.address.clone(),
@@ -82,6 +88,7 @@ impl Application {
             turn_timeout: settings.turn_timeout,
             runtime: Handle::current(),
             background_permits: Semaphore::new(MAX_BACKGROUND_REQUESTS),
+            background,
             open_requests,
             suspect: Notify::new(),
         })
@@ -130,12 +137,14 @@ impl Application {
     pub(super) fn send_in_background(self: &Arc<Self>, actor: &ActorKey, request: AppRequest) {
         let open = self.open_requests.add(actor, None);
         let application = Arc::clone(self);
+        let tracked = self.background.token();
         self.runtime.spawn(async move {
             let permit = application.background_permits.acquire().await;
             let mut answer = pin!(application.exchange_for(open, request));
-            // A request that hangs must not keep those of other actors from being sent.
+            // A request that hangs must not hold up those of other actors, or a handover.
             if timeout(LONGEST_PERMIT, &mut answer).await.is_err() {
                 drop(permit);
+                drop(tracked);
                 let _ = answer.await;
             }
         });

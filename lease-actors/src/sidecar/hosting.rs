@@ -95,10 +95,11 @@ impl Host {
     /// Hosts the types in `config`, until there is a reason to hand them over.
     async fn host(&self, config: &AppConfig) -> Result<Problem> {
         let app_lost = CancellationToken::new();
-        let end = match self.start(config, &app_lost).await {
-            Ok(actors) => self.host_until_the_end(actors, config, &app_lost).await,
-            Err(error) if error.is_transient() => Ok(Problem::Other(error.to_string())),
-            Err(error) => Err(error),
+        let end = match self.stop.run_until_cancelled(self.start(config, &app_lost)).await {
+            None => Ok(Problem::Stopping),
+            Some(Ok(actors)) => self.host_until_the_end(actors, config, &app_lost).await,
+            Some(Err(error)) if error.is_transient() => Ok(Problem::Other(error.to_string())),
+            Some(Err(error)) => Err(error),
         };
         self.status.send_modify(|status| status.client = self.plain_client.clone());
         end

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use lease_testkit::servers::{Postgres, Scratch};
 use lease_testkit::{Link, eventually};
+use leasehold::sharding::Shard;
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGTERM};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
@@ -15,8 +16,6 @@ use tokio::time::{sleep, timeout};
 
 use crate::python::Pod;
 use crate::sidecar::send;
-
-const CARTS: usize = 9;
 
 /// Callers for each cart. With two, a turn is often open when a fault comes.
 const CALLERS: usize = 2;
@@ -27,6 +26,7 @@ const PAUSE: Duration = Duration::from_secs(6);
 /// What the callers of one cart have been told. Each call adds an item that no other does.
 #[derive(Default)]
 struct Cart {
+    id: String,
     next_item: AtomicUsize,
     /// Each with the number of items that the reply gave.
     acknowledged: Mutex<Vec<(String, usize)>>,
@@ -35,8 +35,14 @@ struct Cart {
 }
 
 impl Cart {
-    async fn keep_adding(&self, id: usize, sidecars: [SocketAddr; 3]) {
-        let head = format!("POST ~{id}/method/add");
+    fn in_shard(shard: u32) -> Self {
+        let mut ids = (0..1000).map(|number| format!("cart-{number}"));
+        let id = ids.find(|id| Shard::of(id, Pod::SHARDS).id() == shard).unwrap();
+        Self { id, ..Self::default() }
+    }
+
+    async fn keep_adding(&self, sidecars: [SocketAddr; 3]) {
+        let head = format!("POST ~{}/method/add", self.id);
         loop {
             let item = self.next_item.fetch_add(1, SeqCst);
             let call = send(sidecars[item % sidecars.len()], &head, format!("\"{item}\""));
@@ -98,12 +104,12 @@ async fn no_acknowledged_item_is_lost_or_added_twice() {
         let flags = [&["--store", &url, "--state", &url], &limits[..]].concat();
         pods.push(Pod::start(&folder, Pod::EXAMPLE, "", &flags));
     }
-    let carts = Arc::new([(); CARTS].map(|()| Cart::default()));
+    let carts: Arc<[Cart]> = (0..Pod::SHARDS).map(Cart::in_shard).collect();
     let sidecars = [0, 1, 2].map(|pod| pods[pod].sidecar.http.address());
     let mut callers = JoinSet::new();
-    for id in (0..CARTS).cycle().take(CARTS * CALLERS) {
+    for index in (0..carts.len()).cycle().take(carts.len() * CALLERS) {
         let carts = Arc::clone(&carts);
-        callers.spawn(async move { carts[id].keep_adding(id, sidecars).await });
+        callers.spawn(async move { carts[index].keep_adding(sidecars).await });
     }
 
     let faults = ["KILL sidecar", "KILL app", "STOP sidecar", "STOP app", "cut", "lost replies"];
@@ -128,7 +134,7 @@ async fn no_acknowledged_item_is_lost_or_added_twice() {
             sleep(PAUSE).await;
             link.mend();
         }
-        all_go_on(&*carts, fault).await;
+        all_go_on(&carts, fault).await;
     }
     for pod in &mut pods {
         hosts_a_cart(pod).await;
@@ -139,12 +145,12 @@ async fn no_acknowledged_item_is_lost_or_added_twice() {
         pod.app.start_again();
         pod.sidecar.until_ready().await;
     }
-    all_go_on(&*carts, "a rolling restart").await;
+    all_go_on(&carts, "a rolling restart").await;
     callers.shutdown().await;
 
-    for (id, cart) in carts.iter().enumerate() {
+    for cart in carts.iter() {
         let stored = "SELECT value FROM leasehold_actor_entries WHERE key = 'items' AND id = ";
-        let stored = server.sql(&database, &format!("{stored}'{id}'")).await.unwrap();
+        let stored = server.sql(&database, &format!("{stored}'{}'", cart.id)).await.unwrap();
         cart.check(&serde_json::from_str::<Vec<String>>(&stored).unwrap());
     }
 }

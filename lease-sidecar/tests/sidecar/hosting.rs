@@ -1,6 +1,7 @@
 //! When a sidecar hosts its application's types, and how it hands them over.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use lease_testkit::servers::{Port, Scratch};
 use nix::sys::signal::Signal::SIGTERM;
@@ -83,7 +84,7 @@ async fn stop_lets_an_open_call_save_and_then_deactivates() {
 }
 
 #[tokio::test]
-async fn call_that_outlasts_the_drain_is_given_up() {
+async fn call_that_outlasts_the_drain_is_given_up_and_deactivated_before_the_actor_moves() {
     let short = json!({"drainOngoingCallTimeout": "100ms"});
     let none = json!({"drainOngoingCallTimeout": "1h", "drainRebalancedActors": false});
     for settings in [short, none] {
@@ -93,11 +94,13 @@ async fn call_that_outlasts_the_drain_is_given_up() {
         let call = old.begin("PUT ~a/method/m", "");
         let _turn = app.expect_first("PUT ~a/method/m").await;
 
+        let started = Instant::now();
         let mut new_app = App::start(json!({})).await;
         let new = Sidecar::start(&folder, new_app.address(), &["--app-version", "2"]).await;
         old.process.signal(SIGTERM);
-        app.expect("DELETE ~a").await.answer(());
+        let _unanswered = app.expect("DELETE ~a").await;
         call.await.unwrap().assert(502, "drainOngoingCallTimeout");
         new_app.activate(&new).await;
+        assert!(started.elapsed() >= Duration::from_secs(2), "the answer was not waited for");
     }
 }

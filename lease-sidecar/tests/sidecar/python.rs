@@ -30,6 +30,7 @@ fn python(sidecar: &Sidecar, token: &str) -> Command {
 }
 
 impl Pod {
+    pub(crate) const SHARDS: u32 = 6;
     pub(crate) const EXAMPLE: &str = "example/shop";
 
     /// Starts the application in the file `module`. An empty `token` is none.
@@ -37,7 +38,7 @@ impl Pod {
         let app_port = Port::reserve();
         let port = app_port.address().port().to_string();
         let sidecar = Sidecar::spawn(folder, |command| {
-            command.args(["--app-port", &port, "--shards", "12"]).args(flags);
+            command.args(["--app-port", &port, "--shards", &Self::SHARDS.to_string()]).args(flags);
             command.env("DAPR_API_TOKEN", token);
         });
         let (directory, name) = module.rsplit_once('/').unwrap();
