@@ -1,5 +1,6 @@
 mod actors;
 mod check;
+mod command;
 mod commits;
 mod cycle;
 mod growth;
@@ -25,6 +26,7 @@ pub(crate) enum Scenario {
     Rates,
     Modes,
     Cycle,
+    Command,
     Handover,
     Takeover,
     Waiters,
@@ -55,6 +57,9 @@ pub(crate) fn run(scenarios: &[Scenario], stores: &[Store], report: &mut Report)
             block_on(on_store(*store, scenarios, report));
         }
     }
+    if scenarios.contains(&Scenario::Command) {
+        command::run_locally(report);
+    }
     if scenarios.contains(&Scenario::Actors) {
         block_on(actors::run(report));
     }
@@ -72,6 +77,7 @@ async fn on_store(store: Store, scenarios: &[Scenario], report: &mut Report) {
         match scenario {
             Scenario::Modes => modes::run(server, report).await,
             Scenario::Cycle => cycle::run(server, report).await,
+            Scenario::Command => command::run(server, report),
             Scenario::Handover => handover::run(server, report).await,
             Scenario::Takeover => takeover::run(server, report).await,
             Scenario::Waiters => waiters::run(server, report).await,
