@@ -28,6 +28,8 @@ pub(crate) fn client(config: &Config) -> Result<Client> {
     let tls = tls_config(config)?;
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
+    // The first request follows the end of the TLS handshake, and would wait 40ms for that one's ACK.
+    tcp.set_nodelay(true);
     let Some(proxy) = &config.proxy_url else { return client_over(tcp, tls, config) };
     if !matches!(proxy.scheme_str(), Some("http" | "https")) {
         // The URL is not quoted: it may hold a password.
