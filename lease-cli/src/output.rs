@@ -45,8 +45,9 @@ pub(crate) fn say(message: impl Display) {
 
 /// Waits until all that was said has been written.
 pub(crate) fn flush() {
+    let Some(remarks) = LazyLock::get(&REMARKS) else { return };
     let (done, flushed) = mpsc::channel();
-    if REMARKS.send(Remark::Flush(done)).is_ok() {
+    if remarks.send(Remark::Flush(done)).is_ok() {
         let _ = flushed.recv();
     }
 }

@@ -16,6 +16,9 @@ pub(super) fn adopt_orphans() -> nix::Result<()> {
 /// Returns the processes below this one, parents first, without `spared` and what is below those.
 /// It is empty where there is no `/proc`.
 pub(super) fn find(spared: &[Pid]) -> Vec<Pid> {
+    if !may_have_children() {
+        return Vec::new();
+    }
     let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     for pid in
@@ -32,6 +35,20 @@ pub(super) fn find(spared: &[Pid]) -> Vec<Pid> {
         next += 1;
     }
     found
+}
+
+/// Asks the kernel, which is much quicker than to read about every process of the host.
+#[cfg(target_os = "linux")]
+fn may_have_children() -> bool {
+    use nix::sys::wait::{Id, WaitPidFlag as Flag, waitid};
+    // It neither waits nor reaps.
+    let peek = Flag::WEXITED | Flag::WNOHANG | Flag::WNOWAIT | Flag::__WALL;
+    waitid(Id::All, peek) != Err(nix::errno::Errno::ECHILD)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn may_have_children() -> bool {
+    true
 }
 
 pub(super) fn parent_of(pid: Pid) -> Option<Pid> {

@@ -46,7 +46,8 @@ pub(super) async fn deadlock(inspector: &Inspector, args: &RunArgs) -> Failure {
     if args.no_wait || args.min_hold.is_some() {
         return pending().await;
     }
-    let marks = marks_of_ancestors();
+    // The claim goes out meanwhile.
+    let marks = tokio::task::spawn_blocking(marks_of_ancestors).await.unwrap_or_default();
     for name in &args.names {
         if !has_room(args, &holders_above(inspector, name, &marks).await) {
             return match args.wait {
