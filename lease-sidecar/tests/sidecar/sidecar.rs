@@ -19,6 +19,7 @@ use crate::process::Process;
 pub(crate) struct Sidecar {
     pub(crate) process: Process,
     pub(crate) http: Port,
+    #[cfg_attr(not(feature = "test-python"), expect(dead_code))]
     pub(crate) grpc: Port,
     _folder: Arc<Scratch>,
 }
