@@ -125,6 +125,8 @@ impl ActorCell {
         let id = fastrand::u64(..);
         let mut state = self.state.lock();
         let changes = matches!(state.cached, CachedState::Loaded(_)).then(Changes::default);
+        // An idle actor keeps this room, and most never have two turns open.
+        state.turns.reserve_exact(1);
         state.turns.push(OpenTurn { id, caller, inner_lock, changes, calls_that_may_commit: 0 });
         Turn::new(Arc::<Self>::clone(self), id)
     }
