@@ -132,7 +132,12 @@ async fn assert_opens_whole(folder: &Scratch, state: &str) {
     }
     // Those turns have rewritten each actor, and must have kept the rest of it.
     for (path, expected) in samples {
-        assert_eq!(api.get(&path).await, expected, "{path}");
+        let mut shown = api.get(&path).await;
+        // Today's answer for a reminder also names its actor.
+        if let Some(fields) = shown.as_object_mut() {
+            fields.retain(|name, _| name != "actorID" && name != "actorType");
+        }
+        assert_eq!(shown, expected, "{path}");
     }
 
     server.stop().await;
