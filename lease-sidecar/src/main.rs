@@ -22,8 +22,7 @@ use self::crash_marker::CrashMarker;
 
 type Outcome = Result<(), Box<dyn Error>>;
 
-// A call is a few short steps between two sockets. To hand those between threads costs more than
-// it gains.
+// A call is a few short steps between two sockets, and one thread saves the wake-ups between them.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let args = Args::parse();
@@ -56,7 +55,8 @@ async fn serve(args: &Args, leases: &Leases, metrics: axum::Router) -> Outcome {
     let mut sidecar = Sidecar::start(&cluster, settings).await?;
     if let Some(port) = args.monitoring.metrics_port {
         let listen = SocketAddr::new(args.monitoring.metrics_listen_address, port);
-        tracing::info!("metrics are on {}", sidecar.serve_monitoring(listen, metrics).await?);
+        let address = sidecar.serve_monitoring(listen, metrics).await?;
+        tracing::info!("metrics are on {address}");
     }
     let marker = args.app_port.map(|port| CrashMarker::of(port, args.dapr_http_port));
     if let Some(marker) = &marker {

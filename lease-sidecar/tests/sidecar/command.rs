@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use lease_testkit::servers::{Port, Scratch};
-use lease_testkit::soon;
+use lease_testkit::{eventually, soon};
 use serde_json::json;
 
 use crate::app::App;
@@ -34,6 +34,18 @@ async fn each_token_goes_only_where_it_belongs() {
     monitor("GET /metrics").await.assert(200, active);
     monitor("GET /v1.0/healthz").await.assert(204, "");
     monitor("PUT ~a/method/m").await.assert(404, "");
+}
+
+#[tokio::test]
+async fn metrics_port_is_served_at_any_log_level() {
+    let metrics = Port::reserve();
+    let sidecar = Sidecar::spawn(&Arc::new(Scratch::new()), |command| {
+        command.args(["--local", "--log-level", "error"]);
+        command.args(["--metrics-port", &metrics.address().port().to_string()]);
+    });
+    sidecar.until_ready().await;
+    let is_served = async || send(metrics.address(), "GET /metrics", "").await.is_some();
+    eventually("the metrics port answers", is_served).await;
 }
 
 #[tokio::test]
