@@ -20,10 +20,12 @@ fn run(store: &str, options: &[&str]) -> (Option<i32>, String, History) {
 }
 
 fn is_sound(store: &str, faults: usize) {
-    is_sound_with(store, faults, &["--ttl=3s", "--writer=released-lease"]);
+    let history = is_sound_with(store, faults, &["--ttl=3s", "--earlier=released-lease"]);
+    let mut steady = history.spans.iter().filter(|span| span.lease == "steady");
+    assert!(steady.any(|span| span.holder == "earlier release"), "nothing was upgraded");
 }
 
-fn is_sound_with(store: &str, faults: usize, options: &[&str]) {
+fn is_sound_with(store: &str, faults: usize, options: &[&str]) -> History {
     let (status, text, history) = run(store, options);
     assert_eq!((status, history.faults.len()), (Some(0), faults), "{text}");
     assert!(history.spans.iter().any(|span| span.lost_at.is_some()), "no fault had any effect");
@@ -32,31 +34,32 @@ fn is_sound_with(store: &str, faults: usize, options: &[&str]) {
         has(Sharing::Shared) && has(Sharing::Permits(2)) && !history.ticks.is_empty(),
         "{text}"
     );
+    history
 }
 
 #[test]
 fn etcd() {
-    is_sound("etcd", 13);
+    is_sound("etcd", 14);
 }
 
 #[test]
 fn zookeeper() {
-    is_sound("zookeeper", 13);
+    is_sound("zookeeper", 14);
 }
 
 #[test]
 fn redis_sentinel() {
-    is_sound("redis-sentinel", 13);
+    is_sound("redis-sentinel", 14);
 }
 
 #[test]
 fn redis_cluster() {
-    is_sound("redis-cluster", 13);
+    is_sound("redis-cluster", 14);
 }
 
 #[test]
 fn kubernetes() {
-    is_sound("kubernetes", 13);
+    is_sound("kubernetes", 14);
 }
 
 /// The released `lease` does not have this store.
@@ -67,7 +70,7 @@ fn postgres() {
 
 #[test]
 fn sqlite() {
-    is_sound("sqlite", 2);
+    is_sound("sqlite", 3);
 }
 
 #[test]

@@ -37,9 +37,9 @@ enum Command {
         /// Only these, in this order
         #[arg(long, value_delimiter = ',')]
         faults: Vec<FaultKind>,
-        /// A `lease` command, perhaps of an earlier release, to run as one more writer
+        /// The `lease` command of an earlier release, for one more writer and the rolling upgrade
         #[arg(long, value_name = "PROGRAM")]
-        writer: Option<PathBuf>,
+        earlier: Option<PathBuf>,
         /// The folder for the files
         #[arg(long, default_value = ".")]
         out: PathBuf,
@@ -92,7 +92,7 @@ impl Chaos {
                     &file,
                 )
             }
-            Command::Run { store, duration, ttl, faults, writer, out } => {
+            Command::Run { store, duration, ttl, faults, earlier, out } => {
                 let Some((_, start)) = self.stores.iter().find(|(name, _)| *name == store) else {
                     let names: Vec<_> = self.stores.iter().map(|(name, _)| name.as_str()).collect();
                     return Err(format!("no store {store:?}; choose {}", names.join(", ")).into());
@@ -104,7 +104,7 @@ impl Chaos {
                     if faults.is_empty() { FaultKind::value_variants().to_vec() } else { faults };
                 let title = format!("{store}, TTL = {ttl:?}");
                 let history = runtime()?.block_on(async {
-                    Run { title, cluster: start(ttl).await, ttl, duration, faults, writer }
+                    Run { title, cluster: start(ttl).await, ttl, duration, faults, earlier }
                         .execute()
                         .await
                 });

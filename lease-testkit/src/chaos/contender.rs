@@ -5,15 +5,16 @@ use std::time::{Duration, SystemTime};
 use lease_core::{Config, LeaseGuard, LeaseHandle, LeaseProvider, Leases, Mode, TickGuard};
 use tokio::time::sleep;
 
-use super::report::{BLOCK, BUSY, ContenderConfig, MIXED, PERMITS, Report, STEADY};
-use super::writer::keep_writing;
+use super::lease_command::LeaseCommand;
+use super::report::{BLOCK, BUSY, ContenderConfig, MIXED, PERMITS, Report, Role, STEADY, Through};
 use crate::history::{Sharing, now};
 
 const LIMIT: usize = 2;
 
 pub(super) async fn run(provider: fn(Config) -> LeaseProvider) {
     let line = std::io::stdin().lines().next().unwrap().unwrap();
-    let ContenderConfig { file, balanced, writer, has_job } = serde_json::from_str(&line).unwrap();
+    let ContenderConfig { file, balanced, earlier, role, has_job } =
+        serde_json::from_str(&line).unwrap();
     std::thread::spawn(|| {
         // The input ends when the parent does.
         for _line in std::io::stdin().lines() {}
@@ -23,10 +24,16 @@ pub(super) async fn run(provider: fn(Config) -> LeaseProvider) {
         super::balancer::start(balanced).await;
     }
     Report::WallClock(SystemTime::now()).send();
-    let leases = provider(Config::from_file(&file).unwrap()).leases(BLOCK).unwrap();
-    if let Some(program) = writer {
-        std::thread::spawn(move || keep_writing(&program, &file));
+    if let Some(program) = earlier.filter(|_| role != Role::Library) {
+        let command = LeaseCommand { program, config: file.clone() };
+        command.keep_running(MIXED, Duration::from_secs(2));
+        if role == Role::NotUpgraded {
+            command.keep_running(STEADY, Duration::from_secs(1));
+            command.keep_running(BUSY, Duration::from_millis(300));
+            return std::future::pending().await;
+        }
     }
+    let leases = provider(Config::from_file(&file).unwrap()).leases(BLOCK).unwrap();
     let exclusive = async |name| contend(leases.lease(name).unwrap()).await;
     let in_modes = async {
         // A store without side records has only the exclusive leases.
@@ -74,7 +81,7 @@ async fn take_a_turn(lease: &LeaseHandle) {
     // On a thread of its own, so that after a pause the check need not wait for any task.
     let held = tokio::task::spawn_blocking(move || (sample(&guard, end), guard));
     let (lost_at, _guard) = held.await.unwrap();
-    Report::Ended { lease: name, lost_at }.send();
+    Report::Ended { lease: name, through: Through::Library, lost_at }.send();
 }
 
 /// Checks until `end`. If the grant is lost first, it says when.
@@ -92,7 +99,8 @@ fn sample(guard: &LeaseGuard, end: Option<Duration>) -> Option<Duration> {
         if !is_held {
             return Some(after);
         }
-        Report::Held { lease: lease.clone(), sharing, token, before, after }.send();
+        let through = Through::Library;
+        Report::Held { lease: lease.clone(), through, sharing, token, before, after }.send();
         if end.is_some_and(|end| end <= after) {
             return None;
         }

@@ -9,9 +9,10 @@ use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
 
-use super::report::{ContenderConfig, MIXED, Report};
-use crate::history::{Sharing, Span};
+use super::report::{BUSY, ContenderConfig, Report, Role, STEADY, Through};
+use crate::history::{Span, now};
 use crate::servers::Machine;
 use crate::wall_clock::shift_wall_clock;
 
@@ -19,24 +20,26 @@ use crate::wall_clock::shift_wall_clock;
 const MEMBERS: [(&str, i64); 4] = [("A", 0), ("B +1h", 3600), ("C −1h", -3600), ("D", 0)];
 
 /// The holder in the spans of the `lease` command.
-const WRITER: &str = "lease run";
+const COMMAND: &str = "earlier release";
 
 pub(super) struct Contenders {
     members: Vec<Member>,
     config: ContenderConfig,
-    pub(super) spans: Arc<Mutex<Vec<Span>>>,
+    spans: Arc<Mutex<Vec<Span>>>,
     ticks: Arc<Mutex<Vec<Duration>>>,
 }
 
 struct Member {
     process: Option<(Child, JoinHandle<()>)>,
     machine: Machine,
+    is_upgraded: bool,
 }
 
 impl Contenders {
     pub(super) fn start(config: ContenderConfig) -> Self {
+        let member = |_| Member { process: None, machine: Machine::new(), is_upgraded: true };
         let mut contenders = Self {
-            members: MEMBERS.map(|_| Member { process: None, machine: Machine::new() }).into(),
+            members: MEMBERS.map(member).into(),
             config,
             ticks: Arc::default(),
             spans: Arc::default(),
@@ -61,8 +64,13 @@ impl Contenders {
                 shift_wall_clock(&mut command, skew);
             }
             let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+            let role = match member.is_upgraded {
+                false => Role::NotUpgraded,
+                true if name == MEMBERS[0].0 => Role::LibraryAndWriter,
+                true => Role::Library,
+            };
             let config = ContenderConfig {
-                writer: self.config.writer.clone().filter(|_| name == MEMBERS[0].0),
+                role,
                 // Its ticks would leave the others none for an hour.
                 has_job: skew <= 0,
                 ..self.config.clone()
@@ -75,6 +83,41 @@ impl Contenders {
             let listener = std::thread::spawn(move || listen(output, name, skew, &spans, &ticks));
             member.process = Some((process, listener));
         }
+    }
+
+    /// Kills them all, and starts them again on the earlier release.
+    pub(super) fn downgrade_all(&mut self) {
+        for member in 0..self.members.len() {
+            self.kill(member);
+            self.members[member].is_upgraded = false;
+        }
+        self.revive();
+    }
+
+    /// Starts them again on today's code, one after each `pause`.
+    pub(super) async fn upgrade_in_turn(&mut self, pause: Duration) {
+        for member in 0..self.members.len() {
+            sleep(pause).await;
+            self.kill(member);
+            self.members[member].is_upgraded = true;
+            self.revive();
+        }
+    }
+
+    /// Says whether within `limit` the steady lease is held, and the busy one changes hands.
+    pub(super) async fn recover(&self, limit: Duration) -> bool {
+        let since = now();
+        let has_recovered = || {
+            let spans = self.spans.lock();
+            spans.iter().any(|span| span.lease == STEADY && span.to > since)
+                && spans.iter().any(|span| span.lease == BUSY && span.from > since)
+        };
+        let wait = async {
+            while !has_recovered() {
+                sleep(Duration::from_millis(100)).await;
+            }
+        };
+        timeout(limit + Duration::from_secs(1), wait).await.is_ok()
     }
 
     /// Returns the contender that had `lease` last.
@@ -129,7 +172,7 @@ fn listen(
     spans: &Mutex<Vec<Span>>,
     ticks: &Mutex<Vec<Duration>>,
 ) {
-    let mut open = HashMap::<String, usize>::new();
+    let mut open = HashMap::<(String, Through), usize>::new();
     let lines = BufReader::new(output).lines().map_while(Result::ok);
     for report in lines.filter_map(|line| serde_json::from_str(&line).ok()) {
         let mut spans = spans.lock();
@@ -141,8 +184,9 @@ fn listen(
                 let error = seconds(theirs) - seconds(SystemTime::now()) - skew;
                 assert!(error.abs() < 600, "libfaketime has no effect on this program");
             }
-            Report::Held { lease, sharing, token, before, after } => {
-                let index = *open.entry(lease.clone()).or_insert_with(|| {
+            Report::Held { lease, through, sharing, token, before, after } => {
+                let index = *open.entry((lease.clone(), through)).or_insert_with(|| {
+                    let holder = if through == Through::Command { COMMAND } else { holder };
                     let holder = holder.to_owned();
                     spans.push(Span {
                         lease,
@@ -157,18 +201,9 @@ fn listen(
                 });
                 spans[index].to = before;
             }
-            Report::Written { token, from, to } => spans.push(Span {
-                lease: MIXED.to_owned(),
-                holder: WRITER.to_owned(),
-                sharing: Sharing::Exclusive,
-                token: Some(token),
-                from,
-                to,
-                lost_at: None,
-            }),
             Report::Tick(tick) => ticks.lock().extend(tick.duration_since(SystemTime::UNIX_EPOCH)),
-            Report::Ended { lease, lost_at } => {
-                if let Some(index) = open.remove(&lease) {
+            Report::Ended { lease, through, lost_at } => {
+                if let Some(index) = open.remove(&(lease, through)) {
                     spans[index].lost_at = lost_at;
                 }
             }

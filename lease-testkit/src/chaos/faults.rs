@@ -33,6 +33,8 @@ pub(super) enum FaultKind {
     LoseQuorum,
     /// STOP a server that is not the leader
     StopFollower,
+    /// Put every contender on the release of --earlier, and then upgrade them in turn
+    RollingUpgrade,
 }
 
 impl FaultKind {
@@ -41,7 +43,7 @@ impl FaultKind {
     }
 
     pub(super) fn needs_servers(self) -> bool {
-        !matches!(self, Self::KillHolder | Self::StopHolder)
+        !matches!(self, Self::KillHolder | Self::StopHolder | Self::RollingUpgrade)
     }
 
     /// Returns whether it is no more than the loss of one server.
@@ -56,6 +58,7 @@ impl FaultKind {
         contenders: &mut Contenders,
         servers: Option<&dyn Servers>,
         span: Duration,
+        recovery: Duration,
     ) {
         let holder = contenders.holder(STEADY);
         match (self, servers) {
@@ -67,6 +70,11 @@ impl FaultKind {
                 contenders.signal(holder, "STOP");
                 sleep(span).await;
                 contenders.signal(holder, "CONT");
+            }
+            (Self::RollingUpgrade, _) => {
+                contenders.downgrade_all();
+                assert!(contenders.recover(recovery).await, "the earlier release gets no lease");
+                contenders.upgrade_in_turn(span / 2).await;
             }
             (_, Some(servers)) => self.inject_on(servers, contenders, holder, span).await,
             (_, None) => unreachable!("such a fault is left out of the run"),
@@ -126,7 +134,9 @@ impl FaultKind {
                 }
                 return;
             }
-            Self::KillHolder | Self::StopHolder => unreachable!("these need no server"),
+            Self::KillHolder | Self::StopHolder | Self::RollingUpgrade => {
+                unreachable!("these need no server")
+            }
         }
         if let Some(server) = stopped {
             servers.signal(server, "STOP");

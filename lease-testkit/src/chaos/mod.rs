@@ -16,8 +16,8 @@
 //! ```
 //!
 //! Every server and every contender has a network namespace of its own, and the command routes
-//! between them from another. That needs Linux with user namespaces, `ip`, `unshare`, `nsenter` and
-//! `faketime`. Nothing touches the machine's own network.
+//! between them from another. That needs Linux with user namespaces, `ip`, `unshare`, `nsenter`,
+//! `setpriv` and `faketime`. Nothing touches the machine's own network.
 
 mod balancer;
 mod cluster;
@@ -25,9 +25,9 @@ mod command;
 mod contender;
 mod contenders;
 mod faults;
+mod lease_command;
 mod report;
 mod run;
-mod writer;
 
 pub use self::cluster::{Cluster, Servers};
 pub use self::command::Chaos;

@@ -25,10 +25,28 @@ pub(super) struct ContenderConfig {
     /// It has the one block [`BLOCK`].
     pub(super) file: PathBuf,
     pub(super) balanced: Vec<SocketAddr>,
-    /// A `lease` command, which takes [`MIXED`] as a further writer.
-    pub(super) writer: Option<PathBuf>,
+    /// A `lease` command of an earlier release.
+    pub(super) earlier: Option<PathBuf>,
+    pub(super) role: Role,
     /// Whether it contends for the ticks of a job.
     pub(super) has_job: bool,
+}
+
+/// How a contender takes its leases.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Role {
+    Library,
+    /// It also takes [`MIXED`] through the earlier command, if there is one.
+    LibraryAndWriter,
+    /// It uses only the earlier command.
+    NotUpgraded,
+}
+
+/// What a lease was taken through.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) enum Through {
+    Library,
+    Command,
 }
 
 /// A line of its output.
@@ -38,6 +56,7 @@ pub(super) enum Report {
     /// The check was true at some instant between the two times.
     Held {
         lease: String,
+        through: Through,
         sharing: Sharing,
         token: Option<u64>,
         before: Duration,
@@ -45,13 +64,8 @@ pub(super) enum Report {
     },
     Ended {
         lease: String,
+        through: Through,
         lost_at: Option<Duration>,
-    },
-    /// A job of the `lease` command was running at both times.
-    Written {
-        token: u64,
-        from: Duration,
-        to: Duration,
     },
     /// It has started this tick.
     Tick(SystemTime),

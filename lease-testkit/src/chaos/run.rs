@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::Cluster;
 use super::contenders::Contenders;
 use super::faults::FaultKind;
-use super::report::{BLOCK, BUSY, ContenderConfig, STEADY};
+use super::report::{BLOCK, BUSY, ContenderConfig, Role, STEADY};
 use crate::history::{Fault, History, now};
 use crate::servers::Scratch;
 
@@ -24,8 +24,8 @@ pub(super) struct Run {
     pub(super) ttl: Duration,
     pub(super) duration: Duration,
     pub(super) faults: Vec<FaultKind>,
-    /// See [`ContenderConfig::writer`].
-    pub(super) writer: Option<PathBuf>,
+    /// See [`ContenderConfig::earlier`].
+    pub(super) earlier: Option<PathBuf>,
 }
 
 impl Run {
@@ -35,7 +35,10 @@ impl Run {
         let folder = Scratch::new();
         let file = folder.join("lease.toml");
         std::fs::write(&file, to_toml(&keys)).unwrap();
-        let config = ContenderConfig { file, balanced, writer: self.writer, has_job: true };
+        let has_earlier = self.earlier.is_some();
+        let earlier = self.earlier;
+        let config =
+            ContenderConfig { file, balanced, earlier, role: Role::Library, has_job: true };
         let mut contenders = Contenders::start(config);
         // One TTL for a store's own wait after a failover, and one for a dead holder's lease.
         let recovery = ttl * 2 + RECOVERY_MARGIN;
@@ -43,12 +46,13 @@ impl Run {
         let mut history =
             History { title, expected, recovery: Some(recovery), ..History::default() };
         let launch = now();
-        let mut has_recovered = recovers(&contenders, recovery).await;
+        let mut has_recovered = contenders.recover(recovery).await;
         let start = if has_recovered { now() } else { launch };
 
         let kinds = self.faults.iter().filter(|it| servers.is_some() || !it.needs_servers());
+        let kinds = kinds.filter(|it| has_earlier || **it != FaultKind::RollingUpgrade);
         let round = kinds.clone().count();
-        assert!(round > 0, "this store has no server, which each of these faults needs");
+        assert!(round > 0, "each of these faults needs a server, or --earlier");
         for (count, kind) in kinds.cycle().enumerate() {
             if !has_recovered || (count >= round && now() - start >= self.duration) {
                 break;
@@ -58,12 +62,8 @@ impl Run {
             let label = kind.label();
             let from = now();
             eprintln!("{}: {:4}s {label}", history.title, (from - start).as_secs());
-            kind.inject(
-                &mut contenders,
-                servers.as_deref(),
-                ttl.mul_f64(1.3 + fastrand::f64() / 2.0),
-            )
-            .await;
+            let span = ttl.mul_f64(1.3 + fastrand::f64() / 2.0);
+            kind.inject(&mut contenders, servers.as_deref(), span, recovery).await;
             contenders.revive();
             if let Some(servers) = &servers {
                 servers.revive().await;
@@ -71,7 +71,7 @@ impl Run {
             let can_spare_a_server = servers.as_ref().is_some_and(|it| !it.redundant().is_empty());
             let is_benign = kind.is_benign() && can_spare_a_server && ttl >= TTL_ABOVE_FAILOVER;
             history.faults.push(Fault { label, from, to: now(), is_benign });
-            has_recovered = recovers(&contenders, recovery).await;
+            has_recovered = contenders.recover(recovery).await;
         }
         history.period = (start, now());
         (history.spans, history.ticks) = contenders.finish();
@@ -83,20 +83,4 @@ impl Run {
 fn to_toml(keys: &[(String, String)]) -> String {
     let line = |(key, value): &(String, String)| format!("{key} = {}\n", serde_json::json!(value));
     format!("[{BLOCK}]\n{}", keys.iter().map(line).collect::<String>())
-}
-
-/// Waits until the steady lease is held, and the busy one has changed hands.
-async fn recovers(contenders: &Contenders, limit: Duration) -> bool {
-    let since = now();
-    let has_recovered = || {
-        let spans = contenders.spans.lock();
-        spans.iter().any(|span| span.lease == STEADY && span.to > since)
-            && spans.iter().any(|span| span.lease == BUSY && span.from > since)
-    };
-    let wait = async {
-        while !has_recovered() {
-            sleep(Duration::from_millis(100)).await;
-        }
-    };
-    timeout(limit + Duration::from_secs(1), wait).await.is_ok()
 }
