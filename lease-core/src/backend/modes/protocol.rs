@@ -36,6 +36,15 @@ pub(crate) struct Modes {
     holdings: Holdings,
 }
 
+/// What becomes of an evicted holder's entry.
+#[derive(Clone, Copy)]
+enum Eviction {
+    /// Its placeholder replaces it.
+    Graceful,
+    /// It is removed.
+    Forced,
+}
+
 impl Modes {
     pub(crate) fn new(
         store: Arc<dyn LeaseStore>,
@@ -154,26 +163,7 @@ impl Modes {
         if !has_entry(holder) {
             return self.store.revoke(&Revocation::of(holder)).await;
         }
-        let Some(key) = self.find_entry(holder).await? else { return Ok(false) };
-        let key = key.in_store(&holder.name);
-        let side = self.store.side()?;
-        for _ in 0..MAX_ROUNDS {
-            let Some(stored) = side.read(&key).await? else { return Ok(false) };
-            // Writing the placeholder again would only put its expiry off.
-            if stored.grant.is_placeholder() {
-                return Ok(true);
-            }
-            let version = stored.grant;
-            let placeholder = Occupant {
-                grant: version.placeholder(),
-                owner: stored.owner.placeholder(),
-                ..stored
-            };
-            if side.write(&key, Some(version), &placeholder).await?.is_some() {
-                return Ok(true);
-            }
-        }
-        Err(self.markers.contended(&holder.name))
+        self.evict_entry(holder, Eviction::Graceful).await
     }
 
     /// Does [`LeaseStore::evict`] for such a holder, or for its placeholder.
@@ -184,15 +174,34 @@ impl Modes {
                 self.store.evict(&grant).await? || self.store.evict(&grant.placeholder()).await?
             );
         }
+        if !self.evict_entry(holder, Eviction::Forced).await? {
+            return Ok(false);
+        }
+        if let Some(marker) = self.markers.read(&holder.name).await? {
+            self.markers.entry_removed(&marker).await?;
+        }
+        Ok(true)
+    }
+
+    /// Evicts the present version of a holder's entry, and says whether the entry was still there.
+    async fn evict_entry(&self, holder: &Holder, eviction: Eviction) -> Result<bool> {
         let Some(key) = self.find_entry(holder).await? else { return Ok(false) };
         let key = key.in_store(&holder.name);
         let side = self.store.side()?;
         for _ in 0..MAX_ROUNDS {
             let Some(stored) = side.read(&key).await? else { return Ok(false) };
-            if side.remove(&key, Some(stored.grant)).await? {
-                if let Some(marker) = self.markers.read(&holder.name).await? {
-                    self.markers.entry_removed(&marker).await?;
+            let version = stored.grant;
+            let is_evicted = match eviction {
+                // Writing the placeholder again would only put its expiry off.
+                Eviction::Graceful if version.is_placeholder() => true,
+                Eviction::Graceful => {
+                    let owner = stored.owner.placeholder();
+                    let placeholder = Occupant { grant: version.placeholder(), owner, ..stored };
+                    side.write(&key, Some(version), &placeholder).await?.is_some()
                 }
+                Eviction::Forced => side.remove(&key, Some(version)).await?,
+            };
+            if is_evicted {
                 return Ok(true);
             }
         }
