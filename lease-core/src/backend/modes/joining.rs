@@ -204,7 +204,7 @@ impl Claims {
             mode: claim.mode,
             epoch: Epoch::new((self.new_id)()),
             // That saves a write, if nobody else joins.
-            is_removable: true,
+            is_flagged: true,
             token,
             timeout: claim.timeout,
         };
@@ -240,9 +240,9 @@ impl Claims {
                 }
                 Ok(Some(granted))
             }
-            // Without that mark, no release would wake it.
-            Tried::Refused(_) if is_queued && marker.mode == claim.mode && !marker.is_removable => {
-                self.markers.write(&Marker { is_removable: true, ..marker }).await?;
+            // Without the flag, no release would wake it.
+            Tried::Refused(_) if is_queued && marker.mode == claim.mode && !marker.is_flagged => {
+                self.markers.write(&Marker { is_flagged: true, ..marker }).await?;
                 Ok(None)
             }
             Tried::Refused(holder) => Ok(Some(refused_by(refusal, holder))),

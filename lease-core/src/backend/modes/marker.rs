@@ -14,7 +14,8 @@ use crate::types::mode::Mode;
 use crate::types::names::LeaseName;
 use crate::types::settings::HeartbeatTimeout;
 
-const REMOVABLE: &str = "removable";
+/// How an owner name shows that its marker is [flagged](Marker::is_flagged).
+const FLAG: &str = "removable";
 
 /// The random identity of one marker, through all its versions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,8 +45,9 @@ pub(super) struct Marker {
     pub(super) version: GrantId,
     pub(super) mode: Mode,
     pub(super) epoch: Epoch,
-    /// Whoever joins must write the marker, and so must whoever frees a permit that is waited for.
-    pub(super) is_removable: bool,
+    /// Asks others to write the marker. A remover sets it, so that a joiner's write makes the removal
+    /// fail. So does a waiter who finds no permit, so that a releaser's write wakes it.
+    pub(super) is_flagged: bool,
     /// That of the grant which began the epoch.
     pub(super) token: FencingToken,
     /// The longest that a holder of this epoch has had.
@@ -68,7 +70,7 @@ impl Marker {
             version: holder.grant,
             mode,
             epoch: Epoch::parse(parts.next()?.strip_prefix("epoch ")?)?,
-            is_removable: parts.next() == Some(REMOVABLE),
+            is_flagged: parts.next() == Some(FLAG),
             token: holder.token,
             timeout: holder.timeout,
         })
@@ -83,8 +85,8 @@ impl Marker {
     /// Returns what the lease's record is to say, under the grant id that `random` gives.
     pub(super) fn to_occupant(&self, random: GrantId) -> Occupant {
         let Self { mode, epoch, .. } = self;
-        let owner = match self.is_removable {
-            true => format!("({mode}; epoch {epoch}; {REMOVABLE})"),
+        let owner = match self.is_flagged {
+            true => format!("({mode}; epoch {epoch}; {FLAG})"),
             false => format!("({mode}; epoch {epoch})"),
         };
         let now = Some(SystemTime::now());
@@ -125,13 +127,13 @@ impl EntryKey {
 mod tests {
     use super::*;
 
-    fn marker(mode: Mode, is_removable: bool) -> Marker {
+    fn marker(mode: Mode, is_flagged: bool) -> Marker {
         Marker {
             name: "job".parse().unwrap(),
             version: 1.into(),
             mode,
             epoch: Epoch(255),
-            is_removable,
+            is_flagged,
             token: FencingToken::new(7),
             timeout: HeartbeatTimeout::Infinite,
         }
@@ -148,7 +150,7 @@ mod tests {
             assert_eq!(occupant.grant.to_string(), "000000003a4c9e400000000000000002");
             let read = Marker::of(&occupant.into_holder(&marker.name, marker.token)).unwrap();
             assert_eq!((read.mode, read.epoch), (marker.mode, marker.epoch));
-            assert_eq!(read.is_removable, marker.is_removable);
+            assert_eq!(read.is_flagged, marker.is_flagged);
         }
         let entry = EntryKey { epoch: Epoch(255), id: 2.into() };
         let key = entry.in_store(&"job".parse().unwrap());

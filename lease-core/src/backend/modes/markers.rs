@@ -87,16 +87,16 @@ impl Markers {
         for _ in 0..MAX_ROUNDS {
             let Some(present) = self.read_again(known).await? else { return Ok(None) };
             versions.insert(present.version);
-            let is_removable = present.is_removable && purpose == Purpose::Heartbeat;
+            let is_flagged = present.is_flagged && purpose == Purpose::Heartbeat;
             let timeout = present.timeout.max(self.timeout);
-            let is_as_needed = present.is_removable == is_removable && present.timeout == timeout;
+            let is_as_needed = present.is_flagged == is_flagged && present.timeout == timeout;
             if let Some(moment) = self.recently_extended(known, sent_at).filter(|_| is_as_needed) {
                 return Ok(Some(moment));
             }
             // The second version was written after the first was read, and the write of the third
             // began after that. It is as good as our own, so a crowd costs nobody over two conflicts.
             let is_extended = is_as_needed && versions.len() >= 3;
-            if is_extended || self.write(&Marker { is_removable, timeout, ..present }).await? {
+            if is_extended || self.write(&Marker { is_flagged, timeout, ..present }).await? {
                 self.extended.lock().insert(&known.name, (known.epoch, sent_at), timeout, sent_at);
                 return Ok(Some(sent_at));
             }
@@ -122,9 +122,9 @@ impl Markers {
         if entries.is_empty() && !self.is_waited_for(marker).await? {
             return self.remove_if_empty(marker).await;
         }
-        // A waiter who finds no permit makes the marker removable, and then looks again. So one who is not
-        // seen here will find the permit by itself. Any write wakes it, even one that beats this one.
-        if let Some(present) = present.filter(|present| present.is_removable)
+        // A waiter who finds no permit flags the marker, and then looks again. So one who is not seen
+        // here will find the permit by itself. Any write wakes it, even one that beats this one.
+        if let Some(present) = present.filter(|present| present.is_flagged)
             && self.store.side()?.has_waiters(&marker.name).await?
         {
             self.write(&present).await?;
@@ -155,8 +155,8 @@ impl Markers {
         let name = &known.name;
         for _ in 0..MAX_ROUNDS {
             let Some(present) = self.read_again(known).await? else { return Ok(()) };
-            if !present.is_removable {
-                self.write(&Marker { is_removable: true, ..present }).await?;
+            if !present.is_flagged {
+                self.write(&Marker { is_flagged: true, ..present }).await?;
                 continue;
             }
             let keys = self.entries.list(name).await?;

@@ -11,9 +11,9 @@
 //! - *It does not expire under one.* A holder's deadline counts from a write of the marker, and no write
 //!   shortens the marker's timeout.
 //! - *It is not removed under one.* A joiner writes its entry, and then makes sure that the marker is not
-//!   **removable**. A remover makes sure that it is, then lists the entries, and then frees that very
-//!   version. So either the remover sees the entry, or the joiner sees the marker removable. It then
-//!   writes another version, and one of the two fails.
+//!   **flagged**. A remover makes sure that it is, then lists the entries, and then frees that very
+//!   version. So either the remover sees the entry, or the joiner sees the flag. It then writes another
+//!   version, and one of the two fails.
 //!
 //! Why a semaphore has no more holders than permits: a joiner writes its entry, lists the entries, and
 //! counts those with lower tokens. They were all written before its own, so it misses none that is left.

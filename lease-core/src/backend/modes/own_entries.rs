@@ -122,7 +122,7 @@ impl OwnEntries {
     pub(super) async fn restore(&self, id: GrantId) -> Result<bool> {
         let Some(OwnEntry { key, occupant, marker }) = self.get(id) else { return Ok(false) };
         let timeout = marker.timeout.max(occupant.timeout);
-        let marker = Marker { timeout, is_removable: false, ..marker }.to_occupant((self.new_id)());
+        let marker = Marker { timeout, is_flagged: false, ..marker }.to_occupant((self.new_id)());
         self.store.side()?.restore(&key, &occupant, &marker).await
     }
 
