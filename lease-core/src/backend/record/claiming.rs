@@ -357,10 +357,15 @@ impl<S: RecordStore> Claims<S> {
         self.in_doubt.lock().contains_key(&id)
     }
 
-    /// Forgets a claim that has no swap on its way, and no grant unless it is `is_granted`.
-    pub(super) fn settle(&self, id: GrantId, is_granted: bool) {
+    /// Notes that a claim has no swap on its way.
+    pub(super) fn settle(&self, id: GrantId) {
         self.in_doubt.lock().remove(&id);
-        if let Some(session) = self.session.as_ref().filter(|_| !is_granted) {
+    }
+
+    /// Forgets a claim that has no swap on its way, and no grant.
+    pub(super) fn forget(&self, id: GrantId) {
+        self.settle(id);
+        if let Some(session) = &self.session {
             session.remove_grant(id);
         }
     }

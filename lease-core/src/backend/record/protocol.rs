@@ -136,8 +136,8 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
             Ok(Claimed::Queued(_)) => {}
             Err(error) if error.is_in_doubt() => {}
             Ok(Claimed::Taken(_)) | Err(_) if was_in_doubt => {}
-            Ok(Claimed::Taken(_)) | Err(_) => self.claims.settle(claim.id, false),
-            Ok(_) => self.claims.settle(claim.id, true),
+            Ok(Claimed::Taken(_)) | Err(_) => self.claims.forget(claim.id),
+            Ok(_) => self.claims.settle(claim.id),
         }
         result
     }
@@ -181,7 +181,7 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
     async fn leave_as_holder(&self, name: &LeaseName, id: GrantId) -> Result<()> {
         self.queues.remove_entry(name, id).await?;
         self.queues.roles.remove(name, id);
-        self.claims.settle(id, false);
+        self.claims.forget(id);
         Ok(())
     }
 
