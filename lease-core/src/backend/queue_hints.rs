@@ -33,10 +33,10 @@ pub(super) enum QueueHint {
 
 /// The hints for the names that this client has waiters for.
 #[derive(Clone, Default)]
-pub(super) struct QueueHints(Arc<Mutex<HashMap<LeaseName, Topic>>>);
+pub(super) struct QueueHints(Arc<Mutex<HashMap<LeaseName, QueueTopic>>>);
 
 #[derive(Default)]
-struct Topic {
+struct QueueTopic {
     subscribers: usize,
     /// How many of those are not exclusive.
     sharers: usize,
@@ -49,7 +49,7 @@ struct Topic {
     sleepers: BTreeMap<(Option<GrantId>, u64), Waker>,
 }
 
-impl Topic {
+impl QueueTopic {
     fn report(&mut self, hint: QueueHint) {
         if matches!(hint, QueueHint::Taken) && self.sharers == 0 {
             return;
@@ -148,7 +148,7 @@ impl QueueSubscription {
     }
 
     /// Looks at the new hints, and says whether one of them calls for a claim.
-    fn has_news(&mut self, topic: &Topic, id: GrantId, behind: &mut Option<GrantId>) -> bool {
+    fn has_news(&mut self, topic: &QueueTopic, id: GrantId, behind: &mut Option<GrantId>) -> bool {
         let unseen = topic.total - std::mem::replace(&mut self.seen, topic.total);
         let Some(start) = topic.recent.len().checked_sub(unseen as usize) else { return true };
         topic.recent.range(start..).any(|hint| match *hint {
@@ -165,13 +165,13 @@ impl QueueSubscription {
         })
     }
 
-    fn unregister(&mut self, topic: &mut Topic) {
+    fn unregister(&mut self, topic: &mut QueueTopic) {
         for subject in self.registered.take().into_iter().flatten() {
             topic.sleepers.remove(&(subject, self.number));
         }
     }
 
-    fn with_topic<T>(&mut self, step: impl FnOnce(&mut Self, &mut Topic) -> T) -> T {
+    fn with_topic<T>(&mut self, step: impl FnOnce(&mut Self, &mut QueueTopic) -> T) -> T {
         let hints = self.hints.clone();
         let mut topics = hints.0.lock();
         let topic = topics.get_mut(&self.name).expect("a topic outlives its subscribers");

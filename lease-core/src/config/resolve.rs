@@ -65,7 +65,7 @@ impl Config {
         classes: &'a Classes<C>,
     ) -> Result<(Block, &'a C)> {
         let own = self.layer(name, classes)?.ok_or_else(|| self.no_such_block(name))?;
-        self.refuse_strays(&own.block)?;
+        self.refuse_misplaced_keys(&own.block)?;
         let fallback = self.layer(FALLBACK, classes)?;
         let any_class = known_keys(classes.values().flat_map(|factory| factory.keys()));
 
@@ -172,7 +172,7 @@ impl Config {
     }
 
     /// Finds settings that were meant for this block and would silently have no effect.
-    fn refuse_strays(&self, block: &Block) -> Result<()> {
+    fn refuse_misplaced_keys(&self, block: &Block) -> Result<()> {
         let name = &block.name;
         for (path, table) in self.tables.iter().filter(|(path, _)| *path != name) {
             let Some(first) = table.keys().next() else { continue };

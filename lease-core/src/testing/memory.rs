@@ -68,7 +68,7 @@ enum Change {
 
 #[derive(Debug, Default)]
 struct State {
-    entries: BTreeMap<LeaseName, Entry>,
+    records: BTreeMap<LeaseName, Record>,
     queues: BTreeMap<LeaseName, MemoryQueue>,
     side: BTreeMap<LeaseName, BTreeMap<SideKey, Occupant>>,
     last_token: u64,
@@ -76,7 +76,7 @@ struct State {
 }
 
 #[derive(Debug)]
-struct Entry {
+struct Record {
     holder: Holder,
     heartbeat: Moment,
 }
@@ -88,7 +88,7 @@ enum Condition {
     Failing,
 }
 
-impl Entry {
+impl Record {
     fn live(&self, now: Moment) -> Option<Holder> {
         let expiry = self.holder.timeout.expiry(self.heartbeat);
         let expires_in = self.holder.timeout.finite().map(|_| expiry - now);
@@ -169,10 +169,10 @@ impl MemoryStore {
     }
 
     fn remove(&self, leases: &mut State, name: &str, only: Option<GrantId>) -> bool {
-        let is_meant = |entry: &&Entry| only.is_none_or(|id| id == entry.holder.grant);
-        let Some(entry) = leases.entries.get(name).filter(is_meant) else { return false };
-        self.announce(&entry.holder.name, Change::Freed);
-        leases.entries.remove(name).is_some()
+        let is_meant = |record: &&Record| only.is_none_or(|id| id == record.holder.grant);
+        let Some(record) = leases.records.get(name).filter(is_meant) else { return false };
+        self.announce(&record.holder.name, Change::Freed);
+        leases.records.remove(name).is_some()
     }
 
     fn remove_waiter(&self, leases: &mut State, name: &LeaseName, id: GrantId) {
@@ -221,7 +221,7 @@ impl LeaseStore for MemoryStore {
         if leases.abandoned.contains(&claim.id) {
             return Err(Error::Unavailable("the claim came after it was abandoned".into()));
         }
-        let holder = leases.entries.get(&claim.name).and_then(|entry| entry.live(now));
+        let holder = leases.records.get(&claim.name).and_then(|record| record.live(now));
         let is_ours = holder.as_ref().is_some_and(|holder| holder.grant == claim.id);
         let rival = holder.filter(|holder| !is_ours && Some(holder.grant) != claim.replaces);
         if let Some(timeout) = claim.entry_timeout.filter(|_| !is_ours) {
@@ -240,20 +240,20 @@ impl LeaseStore for MemoryStore {
         let since = Some(SystemTime::now());
         let holder = Holder::new(grant, claim.owner.clone(), claim.timeout);
         let holder = Holder { note: claim.note.clone(), since, last_heartbeat: since, ..holder };
-        leases.entries.insert(claim.name.clone(), Entry { holder, heartbeat: now });
+        leases.records.insert(claim.name.clone(), Record { holder, heartbeat: now });
         self.announce(&claim.name, Change::Taken);
         Ok(Claimed::Granted { token, counted_from: claim.sent_at })
     }
 
     async fn renew(&self, grants: &[Grant], sent_at: Moment) -> Result<Vec<Renewal>> {
         let (mut leases, now) = self.reach().await?;
-        let renew = |grant: &Grant| match leases.entries.get_mut(&grant.name) {
-            Some(entry) if entry.holder.grant == grant.id => {
-                entry.heartbeat = now;
-                entry.holder.last_heartbeat = Some(SystemTime::now());
+        let renew = |grant: &Grant| match leases.records.get_mut(&grant.name) {
+            Some(record) if record.holder.grant == grant.id => {
+                record.heartbeat = now;
+                record.holder.last_heartbeat = Some(SystemTime::now());
                 Renewal::Renewed { counted_from: sent_at }
             }
-            other => Renewal::Gone { successor: other.map(|entry| entry.holder.owner.clone()) },
+            other => Renewal::Gone { successor: other.map(|record| record.holder.owner.clone()) },
         };
         Ok(grants.iter().map(renew).collect())
     }
@@ -265,11 +265,11 @@ impl LeaseStore for MemoryStore {
 
     async fn revoke(&self, Revocation { grant, placeholder }: &Revocation) -> Result<bool> {
         let (mut leases, _) = self.reach().await?;
-        let entry = leases.entries.get_mut(&grant.name);
-        let Some(entry) = entry.filter(|entry| entry.holder.grant == grant.id) else {
+        let record = leases.records.get_mut(&grant.name);
+        let Some(record) = record.filter(|record| record.holder.grant == grant.id) else {
             return Ok(false);
         };
-        entry.holder = placeholder.clone().into_holder(&grant.name, grant.token);
+        record.holder = placeholder.clone().into_holder(&grant.name, grant.token);
         self.announce(&grant.name, Change::Taken);
         Ok(true)
     }
@@ -303,13 +303,13 @@ impl LeaseStore for MemoryStore {
 
     async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
         let (leases, now) = self.reach().await?;
-        Ok(leases.entries.get(name).and_then(|entry| entry.live(now)))
+        Ok(leases.records.get(name).and_then(|record| record.live(now)))
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
         let (leases, now) = self.reach().await?;
-        let matching = leases.entries.iter().filter(|(name, _)| name.as_str().starts_with(prefix));
-        Ok(matching.filter_map(|(_, entry)| entry.live(now)).collect())
+        let matching = leases.records.iter().filter(|(name, _)| name.as_str().starts_with(prefix));
+        Ok(matching.filter_map(|(_, record)| record.live(now)).collect())
     }
 
     async fn find_unused(&self, sweep: &Sweep) -> Result<Unused> {
@@ -319,20 +319,20 @@ impl LeaseStore for MemoryStore {
             !queue.is_empty()
         });
         let matching =
-            leases.entries.iter().filter(|(it, _)| it.as_str().starts_with(&sweep.prefix));
-        let expired = matching.filter(|(_, entry)| entry.live(now).is_none());
+            leases.records.iter().filter(|(it, _)| it.as_str().starts_with(&sweep.prefix));
+        let expired = matching.filter(|(_, record)| record.live(now).is_none());
         Ok(Unused { names: expired.map(|(name, _)| name.clone()).collect(), undecided_for: None })
     }
 
     async fn remove_unused(&self, _: &Sweep, names: &[LeaseName]) -> Result<usize> {
         let (mut leases, now) = self.reach().await?;
-        let before = leases.entries.len();
+        let before = leases.records.len();
         for name in names {
-            if leases.entries.get(name).is_some_and(|entry| entry.live(now).is_none()) {
-                leases.entries.remove(name);
+            if leases.records.get(name).is_some_and(|record| record.live(now).is_none()) {
+                leases.records.remove(name);
             }
         }
-        Ok(before - leases.entries.len())
+        Ok(before - leases.records.len())
     }
 
     async fn watch(&self, hints: &Hints) -> Result<()> {
@@ -363,11 +363,11 @@ impl SideStore for MemoryStore {
         successor: &Occupant,
     ) -> Result<bool> {
         let (mut leases, now) = self.reach().await?;
-        let Some(entry) = leases.entries.get_mut(name).filter(|it| it.holder.grant == id) else {
+        let Some(record) = leases.records.get_mut(name).filter(|it| it.holder.grant == id) else {
             return Ok(false);
         };
-        let holder = successor.clone().into_holder(name, entry.holder.token);
-        *entry = Entry { holder, heartbeat: now };
+        let holder = successor.clone().into_holder(name, record.holder.token);
+        *record = Record { holder, heartbeat: now };
         self.announce(name, Change::Taken);
         Ok(true)
     }

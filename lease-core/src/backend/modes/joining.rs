@@ -73,7 +73,7 @@ fn signs_of_life(holder: &&Holder) -> (bool, Duration, FencingToken) {
 /// Returns a refusal by `holder`, which asks for another look when any of `holders` may expire.
 ///
 /// It has the marker's token. The entry of a joiner that comes too late may be above the next grant's.
-fn refusal(marker: &Marker, holder: &Holder, holders: &[Holder]) -> Tried {
+fn refused_under(marker: &Marker, holder: &Holder, holders: &[Holder]) -> Tried {
     let expires_in = holders.iter().filter_map(|holder| holder.expires_in).min();
     Tried::Refused(Holder {
         mode: marker.mode,
@@ -263,7 +263,7 @@ impl Claims {
         if !had_room {
             let holders = self.holders_if_full(marker, None).await?;
             if let Some(holder) = holders.iter().min_by_key(signs_of_life) {
-                return Ok(refusal(marker, holder, &holders));
+                return Ok(refused_under(marker, holder, &holders));
             }
         }
         if let Some(token) = self.own.add(claim, marker).await? {
@@ -312,6 +312,6 @@ impl Claims {
             );
             return Err(Error::InvalidInput(problem.into()));
         }
-        Ok(refusal(marker, holder, &holders))
+        Ok(refused_under(marker, holder, &holders))
     }
 }

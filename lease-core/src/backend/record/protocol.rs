@@ -42,7 +42,7 @@ use crate::types::names::LeaseName;
 use crate::types::settings::TimeoutSettings;
 use crate::types::waiter::Waiter;
 
-/// For how long a client waits outside the queues, once it has been refused a right that they need.
+/// For how long a client waits outside the queues, once it has been denied a right that they need.
 const WITHOUT_QUEUES: Duration = Duration::from_secs(300);
 
 /// The [`LeaseStore`] of a [`RecordStore`].
@@ -55,10 +55,10 @@ pub struct CompareAndSwap<S: RecordStore> {
     holdings: Arc<Holdings<S>>,
     side: SideRecords<S>,
     sweeper: Sweeper<S>,
-    queue_refused_at: Mutex<Option<Moment>>,
+    queue_denied_at: Mutex<Option<Moment>>,
 }
 
-fn is_refusal(error: &Error) -> bool {
+fn lacks_a_right(error: &Error) -> bool {
     matches!(error, Error::NotPermitted(_) | Error::Unauthenticated(_))
 }
 
@@ -89,7 +89,7 @@ impl<S: RecordStore> CompareAndSwap<S> {
             claims: Claims::new(records.clone(), queues.clone(), holders.clone(), session.clone()),
             side: SideRecords::new(records.clone(), holdings.clone()),
             sweeper: Sweeper::new(records.clone(), holders.clone()),
-            queue_refused_at: Mutex::default(),
+            queue_denied_at: Mutex::default(),
             records,
             queues,
             holders,
@@ -108,11 +108,11 @@ impl<S: RecordStore> CompareAndSwap<S> {
         // The error promises that nothing is left.
         let _ = self.queues.remove_entry(&claim.name, claim.id).await;
         self.queues.forget(&claim.name, claim.id);
-        if !is_refusal(&error) {
+        if !lacks_a_right(&error) {
             return Err(error);
         }
         let claimed = self.claims.at_once(claim).await?;
-        if self.queue_refused_at.lock().replace(self.records.clock.now()).is_none() {
+        if self.queue_denied_at.lock().replace(self.records.clock.now()).is_none() {
             tracing::info!("waiters are served in no order, because {error}");
         }
         Ok(claimed)
@@ -186,10 +186,9 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
     }
 
     fn queue_support(&self) -> QueueSupport {
-        let refused_at = *self.queue_refused_at.lock();
-        let is_refused =
-            refused_at.is_some_and(|at| self.records.clock.now() - at < WITHOUT_QUEUES);
-        match self.records.store.auxiliary().filter(|_| !is_refused) {
+        let denied_at = *self.queue_denied_at.lock();
+        let is_denied = denied_at.is_some_and(|at| self.records.clock.now() - at < WITHOUT_QUEUES);
+        match self.records.store.auxiliary().filter(|_| !is_denied) {
             None => QueueSupport::None,
             Some(store) if store.hands_over() => QueueSupport::Handover,
             Some(_) => QueueSupport::Ordered,
