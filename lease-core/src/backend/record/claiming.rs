@@ -108,8 +108,7 @@ impl<S: RecordStore> Claims<S> {
     }
 
     async fn take_unless_contended(&self, claim: &Claim) -> Result<Option<Claimed>> {
-        let has_entries =
-            |seen: &Seen<S>| self.count_entries(&seen.record).is_some_and(|it| it > 0);
+        let has_entries = |seen: &Seen<S>| self.records.shows_entries(&seen.record);
         let mut known =
             self.fresh(claim).filter(|seen| seen.record.occupant.is_none() || has_entries(seen));
         for _ in 0..ROUNDS_BEFORE_JOINING {
@@ -134,7 +133,7 @@ impl<S: RecordStore> Claims<S> {
 
     async fn has_uncounted_entries(&self, name: &LeaseName, record: &Record<S>) -> Result<bool> {
         let releases = self.records.releases_with_no_queue(name, record);
-        if self.count_entries(record).is_some()
+        if self.records.count_entries(record).is_some()
             || releases.is_some_and(|it| it < RELEASES_PER_LISTING)
         {
             return Ok(false);
@@ -192,7 +191,7 @@ impl<S: RecordStore> Claims<S> {
     /// is done, or not needed.
     async fn make_known(&self, claim: &Claim, seen: &Seen<S>, holder: &Holder) -> Result<bool> {
         // For other contenders a rewrite starts the TTL again, so a dead holder's record gets none.
-        let is_needless = self.count_entries(&seen.record).is_some()
+        let is_needless = self.records.count_entries(&seen.record).is_some()
             || self.queues.has_touched_the_record(claim.id)
             || holder.looks_abandoned
             || holder.has_newer_format()
@@ -397,9 +396,5 @@ impl<S: RecordStore> Claims<S> {
     /// Returns the lease's record, if it has lately been seen free.
     fn seen_free(&self, claim: &Claim) -> Option<Seen<S>> {
         self.fresh(claim).filter(|seen| seen.record.occupant.is_none())
-    }
-
-    fn count_entries(&self, record: &Record<S>) -> Option<usize> {
-        self.records.store.auxiliary()?.count_entries(record)
     }
 }

@@ -49,6 +49,16 @@ impl<S: RecordStore> Records<S> {
         self.store.auxiliary().ok_or_else(lacking)
     }
 
+    /// Returns how many entries a lease's queue had at this version of its record, if that shows.
+    pub(super) fn count_entries(&self, record: &Record<S>) -> Option<usize> {
+        self.store.auxiliary()?.count_entries(record)
+    }
+
+    /// Says whether this version of a lease's record shows that its queue had any.
+    pub(super) fn shows_entries(&self, record: &Record<S>) -> bool {
+        self.count_entries(record).is_some_and(|count| count > 0)
+    }
+
     pub(super) fn last(&self, name: &LeaseName) -> Option<Seen<S>> {
         self.observed.lock().last(name)
     }

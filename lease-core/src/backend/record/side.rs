@@ -26,7 +26,7 @@ impl<S: RecordStore> SideRecords<S> {
 
     /// Returns the length of a lease's queue, if the last look at its record has shown that.
     fn count_waiters(&self, name: &LeaseName) -> Option<usize> {
-        self.records.store.auxiliary()?.count_entries(&self.records.last(name)?.record)
+        self.records.count_entries(&self.records.last(name)?.record)
     }
 
     async fn get(&self, key: &SideKey) -> Result<Option<Record<S>>> {

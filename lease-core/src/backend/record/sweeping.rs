@@ -70,7 +70,8 @@ impl<S: RecordStore> Sweeper<S> {
         };
         let Some(mut records) = partial else { return self.records.read_all(&sweep.prefix).await };
         // The others need not be remembered.
-        records.retain(|(_, record)| self.is_old(sweep, record) || self.count_entries(record) > 0);
+        records
+            .retain(|(_, record)| self.is_old(sweep, record) || self.records.shows_entries(record));
         Ok(self.records.saw_some(records))
     }
 
@@ -87,7 +88,7 @@ impl<S: RecordStore> Sweeper<S> {
         let asked = self.records.clock.now();
         let Some(seen) = self.records.read(name).await? else { return Ok(false) };
         let is_unused = self.is_due(sweep, &seen.record)
-            && self.count_entries(&seen.record) == 0
+            && !self.records.shows_entries(&seen.record)
             && self.holders.of(name, &seen, asked).await?.is_none()
             && self.holders.revoke_session(&seen.record).await?;
         if !is_unused {
@@ -104,10 +105,6 @@ impl<S: RecordStore> Sweeper<S> {
         Ok(true)
     }
 
-    fn count_entries(&self, record: &Record<S>) -> usize {
-        self.records.store.auxiliary().and_then(|store| store.count_entries(record)).unwrap_or(0)
-    }
-
     /// Returns the keys of the entries and sessions that the sweep covers.
     async fn auxiliary_keys(
         &self,
@@ -122,7 +119,10 @@ impl<S: RecordStore> Sweeper<S> {
             AuxiliaryKey::Session(_) => sweep.prefix.is_empty(),
             AuxiliaryKey::Side(_) => false,
         });
-        for (name, _) in listed.iter().filter(|(_, seen)| self.count_entries(&seen.record) > 0) {
+        for (name, seen) in listed {
+            if !self.records.shows_entries(&seen.record) {
+                continue;
+            }
             let places = store.list_queue(name).await?;
             keys.extend(places.into_iter().map(|place| AuxiliaryKey::Entry(name.clone(), place)));
         }
