@@ -16,7 +16,8 @@ const LONGEST: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
-const LONGEST_ENTRY_TIMEOUT: Duration = Duration::from_secs(15);
+/// No entry in a queue outlives its last renewal by more.
+pub(crate) const LONGEST_ENTRY_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Reads a duration as people type it: `90s`, `2 minutes`, `1.5s`, `500 ms`. The most is 365 days.
 pub fn parse_duration(text: &str) -> Result<Duration> {

@@ -24,14 +24,14 @@ use crate::types::clock::Moment;
 use crate::types::error::Result;
 use crate::types::grant::GrantId;
 use crate::types::names::LeaseName;
-use crate::types::settings::HeartbeatTimeout;
+use crate::types::settings::{HeartbeatTimeout, LONGEST_ENTRY_TIMEOUT};
 use crate::types::waiter::Waiter;
 
 /// How many entries are read at once.
 pub(super) const PIPELINE: usize = 16;
 
-/// For how long a waiter remembers its own writes. No entry has a longer timeout.
-const HISTORY: Duration = Duration::from_secs(15);
+/// For how long a waiter remembers its own writes: long enough to see any entry expire.
+const HISTORY: Duration = LONGEST_ENTRY_TIMEOUT;
 
 /// Where a waiter stands.
 pub(super) enum Standing {
