@@ -43,7 +43,9 @@ pub(crate) async fn write(
     while side.write(&key, expected, &record).await?.is_none() {
         match side.read(&key).await? {
             // No write can name its version.
-            Some(stored) if stored.is_damaged() => side.remove(&key, None).await.map(drop)?,
+            Some(stored) if stored.is_damaged() => {
+                side.remove(&key, None).await?;
+            }
             stored => expected = stored.map(|stored| stored.grant),
         }
     }

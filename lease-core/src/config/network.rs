@@ -101,31 +101,33 @@ impl Block {
             written.ok_or_else(|| self.error("`endpoints` is not set; it takes HOST:PORT"))?;
         let tls = self.tls()?;
 
-        let mut votes = Vec::from_iter(self.parse::<bool>("tls")?);
-        votes.extend(tls.as_ref().map(|_| true));
+        // What each setting says on whether to use TLS.
+        let mut uses_tls = Vec::from_iter(self.parse::<bool>("tls")?);
+        uses_tls.extend(tls.as_ref().map(|_| true));
         let mut addresses = Vec::new();
         for (number, text) in (1..).zip(&written) {
             let with_scheme = schemes.iter().find_map(|(scheme, is_tls)| {
                 Some((text.strip_prefix(scheme)?.strip_prefix("://")?, *is_tls))
             });
-            votes.extend(with_scheme.map(|(_, is_tls)| is_tls));
+            uses_tls.extend(with_scheme.map(|(_, is_tls)| is_tls));
             let text = with_scheme.map_or(text.as_str(), |(rest, _)| rest).trim_end_matches('/');
             // The text is not quoted: a mistyped one may hold a password.
             let invalid =
                 || self.error(format_args!("item {number} of `endpoints` is not HOST:PORT"));
             addresses.push(Address::parse(text, default_port).ok_or_else(invalid)?);
         }
-        if votes.contains(&true) && votes.contains(&false) {
+        if uses_tls.contains(&true) && uses_tls.contains(&false) {
             return Err(self.error("`endpoints` and the `tls` keys disagree on whether to use TLS"));
         }
-        Ok((addresses, votes.contains(&true).then(|| tls.unwrap_or(Tls::new(None, None)))))
+        Ok((addresses, uses_tls.contains(&true).then(|| tls.unwrap_or(Tls::new(None, None)))))
     }
 
     /// Returns the TLS settings from the `tls-` keys, if any is set.
     pub fn tls(&self) -> Result<Option<Tls>> {
         let authority = self.secret("tls-ca")?;
-        let identity = self
-            .both(("tls-cert", self.secret("tls-cert")?), ("tls-key", self.secret("tls-key")?))?;
+        let certificate = self.secret("tls-cert")?;
+        let key = self.secret("tls-key")?;
+        let identity = self.both(("tls-cert", certificate), ("tls-key", key))?;
         Ok((authority.is_some() || identity.is_some()).then_some(Tls { authority, identity }))
     }
 
@@ -134,10 +136,15 @@ impl Block {
         self.both(("user", self.text("user")?), ("password", self.secret("password")?))
     }
 
-    fn both<A, B>(&self, a: (&str, Option<A>), b: (&str, Option<B>)) -> Result<Option<(A, B)>> {
-        if a.1.is_some() != b.1.is_some() {
-            return Err(self.error(format_args!("`{}` and `{}` must be set together", a.0, b.0)));
+    /// Returns the values of two keys that must be set together.
+    fn both<A, B>(
+        &self,
+        (key_a, a): (&str, Option<A>),
+        (key_b, b): (&str, Option<B>),
+    ) -> Result<Option<(A, B)>> {
+        if a.is_some() != b.is_some() {
+            return Err(self.error(format_args!("`{key_a}` and `{key_b}` must be set together")));
         }
-        Ok(a.1.zip(b.1))
+        Ok(a.zip(b))
     }
 }

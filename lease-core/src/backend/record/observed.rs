@@ -44,27 +44,25 @@ impl<V> Observed<V> {
         // The grant is compared too, because revisions start again in a store that was wiped.
         let grant = |record: &Versioned<V>| record.occupant.as_ref().map(|it| it.grant);
         let heartbeat = |record: &Versioned<V>| record.occupant.as_ref()?.last_heartbeat;
-        let (written_after, is_announced) =
-            match old.filter(|old| grant(&old.record) == grant(&record)) {
-                Some(old) if old.record.revision == record.revision => {
-                    return Self { record, seen_at: now, ..old };
-                }
-                // Somebody else has rewritten it, which is no sign of life.
-                Some(old)
-                    if heartbeat(&record).is_some_and(|it| heartbeat(&old.record) == Some(it)) =>
-                {
-                    (old.written_after, old.is_announced)
-                }
-                Some(old) => (old.since, old.is_announced),
-                None => (Moment::NEVER, false),
-            };
-        let releases_with_no_queue = None;
+        let same_grant = old.filter(|old| grant(&old.record) == grant(&record));
+        let is_announced = same_grant.as_ref().is_some_and(|old| old.is_announced);
+        let has_same_heartbeat =
+            |old: &Self| heartbeat(&record).is_some_and(|it| heartbeat(&old.record) == Some(it));
+        let written_after = match same_grant {
+            Some(old) if old.record.revision == record.revision => {
+                return Self { record, seen_at: now, ..old };
+            }
+            // Somebody else has rewritten it, which is no sign of life.
+            Some(old) if has_same_heartbeat(&old) => old.written_after,
+            Some(old) => old.since,
+            None => Moment::NEVER,
+        };
         Self {
             record,
             since: now,
             silent_since: now,
             seen_at: now,
-            releases_with_no_queue,
+            releases_with_no_queue: None,
             written_after,
             is_announced,
         }
@@ -91,8 +89,10 @@ impl<V> Observed<V> {
     ) -> Option<Holder> {
         let token = FencingToken::new(self.record.revision);
         let mut holder = self.record.occupant.clone()?.into_holder(name, token);
-        let expiry =
-            Some(holder.timeout.expiry(self.silent_since)).filter(|expiry| asked < *expiry)?;
+        let expiry = holder.timeout.expiry(self.silent_since);
+        if asked >= expiry {
+            return None;
+        }
         if let Some(timeout) = holder.timeout.finite() {
             holder.expires_in = Some(expiry - now);
             // A holder whose wall clock is wrong looks abandoned only until it is seen to write.

@@ -106,10 +106,13 @@ impl<V: Clone> OwnSession<V> {
             ..Occupant::new(claim)
         };
         let key = AuxiliaryKey::Session(link.session);
-        let created = store.write(&key, None, Some(&occupant)).await;
-        match created.inspect_err(|_| _ = self.end(link))? {
-            Some(record) => Ok(self.written(link, record, claim.sent_at)),
-            None => Ok(self.end(link)),
+        match store.write(&key, None, Some(&occupant)).await {
+            Ok(Some(record)) => Ok(self.written(link, record, claim.sent_at)),
+            Ok(None) => Ok(self.end(link)),
+            Err(error) => {
+                self.end(link);
+                Err(error)
+            }
         }
     }
 
@@ -138,7 +141,9 @@ impl<V: Clone> OwnSession<V> {
 
     /// Notes that a grant's record may name the session.
     pub(super) fn add_grant(&self, link: SessionLink, id: GrantId) {
-        self.update(link, |session| _ = session.grants.insert(id));
+        self.update(link, |session| {
+            session.grants.insert(id);
+        });
     }
 
     pub(super) fn remove_grant(&self, id: GrantId) {
@@ -185,7 +190,7 @@ impl<V: Clone> OwnSession<V> {
         Some(SessionHeartbeat { session: link.session, revision })
     }
 
-    /// Gives the session up, so that the next grant id names a new one.
+    /// Gives the session up, so that the next grant id names a new one. It returns no heartbeat.
     fn end(&self, link: SessionLink) -> Option<SessionHeartbeat> {
         self.current.lock().take_if(|session| session.link == link);
         None
