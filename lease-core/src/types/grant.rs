@@ -68,7 +68,7 @@ impl GrantId {
 
     /// Returns the id of the placeholder that takes this grant's place if it is evicted.
     pub(crate) fn placeholder(self) -> Self {
-        Self::from(self.0.as_u128() & !KIND_BITS | PLACEHOLDER)
+        self.with_kind(PLACEHOLDER)
     }
 
     pub(crate) fn is_placeholder(self) -> bool {
@@ -77,7 +77,7 @@ impl GrantId {
 
     /// Turns a random id into that of a marker, which stands for the holders of a shared name.
     pub(crate) fn marker(self) -> Self {
-        Self::from(self.0.as_u128() & !KIND_BITS | MARKER)
+        self.with_kind(MARKER)
     }
 
     pub(crate) fn is_marker(self) -> bool {
@@ -88,14 +88,18 @@ impl GrantId {
     pub(crate) fn for_claim(self, mode: Mode) -> Self {
         match mode {
             Mode::Exclusive => self,
-            Mode::Shared => Self::from(self.0.as_u128() & !KIND_BITS | SHARED_CLAIM),
-            Mode::Semaphore(_) => Self::from(self.0.as_u128() & !KIND_BITS | PERMIT_CLAIM),
+            Mode::Shared => self.with_kind(SHARED_CLAIM),
+            Mode::Semaphore(_) => self.with_kind(PERMIT_CLAIM),
         }
     }
 
     /// Says whether this is the id of a claim that is not exclusive.
     pub(crate) fn wants_a_marker(self) -> bool {
         matches!(self.0.as_u128() & KIND_BITS, SHARED_CLAIM | PERMIT_CLAIM)
+    }
+
+    fn with_kind(self, kind: u128) -> Self {
+        Self::from(self.0.as_u128() & !KIND_BITS | kind)
     }
 }
 
