@@ -113,7 +113,7 @@ impl Block {
             }
             Some(source) => {
                 let text = source.read_items();
-                texts.push(text.map_err(|why| self.error(format_args!("`{key}` {why}")))?);
+                texts.push(text.map_err(|why| self.key_error(key, &why))?);
             }
         }
         let items = texts.iter().flat_map(|text| text.split([',', '\n'])).map(str::trim);
@@ -127,7 +127,7 @@ impl Block {
     /// Returns a value to be read when it is needed, and never shown.
     pub fn secret(&self, key: &str) -> Result<Option<Secret>> {
         let Some(source) = self.values.get(key) else { return Ok(None) };
-        source.require_string().map_err(|why| self.error(format_args!("`{key}` {why}")))?;
+        source.require_string().map_err(|why| self.key_error(key, &why))?;
         let place = self.error(format_args!("`{key}`")).to_string();
         Ok(Some(Secret { place, source: source.clone() }))
     }
@@ -145,13 +145,18 @@ impl Block {
     /// Returns a single value of any type, unchecked.
     pub(super) fn raw(&self, key: &str) -> Result<Option<String>> {
         let text = self.values.get(key).map(Source::read).transpose();
-        text.map_err(|why| self.error(format_args!("`{key}` {why}")))
+        text.map_err(|why| self.key_error(key, &why))
+    }
+
+    /// Returns an error whose sentence starts with `key`, and goes on with `problem`.
+    fn key_error(&self, key: &str, problem: &str) -> Error {
+        self.error(format_args!("`{key}` {problem}"))
     }
 
     fn checked_text(&self, key: &str, find_stray: FindStray) -> Result<Option<String>> {
         let Some(source) = self.values.get(key) else { return Ok(None) };
         let text = source.read_string().and_then(|text| checked(text, find_stray));
-        text.map(Some).map_err(|why| self.error(format_args!("`{key}` {why}")))
+        text.map(Some).map_err(|why| self.key_error(key, &why))
     }
 
     fn convert<T, E: fmt::Display>(

@@ -127,8 +127,7 @@ impl Config {
     /// It has no class and no fallback.
     pub fn block(&self, path: &str, keys: &[&str]) -> Result<Block> {
         let table = self.tables.get(path).ok_or_else(|| self.no_such_block(path))?;
-        let block =
-            Block { name: path.to_owned(), values: BTreeMap::new(), folder: self.folder.clone() };
+        let layer = self.empty_layer(path, table);
         // `secret.file = …` makes a table, and would leave the key unset.
         for (inner, table) in &self.tables {
             let inner = inner.strip_prefix(path).and_then(|rest| rest.strip_prefix('.'));
@@ -136,11 +135,17 @@ impl Config {
                 && nearest(split_suffix(&format!("{inner}-{first}")).0, keys).is_some()
             {
                 let key = quoted_key(&format!("{inner}.{first}"));
-                return Err(block.error(format_args!("unknown key {key}")));
+                return Err(layer.block.error(format_args!("unknown key {key}")));
             }
         }
+        layer.finish(None::<&dyn Class>, keys)
+    }
+
+    /// Returns the layer of a table, with none of its keys read yet.
+    fn empty_layer<'a>(&'a self, name: &str, table: &'a Table) -> Layer<'a> {
+        let block =
+            Block { name: name.to_owned(), values: BTreeMap::new(), folder: self.folder.clone() };
         Layer { block, table, files: &self.files, class: None, url: None }
-            .finish(None::<&dyn Class>, keys)
     }
 
     fn layer(
@@ -149,9 +154,7 @@ impl Config {
         classes: &Classes<impl Class + ?Sized>,
     ) -> Result<Option<Layer<'_>>> {
         let Some(table) = self.tables.get(name) else { return Ok(None) };
-        let block =
-            Block { name: name.to_owned(), values: BTreeMap::new(), folder: self.folder.clone() };
-        let mut layer = Layer { block, table, files: &self.files, class: None, url: None };
+        let mut layer = self.empty_layer(name, table);
         let naming = table.iter().filter(|(written, _)| names_class(written));
         layer.block.values = layer.assign(naming, &COMMON_KEYS)?;
 
