@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::guard::LeaseGuard;
+use super::guard::{LeaseGuard, warn_on_failure};
 use super::handle::LeaseHandle;
 use super::tick_guard::TickGuard;
 use crate::backend::ticks::{Due, Ticks};
@@ -115,9 +115,7 @@ impl Cron {
             if let TickOutcome::Failed(reason) = &outcome {
                 tracing::warn!("the job {:?} has failed: {reason}", self.ticks.name);
             }
-            if let Err(error) = guard.finish(outcome).await {
-                tracing::warn!("{error}");
-            }
+            warn_on_failure(guard.finish(outcome).await);
         }
     }
 

@@ -208,6 +208,13 @@ pub(super) async fn run_under<T>(
     Ok(output)
 }
 
+/// Logs the failure of a release that follows finished work. That release goes on in the background.
+pub(super) fn warn_on_failure(released: Result<bool>) {
+    if let Err(error) = released {
+        tracing::warn!("{error}");
+    }
+}
+
 impl Drop for LeaseGuard {
     fn drop(&mut self) {
         if self.state.cause() != Some(LossCause::Released) {

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use futures_util::Stream;
 use tokio::time::Instant;
 
-use super::guard::LeaseGuard;
+use super::guard::{LeaseGuard, warn_on_failure};
 use super::inspector::Inspector;
 use crate::backend::lease::{Lease, LossCallback};
 use crate::runtime::contender::Attempt;
@@ -159,9 +159,7 @@ impl LeaseHandle {
     pub async fn run<T>(&self, work: impl AsyncFnOnce(&LeaseGuard) -> T) -> Result<T> {
         let guard = self.hold().await?;
         let output = guard.run(work).await?;
-        if let Err(error) = guard.release().await {
-            tracing::warn!("{error}");
-        }
+        warn_on_failure(guard.release().await);
         Ok(output)
     }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
-use super::guard::LeaseGuard;
+use super::guard::{LeaseGuard, warn_on_failure};
 use super::handle::LeaseHandle;
 use super::set_guard::{LeaseSetGuard, first_to_wind_down, release_all};
 use crate::runtime::waiting::WaitMode;
@@ -146,9 +146,7 @@ impl LeaseSet {
     pub async fn run<T>(&self, work: impl AsyncFnOnce(&LeaseSetGuard) -> T) -> Result<T> {
         let guard = self.hold().await?;
         let output = guard.run(work).await?;
-        if let Err(error) = guard.release().await {
-            tracing::warn!("{error}");
-        }
+        warn_on_failure(guard.release().await);
         Ok(output)
     }
 
