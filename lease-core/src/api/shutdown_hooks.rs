@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
 #[derive(Default)]
-pub(crate) struct ShutdownHooks {
+pub(super) struct ShutdownHooks {
     registered: Mutex<Registered>,
     /// A second shutdown must not overtake the hook that the first is running.
     one_at_a_time: tokio::sync::Mutex<()>,
@@ -28,7 +28,7 @@ pub struct ShutdownHook {
 }
 
 impl ShutdownHooks {
-    pub(crate) fn add(self: &Arc<Self>, hook: BoxFuture<'static, ()>) -> ShutdownHook {
+    pub(super) fn add(self: &Arc<Self>, hook: BoxFuture<'static, ()>) -> ShutdownHook {
         let mut registered = self.registered.lock();
         let number = registered.next_number;
         registered.next_number += 1;
@@ -37,7 +37,7 @@ impl ShutdownHooks {
     }
 
     /// Runs each hook to its end, the newest first.
-    pub(crate) async fn run(&self) {
+    pub(super) async fn run(&self) {
         let _turn = self.one_at_a_time.lock().await;
         while let Some(hook) = self.take_newest() {
             hook.await;

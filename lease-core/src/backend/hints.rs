@@ -149,7 +149,7 @@ impl Hints {
         }
     }
 
-    pub(crate) fn wake_prefixes(&self) {
+    pub(super) fn wake_prefixes(&self) {
         for counts in self.0.topics.lock().prefixes.values() {
             counts.send_modify(|counts| counts.taken += 1);
         }

@@ -45,7 +45,7 @@ impl Revocation {
     }
 
     /// Returns a claim that writes the placeholder.
-    pub(crate) fn to_claim(&self, sent_at: Moment) -> Claim {
+    pub(super) fn to_claim(&self, sent_at: Moment) -> Claim {
         let Occupant { grant: id, owner, note, timeout, .. } = self.placeholder.clone();
         let claim = Claim::new(self.grant.name.clone(), owner, timeout, sent_at);
         Claim { id, note, replaces: Some(self.grant.id), ..claim }

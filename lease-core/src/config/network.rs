@@ -123,7 +123,7 @@ impl Block {
     }
 
     /// Returns the TLS settings from the `tls-` keys, if any is set.
-    pub fn tls(&self) -> Result<Option<Tls>> {
+    fn tls(&self) -> Result<Option<Tls>> {
         let authority = self.secret("tls-ca")?;
         let certificate = self.secret("tls-cert")?;
         let key = self.secret("tls-key")?;

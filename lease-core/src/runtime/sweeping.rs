@@ -14,9 +14,9 @@ const NAMES_PER_CALL: usize = 64;
 
 /// What one pass has done.
 pub(crate) struct Swept {
-    pub(crate) removed: usize,
+    removed: usize,
     /// See [`Unused::undecided_for`](crate::backend::Unused::undecided_for).
-    pub(crate) undecided_for: Option<Duration>,
+    undecided_for: Option<Duration>,
 }
 
 /// Removes the records that are known to be unused now.
