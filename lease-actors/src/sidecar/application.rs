@@ -62,7 +62,7 @@ pub(super) struct Application {
     pub(super) background: TaskTracker,
     pub(super) open_requests: Arc<OpenRequests>,
     /// Is notified when a request for an actor has failed without an answer.
-    pub(super) suspect: Notify,
+    pub(super) request_failed: Notify,
 }
 
 impl Application {
@@ -90,7 +90,7 @@ impl Application {
             background_permits: Semaphore::new(MAX_BACKGROUND_REQUESTS),
             background,
             open_requests,
-            suspect: Notify::new(),
+            request_failed: Notify::new(),
         })
     }
 
@@ -161,7 +161,7 @@ impl Application {
             Err(SendError::NotSent(_)) => {}
             Ok(_) | Err(SendError::TooLarge) => return answer,
         }
-        self.suspect.notify_one();
+        self.request_failed.notify_one();
         answer
     }
 

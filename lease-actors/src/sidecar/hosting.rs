@@ -163,7 +163,7 @@ impl Host {
     /// Resolves when the application no longer answers with `config`.
     async fn watch(&self, config: &AppConfig) -> Problem {
         loop {
-            let _ = timeout(PROBE_INTERVAL, self.application.suspect.notified()).await;
+            let _ = timeout(PROBE_INTERVAL, self.application.request_failed.notified()).await;
             // One failure is not enough, since this process may have been paused during the probe.
             let probe = match self.probe().await {
                 Err(Problem::Other(_)) => self.probe().await,

@@ -19,13 +19,13 @@ use crate::turn::Turn;
 /// An actor's type and its id.
 pub(super) type ActorKey = (Arc<str>, Arc<str>);
 
-/// What the application is doing for one actor.
+/// What the application has yet to answer for one actor.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Work {
-    None,
-    /// Each of its open requests is that of a turn which is current.
+pub(super) enum Outstanding {
+    Nothing,
+    /// Only requests of turns that are current.
     InTurn,
-    /// One of its open requests has outlived its turn, or had none.
+    /// A request that has outlived its turn, or had none.
     Late,
 }
 
@@ -51,11 +51,13 @@ impl OpenRequests {
         OpenRequest { all: Arc::clone(self), actor: actor.clone(), turn }
     }
 
-    pub(super) fn work_for(&self, actor: &ActorKey) -> Work {
-        let Some(turns) = self.turns.lock().get(actor).cloned() else { return Work::None };
+    pub(super) fn outstanding_for(&self, actor: &ActorKey) -> Outstanding {
+        let Some(turns) = self.turns.lock().get(actor).cloned() else {
+            return Outstanding::Nothing;
+        };
         let is_current = |turn: &Turn| turn.actor.is_current(turn.id);
         let all_are_current = turns.iter().all(|turn| turn.as_ref().is_some_and(is_current));
-        if all_are_current { Work::InTurn } else { Work::Late }
+        if all_are_current { Outstanding::InTurn } else { Outstanding::Late }
     }
 
     /// Notes that there may be orphans, which may run for `limit`.

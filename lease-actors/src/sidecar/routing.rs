@@ -9,7 +9,7 @@ use lease_cluster::internal::even_during_a_drain;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
-use super::open_requests::{OpenRequests, Work};
+use super::open_requests::{OpenRequests, Outstanding};
 use crate::client::ActorClient;
 use crate::error::ActorError;
 use crate::http::gateway::Gateway;
@@ -55,7 +55,8 @@ impl Gateway for SidecarGateway {
 
 impl SidecarGateway {
     async fn route(&self, id: &str, mut request: Request) -> Reply {
-        let work = || self.open_requests.work_for(&((*request.actor_type).into(), id.into()));
+        let outstanding =
+            || self.open_requests.outstanding_for(&((*request.actor_type).into(), id.into()));
         let mut _permit = None;
         let is_nested = match &mut request.operation {
             Operation::Invoke(call) => {
@@ -65,14 +66,14 @@ impl SidecarGateway {
                 call.reentrancy_id().is_some()
             }
             Operation::Edit { edits } if edits.iter().any(Edit::is_of_a_value) => {
-                let work = work();
+                let outstanding = outstanding();
                 request.operation = Operation::Save { edits: std::mem::take(edits) };
-                return self.save(id, request, work).await;
+                return self.save(id, request, outstanding).await;
             }
-            Operation::Edit { .. } if work() == Work::Late => {
+            Operation::Edit { .. } if outstanding() == Outstanding::Late => {
                 return Err(not_active(&request, id, "a call that was given up is still running"));
             }
-            _ => work() != Work::None,
+            _ => outstanding() != Outstanding::Nothing,
         };
         let client = self.client_for(&request.actor_type).await?;
         let reply = client.send_from_outside(id, request);
@@ -81,8 +82,8 @@ impl SidecarGateway {
     }
 
     /// Passes a write to the actor, if that is on this node. On another it would get that node's token.
-    async fn save(&self, id: &str, request: Request, work: Work) -> Reply {
-        if work == Work::None && self.open_requests.may_have_orphans() {
+    async fn save(&self, id: &str, request: Request, outstanding: Outstanding) -> Reply {
+        if outstanding == Outstanding::Nothing && self.open_requests.may_have_orphans() {
             let why = "no call is open, so the write may be that of one whose connection was lost";
             return Err(not_active(&request, id, why));
         }
