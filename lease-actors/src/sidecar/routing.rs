@@ -6,10 +6,10 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use lease_cluster::internal::even_during_a_drain;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Semaphore, SemaphorePermit, watch};
 use tokio::time::timeout;
 
-use super::open_requests::{OpenRequests, Outstanding};
+use super::open_requests::{ActorKey, OpenRequests, Outstanding};
 use crate::client::ActorClient;
 use crate::error::ActorError;
 use crate::http::gateway::Gateway;
@@ -55,42 +55,56 @@ impl Gateway for SidecarGateway {
 
 impl SidecarGateway {
     async fn route(&self, id: &str, mut request: Request) -> Reply {
-        let outstanding =
-            || self.open_requests.outstanding_for(&((*request.actor_type).into(), id.into()));
-        let mut _permit = None;
-        let is_nested = match &mut request.operation {
-            Operation::Invoke(call) => {
-                let too_many =
-                    |_| ActorError::Busy("too many calls are open at this sidecar".into());
-                _permit = Some(self.call_permits.try_acquire().map_err(too_many)?);
-                call.reentrancy_id().is_some()
-            }
-            Operation::Edit { edits } if edits.iter().any(Edit::is_of_a_value) => {
-                let outstanding = outstanding();
-                request.operation = Operation::Save { edits: std::mem::take(edits) };
+        if let Operation::Invoke(call) = &request.operation {
+            let is_nested = call.reentrancy_id().is_some();
+            let _permit = self.call_permit()?;
+            let reply = self.forward(id, request);
+            // A turn waits for a nested call, and a drain waits for that turn.
+            return if is_nested { even_during_a_drain(reply).await } else { reply.await };
+        }
+
+        let actor: ActorKey = (Arc::from(&*request.actor_type), Arc::from(id));
+        let outstanding = self.open_requests.outstanding_for(&actor);
+        if let Operation::Edit { edits } = &mut request.operation {
+            if edits.iter().any(Edit::is_of_a_value) {
+                let edits = std::mem::take(edits);
+                request.operation = Operation::Save { edits };
                 return self.save(id, request, outstanding).await;
             }
-            Operation::Edit { .. } if outstanding() == Outstanding::Late => {
-                return Err(not_active(&request, id, "a call that was given up is still running"));
+            if outstanding == Outstanding::Late {
+                let why = "a call that was given up is still running";
+                return Err(not_active(&request.actor_type, id, why));
             }
-            _ => outstanding() != Outstanding::Nothing,
-        };
+        }
+        let reply = self.forward(id, request);
+        match outstanding {
+            Outstanding::Nothing => reply.await,
+            // The actor's own code may be waiting for it, and a drain for that code.
+            Outstanding::InTurn | Outstanding::Late => even_during_a_drain(reply).await,
+        }
+    }
+
+    fn call_permit(&self) -> Result<SemaphorePermit<'_>, ActorError> {
+        let too_many = |_| ActorError::Busy("too many calls are open at this sidecar".into());
+        self.call_permits.try_acquire().map_err(too_many)
+    }
+
+    /// Passes a request to the actor, on whichever node that is.
+    async fn forward(&self, id: &str, request: Request) -> Reply {
         let client = self.client_for(&request.actor_type).await?;
-        let reply = client.send_from_outside(id, request);
-        // A turn waits for it, and a drain waits for that turn.
-        if is_nested { even_during_a_drain(reply).await } else { reply.await }
+        client.send_from_outside(id, request).await
     }
 
     /// Passes a write to the actor, if that is on this node. On another it would get that node's token.
     async fn save(&self, id: &str, request: Request, outstanding: Outstanding) -> Reply {
         if outstanding == Outstanding::Nothing && self.open_requests.may_have_orphans() {
             let why = "no call is open, so the write may be that of one whose connection was lost";
-            return Err(not_active(&request, id, why));
+            return Err(not_active(&request.actor_type, id, why));
         }
         let actor_type = request.actor_type.clone();
         let elsewhere = || {
             let why = "this is not its host; an application must use the port of its own sidecar";
-            ActorError::NotActive(format!("{actor_type} {id:?}: {why}"))
+            not_active(&actor_type, id, why)
         };
         let client = self.client();
         let router = timeout(self.call_timeout, client.directory.started(&actor_type)).await;
@@ -101,7 +115,7 @@ impl SidecarGateway {
 
     /// Returns the client. A type that no node has may be one of the application's, which is waited for.
     async fn client_for(&self, actor_type: &str) -> Result<ActorClient, ActorError> {
-        let Status { client, problem, .. } = self.status.borrow().clone();
+        let Status { client, problem } = self.status.borrow().clone();
         let Some(problem) = problem else { return Ok(client) };
         let mut status = self.status.clone();
         let wait = async {
@@ -119,6 +133,6 @@ impl SidecarGateway {
     }
 }
 
-fn not_active(request: &Request, id: &str, why: &str) -> ActorError {
-    ActorError::NotActive(format!("{} {id:?}: {why}", request.actor_type))
+fn not_active(actor_type: &str, id: &str, why: &str) -> ActorError {
+    ActorError::NotActive(format!("{actor_type} {id:?}: {why}"))
 }
