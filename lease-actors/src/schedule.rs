@@ -108,19 +108,30 @@ impl Schedule {
 
     /// Returns the ticks of the period, if that is a cron expression.
     fn ticks(&self) -> Result<Option<lease_core::Schedule>, ActorError> {
+        let bad_period = |error: Error| ActorError::Invalid(format!("period: {error}"));
         let period = self.period.trim();
-        let looks_like_cron = period.contains(['@', '*']) || period.split_whitespace().count() >= 5;
-        let is_cron = looks_like_cron && Period::parse(period).is_none();
-        let ticks = match (is_cron, self.timezone.as_str()) {
-            (false, "") => return Ok(None),
-            (false, _) => Err(Error::InvalidInput("only a cron expression has a time zone".into())),
-            (true, "") => period.parse(),
-            (true, zone) => {
-                period.parse().and_then(|it: lease_core::Schedule| it.with_timezone(zone))
+        if !is_cron(period) {
+            if self.timezone.is_empty() {
+                return Ok(None);
             }
-        };
-        ticks.map(Some).map_err(|error| ActorError::Invalid(format!("period: {error}")))
+            let problem = "only a cron expression has a time zone";
+            return Err(bad_period(Error::InvalidInput(problem.into())));
+        }
+        let mut ticks: lease_core::Schedule = period.parse().map_err(bad_period)?;
+        if !self.timezone.is_empty() {
+            ticks = ticks.with_timezone(&self.timezone).map_err(bad_period)?;
+        }
+        Ok(Some(ticks))
     }
+}
+
+/// Says whether a period is meant as a cron expression, valid or not.
+///
+/// [`lease_core::Schedule`] cannot decide that, because its durations are not Dapr's. It would
+/// take `15m` as ticks since 1970, and refuse `R5/PT1M`.
+fn is_cron(period: &str) -> bool {
+    let has_cron_form = period.contains(['@', '*']) || period.split_whitespace().count() >= 5;
+    has_cron_form && Period::parse(period).is_none()
 }
 
 fn tick_after(ticks: &lease_core::Schedule, time: i64) -> Option<i64> {
