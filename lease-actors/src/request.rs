@@ -264,8 +264,14 @@ pub(crate) struct Success {
 }
 
 impl Success {
-    pub(crate) fn new(Response { body, headers }: Response, may_have_committed: bool) -> Self {
-        Self { body, headers, may_have_committed }
+    /// Creates the reply of a turn that has changed nothing.
+    pub(crate) fn read_only(Response { body, headers }: Response) -> Self {
+        Self { body, headers, may_have_committed: false }
+    }
+
+    /// Creates the reply of a turn that has changed its actor.
+    pub(crate) fn committed(Response { body, headers }: Response) -> Self {
+        Self { body, headers, may_have_committed: true }
     }
 
     /// Reads the body as JSON.

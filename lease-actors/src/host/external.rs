@@ -34,7 +34,7 @@ impl ActorCell {
                 self.load_locked(&store).await?;
                 let response = self.answer(&read)?;
                 self.check_lease()?;
-                Ok(Success::new(response, false))
+                Ok(Success::read_only(response))
             }
         }
     }
@@ -55,7 +55,7 @@ impl ActorCell {
             // With no activation, there is no timer to delete.
             let _ = self.apply(changes);
         }
-        Ok(Success::new(Response::default(), true))
+        Ok(Success::committed(Response::default()))
     }
 
     /// Checks that the actor is active, if `changes` need that.

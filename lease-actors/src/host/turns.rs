@@ -148,15 +148,15 @@ impl ActorCell {
         let changes = changes.ok_or_else(discarded)?;
         if changes.needs_the_store() {
             Box::pin(self.store(record, changes).instrument(span!("committing"))).await?;
-            return Ok(Success::new(response, true));
+            return Ok(Success::committed(response));
         }
         // No commit checks the token, so only the lease can say that what the turn read is current.
         self.check_lease()?;
-        let has_timers = !changes.timers.is_empty();
-        if has_timers {
-            self.apply(changes)?;
+        if changes.timers.is_empty() {
+            return Ok(Success::read_only(response));
         }
-        Ok(Success::new(response, has_timers))
+        self.apply(changes)?;
+        Ok(Success::committed(response))
     }
 
     pub(super) fn check_lease(&self) -> Result<(), ActorError> {
