@@ -40,6 +40,13 @@ struct Pong {
     failure: Option<String>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum PingKind {
+    Plain,
+    /// The peer pings this node before it answers.
+    WithPingBack,
+}
+
 /// Sends pings, and answers them.
 struct Pinger {
     node_id: OwnerName,
@@ -51,12 +58,16 @@ struct Pinger {
 }
 
 impl Pinger {
-    async fn send(&self, to: Peer<'_>, wants_ping_back: bool) -> Result<Pong, CallError> {
+    async fn send(&self, to: Peer<'_>, kind: PingKind) -> Result<Pong, CallError> {
         let has_left = || CallError::NoHost("this node has left".to_owned());
         let transport = self.transport.upgrade().ok_or_else(has_left)?;
-        let ping_back = wants_ping_back.then(|| transport.address().to_owned());
-        let body = transport.encode(&Ping { from: self.node_id.to_string(), ping_back })?;
-        let time_limit = if wants_ping_back { self.time_limit * 2 } else { self.time_limit };
+        let mut ping = Ping { from: self.node_id.to_string(), ping_back: None };
+        let mut time_limit = self.time_limit;
+        if kind == PingKind::WithPingBack {
+            ping.ping_back = Some(transport.address().to_owned());
+            time_limit *= 2;
+        }
+        let body = transport.encode(&ping)?;
         transport.send(to, &route(ROUTE), body, Instant::now() + time_limit, pending()).await
     }
 
@@ -66,7 +77,8 @@ impl Pinger {
         // The ping has come, so its sender encrypts as this node does.
         let encryption = self.transport.upgrade().and_then(|transport| transport.encryption());
         let sender = Peer { id: &ping.from, address: Some(address), encryption };
-        Ok(Pong { failure: self.send(sender, false).await.err().map(describe) })
+        let outcome = self.send(sender, PingKind::Plain).await;
+        Ok(Pong { failure: outcome.err().map(describe) })
     }
 }
 
@@ -101,7 +113,11 @@ impl Reachability {
         let listening = members.iter().filter(|member| member.address.is_some());
         let oldest = listening.clone().next()?;
         let peers: Vec<_> = listening.filter(|member| member.id != self.pinger.node_id).collect();
-        let pongs = join_all(peers.iter().map(|peer| self.pinger.send(Peer::of(peer), true))).await;
+        let mut pings = Vec::new();
+        for peer in &peers {
+            pings.push(self.pinger.send(Peer::of(peer), PingKind::WithPingBack));
+        }
+        let pongs = join_all(pings).await;
 
         let mut last_heard = self.pinger.last_heard.lock();
         let ids: HashSet<_> = peers.iter().map(|peer| peer.id.as_str()).collect();
