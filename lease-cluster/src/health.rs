@@ -29,14 +29,11 @@ pub struct Health {
 }
 
 impl Health {
-    /// Says whether the node is a member, and no check is failing.
-    pub fn is_healthy(&self) -> bool {
-        self.is_member && self.problems.is_empty()
-    }
-
-    /// Says whether the node should be sent requests: it is healthy, and is not draining or leaving.
+    /// Says whether the node should be sent requests: it is a member, no check is failing, and it
+    /// is not draining or leaving.
     pub fn is_ready(&self) -> bool {
-        self.is_healthy() && !self.is_draining && !self.is_leaving
+        let is_healthy = self.is_member && self.problems.is_empty();
+        is_healthy && !self.is_draining && !self.is_leaving
     }
 }
 

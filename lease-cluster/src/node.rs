@@ -56,7 +56,7 @@ impl Node {
     }
 
     /// Returns the cluster's name.
-    pub fn cluster_name(&self) -> &str {
+    pub(crate) fn cluster_name(&self) -> &str {
         &self.cluster_name
     }
 
