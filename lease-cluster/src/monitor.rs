@@ -1,4 +1,4 @@
-//! A node's regular look at the other members.
+//! A node's regular check of the member list.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,8 +27,8 @@ pub(crate) struct Monitor {
 }
 
 impl Monitor {
-    /// Looks once. A node does so before it joins, so that one which cannot be called takes no work.
-    pub(crate) async fn look(&mut self) -> Result<()> {
+    /// Checks once. A node does so before it joins, so that one which cannot be called takes no work.
+    pub(crate) async fn check(&mut self) -> Result<()> {
         let mut holders = self.membership.list_again().await?;
         holders.retain(|holder| !holder.looks_abandoned);
         let members = Member::from_holders(holders);
@@ -49,7 +49,7 @@ impl Monitor {
         Ok(())
     }
 
-    /// Looks four times in each TTL, and keeps the gauge of readiness up to date. It never resolves.
+    /// Checks four times in each TTL, and keeps the gauge of readiness up to date. It never resolves.
     pub(crate) async fn run(&mut self, ttl: Duration) {
         let mut health = self.health.subscribe();
         let cluster_name = self.cluster_name.clone();
@@ -59,15 +59,15 @@ impl Monitor {
                 set_ready(&cluster_name, health.borrow_and_update().is_ready());
             }
         };
-        let keep_looking = async {
+        let keep_checking = async {
             loop {
                 sleep(ttl / 4).await;
-                if let Err(error) = self.look().await {
+                if let Err(error) = self.check().await {
                     tracing::debug!("cannot list the members: {error}");
                 }
             }
         };
-        tokio::join!(report_readiness, keep_looking);
+        tokio::join!(report_readiness, keep_checking);
     }
 }
 

@@ -121,8 +121,8 @@ impl Node {
             #[cfg(feature = "transport")]
             unreachable: None,
         };
-        match monitor.look().await {
-            // The join rides an outage out, and the next look makes up for this one.
+        match monitor.check().await {
+            // The join rides an outage out, and the next check makes up for this one.
             Err(error) if !self.namespace.inspector()?.has_answered() => return Err(error),
             Ok(()) | Err(_) => {}
         }

@@ -124,7 +124,7 @@ impl<M: Message, R: Message> Dispatcher<M, R> {
             Admission::Rejected(error) => Err(error),
             Admission::NotHere(message) => {
                 let started = Instant::now();
-                let result = Box::pin(self.find_host(target, message, started + timeout)).await;
+                let result = Box::pin(self.forward(target, message, started + timeout)).await;
                 self.metrics.forwarded(started.elapsed());
                 result
             }
@@ -144,7 +144,8 @@ impl<M: Message, R: Message> Dispatcher<M, R> {
         Some(result)
     }
 
-    async fn find_host(
+    /// Offers a call to each holder in turn, until one takes it, and waits for the reply.
+    async fn forward(
         &self,
         target: usize,
         mut message: M,
