@@ -22,6 +22,7 @@ use subtle::ConstantTimeEq;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
+use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -95,13 +96,7 @@ impl Server {
     /// Serves one connection, which keeps `permit` until it has authenticated.
     async fn serve(self: Arc<Self>, socket: TcpStream, permit: OwnedSemaphorePermit) -> Option<()> {
         socket.set_nodelay(true).ok()?;
-        let socket = match &self.security.acceptor {
-            Some(acceptor) => {
-                let handshake = timeout(TLS_HANDSHAKE_TIMEOUT, acceptor.accept(socket));
-                Either::Left(self.closing.run_until_cancelled(handshake).await?.ok()?.ok()?)
-            }
-            None => Either::Right(socket),
-        };
+        let socket = self.accept_tls(socket).await?;
         let handshake_permit = Mutex::new(Some(permit));
         let is_authenticated = || handshake_permit.lock().is_none();
         let service = service_fn(|request: Request<Incoming>| {
@@ -143,6 +138,20 @@ impl Server {
         // The other side is told which of its calls will not be started.
         connection.as_mut().graceful_shutdown();
         timeout(CLOSE_TIMEOUT, connection).await.ok()?.ok()
+    }
+
+    /// Makes the TLS handshake, if this node encrypts. It returns `None` if that fails or takes too
+    /// long, or the server closes first.
+    async fn accept_tls(
+        &self,
+        socket: TcpStream,
+    ) -> Option<Either<TlsStream<TcpStream>, TcpStream>> {
+        let Some(acceptor) = &self.security.acceptor else { return Some(Either::Right(socket)) };
+        let handshake = timeout(TLS_HANDSHAKE_TIMEOUT, acceptor.accept(socket));
+        match self.closing.run_until_cancelled(handshake).await {
+            Some(Ok(Ok(stream))) => Some(Either::Left(stream)),
+            _ => None,
+        }
     }
 
     /// Checks the first request of a connection, before its body is read.
