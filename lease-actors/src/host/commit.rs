@@ -29,15 +29,27 @@ impl ActorCell {
             CachedState::Empty => None,
         };
         if let Some(version) = in_doubt {
-            // A read cannot settle it. After this, that commit has either landed or never will.
-            if self.commit_entries(version, &[]).await.map_err(ActorError::unavailable)?
-                == Commit::Fenced
-            {
-                return Err(self.stop_fenced_shard());
-            }
+            self.settle_doubt(version).await?;
         }
         let loaded = with_timeout(self.shard.services().store.load(self.stored_actor())).await;
         let (version, entries) = loaded.map_err(ActorError::unavailable)?;
+        let activation = self.read_entries(version, entries);
+        self.state.lock().cached = CachedState::Loaded(activation);
+        Ok(())
+    }
+
+    /// Makes sure that an unanswered commit on `version` has either landed or never will. A read
+    /// cannot do that, so it commits nothing on the same version.
+    async fn settle_doubt(&self, version: u64) -> Result<(), ActorError> {
+        match self.commit_entries(version, &[]).await {
+            Ok(Commit::Done | Commit::Stale) => Ok(()),
+            Ok(Commit::Fenced) => Err(self.stop_fenced_shard()),
+            Err(error) => Err(ActorError::unavailable(error)),
+        }
+    }
+
+    /// Makes an activation from what the state store has.
+    fn read_entries(&self, version: u64, entries: Vec<Entry>) -> Activation {
         let mut activation = Activation { version, ..Activation::default() };
         for Entry { kind, key, value } in entries {
             let value = value.unwrap_or_default();
@@ -58,8 +70,7 @@ impl ActorCell {
                 },
             }
         }
-        self.state.lock().cached = CachedState::Loaded(activation);
-        Ok(())
+        activation
     }
 
     /// Stores `changes`, and applies them. If the store does not confirm that, the activation ends.
