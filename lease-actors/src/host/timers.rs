@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lease_cluster::internal::BackgroundTasks;
-use lease_core::backend::Backoff;
 
 use super::activation::Timer;
 use super::cell::ActorCell;
@@ -20,7 +19,9 @@ use crate::handler::Event;
 use crate::request::{Caller, NewTimer};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(64);
+
+/// The wait doubles with each failure, up to 64s.
+const MAX_DOUBLINGS: usize = 6;
 
 /// Runs the shard's timers and reminders, until the future is dropped.
 pub(super) async fn run_timers(registry: &Arc<Registry>, tasks: &BackgroundTasks) {
@@ -47,9 +48,8 @@ pub(super) async fn run_timers(registry: &Arc<Registry>, tasks: &BackgroundTasks
 
 /// Returns the wait after a run that had already failed so many times.
 fn retry_delay(earlier_failures: usize) -> Duration {
-    let mut backoff = Backoff::without_jitter(FIRST_RETRY, LONGEST_RETRY);
-    let delays = std::iter::repeat_with(|| backoff.next_delay());
-    delays.take_while(|delay| *delay < LONGEST_RETRY).nth(earlier_failures).unwrap_or(LONGEST_RETRY)
+    let doublings = earlier_failures.min(MAX_DOUBLINGS) as u32;
+    FIRST_RETRY * 2_u32.pow(doublings)
 }
 
 impl ActorCell {
