@@ -75,7 +75,13 @@ impl Directory {
         Some(self.own.get(actor_type)?.router.wait().await)
     }
 
+    /// Returns the count of the active actors of one of this node's own types.
+    pub(crate) fn active_count(&self, actor_type: &str) -> Arc<AtomicUsize> {
+        Arc::clone(&self.own[actor_type].active_actors)
+    }
+
     /// Returns this node's own types, each with the number of its actors that are active here.
+    #[cfg(feature = "http")]
     pub(crate) fn active_actors(&self) -> impl Iterator<Item = (&str, &Arc<AtomicUsize>)> {
         self.own.iter().map(|(name, own)| (&**name, &own.active_actors))
     }

@@ -65,9 +65,7 @@ impl Group {
         hosted: HostedType,
         services: Services,
     ) -> Self {
-        let own =
-            services.client.directory.active_actors().find(|(name, _)| **name == *hosted.name);
-        let active_actors = own.map(|(_, count)| Arc::clone(count)).unwrap_or_default();
+        let active_actors = services.client.directory.active_count(&hosted.name);
         Self {
             cluster_name: cluster.name().to_owned(),
             layout: Layout::of(settings).to_stored(),
