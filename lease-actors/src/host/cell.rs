@@ -103,8 +103,10 @@ impl TurnContext for ActorCell {
     fn read(&self, turn: TurnId, key: &str) -> Result<Option<Value>, ActorError> {
         let mut state = self.state.lock();
         let changes = state.changes(turn)?;
+        if changes.deletes_actor {
+            return Ok(None);
+        }
         let value = match changes.values.get(key) {
-            _ if changes.deletes_actor => None,
             Some(own) => own.clone(),
             None => state.activation()?.values.get(key).cloned(),
         };

@@ -167,9 +167,10 @@ impl ActorCell {
     async fn store(&self, record: &TurnRecord<'_>, changes: Changes) -> Result<(), ActorError> {
         let started = Instant::now();
         let store = self.lock_store().await;
-        let result = match changes.deletes_actor {
-            true => self.delete(&store).await,
-            false => self.commit(&store, changes).await,
+        let result = if changes.deletes_actor {
+            self.delete(&store).await
+        } else {
+            self.commit(&store, changes).await
         };
         *record.committing.lock() += started.elapsed();
         result

@@ -145,8 +145,8 @@ impl HttpServer {
     ///
     /// # Errors
     ///
-    /// [`Config`](lease_core::Error::Config) if the port cannot be opened, a limit is zero, the token is empty, or there is
-    /// no token for an address that is not loopback.
+    /// [`Config`](lease_core::Error::Config) if the port cannot be opened, a limit is zero, the token
+    /// is empty, or there is no token for an address that is not loopback.
     pub async fn start(client: &ActorClient, settings: HttpSettings) -> Result<Self> {
         Self::serve(Arc::new(client.clone()), settings, Router::new()).await
     }

@@ -19,8 +19,10 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Reads a value's TTL, in seconds. An empty text, 0 and -1 say that it has none.
 pub(crate) fn parse_ttl(text: &str) -> Result<Option<u64>, ActorError> {
+    if text.is_empty() {
+        return Ok(None);
+    }
     match text.parse::<i64>() {
-        _ if text.is_empty() => Ok(None),
         Ok(-1 | 0) => Ok(None),
         Ok(seconds @ 1..) => Ok(Some(seconds.cast_unsigned())),
         _ => Err(ActorError::Invalid(format!("{TTL_KEY} must be a whole number, or -1 for none"))),

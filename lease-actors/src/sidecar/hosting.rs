@@ -60,7 +60,8 @@ impl Host {
             if matches!(problem, Problem::Stopping) {
                 break;
             }
-            self.stop.run_until_cancelled(sleep(self.report(&problem))).await;
+            let delay = self.report(&problem);
+            self.stop.run_until_cancelled(sleep(delay)).await;
         }
         Ok(())
     }

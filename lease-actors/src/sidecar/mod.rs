@@ -115,10 +115,12 @@ impl Sidecar {
         let hosting = async {
             let _stop_at_the_end = self.stop.drop_guard_ref();
             match self.host {
-                Some(host) => return host.run().await,
-                None => self.stop.cancelled().await,
+                Some(host) => host.run().await,
+                None => {
+                    self.stop.cancelled().await;
+                    Ok(())
+                }
             }
-            Ok(())
         };
         let stopping = async {
             self.stop.run_until_cancelled(stop).await;
