@@ -333,6 +333,7 @@ impl Cron {
         }
     }
 
+    /// Returns when this was made, and first moves that back to `now` if it is later.
     fn created_by(&self, now: SystemTime) -> SystemTime {
         let mut created = self.created.lock();
         *created = now.min(*created);

@@ -14,6 +14,7 @@ use crate::types::error::Result;
 use crate::types::grant::GrantId;
 use crate::types::holder::Holder;
 
+/// A stream of lists pauses after each listing for twice as long as that took, up to this.
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 /// Asks the store for the holders of a topic, sorted by name and then by token.

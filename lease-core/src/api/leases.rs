@@ -1,4 +1,4 @@
-//! The short way in: one store, and a contender for each call.
+//! Makes the leases of one store, with a new contender for each call.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -172,8 +172,8 @@ impl Leases {
 
     /// Sets the TTL, `heartbeat-timeout`: how long a lease outlives its last heartbeat.
     ///
-    /// Like the three below, it beats the configuration. Each distinct timing has a connection of
-    /// its own, so set it once and clone the result.
+    /// Like the other timings that are set here, it overrides the configuration. Each distinct timing
+    /// has a connection of its own, so set it once and clone the result.
     #[must_use]
     pub fn with_ttl(self, ttl: Duration) -> Self {
         self.with_timing(Timing { ttl: Some(ttl), ..Timing::default() })

@@ -18,7 +18,7 @@ use crate::types::names::{LeaseName, OwnerName};
 use crate::types::schedule::Schedule;
 use crate::types::tick::{LastTick, TickOutcome};
 
-/// By how much two wall clocks may differ without a word.
+/// By how much two wall clocks may differ before one of them is reported as wrong.
 const USUAL_OFFSET: Duration = Duration::from_secs(60);
 
 /// One host's view of a job.

@@ -122,7 +122,7 @@ impl Clock {
     /// Returns how long to sleep before looking again whether `moment` has come.
     pub(crate) fn sleep_towards(&self, moment: Moment) -> Duration {
         match self.0 {
-            // Tokio's timers stand still through a suspend; short naps notice one soon after.
+            // Tokio's timers stand still through a suspend; short sleeps notice one soon after.
             Source::Boot => (moment - self.now()).min(Duration::from_millis(250)),
             _ => moment - self.now(),
         }

@@ -66,7 +66,7 @@ fn refused_by(refusal: Claimed, holder: Holder) -> Claimed {
 }
 
 /// Orders holders by how soon they may turn out to be dead. The order stays the same from look to look.
-fn signs_of_life(holder: &&Holder) -> (bool, Duration, FencingToken) {
+fn liveness(holder: &&Holder) -> (bool, Duration, FencingToken) {
     (!holder.looks_abandoned, holder.timeout.finite().unwrap_or(Duration::MAX), holder.token)
 }
 
@@ -262,7 +262,7 @@ impl Claims {
             listed.zip(marker.mode.limit()).is_some_and(|(keys, limit)| keys.len() < limit);
         if !had_room {
             let holders = self.holders_if_full(marker, None).await?;
-            if let Some(holder) = holders.iter().min_by_key(signs_of_life) {
+            if let Some(holder) = holders.iter().min_by_key(liveness) {
                 return Ok(refused_under(marker, holder, &holders));
             }
         }
@@ -301,7 +301,7 @@ impl Claims {
     async fn wait_for_all(&self, claim: &Claim, marker: &Marker) -> Result<Tried> {
         let keys = self.entries.under(marker).await?;
         let holders = self.entries.remove_dead(&marker.name, &keys).await?;
-        let Some(holder) = holders.iter().max_by_key(signs_of_life) else {
+        let Some(holder) = holders.iter().max_by_key(liveness) else {
             self.markers.remove_if_empty(marker).await?;
             return Ok(Tried::Again);
         };

@@ -124,7 +124,8 @@ pub trait RecordStore: Send + Sync + 'static {
     /// [`LeaseStore::unanswered`](crate::backend::LeaseStore::unanswered).
     fn unanswered(&self, _waited: Duration) {}
 
-    /// Returns the local clock that deadlines are measured on. See [`LeaseStore::clock`](crate::backend::LeaseStore::clock).
+    /// Returns the local clock that deadlines are measured on. See
+    /// [`LeaseStore::clock`](crate::backend::LeaseStore::clock).
     fn clock(&self) -> Clock {
         Clock::boot()
     }
