@@ -29,7 +29,8 @@ const APPLY: &str =
 enum Answer {
     Granted {
         token: u64,
-        epoch: String,
+        #[serde(rename = "epoch")]
+        store_id: String,
     },
     Taken {
         lease: Record,
@@ -203,8 +204,8 @@ impl Claims {
     async fn read_answer(&self, claim: &Claim, answer: Answer) -> Result<Claimed> {
         let name = &claim.name;
         match answer {
-            Answer::Granted { token, epoch } => {
-                self.records.saw_epoch(&epoch);
+            Answer::Granted { token, store_id } => {
+                self.records.saw_store_id(&store_id);
                 self.records.forget(name);
                 self.waiters.left(name, claim.id);
                 Ok(Claimed::Granted {

@@ -30,7 +30,8 @@ const LIST: &str = "
 /// A row, as `leasehold_describe` gives it.
 #[derive(Deserialize)]
 pub(crate) struct Record {
-    epoch: String,
+    #[serde(rename = "epoch")]
+    store_id: String,
     /// A free lease has none.
     occupant_hex: Option<String>,
     token: Option<i64>,
@@ -70,12 +71,12 @@ pub(crate) struct Expired {
 pub(crate) struct Records {
     database: Arc<Database>,
     observed: Mutex<ObservedRecords<()>>,
-    epoch: Mutex<Epoch>,
+    store_id: Mutex<StoreId>,
 }
 
-/// See `leasehold_epoch`.
+/// The text from `leasehold_epoch`, which changes with a failover, a restore or a wipe.
 #[derive(Default)]
-struct Epoch {
+struct StoreId {
     last_seen: Option<String>,
     changed_at: Option<Moment>,
 }
@@ -104,7 +105,7 @@ pub(crate) fn end_of_prefix(prefix: &str) -> Vec<u8> {
 
 impl Records {
     pub(crate) fn new(database: Arc<Database>) -> Self {
-        Self { database, observed: Mutex::default(), epoch: Mutex::default() }
+        Self { database, observed: Mutex::default(), store_id: Mutex::default() }
     }
 
     pub(crate) async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
@@ -138,7 +139,7 @@ impl Records {
         asked: Moment,
         handover: Option<Handover>,
     ) -> Result<Option<Holder>> {
-        self.saw_epoch(&record.epoch);
+        self.saw_store_id(&record.store_id);
         let damaged = |problem| Error::damaged(name, &self.database.name, problem);
         let Some(mut occupant) = record.occupant().map_err(damaged)? else {
             self.forget(name);
@@ -180,20 +181,20 @@ impl Records {
         self.observed.lock().forget(name);
     }
 
-    /// Notes the epoch of an answer.
-    pub(crate) fn saw_epoch(&self, seen: &str) {
-        let mut epoch = self.epoch.lock();
-        if epoch.last_seen.as_deref() == Some(seen) {
+    /// Notes the store id in an answer.
+    pub(crate) fn saw_store_id(&self, seen: &str) {
+        let mut store_id = self.store_id.lock();
+        if store_id.last_seen.as_deref() == Some(seen) {
             return;
         }
-        if epoch.last_seen.is_some() {
-            epoch.changed_at = Some(Clock::boot().now());
+        if store_id.last_seen.is_some() {
+            store_id.changed_at = Some(Clock::boot().now());
         }
-        epoch.last_seen = Some(seen.to_owned());
+        store_id.last_seen = Some(seen.to_owned());
     }
 
     /// Returns when the store was last found to have been wiped, restored or failed over.
-    pub(crate) fn epoch_changed_at(&self) -> Option<Moment> {
-        self.epoch.lock().changed_at
+    pub(crate) fn lost_at(&self) -> Option<Moment> {
+        self.store_id.lock().changed_at
     }
 }

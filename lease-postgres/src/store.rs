@@ -133,7 +133,7 @@ impl LeaseStore for PostgresStore {
     }
 
     fn data_loss(&self, _: &LeaseName) -> Option<Moment> {
-        self.records.epoch_changed_at()
+        self.records.lost_at()
     }
 
     async fn watch(&self, hints: &Hints) -> Result<()> {
