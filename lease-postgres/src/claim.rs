@@ -50,6 +50,22 @@ enum Answer {
     },
 }
 
+/// Whether a claim that is given up has had its answer.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum LastClaim {
+    Answered,
+    /// It may still arrive, and must then fail.
+    Unanswered,
+}
+
+/// How long the successor of a grant lasts without a heartbeat.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum SuccessorTtl {
+    Own,
+    /// If the grant was handed over and has had no heartbeat, the successor keeps its shorter TTL.
+    StaysProvisional,
+}
+
 /// A claim or a release, as the statements take it.
 struct Item<'a> {
     name: &'a [u8],
@@ -147,15 +163,16 @@ impl Claims {
         Ok(Applied::new(claimed, released.collect()))
     }
 
-    /// Removes a claim's entry and its grant. If it `is_on_its_way`, the claim will fail.
+    /// Removes a claim's entry and its grant.
     pub(crate) async fn leave(
         &self,
         name: &LeaseName,
         id: GrantId,
-        is_on_its_way: bool,
+        last_claim: LastClaim,
     ) -> Result<()> {
         self.waiters.left(name, id);
         if self.database.has_sent_a_write() {
+            let is_on_its_way = last_claim == LastClaim::Unanswered;
             let values: [Parameter; _] = [
                 (&bytes(name), Type::BYTEA),
                 (&to_uuid(id), Type::UUID),
@@ -166,15 +183,15 @@ impl Claims {
         Ok(())
     }
 
-    /// Writes `successor` in place of a grant, and says whether that was there. If that was handed over
-    /// and is unconfirmed, a successor that `stays_provisional` expires as early.
+    /// Writes `successor` in place of a grant, and says whether that was there.
     pub(crate) async fn replace(
         &self,
         name: &LeaseName,
         id: GrantId,
         successor: &Occupant,
-        stays_provisional: bool,
+        ttl: SuccessorTtl,
     ) -> Result<bool> {
+        let stays_provisional = ttl == SuccessorTtl::StaysProvisional;
         let values: [Parameter; _] = [
             (&bytes(name), Type::BYTEA),
             (&to_uuid(id), Type::UUID),
@@ -241,7 +258,7 @@ impl Claims {
             Ok(holder) => holder,
             Err(damage) => {
                 // That error promises that nothing is left.
-                Box::pin(self.leave(&claim.name, claim.id, false)).await?;
+                Box::pin(self.leave(&claim.name, claim.id, LastClaim::Answered)).await?;
                 return Err(damage);
             }
         };

@@ -6,7 +6,7 @@ use lease_core::backend::{Occupant, SideKey, SideStore};
 use lease_core::{FencingToken, GrantId, LeaseName, Result, async_trait};
 use tokio_postgres::types::Type;
 
-use crate::claim::{Claims, fenced};
+use crate::claim::{Claims, SuccessorTtl, fenced};
 use crate::client::Parameter;
 use crate::database::{Database, column};
 use crate::queue;
@@ -38,7 +38,7 @@ impl SideStore for SideRecords {
         id: GrantId,
         successor: &Occupant,
     ) -> Result<bool> {
-        self.claims.replace(name, id, successor, false).await
+        self.claims.replace(name, id, successor, SuccessorTtl::Own).await
     }
 
     async fn first_waiters(&self, name: &LeaseName, most: usize) -> Result<Vec<GrantId>> {

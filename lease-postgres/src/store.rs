@@ -12,7 +12,7 @@ use lease_core::{
     EndpointHealth, Error, GrantId, Holder, LeaseName, Moment, Result, Waiter, async_trait,
 };
 
-use crate::claim::Claims;
+use crate::claim::{Claims, LastClaim, SuccessorTtl};
 use crate::client::Connector;
 use crate::database::Database;
 use crate::record::Records;
@@ -69,15 +69,17 @@ impl LeaseStore for PostgresStore {
     }
 
     async fn abandon(&self, name: &LeaseName, id: GrantId) -> Result<()> {
-        self.claims.leave(name, id, true).await
+        self.claims.leave(name, id, LastClaim::Unanswered).await
     }
 
     async fn leave(&self, name: &LeaseName, id: GrantId) -> Result<()> {
-        self.claims.leave(name, id, false).await
+        self.claims.leave(name, id, LastClaim::Answered).await
     }
 
     async fn revoke(&self, Revocation { grant, placeholder, .. }: &Revocation) -> Result<bool> {
-        self.claims.replace(&grant.name, grant.id, placeholder, true).await
+        self.claims
+            .replace(&grant.name, grant.id, placeholder, SuccessorTtl::StaysProvisional)
+            .await
     }
 
     async fn lookup(&self, name: &LeaseName) -> Result<Option<Holder>> {
