@@ -36,9 +36,7 @@ impl PostgresFactory {
 impl LeaseFactory for PostgresFactory {
     fn open(&self, block: &Block) -> Result<Backend> {
         let limit = block.timeouts()?.operation_timeout();
-        let schema = block.text("schema")?;
-        let schema = Schema::new(schema.as_deref().unwrap_or(DEFAULT_SCHEMA));
-        let schema = schema.map_err(|why| block.error(why))?;
+        let schema = read_schema(block)?;
 
         let (name, pool, connector) = match &self.pool {
             None => {
@@ -73,6 +71,13 @@ impl LeaseFactory for PostgresFactory {
         let is_set = |(key, value): &(String, String)| !value.is_empty() || key == "schema";
         Some(parse_connection_string(url).map(|pairs| pairs.into_iter().filter(is_set).collect()))
     }
+}
+
+/// Reads `schema` from the block itself. A block that uses the application's pool may have no
+/// [`Settings`], and those would take an empty value for none.
+fn read_schema(block: &Block) -> Result<Schema> {
+    let name = block.text("schema")?;
+    Schema::new(name.as_deref().unwrap_or(DEFAULT_SCHEMA)).map_err(|why| block.error(why))
 }
 
 impl fmt::Debug for PostgresFactory {
