@@ -27,7 +27,7 @@ pub(crate) const LOCKED_RETRY: Duration = Duration::from_millis(200);
 /// level is above `read committed`.
 const MAX_TRIES: usize = 16;
 
-type Answer = Result<Vec<Row>, tokio_postgres::Error>;
+type QueryResult = Result<Vec<Row>, tokio_postgres::Error>;
 
 pub(crate) struct Database {
     /// For messages.
@@ -104,7 +104,7 @@ impl Database {
         statement: &str,
         values: &[Parameter<'_>],
         sending: impl Fn(),
-    ) -> Result<Answer> {
+    ) -> Result<QueryResult> {
         let statement = self.schema.qualify(statement);
         let mut tries = 0;
         loop {

@@ -17,8 +17,8 @@ use crate::client::{Connection, Connector, Notifications, Parameter, convert_in}
 use crate::database::Database;
 use crate::waiters::{Handover, Waiters};
 
-/// How often the connection is tested, and the request for notifications renewed.
-const RENEWAL: Duration = Duration::from_secs(20);
+/// How often the connection is tested, and notifications are asked for again.
+const ASK_INTERVAL: Duration = Duration::from_secs(20);
 
 /// How long a change may take to commit that began too early to see a new request for notifications.
 const COMMIT_TIME: Duration = Duration::from_millis(200);
@@ -113,21 +113,21 @@ impl Listener {
         self.ask_for(covered.as_deref()).await?;
         hints.anything_changed();
         let mut has_widened = covered.is_some();
-        let mut renew_at = Instant::now() + RENEWAL;
+        let mut ask_again_at = Instant::now() + ASK_INTERVAL;
         loop {
             // The pause also lets many new names share one look through them all.
             sleep(COMMIT_TIME).await;
             if has_widened {
                 hints.anything_changed();
             }
-            let _ = timeout_at(renew_at, hints.more_wanted()).await;
+            let _ = timeout_at(ask_again_at, hints.more_wanted()).await;
             let wanted = hints.wanted_prefix();
             has_widened = !covers(covered.as_deref(), wanted.as_deref());
-            if has_widened || Instant::now() >= renew_at {
+            if has_widened || Instant::now() >= ask_again_at {
                 self.ask_for(wanted.as_deref()).await?;
                 self.run(connection, "SELECT").await?;
                 covered = wanted;
-                renew_at = Instant::now() + RENEWAL;
+                ask_again_at = Instant::now() + ASK_INTERVAL;
             }
             if has_widened {
                 hints.anything_changed();
@@ -137,7 +137,7 @@ impl Listener {
 
     async fn ask_for(&self, prefix: Option<&[u8]>) -> Result<()> {
         let Some(prefix) = prefix else { return Ok(()) };
-        let millis = (RENEWAL * 3).as_millis() as i64;
+        let millis = (ASK_INTERVAL * 3).as_millis() as i64;
         let values: [Parameter; _] = [(&prefix, Type::BYTEA), (&millis, Type::INT8)];
         let ask = self.database.write("SELECT {schema}leasehold_watch($1, $2)", &values);
         timeout(self.limit, ask).await.map_err(|_| self.silent())??;

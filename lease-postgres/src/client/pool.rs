@@ -60,7 +60,7 @@ impl Pool {
             Source::Own(pool) => Taken::Own(pool.get(self.wait_limit).await?),
             Source::Application(pool) => Taken::Borrowed(borrow(pool, self.wait_limit).await?),
         };
-        Ok(PooledConnection { taken: Some(taken), is_sound: true })
+        Ok(PooledConnection { taken: Some(taken), is_reusable: true })
     }
 
     /// Closes the unused connections of our own that have been open for `age` or longer.
@@ -90,7 +90,7 @@ async fn borrow(
 /// waits, it may never be answered.
 pub struct PooledConnection {
     taken: Option<Taken>,
-    is_sound: bool,
+    is_reusable: bool,
 }
 
 enum Taken {
@@ -106,17 +106,17 @@ impl PooledConnection {
         statement: &str,
         parameters: &[Parameter<'_>],
     ) -> Result<Vec<Row>, tokio_postgres::Error> {
-        self.is_sound = false;
+        self.is_reusable = false;
         let rows = self.client().query_typed(statement, parameters).await;
-        self.is_sound = rows.as_ref().err().is_none_or(spares_the_connection);
+        self.is_reusable = rows.as_ref().err().is_none_or(spares_the_connection);
         rows
     }
 
     /// Runs several statements as one transaction.
     pub async fn run_script(mut self, script: &str) -> Result<(), tokio_postgres::Error> {
-        self.is_sound = false;
+        self.is_reusable = false;
         self.client().batch_execute(script).await?;
-        self.is_sound = true;
+        self.is_reusable = true;
         Ok(())
     }
 
@@ -131,9 +131,9 @@ impl PooledConnection {
 impl Drop for PooledConnection {
     fn drop(&mut self) {
         match self.taken.take() {
-            Some(Taken::Own(connection)) if self.is_sound => give_back(connection),
+            Some(Taken::Own(connection)) if self.is_reusable => give_back(connection),
             Some(Taken::Own(connection)) => Object::take(connection).task.abort(),
-            Some(Taken::Borrowed(client)) if !self.is_sound => drop(Object::take(client)),
+            Some(Taken::Borrowed(client)) if !self.is_reusable => drop(Object::take(client)),
             Some(Taken::Borrowed(_)) | None => {}
         }
     }
