@@ -17,7 +17,7 @@ const FASTEST_POLL: Duration = Duration::from_millis(2);
 pub(crate) type Answers = (Vec<Result<Claimed, Failure>>, Vec<bool>);
 
 /// What a claim calls for.
-enum Verdict {
+enum Decision {
     Refuse(Claimed),
     WriteEntry(Queued),
     Grant,
@@ -35,7 +35,7 @@ pub(crate) fn apply(
     }
     // A waiter's poll ends here, and never takes the write lock from a heartbeat.
     if let ([claim], []) = (claims, releases)
-        && let Verdict::Refuse(refusal) = judge(&db.sql, &db.host, claim)?
+        && let Decision::Refuse(refusal) = decide(&db.sql, &db.host, claim)?
     {
         return Ok((vec![Ok(refusal)], Vec::new()));
     }
@@ -53,17 +53,17 @@ pub(crate) fn apply(
 }
 
 fn write(sql: &rusqlite::Connection, host: &Host, claim: &Claim) -> Result<Claimed, Failure> {
-    match judge(sql, host, claim)? {
-        Verdict::Refuse(refusal) => Ok(refusal),
-        Verdict::WriteEntry(queued) => {
+    match decide(sql, host, claim)? {
+        Decision::Refuse(refusal) => Ok(refusal),
+        Decision::WriteEntry(queued) => {
             queue::keep_entry(sql, host, claim)?;
             Ok(queued.into())
         }
-        Verdict::Grant if claim.entry_timeout.is_some() => {
+        Decision::Grant if claim.entry_timeout.is_some() => {
             queue::remove_with_those_ahead(sql, claim)?;
             grant(sql, host, claim)
         }
-        Verdict::Grant | Verdict::GrantAgain => grant(sql, host, claim),
+        Decision::Grant | Decision::GrantAgain => grant(sql, host, claim),
     }
 }
 
@@ -72,26 +72,29 @@ fn grant(sql: &rusqlite::Connection, host: &Host, claim: &Claim) -> Result<Claim
     Ok(Claimed::Granted { token, counted_from: claim.sent_at })
 }
 
-fn judge(sql: &rusqlite::Connection, host: &Host, claim: &Claim) -> Result<Verdict, Failure> {
+fn decide(sql: &rusqlite::Connection, host: &Host, claim: &Claim) -> Result<Decision, Failure> {
     let holder = record::holder(sql, host, &claim.name)?;
     if holder.as_ref().is_some_and(|holder| holder.grant == claim.id) {
-        return Ok(Verdict::GrantAgain);
+        return Ok(Decision::GrantAgain);
     }
     let rival = holder.filter(|holder| Some(holder.grant) != claim.replaces);
     if claim.entry_timeout.is_none() {
-        return Ok(rival.map_or(Verdict::Grant, |it| Verdict::Refuse(Claimed::Taken(Box::new(it)))));
+        return Ok(match rival {
+            Some(rival) => Decision::Refuse(Claimed::Taken(Box::new(rival))),
+            None => Decision::Grant,
+        });
     }
     let standing = queue::standing(sql, host, claim)?;
     if rival.is_none() && standing.ahead.is_none() {
-        return Ok(Verdict::Grant);
+        return Ok(Decision::Grant);
     }
     let retry_in = Some(next_poll(rival.as_ref()));
     let queued = |renewed_at| Queued::new(rival, standing.ahead, renewed_at).retrying_in(retry_in);
     Ok(match standing.age.map(|age| claim.sent_at - age) {
         Some(renewed_at) if !claim.must_renew_entry(renewed_at) => {
-            Verdict::Refuse(queued(renewed_at).into())
+            Decision::Refuse(queued(renewed_at).into())
         }
-        _ => Verdict::WriteEntry(queued(claim.sent_at)),
+        _ => Decision::WriteEntry(queued(claim.sent_at)),
     })
 }
 
