@@ -27,7 +27,7 @@ pub(crate) async fn waiters(database: &Database, name: &LeaseName) -> Result<Vec
 }
 
 /// Returns the ids of up to `most` of them.
-pub(crate) async fn first_ids(
+pub(crate) async fn first_waiters(
     database: &Database,
     name: &LeaseName,
     most: usize,

@@ -42,7 +42,7 @@ impl SideStore for SideRecords {
     }
 
     async fn first_waiters(&self, name: &LeaseName, most: usize) -> Result<Vec<GrantId>> {
-        queue::first_ids(&self.database, name, most).await
+        queue::first_waiters(&self.database, name, most).await
     }
 
     async fn read(&self, key: &SideKey) -> Result<Option<Occupant>> {

@@ -48,11 +48,14 @@ pub(crate) fn create_table(sql: &Connection) -> Result<(), Failure> {
 }
 
 /// Returns the ids of up to `most` entries of a lease's queue, from the first on.
-pub(crate) fn first_ids(
+pub(crate) fn first_waiters(
     sql: &Connection,
     name: &LeaseName,
     most: usize,
 ) -> Result<Vec<GrantId>, Failure> {
+    if !has_table(sql)? {
+        return Ok(Vec::new());
+    }
     let mut select =
         sql.prepare_cached("SELECT id FROM leasehold_waiters WHERE name = ?1 ORDER BY place")?;
     let ids: Vec<String> = select
@@ -107,7 +110,7 @@ pub(crate) fn remove_entry(sql: &Connection, id: GrantId) -> Result<(), Failure>
     Ok(())
 }
 
-/// Removes the entries that a waiter who is being served has found dead.
+/// Removes the entry of a waiter that is being served, and the dead entries ahead of it.
 pub(crate) fn remove_with_those_ahead(sql: &Connection, claim: &Claim) -> Result<(), Failure> {
     let mut delete = sql.prepare_cached(
         "DELETE FROM leasehold_waiters WHERE name = ?1
@@ -119,6 +122,9 @@ pub(crate) fn remove_with_those_ahead(sql: &Connection, claim: &Claim) -> Result
 
 /// Returns the ids of all the entries that have expired.
 pub(crate) fn expired(sql: &Connection, host: &Host) -> Result<Vec<GrantId>, Failure> {
+    if !has_table(sql)? {
+        return Ok(Vec::new());
+    }
     let mut select =
         sql.prepare_cached(concat!("SELECT id FROM leasehold_waiters WHERE NOT ", is_live!()))?;
     let ids: Vec<String> =
@@ -126,11 +132,15 @@ pub(crate) fn expired(sql: &Connection, host: &Host) -> Result<Vec<GrantId>, Fai
     Ok(ids.iter().filter_map(|id| id.parse().ok()).collect())
 }
 
+/// Returns the live waiters for a lease, the first one first.
 pub(crate) fn waiters(
     sql: &Connection,
     host: &Host,
     name: &LeaseName,
 ) -> Result<Vec<Waiter>, Failure> {
+    if !has_table(sql)? {
+        return Ok(Vec::new());
+    }
     let mut select = sql.prepare_cached(concat!(
         "SELECT owner, note, since_unix_ms FROM leasehold_waiters WHERE name = ?2 AND ",
         is_live!(),

@@ -74,11 +74,7 @@ impl LeaseStore for SqliteStore {
 
     async fn waiters(&self, name: &LeaseName) -> Result<Vec<Waiter>> {
         let name = name.clone();
-        self.run_if_made(move |db| match queue::has_table(&db.sql)? {
-            true => queue::waiters(&db.sql, &db.host, &name),
-            false => Ok(Vec::new()),
-        })
-        .await
+        self.run_if_made(move |db| queue::waiters(&db.sql, &db.host, &name)).await
     }
 
     async fn renew(&self, grants: &[Grant], sent_at: Moment) -> Result<Vec<Renewal>> {
@@ -146,7 +142,7 @@ impl LeaseStore for SqliteStore {
         let prefix = sweep.prefix.clone();
         self.run_if_made(move |db| {
             // Most sweeps find nothing, and then take no write lock.
-            if queue::has_table(&db.sql)? && !queue::expired(&db.sql, &db.host)?.is_empty() {
+            if !queue::expired(&db.sql, &db.host)?.is_empty() {
                 db.write(Durability::Unsynced, |sql, host| {
                     queue::expired(sql, host)?
                         .into_iter()
@@ -216,11 +212,7 @@ impl SideStore for SqliteStore {
 
     async fn first_waiters(&self, name: &LeaseName, most: usize) -> Result<Vec<GrantId>> {
         let name = name.clone();
-        self.run_if_made(move |db| match queue::has_table(&db.sql)? {
-            true => queue::first_ids(&db.sql, &name, most),
-            false => Ok(Vec::new()),
-        })
-        .await
+        self.run_if_made(move |db| queue::first_waiters(&db.sql, &name, most)).await
     }
 
     async fn read(&self, key: &SideKey) -> Result<Option<Occupant>> {
