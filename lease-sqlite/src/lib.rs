@@ -27,6 +27,7 @@ mod queue;
 mod record;
 mod side;
 mod store;
+mod sweep;
 mod worker;
 
 pub use self::config::SqliteFactory;

@@ -16,7 +16,7 @@ use crate::connection::{Connection, Durability};
 use crate::database::Database;
 use crate::error::Failure;
 use crate::worker::{Priority, Worker};
-use crate::{claim, queue, record, side};
+use crate::{claim, queue, record, side, sweep};
 
 pub(crate) struct SqliteStore {
     worker: Worker,
@@ -138,36 +138,14 @@ impl LeaseStore for SqliteStore {
         self.run_if_made(move |db| record::holders(&db.sql, &db.host, &prefix)).await
     }
 
-    async fn find_unused(&self, sweep: &Sweep) -> Result<Unused> {
-        let prefix = sweep.prefix.clone();
-        self.run_if_made(move |db| {
-            // Most sweeps find nothing, and then take no write lock.
-            if !queue::expired(&db.sql, &db.host)?.is_empty() {
-                db.write(Durability::Unsynced, |sql, host| {
-                    queue::expired(sql, host)?
-                        .into_iter()
-                        .try_for_each(|id| queue::remove_entry(sql, id))
-                })?;
-            }
-            let mut unused = Unused::default();
-            let expired = record::expired(&db.sql, &db.host, &prefix)?;
-            unused.names.extend(expired.into_iter().map(|holder| holder.name));
-            Ok(unused)
-        })
-        .await
+    async fn find_unused(&self, Sweep { prefix, .. }: &Sweep) -> Result<Unused> {
+        let prefix = prefix.clone();
+        self.run_if_made(move |db| sweep::find_unused(db, &prefix)).await
     }
 
     async fn remove_unused(&self, _: &Sweep, names: &[LeaseName]) -> Result<usize> {
         let names = names.to_vec();
-        self.run_if_made(move |db| {
-            db.write(Durability::Unsynced, |sql, host| {
-                names
-                    .iter()
-                    .map(|name| record::delete_expired(sql, host, name).map(usize::from))
-                    .sum()
-            })
-        })
-        .await
+        self.run_if_made(move |db| sweep::remove_unused(db, &names)).await
     }
 
     async fn verify_location(&self) -> Result<()> {
