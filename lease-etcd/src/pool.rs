@@ -54,18 +54,18 @@ impl Pool {
         if let Some(&lease) = self.placed.get(&grant) {
             return Some(Placement { lease, counted_from: self.leases.get(&lease)?.counted_from });
         }
-        let (&lease, entry) = self.leases.iter_mut().find(|(_, it)| it.keys < MAX_KEYS)?;
-        entry.keys += 1;
+        let (&lease, known) = self.leases.iter_mut().find(|(_, it)| it.keys < MAX_KEYS)?;
+        known.keys += 1;
         self.placed.insert(grant, lease);
-        Some(Placement { lease, counted_from: entry.counted_from })
+        Some(Placement { lease, counted_from: known.counted_from })
     }
 
     /// Makes room, once a grant has no key.
     pub(crate) fn remove_grant(&mut self, grant: GrantId) {
         self.moves.remove(&grant);
         let Some(lease) = self.placed.remove(&grant) else { return };
-        if let Some(entry) = self.leases.get_mut(&lease) {
-            entry.keys -= 1;
+        if let Some(known) = self.leases.get_mut(&lease) {
+            known.keys -= 1;
         }
     }
 
@@ -77,14 +77,14 @@ impl Pool {
     }
 
     pub(crate) fn renewed(&mut self, lease: i64, sent_at: Moment) {
-        if let Some(entry) = self.leases.get_mut(&lease) {
-            entry.counted_from = entry.counted_from.max(sent_at);
+        if let Some(known) = self.leases.get_mut(&lease) {
+            known.counted_from = known.counted_from.max(sent_at);
         }
     }
 
     /// Leaves the empty etcd leases to expire, except for the first, which has the fence.
     pub(crate) fn drop_empty(&mut self) {
-        self.leases.retain(|lease, entry| entry.keys > 0 || *lease == self.session);
+        self.leases.retain(|lease, known| known.keys > 0 || *lease == self.session);
     }
 
     pub(crate) fn leases(&self) -> Vec<i64> {

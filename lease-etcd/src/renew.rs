@@ -30,7 +30,7 @@ const MAX_ROUNDS: usize = 3;
 
 /// A grant, its key, and the etcd lease that the key belongs on.
 #[derive(Clone, Copy)]
-struct Entry<'a> {
+struct HeldKey<'a> {
     grant: &'a Grant,
     key: &'a str,
     placement: Placement,
@@ -45,10 +45,10 @@ struct Scanned {
 impl Scanned {
     /// Says whether the key is in its place, and was last written by the grant's claim or by its move.
     /// Any other write, such as an eviction, calls for its value.
-    fn is_untouched(&self, entry: &Entry, moves: &HashMap<GrantId, i64>) -> bool {
-        let is_as_claimed = record::token(self.modified) == entry.grant.token;
-        let is_as_moved = moves.get(&entry.grant.id) == Some(&self.modified);
-        self.lease == entry.placement.lease && (is_as_claimed || is_as_moved)
+    fn is_untouched(&self, held: &HeldKey, moves: &HashMap<GrantId, i64>) -> bool {
+        let is_as_claimed = record::token(self.modified) == held.grant.token;
+        let is_as_moved = moves.get(&held.grant.id) == Some(&self.modified);
+        self.lease == held.placement.lease && (is_as_claimed || is_as_moved)
     }
 }
 
@@ -74,60 +74,60 @@ impl Heartbeats {
             } else {
                 None
             };
-            let Some(entries) = self.entries(grants, &keys, session.as_ref(), sent_at).await?
+            let Some(held_keys) = self.place_keys(grants, &keys, session.as_ref(), sent_at).await?
             else {
                 continue;
             };
-            let Some(mut losses) = self.confirm(&entries, session.as_ref()).await? else {
+            let Some(mut losses) = self.confirm(&held_keys, session.as_ref()).await? else {
                 continue;
             };
-            let renewal = |entry: &Entry| match losses.remove(entry.key) {
+            let renewal = |held: &HeldKey| match losses.remove(held.key) {
                 Some(gone) => {
-                    self.sessions.remove_grant(entry.grant.id);
+                    self.sessions.remove_grant(held.grant.id);
                     gone
                 }
-                None => Renewal::Renewed { counted_from: entry.placement.counted_from },
+                None => Renewal::Renewed { counted_from: held.placement.counted_from },
             };
-            return Ok(entries.iter().map(renewal).collect());
+            return Ok(held_keys.iter().map(renewal).collect());
         }
         Err(self.connection.changed_mid_request())
     }
 
     /// Gives each key its etcd lease in `session`, or none if there is no session. `None` asks for
     /// another round.
-    async fn entries<'a>(
+    async fn place_keys<'a>(
         &self,
         grants: &'a [Grant],
         keys: &'a [String],
         session: Option<&Session>,
         sent_at: Moment,
-    ) -> Result<Option<Vec<Entry<'a>>>> {
-        let mut entries = Vec::with_capacity(grants.len());
+    ) -> Result<Option<Vec<HeldKey<'a>>>> {
+        let mut held_keys = Vec::with_capacity(grants.len());
         for (grant, key) in grants.iter().zip(keys) {
             let placement = match session {
                 Some(session) => self.sessions.place(session, grant.id).await?,
                 None => Some(Placement { lease: 0, counted_from: sent_at }),
             };
             let Some(placement) = placement else { return Ok(None) };
-            entries.push(Entry { grant, key, placement });
+            held_keys.push(HeldKey { grant, key, placement });
         }
-        Ok(Some(entries))
+        Ok(Some(held_keys))
     }
 
     /// Returns the keys that no longer hold their grants. All the others are in their places. `None`
     /// asks for another round.
     async fn confirm<'a>(
         &self,
-        entries: &[Entry<'a>],
+        held_keys: &[HeldKey<'a>],
         session: Option<&Session>,
     ) -> Result<Option<HashMap<&'a str, Renewal>>> {
-        let mut unconfirmed = entries.to_vec();
-        if let Some(session) = session.filter(|_| entries.len() > MAX_OPERATIONS) {
-            let Some(found) = self.scan(entries, session).await? else { return Ok(None) };
+        let mut unconfirmed = held_keys.to_vec();
+        if let Some(session) = session.filter(|_| held_keys.len() > MAX_OPERATIONS) {
+            let Some(found) = self.scan(held_keys, session).await? else { return Ok(None) };
             let moves = self.sessions.moves();
-            unconfirmed.retain(|entry| {
-                let scanned = found.get(entry.key.as_bytes());
-                !scanned.is_some_and(|scanned| scanned.is_untouched(entry, &moves))
+            unconfirmed.retain(|held| {
+                let scanned = found.get(held.key.as_bytes());
+                !scanned.is_some_and(|scanned| scanned.is_untouched(held, &moves))
             });
         }
         let chunks: Vec<_> =
@@ -144,10 +144,10 @@ impl Heartbeats {
     /// Reads the range of the keys, without values. `None` asks for another round.
     async fn scan(
         &self,
-        entries: &[Entry<'_>],
+        held_keys: &[HeldKey<'_>],
         session: &Session,
     ) -> Result<Option<HashMap<Vec<u8>, Scanned>>> {
-        let keys = || entries.iter().map(|entry| entry.key);
+        let keys = || held_keys.iter().map(|held| held.key);
         let first = keys().min().unwrap_or_default();
         let last = keys().max().unwrap_or_default();
         let range = GetOptions::new().with_range(format!("{last}\0")).with_keys_only();
@@ -163,10 +163,10 @@ impl Heartbeats {
     /// Does [`confirm`](Self::confirm) by reading each value, for as many keys as fit one transaction.
     async fn inspect<'a>(
         &self,
-        entries: &[Entry<'a>],
+        held_keys: &[HeldKey<'a>],
         session: Option<&Session>,
     ) -> Result<Option<Vec<(&'a str, Renewal)>>> {
-        let reads: Vec<_> = entries.iter().map(|entry| TxnOp::get(entry.key, None)).collect();
+        let reads: Vec<_> = held_keys.iter().map(|held| TxnOp::get(held.key, None)).collect();
         let response = self.connection.txn(Txn::new().and_then(reads)).await?;
         if session.is_some_and(|session| !self.sessions.check_term(session, response.header())) {
             return Ok(None);
@@ -176,7 +176,7 @@ impl Heartbeats {
         let mut moves = Vec::new();
         let mut moved_grants = Vec::new();
         let mut found = found(&response);
-        for &Entry { grant, key, placement: Placement { lease, .. } } in entries {
+        for &HeldKey { grant, key, placement: Placement { lease, .. } } in held_keys {
             let stored = found.next().flatten();
             let occupant = stored.as_ref().and_then(|it| Occupant::from_json(it.value()).ok());
             match stored.zip(occupant) {
