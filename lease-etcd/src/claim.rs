@@ -151,10 +151,7 @@ impl Claims {
         let Some(attempt) = self.prepare(claim, next).await? else {
             return Ok(Progress::Again(next));
         };
-        match self.connection.txn_on_session(self.txn(&attempt)).await? {
-            Some(response) => self.interpret(&attempt, &response, response.header()).await,
-            None => self.find_expired_lease(&attempt).await,
-        }
+        self.send(&attempt, self.txn(&attempt)).await
     }
 
     async fn try_from_the_queue(&self, claim: &Claim, next: NextTry) -> Result<Progress> {
@@ -171,9 +168,14 @@ impl Claims {
             .when(conditions)
             .and_then([self.put(&attempt), self.queues.delete_entry(&claim.name, claim.id)])
             .or_else(self.read_key_and_fence(&attempt));
+        self.send(&attempt, txn).await
+    }
+
+    /// Sends the transaction of one try, and reads its response.
+    async fn send(&self, attempt: &Attempt<'_>, txn: Txn) -> Result<Progress> {
         match self.connection.txn_on_session(txn).await? {
-            Some(response) => self.interpret(&attempt, &response, response.header()).await,
-            None => self.find_expired_lease(&attempt).await,
+            Some(response) => self.interpret(attempt, &response, response.header()).await,
+            None => self.find_expired_lease(attempt).await,
         }
     }
 
