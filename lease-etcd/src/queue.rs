@@ -137,12 +137,13 @@ impl Queues {
         ];
         let response = self.connection.txn(Txn::new().and_then(reads)).await?;
         let mut found = found(&response);
-        let [stored, entry, ahead] = [(); 3].map(|()| found.next().flatten());
+        let stored = found.next().flatten();
+        let entry = found.next().flatten();
+        let ahead = found.next().flatten();
 
         let holder = stored.as_ref().map(|it| record::decode(&claim.name, it)).transpose()?;
-        if let Some(stored) =
-            stored.filter(|_| holder.as_ref().is_some_and(|it| it.grant == claim.id))
-        {
+        let has_own_grant = holder.as_ref().is_some_and(|holder| holder.grant == claim.id);
+        if has_own_grant && let Some(stored) = stored {
             self.saw_grant(claim.id, &stored);
             let rewrite = || Standing::Due(record::is_grant(&key, claim.id).to_vec());
             return Ok(self.accept(claim).map_or_else(rewrite, Standing::Answered));
@@ -156,12 +157,15 @@ impl Queues {
         if entry.create_revision() != created {
             self.update(claim.id, |own| own.created = entry.create_revision());
             return Ok(Standing::Changed);
-        } else if holder.is_none() && ahead.is_none() {
+        }
+        if holder.is_none() && ahead.is_none() {
             let is_free = Compare::create_revision(key, CompareOp::Equal, 0);
             return Ok(Standing::Due(vec![is_free, is_same_entry]));
-        } else if !self.sessions.check_term(&lease.session, response.header()) {
+        }
+        if !self.sessions.check_term(&lease.session, response.header()) {
             return Ok(Standing::Changed);
-        } else if entry.lease() != lease.placement.lease {
+        }
+        if entry.lease() != lease.placement.lease {
             let to_new_lease =
                 Txn::new().when([is_same_entry]).and_then([self.put_entry(claim, lease)]);
             self.connection.txn_on_session(to_new_lease).await?;
@@ -180,8 +184,8 @@ impl Queues {
     ) -> Result<Claimed> {
         let refusal = LastRefusal::new(placement.counted_from, revision(header)?.unsigned_abs());
         self.update(claim.id, |entry| entry.refusal = Some((refusal, placement.lease)));
-        let behind = ahead.and_then(|entry| self.id_of(entry));
-        Ok(Queued::new(holder, behind, placement.counted_from).into())
+        let ahead = ahead.and_then(|entry| self.id_of(entry));
+        Ok(Queued::new(holder, ahead, placement.counted_from).into())
     }
 
     /// Notes that a lease's key has the grant with this id, which may be one of these waiters'.

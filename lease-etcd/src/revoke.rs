@@ -29,10 +29,7 @@ pub(crate) async fn write_placeholder(
     // This also completes an earlier try that broke off after its first write. It fails if the
     // holder has confirmed already.
     let own_lease = PutOptions::new().with_lease(connection.grant_lease(ttl).await?);
-    let detach = Txn::new().when(record::is_grant(&key, placeholder.grant)).and_then([TxnOp::put(
-        &*key,
-        placeholder.to_json(),
-        Some(own_lease),
-    )]);
+    let put = TxnOp::put(&*key, placeholder.to_json(), Some(own_lease));
+    let detach = Txn::new().when(record::is_grant(&key, placeholder.grant)).and_then([put]);
     Ok(connection.txn(detach).await?.succeeded() || was_replaced)
 }
