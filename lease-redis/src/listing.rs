@@ -40,8 +40,7 @@ impl Listing {
         let is_missing =
             |name: &LeaseName| name.as_str().starts_with(prefix) && !records.contains_key(name);
         let misses_any = self.listed.lock().keys().any(is_missing);
-        let is_waiting =
-            misses_any && self.runner.call(&scripts::SWEEP, &[]).await? == [b"waiting"];
+        let is_waiting = misses_any && self.is_in_restart_wait().await?;
 
         let mut listed = self.listed.lock();
         listed.retain(|name, (holder, seen)| {
@@ -66,6 +65,12 @@ impl Listing {
             holders.push(holder);
         }
         Ok(holders)
+    }
+
+    /// Asks the server. A sweep of no records changes nothing, and says whether it has to wait.
+    async fn is_in_restart_wait(&self) -> Result<bool> {
+        let reply = self.runner.call(&scripts::SWEEP, &[]).await?;
+        Ok(reply == [b"waiting"])
     }
 
     /// Returns every record under `prefix`, with its holder unless it is free or has expired.

@@ -14,9 +14,7 @@ pub(crate) async fn scan(
     prefix: &str,
     mut visit: impl FnMut(LeaseName, &[u8], ReadTime),
 ) -> Result<()> {
-    let escape = |c: char| ["\\*?[]".contains(c).then_some('\\'), Some(c)];
-    let pattern: String =
-        tag.chars().chain(prefix.chars()).flat_map(escape).flatten().chain(['*']).collect();
+    let pattern = starts_with_pattern(&format!("{tag}{prefix}"));
     let mut cursor = 0;
     loop {
         let mut scan = redis::cmd("HSCAN");
@@ -33,4 +31,17 @@ pub(crate) async fn scan(
             return Ok(());
         }
     }
+}
+
+/// Returns the glob pattern that matches all that starts with `start`.
+fn starts_with_pattern(start: &str) -> String {
+    let mut pattern = String::new();
+    for character in start.chars() {
+        if matches!(character, '\\' | '*' | '?' | '[' | ']') {
+            pattern.push('\\');
+        }
+        pattern.push(character);
+    }
+    pattern.push('*');
+    pattern
 }

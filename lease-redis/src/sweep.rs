@@ -63,7 +63,9 @@ pub(crate) async fn sweep_queues(
     prefix: &str,
 ) -> Result<()> {
     let mut names = BTreeSet::new();
-    let collect = |name, _: &[u8], _| _ = names.insert(name);
+    let collect = |name, _: &[u8], _| {
+        names.insert(name);
+    };
     scan(connection, &connection.settings.keys.queues, QUEUE_ENDS, prefix, collect).await?;
     let names: Vec<_> = names.iter().map(|name| name.as_str().as_bytes()).collect();
     for names in names.chunks(QUEUES_PER_SCRIPT) {

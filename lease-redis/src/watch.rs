@@ -3,8 +3,8 @@
 //! that has left.
 
 use futures_util::StreamExt;
-use lease_core::Result;
 use lease_core::backend::Hints;
+use lease_core::{GrantId, Result};
 use redis::aio::PubSub;
 
 use crate::connection::Connection;
@@ -32,14 +32,25 @@ pub(crate) async fn forward(connection: &Connection, hints: &Hints) -> Result<()
 
 fn report(message: &[u8], hints: &Hints) -> Option<()> {
     let (sign, rest) = str::from_utf8(message).ok()?.split_at_checked(1)?;
-    let waiter = || rest.split_at_checked(32).and_then(|(id, name)| Some((name, id.parse().ok()?)));
     match sign {
         "-" => hints.freed(rest),
-        ">" => waiter().map(|(name, id)| hints.waiter_served(name, id))?,
-        "<" => waiter().map(|(name, id)| hints.waiter_left(name, id))?,
+        ">" => {
+            let (id, name) = split_waiter(rest)?;
+            hints.waiter_served(name, id);
+        }
+        "<" => {
+            let (id, name) = split_waiter(rest)?;
+            hints.waiter_left(name, id);
+        }
         _ => hints.taken(rest),
     }
     Some(())
+}
+
+/// Splits `IDNAME`, whose id has 32 digits.
+fn split_waiter(text: &str) -> Option<(GrantId, &str)> {
+    let (id, name) = text.split_at_checked(32)?;
+    Some((id.parse().ok()?, name))
 }
 
 /// Fails if this client cannot subscribe.
