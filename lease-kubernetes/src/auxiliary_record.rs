@@ -12,20 +12,20 @@ use crate::labels;
 use crate::names::hash;
 use crate::record::{self, Record};
 
-const ENTRY: &str = "leasehold-waiter--";
-const SESSION: &str = "leasehold-session--0000000000000000";
-const SIDE: &str = "leasehold-side--";
+const ENTRY_PREFIX: &str = "leasehold-waiter--";
+const SESSION_PREFIX: &str = "leasehold-session--0000000000000000";
+const SIDE_PREFIX: &str = "leasehold-side--";
 
 pub(crate) fn entry_name(id: GrantId) -> String {
-    format!("{ENTRY}{id}")
+    format!("{ENTRY_PREFIX}{id}")
 }
 
 pub(crate) fn object_name(key: &AuxiliaryKey) -> String {
     match key {
         AuxiliaryKey::Entry(_, place) => entry_name(place.id),
-        AuxiliaryKey::Session(id) => format!("{SESSION}{id}"),
+        AuxiliaryKey::Session(id) => format!("{SESSION_PREFIX}{id}"),
         AuxiliaryKey::Side(key) => {
-            format!("{SIDE}{:032x}", hash(&[key.label(), key.name().as_str()]))
+            format!("{SIDE_PREFIX}{:032x}", hash(&[key.label(), key.name().as_str()]))
         }
     }
 }
@@ -33,10 +33,10 @@ pub(crate) fn object_name(key: &AuxiliaryKey) -> String {
 /// Returns the entry or the session that this object is, if it is one.
 pub(crate) fn key(record: &Record) -> Option<AuxiliaryKey> {
     let name = record.version.metadata.name.as_ref()?;
-    if let Some(id) = name.strip_prefix(SESSION) {
+    if let Some(id) = name.strip_prefix(SESSION_PREFIX) {
         return id.parse().ok().map(AuxiliaryKey::Session);
     }
-    let id = name.strip_prefix(ENTRY)?.parse().ok()?;
+    let id = name.strip_prefix(ENTRY_PREFIX)?.parse().ok()?;
     let lease = record.version.annotations().get(record::NAME)?.parse().ok()?;
     let waiter = record.occupant.as_ref()?;
     // An entry's place is the version of its creation, which its renewals store as a token.

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use crate::record::Record;
 
 /// How long a heartbeat waits for the watch to show it. After that it lists its leases.
-const PATIENCE: Duration = Duration::from_millis(250);
+const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(crate) struct WatchCache {
@@ -76,13 +76,13 @@ impl WatchCache {
             contents.as_ref().is_none_or(|contents| contents.keys.get(&key) == Some(&revision))
         };
         let mut contents = self.contents.subscribe();
-        let Ok(Ok(contents)) = timeout(PATIENCE, contents.wait_for(is_settled)).await else {
+        let Ok(Ok(contents)) = timeout(LONGEST_WAIT, contents.wait_for(is_settled)).await else {
             self.restart.notify_waiters();
             return None;
         };
-        let is_its =
+        let is_in_session =
             |record: &Record| record.occupant.as_ref().and_then(SessionId::of) == Some(session);
-        let leases = contents.as_ref()?.leases.iter().filter(|(_, record)| is_its(record));
+        let leases = contents.as_ref()?.leases.iter().filter(|(_, record)| is_in_session(record));
         Some(leases.map(|(name, record)| (name.clone(), record.clone())).collect())
     }
 }

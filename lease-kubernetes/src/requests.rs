@@ -81,11 +81,11 @@ impl Requests {
 
     /// Deletes an object, with `expected` only in that version, and says whether it is gone now.
     pub(crate) async fn delete(&self, name: &str, expected: Option<&Lease>) -> Result<bool> {
-        let only = Preconditions {
+        let preconditions = Preconditions {
             resource_version: expected.and_then(ResourceExt::resource_version),
             uid: expected.and_then(ResourceExt::uid),
         };
-        let params = &DeleteParams::default().preconditions(only);
+        let params = &DeleteParams::default().preconditions(preconditions);
         let delete = |api: Arc<Api<Lease>>| async move {
             match api.delete(name, params).await {
                 Err(kube::Error::Api(status)) if status.code == NOT_FOUND => Ok(()),
