@@ -13,7 +13,8 @@ use lease_core::backend::{AuxiliaryKey, Listing, SessionId};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
-use crate::record::Record;
+use crate::auxiliary_record;
+use crate::record::{self, Record};
 
 /// How long a heartbeat waits for the watch to show it. After that it lists its leases.
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
@@ -29,9 +30,29 @@ pub(crate) struct WatchCache {
 
 #[derive(Default)]
 pub(crate) struct Contents {
-    pub(crate) leases: BTreeMap<LeaseName, Record>,
-    /// With their revisions.
-    pub(crate) keys: HashMap<AuxiliaryKey, u64>,
+    leases: BTreeMap<LeaseName, Record>,
+    /// The entries and the sessions, with their revisions.
+    keys: HashMap<AuxiliaryKey, u64>,
+}
+
+impl Contents {
+    /// Notes the latest version of a lease, an entry or a session.
+    pub(crate) fn insert(&mut self, record: Record) {
+        if let Some(name) = record::name(&record.version) {
+            self.leases.insert(name, record);
+        } else if let Some(key) = auxiliary_record::key(&record) {
+            self.keys.insert(key, record.revision);
+        }
+    }
+
+    /// Forgets an object that was deleted.
+    pub(crate) fn remove(&mut self, record: &Record) {
+        if let Some(name) = record::name(&record.version) {
+            self.leases.remove(&name);
+        } else if let Some(key) = auxiliary_record::key(record) {
+            self.keys.remove(&key);
+        }
+    }
 }
 
 impl WatchCache {

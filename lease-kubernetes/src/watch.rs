@@ -13,11 +13,10 @@ use lease_core::Result;
 use lease_core::backend::{AuxiliaryKey, Changes, Occupant};
 use tokio::time::{sleep, timeout};
 
-use crate::auxiliary_record;
 use crate::cache::{Contents, WatchCache};
 use crate::labels::KIND;
-use crate::record::{self, Record};
 use crate::requests::Requests;
+use crate::{auxiliary_record, record};
 
 /// A watch has a socket of its own, and nothing would say if that alone went silent. So it is
 /// replaced this often.
@@ -57,9 +56,7 @@ impl Watch<'_> {
     /// Lists our objects, and also returns the version of that listing.
     async fn list(&self) -> Result<(String, Contents)> {
         let mut contents = Contents::default();
-        let add = |object| {
-            record::decode_listed(object).map(|record| update(&mut contents, record, true))
-        };
+        let add = |object| record::decode_listed(object).map(|record| contents.insert(record));
         let version = self.requests.list(Some(KIND), add).await?;
         Ok((version, contents))
     }
@@ -130,7 +127,11 @@ impl Watch<'_> {
         }
         let Ok(record) = record::decode_listed(object) else { return };
         // Whoever is woken may read the cache.
-        self.cache.update(|contents| update(contents, record.clone(), exists));
+        if exists {
+            self.cache.update(|contents| contents.insert(record.clone()));
+        } else {
+            self.cache.update(|contents| contents.remove(&record));
+        }
         match (name, auxiliary_record::key(&record)) {
             (Some(name), _) if is_wanted => {
                 // The waiters read a damaged record themselves, and get the error.
@@ -156,16 +157,6 @@ impl Drop for Watch<'_> {
 async fn open(api: &Api<Lease>, version: &str) -> kube::Result<Events> {
     let params = WatchParams::default().labels(KIND).timeout(LIFETIME.as_secs() as u32);
     Ok(api.watch(&params, version).await?.take_until(sleep(LIFETIME)).boxed())
-}
-
-fn update(contents: &mut Contents, record: Record, exists: bool) {
-    match (record::name(&record.version), auxiliary_record::key(&record)) {
-        (Some(name), _) if exists => _ = contents.leases.insert(name, record),
-        (Some(name), _) => _ = contents.leases.remove(&name),
-        (_, Some(key)) if exists => _ = contents.keys.insert(key, record.revision),
-        (_, Some(key)) => _ = contents.keys.remove(&key),
-        (None, None) => {}
-    }
 }
 
 /// Checks the right to watch. A refusal comes as the first event. No object has this name, so
