@@ -69,12 +69,18 @@ impl AuthGrace {
 /// The library's own text can quote a plugin's output, and with it a token.
 const NO_TOKEN: &str = "the kubeconfig's credential plugin or token file gave no usable token";
 
+/// Converts a failure to make a client from the kubeconfig.
 pub(crate) fn setup(error: kube::Error) -> Error {
     match error {
         kube::Error::Auth(AuthError::ReadTokenFile(error, path)) => {
             Error::Config(format!("cannot read the token file {path:?}: {error}").into())
         }
         kube::Error::Auth(_) => Error::Unauthenticated(NO_TOKEN.into()),
-        other => Error::Config(format!("the kubeconfig cannot be used: {other}").into()),
+        other => unusable(other),
     }
+}
+
+/// Makes the error for a mistake in the kubeconfig.
+pub(crate) fn unusable(why: impl std::fmt::Display) -> Error {
+    Error::Config(format!("the kubeconfig cannot be used: {why}").into())
 }

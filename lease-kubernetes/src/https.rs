@@ -20,8 +20,7 @@ use rustls::ClientConfig;
 use secrecy::ExposeSecret;
 use tower::{BoxError, Service, ServiceBuilder};
 
-use crate::error::setup;
-use crate::kubeconfig::unusable;
+use crate::error::{setup, unusable};
 
 /// Makes a client for `config`, which reaches the server directly or through its proxy. It blocks.
 pub(crate) fn client(config: &Config) -> Result<Client> {

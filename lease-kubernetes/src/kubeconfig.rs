@@ -14,6 +14,7 @@ use lease_core::backend::FileCache;
 use lease_core::{Error, Result, tls};
 use secrecy::{ExposeSecret, SecretString};
 
+use crate::error::unusable;
 use crate::proxy;
 
 /// Reads kubeconfigs and the files that they name, and keeps the last good content of each.
@@ -244,8 +245,4 @@ fn server_url(cluster: &Cluster) -> Result<Uri> {
 fn certificates(bundle: &[u8]) -> Result<Vec<Vec<u8>>> {
     let certificates = tls::certificates("the kubeconfig's `certificate-authority`", bundle)?;
     Ok(certificates.iter().map(|certificate| certificate.to_vec()).collect())
-}
-
-pub(crate) fn unusable(why: impl std::fmt::Display) -> Error {
-    Error::Config(format!("the kubeconfig cannot be used: {why}").into())
 }
