@@ -139,7 +139,7 @@ impl AuxiliaryStore<Version> for Requests {
         let path = &format!("{}/{}-{millis}-", self.nodes.path(name), waiter.grant);
         let data = &record::encode(Some(waiter), None);
         let create = self.call(path, |session| async move {
-            let acl = self.ensemble().acl(false);
+            let acl = self.ensemble().record_acl();
             unless(
                 ZkError::NoNode,
                 session.client().create(path, data, acl, CreateMode::Sequential).await,

@@ -16,7 +16,7 @@ impl Ensemble {
         data: &[u8],
         mode: CreateMode,
     ) -> ZkResult<Option<Stat>> {
-        let create = || session.client().create(path, data, self.acl(false), mode);
+        let create = || session.client().create(path, data, self.record_acl(), mode);
         let mut created = create().await;
         if matches!(created, Err(ZkError::NoNode)) {
             self.create_folders(session, path).await?;
@@ -31,20 +31,26 @@ impl Ensemble {
             let folder = &path[..end];
             // Creating needs a right on the parent, even where the node is already there.
             if client.exists(folder, false).await?.is_none() {
-                let created = client.create(folder, &[], self.acl(true), CreateMode::Persistent);
+                let created = client.create(folder, &[], self.folder_acl(), CreateMode::Persistent);
                 unless(ZkError::NodeExists, created.await)?;
             }
         }
         Ok(())
     }
 
-    /// Returns the ACL of a new node. With a user, only that user may touch a lease. Anyone may
-    /// list a folder and read its ACL.
-    pub(crate) fn acl(&self, is_folder: bool) -> Vec<Acl> {
+    /// Returns the ACL of a new record. With a user, only that user may touch it.
+    pub(crate) fn record_acl(&self) -> Vec<Acl> {
         match self.login {
             None => Acl::open_unsafe().clone(),
-            Some(_) if is_folder => [&Acl::creator_all()[..], Acl::read_unsafe()].concat(),
             Some(_) => Acl::creator_all().clone(),
+        }
+    }
+
+    /// Returns the ACL of a new folder. Anyone may list it and read its ACL.
+    fn folder_acl(&self) -> Vec<Acl> {
+        match self.login {
+            None => Acl::open_unsafe().clone(),
+            Some(_) => [&Acl::creator_all()[..], Acl::read_unsafe()].concat(),
         }
     }
 }
