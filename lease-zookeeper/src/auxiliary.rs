@@ -14,7 +14,7 @@ use lease_core::backend::{
 use lease_core::{Error, LeaseName, Result, async_trait};
 use zookeeper_async::ZkError;
 
-use crate::client::CreateMode;
+use crate::client::{ANY_VERSION, CreateMode};
 use crate::error::unless;
 use crate::record::{self, Nodes, Version};
 use crate::requests::Requests;
@@ -76,8 +76,9 @@ impl Requests {
         if keys.is_empty() {
             let path = &self.nodes.side_folder(&name);
             // It fails if a record has been made meanwhile, or this client may only read.
-            let delete =
-                |session: Arc<Session>| async move { Ok(session.client().delete(path, -1).await) };
+            let delete = |session: Arc<Session>| async move {
+                Ok(session.client().delete(path, ANY_VERSION).await)
+            };
             let _ = self.call(path, delete).await?;
         }
         Ok(keys)
@@ -119,7 +120,7 @@ impl AuxiliaryStore<Version> for Requests {
         expected: Option<&Versioned<Version>>,
     ) -> Result<bool> {
         let path = &self.nodes.auxiliary_path(key);
-        let version = expected.map_or(-1, |record| record.version.number);
+        let version = expected.map_or(ANY_VERSION, |record| record.version.number);
         let delete = self.call(path, |session| async move {
             match session.client().delete(path, version).await {
                 Ok(()) | Err(ZkError::NoNode) => Ok(true),

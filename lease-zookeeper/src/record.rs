@@ -8,6 +8,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use serde::Deserialize;
 use zookeeper_async::Stat;
 
+use crate::client::ANY_VERSION;
+
 /// ZooKeeper refuses parts of Unicode in a path, so only ASCII is left as it is.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':');
 
@@ -40,7 +42,7 @@ impl Version {
     /// Says whether a write that names this version would be taken for any version. A node gets
     /// there after 2³² writes, unless the server is recent enough to skip it.
     pub(crate) fn matches_any(&self) -> bool {
-        self.number == -1
+        self.number == ANY_VERSION
     }
 }
 

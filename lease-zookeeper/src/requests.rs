@@ -8,7 +8,7 @@ use lease_core::{LeaseName, Result};
 use parking_lot::Mutex;
 use zookeeper_async::{Stat, ZkError, ZkResult};
 
-use crate::client::CreateMode;
+use crate::client::{ANY_VERSION, CreateMode};
 use crate::connection::Ensemble;
 use crate::error::{convert, refusal, unless};
 use crate::record::{self, Nodes, Version};
@@ -170,7 +170,7 @@ impl Requests {
                     result => result?,
                 }
             }
-            client.delete(lock, -1).await
+            client.delete(lock, ANY_VERSION).await
         });
         delete.await
     }

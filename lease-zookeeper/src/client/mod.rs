@@ -22,6 +22,9 @@ const SESSION_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long it may take to close a connection in good order.
 pub(crate) const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 
+/// In a write or a deletion, the version that matches every version of a node.
+pub(crate) const ANY_VERSION: i32 = -1;
+
 /// How long a node lasts.
 #[derive(Clone, Copy)]
 pub(crate) enum CreateMode {
