@@ -8,15 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use lease_core::backend::{
-    AuxiliaryKey, AuxiliaryStore, Occupant, Place, SideKey, UnknownFields, Versioned,
-};
+use lease_core::backend::{AuxiliaryKey, AuxiliaryStore, Occupant, Place, SideKey, UnknownFields};
 use lease_core::{Error, LeaseName, Result, async_trait};
 use zookeeper_async::ZkError;
 
 use crate::client::{ANY_VERSION, CreateMode};
 use crate::error::unless;
-use crate::record::{self, Nodes, Version};
+use crate::record::{self, Nodes, Record, Version};
 use crate::requests::Requests;
 use crate::session::Session;
 
@@ -87,7 +85,7 @@ impl Requests {
 
 #[async_trait]
 impl AuxiliaryStore<Version> for Requests {
-    async fn read(&self, key: &AuxiliaryKey) -> Result<Option<Versioned<Version>>> {
+    async fn read(&self, key: &AuxiliaryKey) -> Result<Option<Record>> {
         let path = &self.nodes.auxiliary_path(key);
         let watch = self.is_watching() && !matches!(key, AuxiliaryKey::Side(_));
         let read = self.call(path, |session| async move {
@@ -99,9 +97,9 @@ impl AuxiliaryStore<Version> for Requests {
     async fn write(
         &self,
         key: &AuxiliaryKey,
-        expected: Option<&Versioned<Version>>,
+        expected: Option<&Record>,
         occupant: Option<&Occupant>,
-    ) -> Result<Option<Versioned<Version>>> {
+    ) -> Result<Option<Record>> {
         let is_replaced = self.connection.is_replaced();
         let written = self.swap(&self.nodes.auxiliary_path(key), expected, occupant).await?;
         // The next read must not be older than this write, and a new connection's server may lag.
@@ -114,11 +112,7 @@ impl AuxiliaryStore<Version> for Requests {
     }
 
     /// Deletes by version alone, since no node that is deleted in that way is ever made again.
-    async fn remove(
-        &self,
-        key: &AuxiliaryKey,
-        expected: Option<&Versioned<Version>>,
-    ) -> Result<bool> {
+    async fn remove(&self, key: &AuxiliaryKey, expected: Option<&Record>) -> Result<bool> {
         let path = &self.nodes.auxiliary_path(key);
         let version = expected.map_or(ANY_VERSION, |record| record.version.number);
         let delete = self.call(path, |session| async move {
@@ -135,7 +129,7 @@ impl AuxiliaryStore<Version> for Requests {
         &self,
         name: &LeaseName,
         waiter: &Occupant,
-    ) -> Result<Option<(Place, Versioned<Version>)>> {
+    ) -> Result<Option<(Place, Record)>> {
         let millis = waiter.timeout.to_millis().unwrap_or_default();
         let path = &format!("{}/{}-{millis}-", self.nodes.path(name), waiter.grant);
         let data = &record::encode(Some(waiter), None);
@@ -176,7 +170,7 @@ impl AuxiliaryStore<Version> for Requests {
         Ok(try_join_all(children.iter().map(|child| self.side_keys_in(child))).await?.concat())
     }
 
-    fn count_entries(&self, record: &Versioned<Version>) -> Option<usize> {
+    fn count_entries(&self, record: &Record) -> Option<usize> {
         Some(record.version.children)
     }
 
@@ -187,9 +181,9 @@ impl AuxiliaryStore<Version> for Requests {
     async fn hand_over(
         &self,
         name: &LeaseName,
-        expected: &Versioned<Version>,
+        expected: &Record,
         waiter: &Occupant,
-    ) -> Result<Option<Versioned<Version>>> {
+    ) -> Result<Option<Record>> {
         if expected.version.matches_any() {
             return Ok(None);
         }
@@ -202,7 +196,7 @@ impl AuxiliaryStore<Version> for Requests {
         }))
     }
 
-    fn is_handed_over(&self, record: &Versioned<Version>) -> bool {
+    fn is_handed_over(&self, record: &Record) -> bool {
         record.version.is_handed_over
     }
 }

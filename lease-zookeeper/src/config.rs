@@ -31,7 +31,8 @@ impl LeaseFactory for ZooKeeperFactory {
                  (`tls` in the crate lease-zookeeper)",
             ));
         }
-        let store = ZooKeeperStore(Requests::new(ensemble, nodes, timeouts.operation_timeout()));
+        let requests = Requests::new(ensemble, nodes, timeouts.operation_timeout());
+        let store = ZooKeeperStore::new(requests);
         Ok(Backend::store(CompareAndSwap::for_block(store, block)?))
     }
 

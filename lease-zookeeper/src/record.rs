@@ -13,6 +13,8 @@ use crate::client::ANY_VERSION;
 /// ZooKeeper refuses parts of Unicode in a path, so only ASCII is left as it is.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':');
 
+pub(crate) type Record = Versioned<Version>;
+
 /// What a write must name to change exactly one version of one node.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Version {
@@ -92,12 +94,7 @@ impl Nodes {
         (self.path(&name) == path).then_some(name)
     }
 
-    pub(crate) fn decode(
-        &self,
-        name: &LeaseName,
-        data: &[u8],
-        stat: &Stat,
-    ) -> Result<Versioned<Version>> {
+    pub(crate) fn decode(&self, name: &LeaseName, data: &[u8], stat: &Stat) -> Result<Record> {
         let occupant = self.occupant(data, stat.czxid, stat.mzxid);
         let damaged = |problem| {
             Error::damaged(name, format_args!("ZooKeeper node {}", self.path(name)), problem)
@@ -106,7 +103,7 @@ impl Nodes {
     }
 
     /// Decodes a node for a listing, or one that is no lease. No damage fails that.
-    pub(crate) fn decode_any(&self, data: &[u8], stat: &Stat) -> Versioned<Version> {
+    pub(crate) fn decode_any(&self, data: &[u8], stat: &Stat) -> Record {
         let occupant = self.occupant(data, stat.czxid, stat.mzxid);
         versioned(occupant.unwrap_or_else(|_| Some(Occupant::of_damaged_record())), data, stat)
     }
@@ -176,17 +173,13 @@ pub(crate) fn encode_blind(before: Option<&Occupant>, after: Option<&Occupant>) 
 
 /// Makes a record of a node. The revision is the zxid of the write, which grows across deletions
 /// and changes of leader.
-pub(crate) fn written(
-    occupant: Option<Occupant>,
-    unknown: UnknownFields,
-    stat: &Stat,
-) -> Versioned<Version> {
+pub(crate) fn written(occupant: Option<Occupant>, unknown: UnknownFields, stat: &Stat) -> Record {
     let version = Version { unknown, ..Version::of(stat) };
     Versioned { occupant, revision: stat.mzxid.unsigned_abs(), version }
 }
 
 /// Does the same for a node that has been read.
-fn versioned(occupant: Option<Occupant>, data: &[u8], stat: &Stat) -> Versioned<Version> {
+fn versioned(occupant: Option<Occupant>, data: &[u8], stat: &Stat) -> Record {
     let mut record = written(occupant, UnknownFields::of(data, &["czxid", "handed_over"]), stat);
     // Only a handover writes no `since`. One that was meant for another node counts for nothing.
     if record.occupant.as_ref().is_some_and(|occupant| occupant.since.is_none()) {

@@ -11,7 +11,7 @@ use zookeeper_async::{Stat, ZkError, ZkResult};
 use crate::client::{ANY_VERSION, CreateMode};
 use crate::connection::Ensemble;
 use crate::error::{convert, refusal, unless};
-use crate::record::{self, Nodes, Version};
+use crate::record::{self, Nodes, Record, Version};
 use crate::session::Session;
 
 pub(crate) struct Requests {
@@ -104,9 +104,9 @@ impl Requests {
     pub(crate) async fn swap(
         &self,
         path: &str,
-        expected: Option<&Versioned<Version>>,
+        expected: Option<&Record>,
         occupant: Option<&Occupant>,
-    ) -> Result<Option<Versioned<Version>>> {
+    ) -> Result<Option<Record>> {
         let data = &record::encode(occupant, expected.map(|record| &record.version));
         let stat = match expected {
             None => {
