@@ -51,8 +51,8 @@ impl Version {
 pub(crate) struct Nodes {
     /// The parent of all lease nodes.
     pub(crate) folder: String,
-    /// How long a node that was overwritten blindly stays occupied.
-    quarantine: Duration,
+    /// The least time for which a node that was overwritten blindly stays occupied.
+    overwritten_ttl: Duration,
 }
 
 #[derive(Deserialize)]
@@ -73,9 +73,9 @@ impl Nodes {
             !matches!(it, "" | "." | "..") && it.bytes().all(|byte| matches!(byte, b' '..=b'~'))
         };
         let mut segments = root.split('/');
-        let quarantine = timeout.finite_or_default();
+        let overwritten_ttl = timeout.finite_or_default();
         (segments.next() == Some("") && segments.all(is_segment))
-            .then(|| Self { folder: format!("{root}/leases"), quarantine })
+            .then(|| Self { folder: format!("{root}/leases"), overwritten_ttl })
     }
 
     pub(crate) fn path(&self, name: &LeaseName) -> String {
@@ -125,14 +125,15 @@ impl Nodes {
             return Ok(occupant);
         }
         // The write was meant for a node that someone deleted, and hit its successor at the same
-        // version number; or it could not name a version. Whoever it overwrote still believes that it holds, so nobody may for now.
-        // Its timeout is lost, so the longer of the two that are known stands in.
-        let strays = occupant.and_then(|stray| stray.timeout.finite()).unwrap_or_default();
+        // version number; or it could not name a version. Whoever it overwrote still believes that it
+        // holds, so nobody may for now. Its TTL is lost, so the longer of the two that are known
+        // stands in.
+        let written_ttl = occupant.and_then(|it| it.timeout.finite()).unwrap_or_default();
         Ok(Some(Occupant {
             grant: GrantId::from(u128::from(mzxid.unsigned_abs())),
             owner: "(unknown: the record was overwritten)".parse()?,
             note: None,
-            timeout: HeartbeatTimeout::Finite(self.quarantine.max(strays)),
+            timeout: HeartbeatTimeout::Finite(self.overwritten_ttl.max(written_ttl)),
             token: None,
             since: None,
             last_heartbeat: Some(std::time::SystemTime::UNIX_EPOCH),

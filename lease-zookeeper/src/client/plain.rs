@@ -36,8 +36,8 @@ pub(crate) async fn connect(
         }
     });
 
-    let greeted = broken.run_until_cancelled(greet(&client, credentials)).await;
-    let error = match greeted.unwrap_or(Err(ZkError::ConnectionLoss)) {
+    let answer = broken.run_until_cancelled(log_in_and_read(&client, credentials)).await;
+    let error = match answer.unwrap_or(Err(ZkError::ConnectionLoss)) {
         Ok(()) => return Ok(client),
         // The library has this one name for all newer codes. Only the one that demands SASL is
         // followed by the end of the connection.
@@ -51,7 +51,7 @@ pub(crate) async fn connect(
 
 /// Logs in and reads. Connecting returns before the handshake, so only an answer shows that the
 /// server serves.
-async fn greet(client: &ZooKeeper, credentials: Option<Credentials>) -> ZkResult<()> {
+async fn log_in_and_read(client: &ZooKeeper, credentials: Option<Credentials>) -> ZkResult<()> {
     if let Some(credentials) = credentials {
         client.add_auth("digest", credentials.digest()).await?;
     }
