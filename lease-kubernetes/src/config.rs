@@ -6,7 +6,7 @@ use std::time::Duration;
 use lease_core::Result;
 use lease_core::backend::{Backend, Block, CompareAndSwap, LeaseFactory};
 
-use crate::connection::{Cluster, Credentials};
+use crate::dial::{Cluster, Credentials};
 use crate::kubeconfig::Loader;
 use crate::names::is_label;
 use crate::store::KubernetesStore;

@@ -18,7 +18,7 @@ mod auxiliary;
 mod auxiliary_record;
 mod cache;
 mod config;
-mod connection;
+mod dial;
 mod error;
 mod https;
 mod kubeconfig;

@@ -13,7 +13,7 @@ use crate::requests::Requests;
 pub(crate) async fn verify(requests: &Requests) -> Result<()> {
     let convert = |error| requests.auth_grace.convert(&requests.describe(), "create", error);
     let check =
-        requests.connection.call(|api| async move { is_missing(&api).await.map_err(convert) });
+        requests.failover.call(|api| async move { is_missing(&api).await.map_err(convert) });
     match check.await? {
         true => Err(Error::Config(format!("{} does not exist", requests.describe()).into())),
         false => Ok(()),

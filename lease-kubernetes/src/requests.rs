@@ -8,7 +8,7 @@ use kube::{Api, ResourceExt};
 use lease_core::Result;
 use lease_core::backend::Failover;
 
-use crate::connection::Cluster;
+use crate::dial::Cluster;
 use crate::error::{AuthGrace, Verb};
 use crate::record::MANAGER;
 
@@ -17,22 +17,22 @@ const NOT_FOUND: u16 = 404;
 const CONFLICT: u16 = 409;
 
 pub(crate) struct Requests {
-    pub(crate) connection: Arc<Failover<Cluster>>,
+    pub(crate) failover: Arc<Failover<Cluster>>,
     pub(crate) auth_grace: AuthGrace,
 }
 
 impl Requests {
     pub(crate) fn new(cluster: Cluster) -> Self {
-        Self { connection: Arc::new(Failover::new(cluster)), auth_grace: AuthGrace::default() }
+        Self { failover: Arc::new(Failover::new(cluster)), auth_grace: AuthGrace::default() }
     }
 
     /// Returns requests on the same connection that know nothing of what has been allowed so far.
     pub(crate) fn with_own_grace(&self) -> Self {
-        Self { connection: Arc::clone(&self.connection), auth_grace: AuthGrace::default() }
+        Self { failover: Arc::clone(&self.failover), auth_grace: AuthGrace::default() }
     }
 
     pub(crate) fn describe(&self) -> String {
-        self.connection.dialer().describe()
+        self.failover.dialer().describe()
     }
 
     /// Makes one request. A status in `expected` is an answer, and gives `None`.
@@ -46,7 +46,7 @@ impl Requests {
         F: Future<Output = kube::Result<T>>,
     {
         let convert = |error| self.auth_grace.convert(&self.describe(), verb, error);
-        let answer = self.connection.call(|api| async move {
+        let answer = self.failover.call(|api| async move {
             match request(api).await {
                 Ok(answer) => Ok(Ok(Some(answer))),
                 Err(kube::Error::Api(status)) if expected.contains(&status.code) => Ok(Ok(None)),

@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 
 use crate::auxiliary::Auxiliary;
 use crate::cache::WatchCache;
-use crate::connection::Cluster;
+use crate::dial::Cluster;
 use crate::listing::{Listings, list_leases};
 use crate::names::object_name;
 use crate::record::{self, Record};
@@ -151,7 +151,7 @@ impl RecordStore for KubernetesStore {
     }
 
     fn unanswered(&self, waited: Duration) {
-        self.requests.connection.unanswered(waited);
+        self.requests.failover.unanswered(waited);
     }
 
     /// Allows few requests at once. Each is a socket of its own, since the client speaks HTTP/1.1.

@@ -40,7 +40,7 @@ impl Watch<'_> {
     pub(crate) async fn forward(&self) -> Result<()> {
         let restart = self.cache.restart.notified();
         let listed = if self.cache.is_wanted() { Some(self.list().await?) } else { None };
-        let watch = self.requests.connection.follow(|api| async move {
+        let watch = self.requests.failover.follow(|api| async move {
             // A watch that fails says nothing of the other sockets, so they are kept.
             if let Err(error) = self.follow(&api, listed).await {
                 tracing::debug!("the watch on leases ended: {error}");

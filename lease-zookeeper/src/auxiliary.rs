@@ -100,7 +100,7 @@ impl AuxiliaryStore<Version> for Requests {
         expected: Option<&Record>,
         occupant: Option<&Occupant>,
     ) -> Result<Option<Record>> {
-        let is_replaced = self.connection.is_replaced();
+        let is_replaced = self.failover.is_replaced();
         let written = self.swap(&self.nodes.auxiliary_path(key), expected, occupant).await?;
         // The next read must not be older than this write, and a new connection's server may lag.
         if matches!(key, AuxiliaryKey::Side(_)) && is_replaced() {

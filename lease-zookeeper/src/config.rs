@@ -3,7 +3,7 @@
 use lease_core::Result;
 use lease_core::backend::{Backend, Block, CompareAndSwap, LeaseFactory};
 
-use crate::connection::Ensemble;
+use crate::dial::Ensemble;
 use crate::login::Login;
 use crate::record::Nodes;
 use crate::requests::Requests;

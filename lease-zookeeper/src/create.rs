@@ -3,7 +3,7 @@
 use zookeeper_async::{Acl, Stat, ZkError, ZkResult};
 
 use crate::client::CreateMode;
-use crate::connection::Ensemble;
+use crate::dial::Ensemble;
 use crate::error::unless;
 use crate::session::Session;
 

@@ -19,8 +19,8 @@
 mod auxiliary;
 mod client;
 mod config;
-mod connection;
 mod create;
+mod dial;
 mod error;
 mod login;
 mod probe;

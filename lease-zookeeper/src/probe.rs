@@ -7,7 +7,7 @@ use lease_core::{GrantId, Result, async_trait};
 use zookeeper_async::ZkError;
 
 use crate::client::CreateMode;
-use crate::connection::Ensemble;
+use crate::dial::Ensemble;
 use crate::error::{convert, unless};
 use crate::session::Session;
 

@@ -9,13 +9,13 @@ use parking_lot::Mutex;
 use zookeeper_async::{Stat, ZkError, ZkResult};
 
 use crate::client::{ANY_VERSION, CreateMode};
-use crate::connection::Ensemble;
+use crate::dial::Ensemble;
 use crate::error::{convert, refusal, unless};
 use crate::record::{self, Nodes, Record, Version};
 use crate::session::Session;
 
 pub(crate) struct Requests {
-    pub(crate) connection: Failover<OneStore<Ensemble>>,
+    pub(crate) failover: Failover<OneStore<Ensemble>>,
     pub(crate) nodes: Nodes,
     /// Set while the engine watches.
     pub(crate) changes: Mutex<Option<Changes<Version>>>,
@@ -23,12 +23,12 @@ pub(crate) struct Requests {
 
 impl Requests {
     pub(crate) fn new(ensemble: Ensemble, nodes: Nodes, timeout: Duration) -> Self {
-        let connection = Failover::new(OneStore::new(ensemble, timeout));
-        Self { connection, nodes, changes: Mutex::default() }
+        let failover = Failover::new(OneStore::new(ensemble, timeout));
+        Self { failover, nodes, changes: Mutex::default() }
     }
 
     pub(crate) fn ensemble(&self) -> &Ensemble {
-        self.connection.dialer().inner()
+        self.failover.dialer().inner()
     }
 
     pub(crate) fn is_watching(&self) -> bool {
@@ -44,7 +44,7 @@ impl Requests {
     where
         F: Future<Output = ZkResult<T>>,
     {
-        let answer = self.connection.call(|session| async move {
+        let answer = self.failover.call(|session| async move {
             match session.ask(request(Arc::clone(&session))).await {
                 Err(ZkError::NoAuth) => {
                     let ensemble = self.ensemble();
@@ -68,7 +68,7 @@ impl Requests {
     /// no later read is older, provided that this one is answered before the next session starts.
     pub(crate) async fn read_lease(&self, name: &LeaseName) -> Result<Option<(Vec<u8>, Stat)>> {
         loop {
-            let is_replaced = self.connection.is_replaced();
+            let is_replaced = self.failover.is_replaced();
             let node = self.read_lease_once(name).await?;
             if !is_replaced() {
                 return Ok(node);

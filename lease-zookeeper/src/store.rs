@@ -86,7 +86,7 @@ impl RecordStore for ZooKeeperStore {
     /// Checks the endpoints and the folder's ACL. The health check's lease has just made the
     /// folder, if it was not there.
     async fn audit(&self) -> Result<()> {
-        self.requests.connection.dialer().audit().await?;
+        self.requests.failover.dialer().audit().await?;
         let folder = &self.requests.nodes.folder;
         let acl = self
             .requests
@@ -105,7 +105,7 @@ impl RecordStore for ZooKeeperStore {
     }
 
     async fn check_endpoints(&self, limit: Duration) -> Vec<EndpointHealth> {
-        self.requests.connection.dialer().check_endpoints(limit).await
+        self.requests.failover.dialer().check_endpoints(limit).await
     }
 
     async fn watch(&self, changes: Changes<Version>) -> Result<()> {
@@ -113,7 +113,7 @@ impl RecordStore for ZooKeeperStore {
     }
 
     fn unanswered(&self, waited: Duration) {
-        self.requests.connection.unanswered(waited);
+        self.requests.failover.unanswered(waited);
     }
 
     /// Allows many requests at once, in place of batches. The server syncs those that it has together.

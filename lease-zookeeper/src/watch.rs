@@ -11,7 +11,7 @@ use crate::requests::Requests;
 
 /// Reports changes, until the connection ends.
 pub(crate) async fn forward(requests: &Requests, changes: &Changes<Version>) -> Result<()> {
-    let follow = requests.connection.follow(|session| async move {
+    let follow = requests.failover.follow(|session| async move {
         let mut paths = session.events.listen();
         *requests.changes.lock() = Some(changes.clone());
         let _until_the_end = Watching(requests);
