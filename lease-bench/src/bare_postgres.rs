@@ -3,7 +3,7 @@
 //! The statements are sent as Leasehold's are, unnamed, so that they too would pass PgBouncer.
 
 use std::future::poll_fn;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use leasehold::postgres::client::{Parameter, Pool};
@@ -21,20 +21,20 @@ const PASS_ON: &str = "UPDATE floor SET owner = $2 WHERE name = $1 RETURNING pg_
 const ADD: &str = "INSERT INTO floor VALUES ($1) ON CONFLICT DO NOTHING RETURNING 1";
 
 /// Opens a pool like Leasehold's own.
-pub(crate) fn pool(server: &Server) -> Rc<Pool> {
+pub(crate) fn pool(server: &Server) -> Arc<Pool> {
     let url = format!("{}?idle-timeout=24s", server.postgres_url());
-    Rc::new(Pool::new(&url, Duration::from_secs(30)).unwrap())
+    Arc::new(Pool::new(&url, Duration::from_secs(30)).unwrap())
 }
 
 /// A lock that nobody else wants.
 pub(crate) struct TwoWrites {
-    pool: Rc<Pool>,
+    pool: Arc<Pool>,
     name: String,
     owner: String,
 }
 
 impl TwoWrites {
-    pub(crate) async fn open(pool: Rc<Pool>, name: String) -> Self {
+    pub(crate) async fn open(pool: Arc<Pool>, name: String) -> Self {
         pool.get().await.unwrap().query(ADD, &[(&name, Type::TEXT)]).await.unwrap();
         Self { pool, name, owner: GrantId::random().to_string() }
     }
@@ -46,7 +46,7 @@ impl TwoWrites {
     }
 }
 
-#[async_trait(?Send)]
+#[async_trait]
 impl Lock for TwoWrites {
     async fn wait(&mut self) {
         self.write(TAKE).await;
@@ -84,7 +84,7 @@ impl WriteAndNotify {
     }
 }
 
-#[async_trait(?Send)]
+#[async_trait]
 impl Lock for WriteAndNotify {
     async fn wait(&mut self) {
         if !std::mem::take(&mut self.has_the_first_turn) {

@@ -17,10 +17,11 @@ pub(crate) async fn kube_client(server: &Server) -> kube::Client {
 }
 
 pub(crate) async fn open(server: &Server) -> Box<dyn Lock> {
-    let address = server.address().to_string();
+    let address = || server.address().to_string();
     match server.store {
+        Store::Sqlite => Box::new(OnSqlite::open(server)),
         Store::Etcd => {
-            let mut client = etcd_client::Client::connect([address], None).await.unwrap();
+            let mut client = etcd_client::Client::connect([address()], None).await.unwrap();
             let lease_id = client.lease_grant(600, None).await.unwrap().id();
             Box::new(OnEtcd { lease_id, client })
         }
@@ -28,13 +29,19 @@ pub(crate) async fn open(server: &Server) -> Box<dyn Lock> {
             let api = kube::Api::default_namespaced(kube_client(server).await);
             let mut object = Lease::default();
             object.metadata.name = Some(NAME.to_owned());
-            let object = api.create(&Default::default(), &object).await.unwrap();
+            let object = match api.get_opt(NAME).await.unwrap() {
+                Some(earlier) => earlier,
+                None => api.create(&Default::default(), &object).await.unwrap(),
+            };
             Box::new(OnKubernetes { object, api })
         }
         Store::ZooKeeper => {
-            let client = ZooKeeper::connect(&address, std::time::Duration::from_secs(20), drop)
+            let client = ZooKeeper::connect(&address(), std::time::Duration::from_secs(20), drop)
                 .await
                 .unwrap();
+            if client.exists("/floor", false).await.unwrap().is_some() {
+                client.delete("/floor", None).await.unwrap();
+            }
             client
                 .create("/floor", Vec::new(), Acl::open_unsafe().clone(), CreateMode::Persistent)
                 .await
@@ -45,7 +52,7 @@ pub(crate) async fn open(server: &Server) -> Box<dyn Lock> {
             Box::new(TwoWrites::open(bare_postgres::pool(server), NAME.to_owned()).await)
         }
         Store::Redis => {
-            let client = redis::Client::open(format!("redis://{address}")).unwrap();
+            let client = redis::Client::open(format!("redis://{}", address())).unwrap();
             let script =
                 "return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('DEL', KEYS[1])";
             let connection = client.get_multiplexed_async_connection().await.unwrap();
@@ -59,7 +66,7 @@ struct OnEtcd {
     client: etcd_client::Client,
 }
 
-#[async_trait(?Send)]
+#[async_trait]
 impl Lock for OnEtcd {
     async fn wait(&mut self) {
         let put = TxnOp::put(NAME, OWNER, Some(PutOptions::new().with_lease(self.lease_id)));
@@ -89,7 +96,7 @@ impl OnKubernetes {
     }
 }
 
-#[async_trait(?Send)]
+#[async_trait]
 impl Lock for OnKubernetes {
     async fn wait(&mut self) {
         self.write(OWNER).await;
@@ -105,7 +112,7 @@ struct OnZooKeeper {
     client: ZooKeeper,
 }
 
-#[async_trait(?Send)]
+#[async_trait]
 impl Lock for OnZooKeeper {
     async fn wait(&mut self) {
         self.version =
@@ -123,7 +130,7 @@ struct OnRedis {
     connection: redis::aio::MultiplexedConnection,
 }
 
-#[async_trait(?Send)]
+#[async_trait]
 impl Lock for OnRedis {
     async fn wait(&mut self) {
         let mut set = redis::cmd("SET");
@@ -144,5 +151,34 @@ impl Lock for OnRedis {
                 .await
                 .unwrap()
         );
+    }
+}
+
+/// It blocks the caller's thread, which a library for Tokio must not do.
+struct OnSqlite(rusqlite::Connection);
+
+impl OnSqlite {
+    fn open(server: &Server) -> Self {
+        let connection = rusqlite::Connection::open(server.file("floor.db")).unwrap();
+        let prepare = "PRAGMA journal_mode = wal; PRAGMA synchronous = FULL;
+            CREATE TABLE IF NOT EXISTS floor AS SELECT '' AS owner";
+        connection.execute_batch(prepare).unwrap();
+        Self(connection)
+    }
+
+    fn swap(&self, old: &str, new: &str) {
+        let update = self.0.prepare_cached("UPDATE floor SET owner = ?2 WHERE owner = ?1");
+        assert_eq!(update.unwrap().execute([old, new]).unwrap(), 1);
+    }
+}
+
+#[async_trait]
+impl Lock for OnSqlite {
+    async fn wait(&mut self) {
+        self.swap("", OWNER);
+    }
+
+    async fn release(&mut self) {
+        self.swap(OWNER, "");
     }
 }

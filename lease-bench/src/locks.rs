@@ -7,8 +7,8 @@ use crate::server::{BLOCK, Server, provider};
 pub(crate) const OURS: &str = "Leasehold";
 
 /// One contender for one name, with a connection of its own.
-#[async_trait(?Send)]
-pub(crate) trait Lock {
+#[async_trait]
+pub(crate) trait Lock: Send {
     /// Waits for its turn.
     async fn wait(&mut self);
 
@@ -27,7 +27,7 @@ impl Ours {
     }
 }
 
-#[async_trait(?Send)]
+#[async_trait]
 impl Lock for Ours {
     async fn wait(&mut self) {
         self.guard = Some(self.lease.hold().await.unwrap());

@@ -18,14 +18,18 @@ pub(crate) fn names(store: Store) -> &'static [&'static str] {
         Store::ZooKeeper => &["zookeeper-client's lock"],
         Store::Redis => &["rslock"],
         Store::Postgres => &["bare statements"],
+        Store::Sqlite => &[],
     }
 }
 
 pub(crate) async fn open(library: &str, server: &Server, name: &str) -> Box<dyn Lock> {
+    if library == OURS {
+        return Box::new(Ours::new(server, name));
+    }
     let address = server.address().to_string();
     let name = name.to_owned();
     match (server.store, library) {
-        (_, OURS) => Box::new(Ours::new(server, &name)),
+        (Store::Sqlite, _) => unreachable!("it has no peer"),
         (Store::Etcd, _) => {
             let mut client = etcd_client::Client::connect([address], None).await.unwrap();
             let lease = client.lease_grant(600, None).await.unwrap().id();
@@ -75,7 +79,7 @@ struct EtcdLock {
     key: Vec<u8>,
 }
 
-#[async_trait(?Send)]
+#[async_trait]
 impl Lock for EtcdLock {
     async fn wait(&mut self) {
         let options = etcd_client::LockOptions::new().with_lease(self.lease);
@@ -87,7 +91,7 @@ impl Lock for EtcdLock {
     }
 }
 
-#[async_trait(?Send)]
+#[async_trait]
 impl Lock for LeaseLock {
     async fn wait(&mut self) {
         while !matches!(self.try_acquire_or_renew().await.unwrap(), LeaseLockResult::Acquired(_)) {
@@ -100,7 +104,7 @@ impl Lock for LeaseLock {
     }
 }
 
-#[async_trait(?Send)]
+#[async_trait]
 impl Lock for LeaseManager {
     async fn wait(&mut self) {
         while !self.changed().await.unwrap() {}
@@ -117,7 +121,7 @@ struct ZooKeeperLock {
     held: Option<zookeeper_client::OwnedLockClient>,
 }
 
-#[async_trait(?Send)]
+#[async_trait]
 impl Lock for ZooKeeperLock {
     async fn wait(&mut self) {
         let prefix = LockPrefix::new_curator(&self.folder, "lock-").unwrap();
@@ -138,7 +142,7 @@ struct Redlock {
     held: Option<rslock::Lock>,
 }
 
-#[async_trait(?Send)]
+#[async_trait]
 impl Lock for Redlock {
     async fn wait(&mut self) {
         let lock = self.manager.acquire_no_guard(self.name.as_bytes(), Duration::from_secs(120));

@@ -1,6 +1,6 @@
 //! Each library's own way to run work under a lock, on a connection that its tasks share.
 
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use leasehold::{LeaseHandle, Leases};
@@ -15,8 +15,8 @@ pub(crate) enum Client {
     Ours(Leases),
     Etcd { client: Box<etcd_client::Client>, lease: i64 },
     ZooKeeper(zookeeper_client::Client),
-    Redis(Rc<rslock::LockManager>),
-    Postgres(Rc<leasehold::postgres::client::Pool>),
+    Redis(Arc<rslock::LockManager>),
+    Postgres(Arc<leasehold::postgres::client::Pool>),
 }
 
 /// One task's contender for one name.
@@ -24,7 +24,7 @@ pub(crate) enum Section {
     Ours(LeaseHandle),
     Etcd { client: Box<etcd_client::LockClient>, lease: i64, name: String },
     ZooKeeper { client: zookeeper_client::Client, folder: String },
-    Redis { manager: Rc<rslock::LockManager>, name: String },
+    Redis { manager: Arc<rslock::LockManager>, name: String },
     Postgres(TwoWrites),
 }
 
@@ -45,10 +45,11 @@ impl Client {
                 Self::ZooKeeper(zookeeper_client::Client::connect(&address).await.unwrap())
             }
             Store::Redis => {
-                Self::Redis(Rc::new(rslock::LockManager::new(vec![format!("redis://{address}")])))
+                Self::Redis(Arc::new(rslock::LockManager::new(vec![format!("redis://{address}")])))
             }
             Store::Postgres => Self::Postgres(bare_postgres::pool(server)),
             Store::Kubernetes => unreachable!("its peers pause for seconds between two turns"),
+            Store::Sqlite => unreachable!("it has no peer"),
         }
     }
 
@@ -66,8 +67,10 @@ impl Client {
                     .unwrap();
                 Section::ZooKeeper { client: client.clone(), folder }
             }
-            Self::Redis(manager) => Section::Redis { manager: Rc::clone(manager), name },
-            Self::Postgres(pool) => Section::Postgres(TwoWrites::open(Rc::clone(pool), name).await),
+            Self::Redis(manager) => Section::Redis { manager: Arc::clone(manager), name },
+            Self::Postgres(pool) => {
+                Section::Postgres(TwoWrites::open(Arc::clone(pool), name).await)
+            }
         }
     }
 }

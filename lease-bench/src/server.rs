@@ -2,9 +2,15 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
 
-use lease_testkit::servers::{Disk, Etcd, Kubernetes, Postgres, Redis, Topology, ZooKeeper};
+use lease_testkit::servers::{
+    Disk, Etcd, Kubernetes, Postgres, Redis, Scratch, Topology, ZooKeeper,
+};
 use leasehold::{Config, LeaseProvider};
+
+use crate::delay;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 #[value(rename_all = "lower")]
@@ -14,6 +20,7 @@ pub(crate) enum Store {
     ZooKeeper,
     Redis,
     Postgres,
+    Sqlite,
 }
 
 impl fmt::Display for Store {
@@ -21,6 +28,7 @@ impl fmt::Display for Store {
         match self {
             Self::Etcd => f.write_str("etcd"),
             Self::Postgres => f.write_str("PostgreSQL"),
+            Self::Sqlite => f.write_str("SQLite"),
             _ => fmt::Debug::fmt(self, f),
         }
     }
@@ -29,6 +37,9 @@ impl fmt::Display for Store {
 pub(crate) struct Server {
     pub(crate) store: Store,
     running: Running,
+    /// Where clients connect, which may be a proxy. SQLite has none.
+    address: Option<SocketAddr>,
+    folder: Scratch,
 }
 
 enum Running {
@@ -37,6 +48,20 @@ enum Running {
     ZooKeeper(ZooKeeper),
     Redis(Redis),
     Postgres(Postgres),
+    Sqlite,
+}
+
+impl Running {
+    fn address(&self) -> Option<SocketAddr> {
+        match self {
+            Self::Etcd(it) => Some(it.addresses()[0]),
+            Self::Kubernetes(it) => Some(it.addresses()[0]),
+            Self::ZooKeeper(it) => Some(it.addresses()[0]),
+            Self::Redis(it) => Some(it.addresses()[0]),
+            Self::Postgres(it) => Some(it.host.address(0)),
+            Self::Sqlite => None,
+        }
+    }
 }
 
 /// The name of every provider's one block.
@@ -56,7 +81,8 @@ async fn start_postgres() -> Postgres {
 }
 
 impl Server {
-    pub(crate) async fn start(store: Store) -> Self {
+    /// Starts a store. `delay` is added to each round trip.
+    pub(crate) async fn start(store: Store, delay: Option<Duration>) -> Self {
         let running = match store {
             Store::Etcd => Running::Etcd(Etcd::builder().disk(Disk::Synced).start().await),
             Store::Kubernetes => {
@@ -65,23 +91,31 @@ impl Server {
             Store::ZooKeeper => Running::ZooKeeper(ZooKeeper::start_on(Disk::Synced, 1).await),
             Store::Redis => Running::Redis(Redis::builder(Topology::Standalone).start().await),
             Store::Postgres => Running::Postgres(start_postgres().await),
+            Store::Sqlite => Running::Sqlite,
         };
-        Self { store, running }
+        let behind_delay = |direct| delay.map_or(direct, |delay| delay::proxy(direct, delay));
+        let address = running.address().map(behind_delay);
+        let server = Self { store, running, address, folder: Scratch::new() };
+        if let Running::Kubernetes(cluster) = &server.running {
+            let direct = std::fs::read_to_string(cluster.admin_kubeconfig()).unwrap();
+            let text =
+                direct.replace(&cluster.addresses()[0].to_string(), &server.address().to_string());
+            std::fs::write(server.kubeconfig(), text).unwrap();
+        }
+        server
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
-        match &self.running {
-            Running::Etcd(it) => it.addresses()[0],
-            Running::Kubernetes(it) => it.addresses()[0],
-            Running::ZooKeeper(it) => it.addresses()[0],
-            Running::Redis(it) => it.addresses()[0],
-            Running::Postgres(it) => it.host.address(0),
-        }
+        self.address.unwrap()
+    }
+
+    /// Returns the path of a file that goes with the server.
+    pub(crate) fn file(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
     }
 
     pub(crate) fn kubeconfig(&self) -> String {
-        let Running::Kubernetes(cluster) = &self.running else { unreachable!() };
-        cluster.admin_kubeconfig()
+        self.file("kubeconfig").display().to_string()
     }
 
     pub(crate) fn postgres_url(&self) -> String {
@@ -97,13 +131,13 @@ impl Server {
     /// Returns the store's URL, with only the TTL set. On Redis the wait after the server's start
     /// is off, which changes no request.
     pub(crate) fn url(&self, seconds: u64) -> String {
-        let address = self.address();
         let start = match self.store {
-            Store::Etcd => format!("etcd://{address}?"),
+            Store::Etcd => format!("etcd://{}?", self.address()),
             Store::Kubernetes => format!("kubernetes://default?kubeconfig={}&", self.kubeconfig()),
-            Store::ZooKeeper => format!("zookeeper://{address}?"),
-            Store::Redis => format!("redis://{address}?restart-wait=off&"),
+            Store::ZooKeeper => format!("zookeeper://{}?", self.address()),
+            Store::Redis => format!("redis://{}?restart-wait=off&", self.address()),
             Store::Postgres => format!("{}?", self.postgres_url()),
+            Store::Sqlite => format!("sqlite://{}?", self.file("leases.db").display()),
         };
         format!("{start}heartbeat-timeout={seconds}s")
     }
@@ -146,6 +180,7 @@ impl Server {
                     "SELECT sum(calls) FROM pg_stat_statements WHERE query !~ 'pg_stat_statements'";
                 (self.select_number(count).await, 0.0)
             }
+            Running::Sqlite => unreachable!("it has no server to count them"),
         }
     }
 }

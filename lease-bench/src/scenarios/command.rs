@@ -1,4 +1,4 @@
-//! `lease run x -- true`, from its start to its exit, beside the store's own program.
+//! `lease`, from its start to its exit, beside the store's own program.
 
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -9,6 +9,7 @@ use crate::report::{Report, median, shown};
 use crate::server::{Server, Store};
 
 const RUNS: usize = 101;
+const RUN: &str = "run x -- true";
 
 /// Returns a command with none of this process's variables but `PATH`.
 fn command(program: impl AsRef<std::ffi::OsStr>, home: &Scratch, arguments: &[&str]) -> Command {
@@ -19,10 +20,22 @@ fn command(program: impl AsRef<std::ffi::OsStr>, home: &Scratch, arguments: &[&s
     command
 }
 
-fn lease_run(home: &Scratch, store: &[&str]) -> Command {
+/// The other ways to call it, which are compared with [`RUN`].
+const OTHER_CALLS: [&str; 6] = [
+    "run s --shared -- true",
+    "run p --limit 3 -- true",
+    "run a b -- true",
+    "run job --once-per 1d -q -- true",
+    "status x",
+    "list",
+];
+
+fn lease(home: &Scratch, store: &[&str], call: &str) -> Command {
     let program = std::env::current_exe().unwrap().with_file_name("lease");
     assert!(program.exists(), "build lease-cli too, with --release");
-    command(program, home, &[&["run", "x"], store, &["--", "true"]].concat())
+    let mut lease = command(program, home, store);
+    lease.args(call.split(' '));
+    lease
 }
 
 /// Returns the median time of each command. They take turns.
@@ -40,33 +53,40 @@ fn take_turns<const N: usize>(mut commands: [Command; N]) -> [Duration; N] {
 
 pub(super) fn run(server: &Server, report: &mut Report) {
     let home = Scratch::new();
-    let what = format!("`lease run` on {}", server.store);
-    let ours = lease_run(&home, &["--store", &server.url(15)]);
-    let (name, peer, limit) = match server.store {
+    let store = server.store;
+    let url = server.url(15);
+    let flags: &[&str] = if store == Store::Sqlite { &["--local"] } else { &["--store", &url] };
+    let what = format!("{store}: `lease {RUN}`");
+    match peer(server, &home) {
+        Some((name, peer, limit)) => {
+            let [ours, peer] = take_turns([lease(&home, flags, RUN), peer]);
+            report.ratio(what, ours, (name, peer), limit);
+        }
+        None => {
+            let [time] = take_turns([lease(&home, flags, RUN)]);
+            report.add(what, shown(time), "none", true);
+        }
+    }
+    for call in OTHER_CALLS {
+        let [other, plain] = take_turns([lease(&home, flags, call), lease(&home, flags, RUN)]);
+        report.ratio(format!("{store}: `lease {call}`"), other, ("a plain run", plain), None);
+    }
+}
+
+/// Returns the name of the store's own program, the program, and how many times its time ours may take.
+fn peer(server: &Server, home: &Scratch) -> Option<(&'static str, Command, f64)> {
+    match server.store {
         Store::Etcd => {
             let endpoints = format!("--endpoints={}", server.address());
-            ("`etcdctl lock`", command("etcdctl", &home, &[&endpoints, "lock", "y", "true"]), 0.5)
+            let etcdctl = command("etcdctl", home, &[&endpoints, "lock", "y", "true"]);
+            Some(("`etcdctl lock`", etcdctl, 0.5))
         }
         Store::Kubernetes => {
             let kubeconfig = format!("--kubeconfig={}", server.kubeconfig());
-            (
-                "`kubectl get`",
-                command("kubectl", &home, &[&kubeconfig, "get", "leases", "-o=yaml"]),
-                1.0,
-            )
+            let kubectl = command("kubectl", home, &[&kubeconfig, "get", "leases", "-o=yaml"]);
+            Some(("`kubectl get`", kubectl, 1.0))
         }
-        Store::ZooKeeper | Store::Redis | Store::Postgres => {
-            let [time] = take_turns([ours]);
-            return report.add(what, shown(time), "none", true);
-        }
-    };
-    let [ours, peer] = take_turns([ours, peer]);
-    report.ratio(what, ours, (name, peer), limit);
-}
-
-pub(super) fn run_locally(report: &mut Report) {
-    let home = Scratch::new();
-    let flock = command("flock", &home, &["lock", "true"]);
-    let [ours, flock] = take_turns([lease_run(&home, &["--local"]), flock]);
-    report.ratio("`lease run --local`", ours, ("flock", flock), 2.5);
+        Store::Sqlite => Some(("flock", command("flock", home, &["lock", "true"]), 2.5)),
+        Store::ZooKeeper | Store::Redis | Store::Postgres => None,
+    }
 }

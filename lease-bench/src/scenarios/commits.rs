@@ -17,6 +17,7 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
 use crate::report::{Report, median};
+use crate::runtime::block_on;
 
 const GET: Method<(), u64> = Method::new("counter", "get");
 const INCREMENT: Method<(), u64> = Method::new("counter", "increment");
@@ -72,8 +73,7 @@ async fn measure(server: SocketAddr) -> (Duration, Duration) {
         }
         (median(reads), median(writes))
     };
-    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    tokio::task::spawn_blocking(move || runtime().block_on(rounds)).await.unwrap()
+    tokio::task::spawn_blocking(move || block_on(rounds)).await.unwrap()
 }
 
 async fn on_state_store(name: &str, url: &str, report: &mut Report) {
@@ -95,15 +95,8 @@ async fn on_state_store(name: &str, url: &str, report: &mut Report) {
 
     let (read, write) = measure(server.address()).await;
     let rate = |each: Duration| 1.0 / each.as_secs_f64();
-    let ratio = rate(write) / rate(read);
-    let measured =
-        format!("{:.0} a second, {ratio:.2}× reading calls ({:.0})", rate(write), rate(read));
-    report.add(
-        format!("writing calls over HTTP, {name}"),
-        measured,
-        format!("{TARGET}×"),
-        ratio >= TARGET,
-    );
+    let what = format!("writing calls over HTTP, {name}");
+    report.rate(what, rate(write), ("reading calls", rate(read)), TARGET);
     server.stop().await;
     leases.shutdown().await.unwrap();
 }

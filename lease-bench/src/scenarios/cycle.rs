@@ -9,7 +9,7 @@ use crate::{floors, peers};
 
 const LENGTH: Duration = Duration::from_secs(8);
 
-async fn cycle(lock: &mut dyn Lock) -> Duration {
+pub(super) async fn cycle(lock: &mut dyn Lock) -> Duration {
     let start = Instant::now();
     lock.wait().await;
     lock.release().await;
@@ -43,27 +43,30 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
             }
         }
     }
-    let (before, _) = server.requests().await;
-    for _ in 0..200 {
-        cycle(&mut *locks[1].0).await;
+    if store != Store::Sqlite {
+        count_round_trips(server, &mut *locks[1].0, report).await;
     }
-    let requests = (server.requests().await.0 - before) / 200.0;
 
     let times: Vec<_> = locks.into_iter().map(|(_, times)| median(times)).collect();
     let limit = match store {
-        Store::Redis => 1.4,
-        Store::Postgres => 1.15,
-        _ => 1.1,
+        Store::Redis => Some(1.3),
+        Store::Postgres => Some(1.15),
+        Store::Sqlite => None,
+        _ => Some(1.1),
     };
     report.ratio(format!("{store}: hold and release"), times[1], ("the floor", times[0]), limit);
     for (name, time) in libraries.iter().zip(&times[2..]) {
         let measured = format!("{:.2}× the floor", time.div_duration_f64(times[0]));
         report.add(format!("{store}: the same with {name}"), measured, "none", true);
     }
-    report.add(
-        format!("{store}: round trips for that"),
-        format!("{requests:.1}"),
-        2,
-        requests < 2.05,
-    );
+}
+
+async fn count_round_trips(server: &Server, lock: &mut dyn Lock, report: &mut Report) {
+    let (before, _) = server.requests().await;
+    for _ in 0..200 {
+        cycle(lock).await;
+    }
+    let requests = (server.requests().await.0 - before) / 200.0;
+    let what = format!("{}: round trips for a hold and release", server.store);
+    report.add(what, format!("{requests:.1}"), 2, requests < 2.05);
 }

@@ -2,8 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use tokio::task::LocalSet;
-
 use super::rates::Work;
 use crate::report::Report;
 use crate::sections::Client;
@@ -17,7 +15,7 @@ const BYTES: &str = "
     SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relname ~ '^leasehold_' AND relkind = 'r'";
 
 pub(super) async fn run(server: &Server, report: &mut Report) {
-    let sizes = LocalSet::new().run_until(megabytes_after_each_minute(server)).await;
+    let sizes = megabytes_after_each_minute(server).await;
     let shown: Vec<_> = sizes.iter().map(|size| format!("{size:.1}")).collect();
     report.add(
         "PostgreSQL: the tables after each minute of full load",

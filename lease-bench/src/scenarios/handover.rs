@@ -87,7 +87,7 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
         let least = match store {
             Store::Redis => 20.0,
             Store::Kubernetes => 100.0,
-            Store::Etcd | Store::ZooKeeper | Store::Postgres => {
+            _ => {
                 let limit = if store == Store::Postgres { 1.2 } else { 1.0 };
                 report.ratio(what, time, (library, theirs), limit);
                 continue;

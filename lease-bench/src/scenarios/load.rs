@@ -93,7 +93,7 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
         // A keep-alive for each 512 leases, and a read or two.
         Store::Etcd => 22.0,
         Store::Redis | Store::Postgres => 20.0,
-        Store::Kubernetes | Store::ZooKeeper => {
+        _ => {
             let reads = (requests - writes).max(0.0) / count as f64;
             let writes = writes / count as f64;
             let measured = format!(

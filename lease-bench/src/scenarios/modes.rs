@@ -1,8 +1,6 @@
 //! Empty sections under a semaphore and a shared lock, through `run()`. On ZooKeeper they take turns
 //! with Curator's.
 
-use tokio::task::LocalSet;
-
 use super::rates::{TURN, TURNS, Work, median};
 use crate::curator::Curator;
 use crate::report::Report;
@@ -22,7 +20,7 @@ const MIXES: [(&str, [&str; 6]); 3] = [
 
 pub(super) async fn run(server: &Server, report: &mut Report) {
     for (mix, roles) in MIXES {
-        LocalSet::new().run_until(compare(server, mix, &roles, report)).await;
+        compare(server, mix, &roles, report).await;
     }
 }
 
@@ -54,19 +52,17 @@ async fn compare(server: &Server, mix: &str, roles: &[&str], report: &mut Report
     let what = format!("{store}: {mix}, changes of hands");
     let ours = median(our_rates.split_off(warm_up_turns));
     let Some(mut curator) = theirs else {
-        return report.add(what, format!("{ours:.0} a second"), "", true);
+        return report.add(what, format!("{ours:.0} a second"), "none", true);
     };
     let theirs = median(their_rates.split_off(warm_up_turns));
-    let ratio = ours / theirs;
-    let measured = format!("{ours:.0} a second, {ratio:.2}× Curator ({theirs:.0})");
-    report.add(what, measured, "1×", ratio >= 1.0);
+    report.rate(what, ours, ("Curator", theirs), 1.0);
 
     let ours = requests_for_each(server, Work::OneName.measure(&mut sections)).await;
     let theirs = requests_for_each(server, curator.measure(TURN)).await;
     report.add(
         format!("{store}: requests for each"),
         format!("{ours}; Curator {theirs}"),
-        "",
+        "none",
         true,
     );
 }

@@ -1,10 +1,10 @@
 //! Empty critical sections in a loop, through `run()` and through the store's best other lock.
 
-use std::cell::Cell;
-use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use tokio::task::{JoinSet, LocalSet};
+use tokio::task::JoinSet;
 
 use crate::peers;
 use crate::report::Report;
@@ -32,18 +32,23 @@ impl Work {
         }
     }
 
-    /// Returns the least that our rate, divided by the peer's, should be.
-    fn target(self, store: Store) -> f64 {
-        let [etcd, redis, zookeeper, postgres] = match self {
-            Self::OneTask => [0.9, 0.75, 1.0, 0.87],
-            Self::ManyNames => [3.0, 1.0, 2.0, 3.0],
-            Self::OneName => [2.0, 20.0, 1.0, 0.0],
-        };
-        match store {
-            Store::Etcd => etcd,
-            Store::Redis => redis,
-            Store::ZooKeeper | Store::Kubernetes => zookeeper,
-            Store::Postgres => postgres,
+    /// Returns the least that our rate, divided by the peer's, should be. Without a peer there is none.
+    fn target(self, store: Store) -> Option<f64> {
+        match (store, self) {
+            (Store::Etcd, Self::OneTask) => Some(0.9),
+            (Store::Etcd, Self::ManyNames) => Some(3.0),
+            (Store::Etcd, Self::OneName) => Some(2.0),
+            (Store::Redis, Self::OneTask) => Some(0.75),
+            (Store::Redis, Self::ManyNames) => Some(1.0),
+            (Store::Redis, Self::OneName) => Some(20.0),
+            (Store::ZooKeeper, Self::OneTask | Self::OneName) => Some(1.0),
+            (Store::ZooKeeper, Self::ManyNames) => Some(2.0),
+            (Store::Postgres, Self::OneTask) => Some(0.87),
+            (Store::Postgres, Self::ManyNames) => Some(3.0),
+            // The bare statements cannot wait for their turn.
+            (Store::Postgres, Self::OneName) => None,
+            // The Kubernetes peers pause for seconds between two turns.
+            (Store::Kubernetes | Store::Sqlite, _) => None,
         }
     }
 
@@ -66,17 +71,17 @@ impl Work {
 
     /// Runs each section in a task of its own for one turn, and returns the count for a second.
     pub(super) async fn measure(self, sections: &mut Vec<Section>) -> f64 {
-        let count = Rc::new(Cell::new(0_u32));
-        let last = Rc::new(Cell::new(usize::MAX));
+        let count = Arc::new(AtomicU32::new(0));
+        let last = Arc::new(AtomicUsize::new(usize::MAX));
         let end = Instant::now() + TURN;
         let mut tasks = JoinSet::new();
         for (task, mut section) in sections.drain(..).enumerate() {
-            let count = Rc::clone(&count);
-            let last = Rc::clone(&last);
-            tasks.spawn_local(async move {
+            let count = Arc::clone(&count);
+            let last = Arc::clone(&last);
+            tasks.spawn(async move {
                 let work = || {
-                    let counts = last.replace(task) != task || self != Self::OneName;
-                    count.set(count.get() + u32::from(counts && Instant::now() < end));
+                    let counts = last.swap(task, Relaxed) != task || self != Self::OneName;
+                    count.fetch_add(u32::from(counts && Instant::now() < end), Relaxed);
                 };
                 while Instant::now() < end {
                     section.run(work).await;
@@ -85,7 +90,7 @@ impl Work {
             });
         }
         *sections = tasks.join_all().await;
-        f64::from(count.get()) / TURN.as_secs_f64()
+        f64::from(count.load(Relaxed)) / TURN.as_secs_f64()
     }
 }
 
@@ -96,11 +101,9 @@ pub(super) fn median(mut rates: Vec<f64>) -> f64 {
 
 pub(super) async fn run(server: &Server, report: &mut Report) {
     for work in [Work::OneTask, Work::ManyNames, Work::OneName] {
-        // The bare statements cannot wait for their turn.
-        if server.store == Store::Postgres && work == Work::OneName {
-            LocalSet::new().run_until(measure_alone(server, work, report)).await;
-        } else {
-            LocalSet::new().run_until(compare(server, work, report)).await;
+        match work.target(server.store) {
+            Some(target) => compare(server, work, target, report).await,
+            None => measure_alone(server, work, report).await,
         }
     }
 }
@@ -115,7 +118,7 @@ async fn measure_alone(server: &Server, work: Work, report: &mut Report) {
     report.add(format!("{}: {}", server.store, work.describe()), measured, "none", true);
 }
 
-async fn compare(server: &Server, work: Work, report: &mut Report) {
+async fn compare(server: &Server, work: Work, target: f64, report: &mut Report) {
     let store = server.store;
     let mut ours = work.sections(async || Client::ours(server)).await;
     let mut theirs = work.sections(async || Client::peer(server).await).await;
@@ -127,14 +130,6 @@ async fn compare(server: &Server, work: Work, report: &mut Report) {
     }
     let ours = median(our_rates.split_off(WARM_UP_TURNS));
     let theirs = median(their_rates.split_off(WARM_UP_TURNS));
-    let ratio = ours / theirs;
     let peer = peers::names(store)[0];
-    let measured = format!("{ours:.0} a second, {ratio:.2}× {peer} ({theirs:.0})");
-    let target = work.target(store);
-    report.add(
-        format!("{store}: {}", work.describe()),
-        measured,
-        format!("{target}×"),
-        ratio >= target,
-    );
+    report.rate(format!("{store}: {}", work.describe()), ours, (peer, theirs), target);
 }

@@ -1,64 +1,34 @@
 //! What `lease-sidecar` adds to a call of an application that echoes, and its memory.
 
-use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use futures_util::future::join_all;
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
-use hyper::client::conn::{http1, http2};
-use hyper::{Request, Response};
-use hyper_util::rt::{TokioExecutor, TokioIo};
 use lease_testkit::servers::{Port, Scratch};
 use lease_testkit::{eventually, http};
-use prost::Message;
-use tokio::net::{TcpListener, TcpStream};
 use tokio::process::{Child, Command};
 
-use super::block_on;
+use crate::caller::{Caller, take_turns};
+use crate::echo_app;
 use crate::report::{Report, median, shown};
 
 const ADDED_LIMIT: Duration = Duration::from_micros(200);
 const MEMORY_LIMIT_MB: f64 = 30.0;
 
-/// Those that are compared take so many turns, of so many calls each.
-const TURNS: usize = 100;
-const CALLS_PER_TURN: usize = 50;
-
-/// The calls go to so many actors in turn.
-const ACTORS: usize = 100;
-
 const CONNECTIONS_UNDER_LOAD: usize = 64;
 
-const CONFIG: &[u8] = br#"{"entities": ["Echo", "B", "C", "D", "E"]}"#;
-
-/// Starts the application, on a thread of its own.
-fn start_app() -> SocketAddr {
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    listener.set_nonblocking(true).unwrap();
-    let address = listener.local_addr().unwrap();
-    let answer = async |request: Request<Incoming>| {
-        let body = match request.uri().path() {
-            "/dapr/config" => Bytes::from_static(CONFIG),
-            _ => request.collect().await.unwrap().to_bytes(),
-        };
-        Ok::<_, Infallible>(Response::new(Full::new(body)))
-    };
-    let serve = async move {
-        let listener = TcpListener::from_std(listener).unwrap();
-        while let Ok((socket, _)) = listener.accept().await {
-            socket.set_nodelay(true).unwrap();
-            let server = hyper::server::conn::http1::Builder::new();
-            let service = hyper::service::service_fn(answer);
-            tokio::spawn(server.serve_connection(TokioIo::new(socket), service));
-        }
-    };
-    std::thread::spawn(|| block_on(serve));
-    address
-}
+/// The other requests that an application makes: method, path and body.
+const REQUESTS: [(&str, &str, &str); 7] = [
+    ("POST", "state", r#"[{"operation": "upsert", "request": {"key": "count", "value": 7}}]"#),
+    ("GET", "state/count", ""),
+    ("POST", "reminders/daily", r#"{"dueTime": "24h"}"#),
+    ("GET", "reminders/daily", ""),
+    ("DELETE", "reminders/daily", ""),
+    ("POST", "timers/hourly", r#"{"dueTime": "1h", "callback": "tick"}"#),
+    ("DELETE", "timers/hourly", ""),
+];
 
 struct Sidecar {
     process: Child,
@@ -93,87 +63,30 @@ impl Sidecar {
     }
 }
 
-#[derive(Message)]
-struct InvokeActorRequest {
-    #[prost(string, tag = "1")]
-    actor_type: String,
-    #[prost(string, tag = "2")]
-    actor_id: String,
-    #[prost(string, tag = "3")]
-    method: String,
-    #[prost(bytes = "bytes", tag = "4")]
-    data: Bytes,
-}
-
-/// One connection, to the application or to a sidecar.
-enum Caller {
-    Http { sender: http1::SendRequest<Full<Bytes>>, prefix: &'static str },
-    Grpc(http2::SendRequest<Full<Bytes>>),
-}
-
-async fn connect(address: SocketAddr) -> TokioIo<TcpStream> {
-    let socket = TcpStream::connect(address).await.unwrap();
-    socket.set_nodelay(true).unwrap();
-    TokioIo::new(socket)
-}
-
-impl Caller {
-    async fn http(address: SocketAddr, prefix: &'static str) -> Self {
-        let (sender, connection) = http1::handshake(connect(address).await).await.unwrap();
-        tokio::spawn(connection);
-        Self::Http { sender, prefix }
-    }
-
-    async fn grpc(address: SocketAddr) -> Self {
-        let handshake = http2::handshake(TokioExecutor::new(), connect(address).await);
-        let (sender, connection) = handshake.await.unwrap();
-        tokio::spawn(connection);
-        Self::Grpc(sender)
-    }
-
-    async fn call(&mut self, actor: usize, body: &Bytes) {
-        let response = match self {
-            Self::Http { sender, prefix } => {
-                let request = Request::put(format!("{prefix}/actors/Echo/{actor}/method/echo"));
-                let request = request.header("host", "localhost").body(Full::new(body.clone()));
-                sender.ready().await.unwrap();
-                sender.send_request(request.unwrap()).await
-            }
-            Self::Grpc(sender) => sender.send_request(grpc_request(actor, body)).await,
-        };
-        let reply = response.unwrap().collect().await.unwrap().to_bytes();
-        assert!(reply.ends_with(body), "{reply:?}");
-    }
-}
-
-fn grpc_request(actor: usize, body: &Bytes) -> Request<Full<Bytes>> {
-    let message = InvokeActorRequest {
-        actor_type: "Echo".to_owned(),
-        actor_id: actor.to_string(),
-        method: "echo".to_owned(),
-        data: body.clone(),
-    };
-    // It says that the message is not compressed.
-    let mut frame = vec![0];
-    frame.put_u32(message.encoded_len() as u32);
-    message.encode(&mut frame).unwrap();
-    let request = Request::post("http://localhost/dapr.proto.runtime.v1.Dapr/InvokeActor");
-    request.header("content-type", "application/grpc").body(frame.into()).unwrap()
-}
-
-/// Returns the median time of a call for each caller.
-async fn take_turns<const N: usize>(callers: &mut [Caller; N], body: &Bytes) -> [Duration; N] {
-    let mut times = [const { Vec::new() }; N];
-    for _ in 0..TURNS {
-        for (caller, times) in callers.iter_mut().zip(&mut times) {
-            for _ in 0..CALLS_PER_TURN {
-                let started = Instant::now();
-                caller.call(fastrand::usize(..ACTORS), body).await;
-                times.push(started.elapsed());
-            }
+/// Times each of [`REQUESTS`], in turns with a call through the same sidecar.
+async fn time_requests(sidecar: &Sidecar, report: &mut Report) {
+    let mut caller = Caller::http(sidecar.http.address(), "/v1.0").await;
+    let mut calls = Vec::new();
+    let mut times = REQUESTS.map(|_| Vec::new());
+    for _ in 0..501 {
+        let started = Instant::now();
+        caller.call(0, &Bytes::from_static(b"7")).await;
+        calls.push(started.elapsed());
+        for ((method, path, body), times) in REQUESTS.into_iter().zip(&mut times) {
+            let started = Instant::now();
+            caller.request(method, &format!("/actors/Echo/0/{path}"), body).await;
+            times.push(started.elapsed());
         }
     }
-    times.map(median)
+    let call = median(calls);
+    for ((method, path, _), times) in REQUESTS.into_iter().zip(times) {
+        report.ratio(
+            format!("a sidecar's `{method} {path}`"),
+            median(times),
+            ("a call", call),
+            None,
+        );
+    }
 }
 
 async fn calls_per_second(address: SocketAddr, prefix: &'static str) -> f64 {
@@ -195,7 +108,7 @@ async fn calls_per_second(address: SocketAddr, prefix: &'static str) -> f64 {
 
 pub(super) async fn run(report: &mut Report) {
     let folder = Scratch::new();
-    let app = start_app();
+    let app = echo_app::start();
     let host = Sidecar::start(&folder, Some(app)).await;
     let other = Sidecar::start(&folder, None).await;
     // Every shard starts, and renews its lease a few times.
@@ -232,8 +145,10 @@ pub(super) async fn run(report: &mut Report) {
         add("through two sidecars", by_two, None);
     }
 
+    time_requests(&host, report).await;
+
     let direct = calls_per_second(app, "").await;
     let through = calls_per_second(host.http.address(), "/v1.0").await;
-    let measured = format!("{through:.0} a second, and {direct:.0} directly");
-    report.add(format!("calls on {CONNECTIONS_UNDER_LOAD} connections"), measured, "none", true);
+    let what = format!("calls through a sidecar on {CONNECTIONS_UNDER_LOAD} connections");
+    report.rate(what, through, ("direct ones", direct), None);
 }

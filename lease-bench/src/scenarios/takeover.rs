@@ -51,7 +51,7 @@ pub(super) async fn run(server: &Server, report: &mut Report) {
         Store::Etcd => Duration::from_millis(500),
         // A waiter sees the last heartbeat only at its next look.
         Store::Redis | Store::Postgres => TTL / 10,
-        Store::Kubernetes | Store::ZooKeeper => Duration::ZERO,
+        Store::Kubernetes | Store::ZooKeeper | Store::Sqlite => Duration::ZERO,
     };
     let what = format!("{}: takeover after KILL, TTL = {TTL:?}", server.store);
     let limit = TTL * 105 / 100 + lag;
