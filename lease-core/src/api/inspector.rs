@@ -14,7 +14,7 @@ use crate::backend::sweep::Sweep;
 use crate::runtime::client::Client;
 use crate::runtime::driver::Driver;
 use crate::runtime::open_store::OpenStore;
-use crate::runtime::sweeping::{sweep_fully, sweep_once};
+use crate::runtime::sweeping::{sweep_fully, sweep_leases, sweep_once};
 use crate::runtime::waiting::WaitMode;
 use crate::types::endpoint::EndpointHealth;
 use crate::types::error::{Error, Result};
@@ -116,7 +116,13 @@ impl Inspector {
     /// On a store without expiry, a dead holder's record goes in a call that comes at least its
     /// timeout after this provider first saw it.
     pub async fn sweep(&self, prefix: &str) -> Result<()> {
-        sweep_once(self.client(), &Sweep::new(prefix, Duration::ZERO)).await?;
+        let sweep = Sweep::new(prefix, Duration::ZERO);
+        // A cluster sweeps at every heartbeat, and its leases have no side records.
+        if self.driver.context.is_for_cluster {
+            sweep_leases(self.client(), &sweep).await?;
+        } else {
+            sweep_once(self.client(), &sweep).await?;
+        }
         Ok(())
     }
 
@@ -194,7 +200,7 @@ impl Inspector {
         }
         self.list(name.as_str()).await?;
         guard.release().await?;
-        self.sweep(name.as_str()).await?;
+        sweep_leases(client, &Sweep::new(name.as_str(), Duration::ZERO)).await?;
         client.call(store.audit()).await
     }
 }

@@ -21,18 +21,24 @@ pub(crate) struct Swept {
 
 /// Removes the records that are known to be unused now.
 pub(crate) async fn sweep_once(client: &Client, sweep: &Sweep) -> Result<Swept> {
+    let mut swept = sweep_leases(client, sweep).await?;
+    match client.long_call(sweep_side_records(client, sweep)).await {
+        Ok(undecided_for) => swept.undecided_for = swept.undecided_for.max(undecided_for),
+        // A client that may not use them has left none.
+        Err(Error::NotPermitted(_) | Error::Unsupported(_)) => {}
+        Err(error) => return Err(error),
+    }
+    Ok(swept)
+}
+
+/// Does the same without the side records, which can only be listed for the whole store.
+pub(crate) async fn sweep_leases(client: &Client, sweep: &Sweep) -> Result<Swept> {
     let mut unused = client.long_call(client.store.find_unused(sweep)).await?;
     // Other clients may have the same list, and each should start somewhere else.
     fastrand::shuffle(&mut unused.names);
     let mut removed = 0;
     for names in unused.names.chunks(NAMES_PER_CALL) {
         removed += client.call(client.store.remove_unused(sweep, names)).await?;
-    }
-    match client.long_call(sweep_side_records(client, sweep)).await {
-        Ok(undecided_for) => unused.add_undecided(undecided_for),
-        // A client that may not use them has left none.
-        Err(Error::NotPermitted(_) | Error::Unsupported(_)) => {}
-        Err(error) => return Err(error),
     }
     Ok(Swept { removed, undecided_for: unused.undecided_for })
 }
