@@ -18,7 +18,9 @@ BEGIN
         VALUES (the_name, the_label, new_version, the_occupant, the_token, the_offset)
         ON CONFLICT DO NOTHING;
     ELSE
-        UPDATE leasehold_side_records SET version = new_version, occupant = the_occupant, token = the_token
+        -- A removal that a fence has held up was of the old version, and has now failed.
+        UPDATE leasehold_side_records
+        SET version = new_version, occupant = the_occupant, token = the_token, is_over = false
         WHERE name = the_name AND label = the_label AND version = expected;
     END IF;
     IF NOT FOUND THEN

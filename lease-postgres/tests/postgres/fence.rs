@@ -176,6 +176,22 @@ async fn permit_is_fenced_like_a_lease() {
 }
 
 #[tokio::test]
+async fn permit_that_outlives_its_eviction_passes_the_fence_again() {
+    let postgres = OnPostgres::shared().await;
+    let scene = postgres.scene();
+    let a = scene.node("a").await;
+    let permit = a.leases("a").semaphore("job", 2).unwrap().hold().await.unwrap();
+    let transaction = fenced_transaction(&postgres, token(&permit)).await;
+    let holder = a.inspector().holder("job").await.unwrap().unwrap();
+    assert!(matches!(a.inspector().force_evict(&holder).await, Err(Error::NotYet { .. })));
+    transaction.batch_execute("COMMIT").await.unwrap();
+
+    permit.renewed().await;
+    permit.renewed().await;
+    assert_eq!(refusal(&transaction, "job", token(&permit)).await, None);
+}
+
+#[tokio::test]
 async fn reader_of_an_earlier_marker_does_not_pass() {
     let postgres = OnPostgres::shared().await;
     let scene = postgres.scene();
