@@ -41,9 +41,13 @@ pub(super) fn create_tables(schema: Option<&Schema>) -> String {
 }
 
 /// Takes the cluster, the type, the layout, the shard and the token. It gives a row if it raised.
+///
+/// It deletes the fences of other layouts. With `!=` it would read those of all the shards.
 pub(super) const RAISE: &str = concat!(
-    "WITH others AS (
-        DELETE FROM {schema}leasehold_actor_fences WHERE cluster = $1 AND type = $2 AND layout != $3
+    "WITH lower AS (
+        DELETE FROM {schema}leasehold_actor_fences WHERE cluster = $1 AND type = $2 AND layout < $3
+    ), higher AS (
+        DELETE FROM {schema}leasehold_actor_fences WHERE cluster = $1 AND type = $2 AND layout > $3
     )
     INSERT INTO {schema}leasehold_actor_fences AS fence VALUES ($1, $2, $3, $4, $5)
     ON CONFLICT (cluster, type, layout, shard) DO UPDATE SET token = $5 WHERE fence.token <= $5

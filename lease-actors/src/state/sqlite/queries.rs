@@ -60,9 +60,13 @@ pub(super) fn raise(
     token: i64,
 ) -> Result<bool> {
     let Fence { cluster, layout, shard, .. } = fence;
-    let delete_others =
-        "DELETE FROM leasehold_actor_fences WHERE cluster = ?1 AND type = ?2 AND layout != ?3";
-    sql.prepare_cached(delete_others)?.execute(params![cluster, actor_type, layout])?;
+    // With `!=`, each raise would read the fences of all the shards.
+    for delete_others in [
+        "DELETE FROM leasehold_actor_fences WHERE cluster = ?1 AND type = ?2 AND layout < ?3",
+        "DELETE FROM leasehold_actor_fences WHERE cluster = ?1 AND type = ?2 AND layout > ?3",
+    ] {
+        sql.prepare_cached(delete_others)?.execute(params![cluster, actor_type, layout])?;
+    }
     let raise = "INSERT INTO leasehold_actor_fences VALUES (?1, ?2, ?3, ?4, ?5)
         ON CONFLICT DO UPDATE SET token = ?5 WHERE token <= ?5";
     let row = params![cluster, actor_type, layout, shard.id(), token];
