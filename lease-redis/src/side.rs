@@ -19,6 +19,9 @@ use crate::runner::{Reply, ScriptRunner, has_changed};
 use crate::scan::scan;
 use crate::scripts;
 
+/// For so many leases at once, so that heartbeats do not queue behind a listing of them all.
+const LISTS_AT_ONCE: usize = 256;
+
 pub(crate) struct SideRecords {
     connection: Arc<Connection>,
     runner: Arc<ScriptRunner>,
@@ -141,7 +144,11 @@ impl SideStore for SideRecords {
         scan(&self.connection, index, "", "", |name, _, _| names.push(name)).await?;
         names.sort_unstable();
         names.dedup();
-        Ok(try_join_all(names.iter().map(|name| self.keys_of(name))).await?.concat())
+        let mut keys = Vec::new();
+        for names in names.chunks(LISTS_AT_ONCE) {
+            keys.extend(try_join_all(names.iter().map(|name| self.keys_of(name))).await?.concat());
+        }
+        Ok(keys)
     }
 
     fn may_forget(&self) -> bool {

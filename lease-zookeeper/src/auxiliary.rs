@@ -18,6 +18,9 @@ use crate::record::{self, Nodes, Record, Version};
 use crate::requests::Requests;
 use crate::session::Session;
 
+/// For so many leases at once, so that heartbeats do not queue behind a listing of them all.
+const LISTS_AT_ONCE: usize = 256;
+
 /// No lease's node starts with a dot.
 const SESSION: &str = ".session-";
 const SIDE: &str = ".side-";
@@ -167,7 +170,12 @@ impl AuxiliaryStore<Version> for Requests {
         }
         let mut children = self.children(&self.nodes.folder, false).await?;
         children.retain(|child| child.starts_with(SIDE));
-        Ok(try_join_all(children.iter().map(|child| self.side_keys_in(child))).await?.concat())
+        let mut keys = Vec::new();
+        for children in children.chunks(LISTS_AT_ONCE) {
+            let lists = children.iter().map(|child| self.side_keys_in(child));
+            keys.extend(try_join_all(lists).await?.concat());
+        }
+        Ok(keys)
     }
 
     fn count_entries(&self, record: &Record) -> Option<usize> {
