@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use lease_testkit::servers::{Certificates, ZooKeeper};
-use lease_testkit::{conformance, soon};
+use lease_testkit::{assert_release_hands_over, conformance, soon};
 use tokio::sync::OnceCell;
 
 use crate::sessions::assert_given_up_clients_leave_nothing;
-use crate::{LOGIN, OnZooKeeper};
+use crate::{LOGIN, OnZooKeeper, RARE_POLLS};
 
 /// Starts a server that shows this one of the [`Certificates`].
 async fn showing(certificate: &str) -> OnZooKeeper {
@@ -65,4 +65,14 @@ async fn digest_user_owns_its_nodes() {
 #[tokio::test]
 async fn given_up_clients_leave_no_session_and_no_retry_loop() {
     assert_given_up_clients_leave_nothing(&showing("server.pem").await).await;
+}
+
+/// That takes a watch on the lease's data, and one on its children.
+#[tokio::test]
+async fn former_waiter_hands_over() {
+    let scene = shared().await.scene();
+    let a = scene.node_with("a", &RARE_POLLS).await;
+    let b = scene.node_with("b", &RARE_POLLS).await;
+    let c = scene.node_with("c", &RARE_POLLS).await;
+    assert_release_hands_over([a, b, c]).await;
 }

@@ -28,7 +28,7 @@ pub(crate) struct SecureClient {
     /// The session's own runtime.
     runtime: Handle,
     /// The paths whose watch has not fired yet.
-    watched: Arc<Mutex<HashSet<String>>>,
+    watched: Arc<Mutex<HashSet<(String, Watched)>>>,
     events: Events,
 }
 
@@ -94,6 +94,13 @@ pub(crate) async fn connect(
     Ok(SecureClient { client, runtime: Handle::current(), watched: Arc::default(), events })
 }
 
+/// What a watch on a node fires for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Watched {
+    Data,
+    Children,
+}
+
 impl SecureClient {
     /// Makes a request about `path` on the session's runtime, in the order of the calls.
     ///
@@ -116,10 +123,10 @@ impl SecureClient {
 
     /// Reports `path` when `watcher` fires.
     ///
-    /// The library gives each read a watcher of its own. One for a path is enough: the older has yet
+    /// The library gives each read a watcher of its own. One of each kind is enough: the older has yet
     /// to be reported, and its report leads to a read that sets a new watch.
-    fn report(&self, path: &str, watcher: OneshotWatcher) {
-        if !self.watched.lock().insert(path.to_owned()) {
+    fn report(&self, path: &str, kind: Watched, watcher: OneshotWatcher) {
+        if !self.watched.lock().insert((path.to_owned(), kind)) {
             return;
         }
         let path = path.to_owned();
@@ -127,7 +134,7 @@ impl SecureClient {
         let events = self.events.clone();
         self.runtime.spawn(async move {
             let event = watcher.changed().await;
-            watched.lock().remove(&path);
+            watched.lock().remove(&(path.clone(), kind));
             if event.event_type != EventType::Session {
                 events.fired(path);
             }
@@ -145,7 +152,7 @@ impl Client for SecureClient {
         let read =
             self.request(path, async |client, path| client.check_and_watch_stat(&path).await);
         let (stat, watcher) = read.await?;
-        self.report(path, watcher);
+        self.report(path, Watched::Data, watcher);
         Ok(stat.map(types::stat))
     }
 
@@ -157,7 +164,7 @@ impl Client for SecureClient {
         }
         let read = self.request(path, async |client, path| client.get_and_watch_data(&path).await);
         let (data, stat, watcher) = read.await?;
-        self.report(path, watcher);
+        self.report(path, Watched::Data, watcher);
         Ok((data, types::stat(stat)))
     }
 
@@ -170,7 +177,7 @@ impl Client for SecureClient {
         let read =
             self.request(path, async |client, path| client.list_and_watch_children(&path).await);
         let (children, watcher) = read.await?;
-        self.report(path, watcher);
+        self.report(path, Watched::Children, watcher);
         Ok(children)
     }
 
