@@ -58,6 +58,9 @@ impl GroupKind {
     }
 }
 
+/// The most that a configuration file takes for any duration.
+const LONGEST_SETTLE: Duration = Duration::from_secs(365 * 24 * 3600);
+
 fn default_shards() -> u32 {
     256
 }
@@ -105,6 +108,9 @@ impl ShardingSettings {
         if !(1..=MAX_SHARDS).contains(&self.shards) {
             let problem = format!("`shards` is {}; it must be 1 to {MAX_SHARDS}", self.shards);
             return Err(Error::Config(problem.into()));
+        }
+        if self.settle > LONGEST_SETTLE {
+            return Err(Error::Config("`settle` must be at most 365 days".into()));
         }
         let namespace = node_of(cluster).namespace().child(self.kind.label())?.child(&self.name)?;
         let config = GroupConfig { shards: self.shards };

@@ -36,7 +36,7 @@ const LONGEST_RETRY: Duration = Duration::from_millis(500);
 const LATE_REPLY: Duration = Duration::from_secs(1);
 
 /// No call waits longer, so that its deadline can be computed.
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+pub(super) const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// A call on the wire.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ use futures_util::{FutureExt, TryFutureExt};
 use lease_core::Result;
 use tokio::time::Instant;
 
+use super::dispatcher::LONGEST_TIMEOUT;
 use super::limit::CallLimit;
 use super::running::StartedCall;
 use crate::cluster::{Cluster, node_of};
@@ -93,7 +94,7 @@ impl<M: Message, R: Message> Endpoint<M, R> {
     /// A [`CallError`], which says whether the call [may have run](CallError::may_have_run).
     pub async fn call(&self, member: &Member, message: &M) -> Result<R, CallError> {
         let _permit = self.sending.try_acquire()?;
-        let deadline = Instant::now() + self.settings.call_timeout;
+        let deadline = Instant::now() + self.settings.call_timeout.min(LONGEST_TIMEOUT);
         let body = self.transport.encode(message)?;
         self.transport.send(Peer::of(member), &self.route, body, deadline, pending()).await
     }

@@ -207,6 +207,16 @@ async fn advertised_address_is_used_and_a_lost_reply_is_in_doubt() {
 }
 
 #[tokio::test]
+async fn longest_call_timeout_works() {
+    let node = Node::start(&MemoryStore::new(), |_| {}).await;
+    let mut settings = CallSettings::default();
+    settings.call_timeout = Duration::MAX;
+    let mut echo = Endpoint::<u8, u8>::new(&node.cluster, "echo", settings).unwrap();
+    echo.serve(async |number| number).unwrap();
+    assert_eq!(echo.call(&node.member().await, &7).await, Ok(7));
+}
+
+#[tokio::test]
 async fn calls_have_a_deadline_and_a_bound() {
     let node = Node::start(&MemoryStore::new(), |_| {}).await;
     let mut bounded = CallSettings::default();

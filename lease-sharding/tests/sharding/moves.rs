@@ -123,6 +123,8 @@ async fn node_without_the_role_hosts_nothing_and_bad_counts_are_refused() {
         let error = fixture.try_node(SECOND, |it| it.shards = shards).await.err().unwrap();
         assert!(error.to_string().contains("1 to 4096"));
     }
+    let error = fixture.try_node(SECOND, |it| it.settle = Duration::MAX).await.err().unwrap();
+    assert!(error.to_string().contains("`settle`"));
 }
 
 #[tokio::test(start_paused = true)]
