@@ -22,6 +22,7 @@ mod config;
 mod create;
 mod dial;
 mod error;
+mod listing;
 mod login;
 mod probe;
 mod record;

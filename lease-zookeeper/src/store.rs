@@ -8,25 +8,31 @@ use lease_core::backend::{
     AuxiliaryStore, Changes, Listing, Occupant, Pace, RecordStore, from_unix_millis,
 };
 use lease_core::{EndpointHealth, Error, LeaseName, Result, async_trait};
+use tokio::sync::Semaphore;
 use zookeeper_async::{Acl, Permission};
 
+use crate::listing::Listings;
 use crate::record::{Record, Version};
 use crate::requests::Requests;
 use crate::watch;
 
-/// How many reads a listing has on the wire at once. A server takes 1,000 by default.
+/// How many reads all listings have on the wire at once. A server takes 1,000 by default.
 const PIPELINE: usize = 512;
 
 pub(crate) struct ZooKeeperStore {
     requests: Requests,
+    listings: Listings,
+    /// A permit for each read of a listing that is on the wire.
+    listed_reads: Semaphore,
 }
 
 impl ZooKeeperStore {
     pub(crate) fn new(requests: Requests) -> Self {
-        Self { requests }
+        Self { requests, listings: Listings::default(), listed_reads: Semaphore::new(PIPELINE) }
     }
 
     async fn read_listed(&self, name: LeaseName) -> Result<Option<(LeaseName, Record)>> {
+        let _permit = self.listed_reads.acquire().await;
         let node = self.requests.read_lease(&name).await?;
         Ok(node.map(|(data, stat)| (name, self.requests.nodes.decode_any(&data, &stat))))
     }
@@ -55,10 +61,7 @@ impl RecordStore for ZooKeeperStore {
     }
 
     async fn list(&self, prefix: &str) -> Result<Listing<Version>> {
-        let nodes = &self.requests.nodes;
-        let children = self.requests.children(&nodes.folder, self.requests.is_watching()).await?;
-        let names = children.iter().filter_map(|it| nodes.name(&format!("{}/{it}", nodes.folder)));
-        let names: Vec<_> = names.filter(|name| name.as_str().starts_with(prefix)).collect();
+        let names = self.listings.names(&self.requests, prefix).await?;
         let reads = stream::iter(names).map(|name| self.read_listed(name));
         let records: Result<Vec<_>> = reads.buffered(PIPELINE).try_collect().await;
         Ok(records?.into_iter().flatten().collect())
