@@ -3,6 +3,7 @@
 //! The watch fills it only once somebody has listed a prefix again, since waiters do not need it.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
@@ -74,8 +75,9 @@ impl WatchCache {
             self.restart.notify_waiters();
         }
         let contents = self.contents.borrow();
-        let matching =
-            contents.as_ref()?.leases.iter().filter(|(name, _)| name.as_str().starts_with(prefix));
+        let leases = &contents.as_ref()?.leases;
+        let from_prefix = leases.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        let matching = from_prefix.take_while(|(name, _)| name.as_str().starts_with(prefix));
         Some(matching.map(|(name, record)| (name.clone(), record.clone())).collect())
     }
 
