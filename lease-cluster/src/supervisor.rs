@@ -74,7 +74,7 @@ where
     job.abort().await;
     // If a check has the guard at this moment, that check drops it, which releases too.
     if let Some(guard) = Arc::into_inner(guard)
-        && let Err(error) = guard.release().await
+        && let Err(error) = Box::pin(guard.release()).await
     {
         tracing::warn!("{error}");
     }
@@ -118,7 +118,8 @@ struct Exit {
 }
 
 async fn run<F: Future<Output = JobResult>>(job: Job, work: impl FnOnce(Job) -> F) -> Exit {
-    let result = AssertUnwindSafe(async { work(job.clone()).await }).catch_unwind().await;
+    // Boxed, since each future around it would keep room for a copy.
+    let result = AssertUnwindSafe(async { Box::pin(work(job.clone())).await }).catch_unwind().await;
     let failure = match result {
         Ok(Ok(())) => None,
         Ok(Err(error)) => Some(error.to_string()),

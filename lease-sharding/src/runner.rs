@@ -64,8 +64,9 @@ where
         }
     }
 
+    /// Waits for the shard's lease. The wait is boxed, so that a running shard has no room kept for it.
     async fn hold(&self, shard: Shard) -> Result<LeaseGuard> {
-        self.namespace.lease(&shard.to_string())?.hold().await
+        Box::pin(self.namespace.lease(&shard.to_string())?.hold()).await
     }
 
     async fn run_job(

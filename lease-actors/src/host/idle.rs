@@ -44,7 +44,7 @@ async fn deactivate_idle(registry: &Arc<Registry>, idle_for: Duration, tasks: &B
     let deactivate_one = async |cell: Arc<ActorCell>| {
         let _ = tasks.spawn(deactivate(registry.get(&cell.id), idle_for)).await;
     };
-    stream::iter(cells).for_each_concurrent(CONCURRENCY, deactivate_one).await;
+    Box::pin(stream::iter(cells).for_each_concurrent(CONCURRENCY, deactivate_one)).await;
 }
 
 fn is_idle(cell: &ActorCell, idle_for: Duration) -> bool {

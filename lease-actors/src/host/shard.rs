@@ -24,7 +24,7 @@ pub(crate) async fn run_shard(
 ) -> JobResult {
     let context = ShardContext::new(group, shard, job)?;
     tokio::select! {
-        result = take_over(&context) => result?,
+        result = Box::pin(take_over(&context)) => result?,
         () = context.job.stopping() => return Ok(()),
     }
 
@@ -33,7 +33,7 @@ pub(crate) async fn run_shard(
     let for_handler = Arc::clone(&registry);
     let handler = move |(id, request)| handle(Arc::clone(&for_handler), id, request);
     let background = |tasks| run_background(&registry, tasks);
-    let serve = serve_with_background(calls, handler, background);
+    let serve = Box::pin(serve_with_background(calls, handler, background));
     match context.fenced.run_until_cancelled(serve).await {
         Some(()) => Ok(()),
         // The shard then starts again, with a new token.
