@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use super::format::Occupant;
 use super::side::SideKey;
 use super::store::LeaseStore;
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 use crate::types::grant::GrantId;
 use crate::types::names::{LeaseName, OwnerName};
 use crate::types::settings::HeartbeatTimeout;
@@ -45,6 +45,10 @@ pub(crate) async fn write(
             // No write can name its version.
             Some(stored) if stored.is_damaged() => {
                 side.remove(&key, None).await?;
+            }
+            Some(stored) if stored.has_newer_format() => {
+                let problem = format!("the min-hold of {name:?} was written by a newer release");
+                return Err(Error::Unsupported(problem.into()));
             }
             stored => expected = stored.map(|stored| stored.grant),
         }

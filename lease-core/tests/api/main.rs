@@ -7,6 +7,7 @@ mod crowds;
 mod guards;
 mod leases;
 mod metrics;
+mod newer_format;
 mod provider;
 mod read_block;
 mod sets;

@@ -117,7 +117,11 @@ impl Entries {
         };
         let version = stored.grant;
         let timeout = stored.timeout;
-        let grant = if version.is_placeholder() { key.id.placeholder() } else { key.id };
+        let grant = match version {
+            GrantId::NEWER_FORMAT => version,
+            _ if version.is_placeholder() => key.id.placeholder(),
+            _ => key.id,
+        };
         let occupant = Some(Occupant { grant, ..stored });
         let record = Versioned { occupant, revision: u128::from(version) as u64, version };
 
