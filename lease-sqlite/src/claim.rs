@@ -2,16 +2,20 @@
 
 use std::time::Duration;
 
-use lease_core::Holder;
 use lease_core::backend::{Claim, Claimed, Grant, Queued};
+use lease_core::{Holder, Mode};
 
 use crate::connection::{Connection, Durability};
 use crate::error::Failure;
 use crate::host::Host;
-use crate::{queue, record};
+use crate::queue::{self, Standing};
+use crate::record;
 
 /// How soon a waiter asks again at the earliest.
 const FASTEST_POLL: Duration = Duration::from_millis(2);
+
+/// About the least time that a waiter ahead takes.
+const FASTEST_TURN: Duration = Duration::from_micros(500);
 
 /// The answers to the claims and to the releases of a batch.
 pub(crate) type Answers = (Vec<Result<Claimed, Failure>>, Vec<bool>);
@@ -33,16 +37,19 @@ pub(crate) fn apply(
     if claims.iter().any(|claim| claim.entry_timeout.is_some()) && !queue::has_table(&db.sql)? {
         db.write(Durability::Synced, |sql, _| queue::create_table(sql))?;
     }
+    let has_sharers = claims.iter().any(|claim| claim.mode != Mode::Exclusive);
+    let quiet_for = if has_sharers { db.quiet_for()? } else { Duration::MAX };
     // A waiter's poll ends here, and never takes the write lock from a heartbeat.
     if let ([claim], []) = (claims, releases)
-        && let Decision::Refuse(refusal) = decide(&db.sql, &db.host, claim)?
+        && let Decision::Refuse(refusal) = decide(&db.sql, &db.host, claim, quiet_for)?
     {
         return Ok((vec![Ok(refusal)], Vec::new()));
     }
     db.write(Durability::Synced, |sql, host| {
         let mut claimed = Vec::new();
         for claim in claims {
-            claimed.push(match write(sql, host, claim) {
+            let decision = decide(sql, host, claim, quiet_for);
+            claimed.push(match decision.and_then(|it| carry_out(sql, host, claim, it)) {
                 Err(damage @ Failure::Record { .. }) => Err(damage),
                 result => Ok(result?),
             });
@@ -52,8 +59,13 @@ pub(crate) fn apply(
     })
 }
 
-fn write(sql: &rusqlite::Connection, host: &Host, claim: &Claim) -> Result<Claimed, Failure> {
-    match decide(sql, host, claim)? {
+fn carry_out(
+    sql: &rusqlite::Connection,
+    host: &Host,
+    claim: &Claim,
+    decision: Decision,
+) -> Result<Claimed, Failure> {
+    match decision {
         Decision::Refuse(refusal) => Ok(refusal),
         Decision::WriteEntry(queued) => {
             queue::keep_entry(sql, host, claim)?;
@@ -72,7 +84,12 @@ fn grant(sql: &rusqlite::Connection, host: &Host, claim: &Claim) -> Result<Claim
     Ok(Claimed::Granted { token, counted_from: claim.sent_at })
 }
 
-fn decide(sql: &rusqlite::Connection, host: &Host, claim: &Claim) -> Result<Decision, Failure> {
+fn decide(
+    sql: &rusqlite::Connection,
+    host: &Host,
+    claim: &Claim,
+    quiet_for: Duration,
+) -> Result<Decision, Failure> {
     let holder = record::holder(sql, host, &claim.name)?;
     if holder.as_ref().is_some_and(|holder| holder.grant == claim.id) {
         return Ok(Decision::GrantAgain);
@@ -88,7 +105,10 @@ fn decide(sql: &rusqlite::Connection, host: &Host, claim: &Claim) -> Result<Deci
     if rival.is_none() && standing.ahead.is_none() {
         return Ok(Decision::Grant);
     }
-    let retry_in = Some(next_poll(rival.as_ref()));
+    // Those ahead may join the holders, and that leaves the lease's record as it is.
+    let may_move_unseen = claim.mode != Mode::Exclusive && standing.ahead.is_some();
+    let quiet_for = if may_move_unseen { quiet_for } else { Duration::MAX };
+    let retry_in = Some(next_poll(rival.as_ref(), &standing, quiet_for));
     let queued = |renewed_at| Queued::new(rival, standing.ahead, renewed_at).retrying_in(retry_in);
     Ok(match standing.age.map(|age| claim.sent_at - age) {
         Some(renewed_at) if !claim.must_renew_entry(renewed_at) => {
@@ -98,9 +118,12 @@ fn decide(sql: &rusqlite::Connection, host: &Host, claim: &Claim) -> Result<Deci
     })
 }
 
-/// Returns how soon to look again. A lease that has just changed hands is likely to do so again soon.
-fn next_poll(holder: Option<&Holder>) -> Duration {
-    let Some(holder) = holder else { return FASTEST_POLL * 5 };
-    let held_for = holder.since.and_then(|since| since.elapsed().ok()).unwrap_or(Duration::MAX);
-    (held_for / 2).max(FASTEST_POLL)
+/// Returns how soon to look again. What has just changed is likely to do so again soon.
+fn next_poll(holder: Option<&Holder>, standing: &Standing, quiet_for: Duration) -> Duration {
+    let held_for = match holder {
+        Some(holder) => holder.since.and_then(|it| it.elapsed().ok()).unwrap_or(Duration::MAX),
+        None => FASTEST_POLL * 10,
+    };
+    let until_its_turn = FASTEST_TURN.saturating_mul(standing.distance);
+    (held_for.min(quiet_for) / 2).max(until_its_turn).max(FASTEST_POLL)
 }

@@ -1,7 +1,7 @@
 //! The open database file.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rusqlite::{OpenFlags, Transaction, TransactionBehavior};
 
@@ -15,10 +15,14 @@ pub(crate) struct Connection {
     pub(crate) host: Host,
     /// The log and its index. Processes that have different ones see different leases.
     log: [(PathBuf, Option<FileId>); 2],
+    /// The last `data_version` that was read, and when it was first seen.
+    last_change: (i64, Instant),
+    /// As it was last set.
+    durability: Option<Durability>,
 }
 
 /// Whether a write must survive a power cut.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Durability {
     Synced,
     /// For heartbeats, which mean nothing after a reboot. It keeps the write lock very briefly.
@@ -48,7 +52,13 @@ impl Connection {
             let id = FileId::at(name.as_ref());
             (name.into(), id)
         });
-        Ok(Some(Self { sql, host: Host::read(), log }))
+        Ok(Some(Self {
+            sql,
+            host: Host::read(),
+            log,
+            last_change: (0, Instant::now()),
+            durability: None,
+        }))
     }
 
     /// Makes the file and its table of leases, where they are missing.
@@ -67,16 +77,29 @@ impl Connection {
         self.log.iter().all(|(path, id)| FileId::at(path) == *id)
     }
 
+    /// Returns for how long these calls have seen no write by another connection.
+    pub(crate) fn quiet_for(&mut self) -> Result<Duration, Failure> {
+        let mut pragma = self.sql.prepare_cached("PRAGMA data_version")?;
+        let version = pragma.query_row([], |row| row.get(0))?;
+        if version != self.last_change.0 {
+            self.last_change = (version, Instant::now());
+        }
+        Ok(self.last_change.1.elapsed())
+    }
+
     /// Runs `change` under the file's write lock.
     pub(crate) fn write<T>(
         &mut self,
         durability: Durability,
         change: impl FnOnce(&Transaction, &Host) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        self.sql.execute_batch(match durability {
-            Durability::Synced => "PRAGMA synchronous = FULL",
-            Durability::Unsynced => "PRAGMA synchronous = NORMAL",
-        })?;
+        if self.durability != Some(durability) {
+            self.sql.execute_batch(match durability {
+                Durability::Synced => "PRAGMA synchronous = FULL",
+                Durability::Unsynced => "PRAGMA synchronous = NORMAL",
+            })?;
+            self.durability = Some(durability);
+        }
         let transaction = self.sql.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let output = change(&transaction, &self.host)?;
         transaction.commit()?;

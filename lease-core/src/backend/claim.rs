@@ -36,8 +36,8 @@ pub struct Claim {
     pub entry_timeout: Option<Duration>,
     /// When the engine made the request, on the store's [clock](crate::backend::LeaseStore::clock).
     pub sent_at: Moment,
-    /// A store grants every claim as an exclusive one. The other modes are built on top.
-    pub(crate) mode: Mode,
+    /// The mode that the caller wants. A store grants every claim exclusively, and the core does the rest.
+    pub mode: Mode,
     /// A waiter has sent this id before.
     pub(crate) is_repeated: bool,
 }
