@@ -99,4 +99,10 @@ impl SideStore for SideRecords {
         let response = self.connection.get(self.keys.side_records(name), keys_only).await?;
         Ok(response.kvs().iter().filter_map(|stored| self.keys.parse_side(stored.key())).collect())
     }
+
+    async fn count(&self, name: &LeaseName) -> Result<usize> {
+        let count_only = GetOptions::new().with_prefix().with_count_only();
+        let response = self.connection.get(self.keys.side_records(Some(name)), count_only).await?;
+        Ok(response.count().try_into().unwrap_or(usize::MAX))
+    }
 }

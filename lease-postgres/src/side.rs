@@ -19,6 +19,8 @@ const REMOVE: &str = "SELECT {schema}leasehold_remove_side_record($1, $2, $3)";
 const LIST: &str =
     "SELECT name, label FROM {schema}leasehold_side_records WHERE name = $1 OR $1 IS NULL";
 
+const COUNT: &str = "SELECT count(*) FROM {schema}leasehold_side_records WHERE name = $1";
+
 pub(crate) struct SideRecords {
     database: Arc<Database>,
     claims: Arc<Claims>,
@@ -96,5 +98,11 @@ impl SideStore for SideRecords {
             keys.extend(name_in(row, 0)?.and_then(|name| SideKey::new(name, label)));
         }
         Ok(keys)
+    }
+
+    async fn count(&self, name: &LeaseName) -> Result<usize> {
+        let rows = self.database.query(COUNT, &[(&bytes(name), Type::BYTEA)]).await?;
+        let count: i64 = rows.first().map_or(Ok(0), |row| column(row, 0))?;
+        Ok(count.try_into().unwrap_or(usize::MAX))
     }
 }

@@ -151,6 +151,12 @@ impl SideStore for SideRecords {
         Ok(keys)
     }
 
+    async fn count(&self, name: &LeaseName) -> Result<usize> {
+        let count = Cmd::hlen(self.connection.settings.keys.side_of(name));
+        let (_, count) = self.connection.read(count).await?;
+        Ok(count)
+    }
+
     fn may_forget(&self) -> bool {
         true
     }

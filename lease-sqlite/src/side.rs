@@ -83,3 +83,13 @@ pub(crate) fn list(sql: &Connection, name: Option<&LeaseName>) -> Result<Vec<Sid
     let keys = select.query_map([name.map(LeaseName::as_str)], |row| Ok(decode(row)))?;
     Ok(keys.filter_map(Result::transpose).collect::<Result<_, _>>()?)
 }
+
+pub(crate) fn count(sql: &Connection, name: &LeaseName) -> Result<usize, Failure> {
+    if !has_table(sql)? {
+        return Ok(0);
+    }
+    let mut select =
+        sql.prepare_cached("SELECT count(*) FROM leasehold_side_records WHERE name = ?1")?;
+    let count: u32 = select.query_row([name.as_str()], |row| row.get(0))?;
+    Ok(count as usize)
+}

@@ -227,4 +227,9 @@ impl SideStore for SqliteStore {
         let name = name.cloned();
         self.run_if_made(move |db| side::list(&db.sql, name.as_ref())).await
     }
+
+    async fn count(&self, name: &LeaseName) -> Result<usize> {
+        let name = name.clone();
+        self.run_if_made(move |db| side::count(&db.sql, &name)).await
+    }
 }

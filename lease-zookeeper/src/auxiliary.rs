@@ -178,6 +178,13 @@ impl AuxiliaryStore<Version> for Requests {
         Ok(keys)
     }
 
+    async fn count_side_keys(&self, name: &LeaseName) -> Result<usize> {
+        let path = &self.nodes.side_folder(name);
+        let stat =
+            self.call(path, |session| async move { session.client().exists(path, false).await });
+        Ok(stat.await?.map_or(0, |stat| stat.num_children.unsigned_abs() as usize))
+    }
+
     fn count_entries(&self, record: &Record) -> Option<usize> {
         Some(record.version.children)
     }

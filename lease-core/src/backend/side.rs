@@ -122,6 +122,12 @@ pub trait SideStore: Send + Sync {
     /// Returns the keys of one lease's records, or with `None` those of all leases, in any order.
     async fn list(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>>;
 
+    /// Returns how many records a lease has, as [`list`](Self::list) would show. A quicker way spares
+    /// the holders of a large semaphore a listing of each other.
+    async fn count(&self, name: &LeaseName) -> Result<usize> {
+        Ok(self.list(Some(name)).await?.len())
+    }
+
     /// Says whether the store can forget a write that it has confirmed, as in a failover. It must then
     /// make no new record and no grant until the forgotten holders have written back or stopped.
     fn may_forget(&self) -> bool {

@@ -65,6 +65,24 @@ pub async fn semaphore_has_exactly_its_permits(scene: &Scene) {
     assert!(is_refused(permit(&nodes[2], 3)).await, "a release freed more than one permit");
 }
 
+/// Its entries are counted, where those of a small one are listed.
+pub async fn large_semaphore_has_exactly_its_permits(scene: &Scene) {
+    const LIMIT: usize = 36;
+    let nodes = join_all(["a", "b", "c"].map(|owner| scene.lasting_node(owner))).await;
+    let mut guards = Vec::new();
+    for node in nodes.iter().cycle().take(LIMIT - 2) {
+        guards.push(hold(permit(node, LIMIT)).await);
+    }
+    let racers = nodes.iter().chain(&nodes).map(async |node| permit(node, LIMIT).try_hold().await);
+    guards.extend(join_all(racers).await.into_iter().filter_map(Result::unwrap));
+    assert_eq!(guards.len(), LIMIT, "the racers did not get exactly the free permits");
+
+    for guard in guards {
+        assert!(guard.release().await.unwrap());
+    }
+    assert_eq!(nodes[0].lease.holder().await.unwrap(), None, "the last release left the marker");
+}
+
 pub async fn contenders_of_all_modes_never_clash(scene: &Scene) {
     let inside = RefCell::new(Vec::new());
     let take_turns = async |contender: fn(&Node) -> LeaseHandle| {

@@ -19,11 +19,20 @@ use crate::types::clock::{Clock, Moment};
 use crate::types::error::{Error, Result};
 use crate::types::grant::{FencingToken, GrantId};
 use crate::types::holder::Holder;
+use crate::types::mode::Mode;
 use crate::types::name_cache::NameCache;
 use crate::types::names::LeaseName;
 
 /// How many entries are read at once.
 const PIPELINE: usize = 16;
+
+/// Up to this many entries, a listing costs hardly more than a count.
+const FEW: usize = 32;
+
+/// Says whether a mode has so many permits that its entries are counted before they are listed.
+pub(super) fn is_large(mode: Mode) -> bool {
+    mode.limit().is_some_and(|limit| limit > FEW)
+}
 
 /// An entry as this client has seen it. Its occupant has the entry's id for a grant id.
 type Seen = Observed<GrantId>;
@@ -62,6 +71,24 @@ impl Entries {
         let mut keys = self.list(&marker.name).await?;
         keys.retain(|key| key.epoch == marker.epoch);
         Ok(keys)
+    }
+
+    /// Says whether a count shows that a large semaphore has fewer entries than `bound`. It includes
+    /// the records that are no entries of this epoch, so only a yes settles the question.
+    pub(super) async fn are_fewer_than(&self, marker: &Marker, bound: usize) -> Result<bool> {
+        Ok(is_large(marker.mode) && self.store.side()?.count(&marker.name).await? < bound)
+    }
+
+    /// Says whether a marker seems to have any entry.
+    ///
+    /// Many entries that an earlier epoch has left make that a wrong yes. The marker then stays until
+    /// it expires or the next claim removes it.
+    pub(super) async fn seem_to_exist(&self, marker: &Marker) -> Result<bool> {
+        let may_count = is_large(marker.mode) && marker.timeout.finite().is_some();
+        if may_count && self.store.side()?.count(&marker.name).await? > FEW {
+            return Ok(true);
+        }
+        Ok(!self.under(marker).await?.is_empty())
     }
 
     /// Returns the live holders of these entries, the earliest first. It writes nothing.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::future::{Either, select, try_join};
 
 use super::MAX_ROUNDS;
-use super::entries::Entries;
+use super::entries::{Entries, is_large};
 use super::marker::{EntryKey, Epoch, Marker};
 use super::markers::{Markers, NewId, Purpose};
 use super::own_entries::OwnEntries;
@@ -159,7 +159,7 @@ impl Claims {
     /// Sends a claim. For a waiter whose turn for a permit may have come, it lists the entries meanwhile.
     async fn claim_and_list(&self, claim: &Claim) -> Result<(Claimed, Option<Vec<EntryKey>>)> {
         let claiming = self.store.claim(claim);
-        if claim.mode.limit().is_none() || !claim.is_repeated {
+        if claim.mode.limit().is_none() || is_large(claim.mode) || !claim.is_repeated {
             return Ok((claiming.await?, None));
         }
         // After a failure they are listed again, if that turns out to be needed.
@@ -288,8 +288,12 @@ impl Claims {
         own: Option<FencingToken>,
     ) -> Result<Vec<Holder>> {
         let Some(limit) = marker.mode.limit() else { return Ok(Vec::new()) };
+        let full_at = limit + usize::from(own.is_some());
+        if self.entries.are_fewer_than(marker, full_at).await? {
+            return Ok(Vec::new());
+        }
         let keys = self.entries.under(marker).await?;
-        if keys.len() < limit + usize::from(own.is_some()) {
+        if keys.len() < full_at {
             return Ok(Vec::new());
         }
         let mut holders = self.entries.remove_dead(&marker.name, &keys).await?;

@@ -118,8 +118,9 @@ impl Markers {
                 None => Ok(None),
             }
         };
-        let (entries, present) = try_join(self.entries.under(marker), read_if_a_semaphore).await?;
-        if entries.is_empty() && !self.is_waited_for(marker).await? {
+        let (has_entries, present) =
+            try_join(self.entries.seem_to_exist(marker), read_if_a_semaphore).await?;
+        if !has_entries && !self.is_waited_for(marker).await? {
             return self.remove_if_empty(marker).await;
         }
         // A waiter who finds no permit flags the marker, and then looks again. So one who is not seen

@@ -82,6 +82,11 @@ pub trait AuxiliaryStore<V>: Send + Sync {
     /// Does [`SideStore::list`](crate::backend::SideStore::list).
     async fn list_side_keys(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>>;
 
+    /// Does [`SideStore::count`](crate::backend::SideStore::count).
+    async fn count_side_keys(&self, name: &LeaseName) -> Result<usize> {
+        Ok(self.list_side_keys(Some(name)).await?.len())
+    }
+
     /// Returns how many entries a lease's queue had at this version of its record, if that shows.
     fn count_entries(&self, _record: &Versioned<V>) -> Option<usize> {
         None

@@ -103,4 +103,8 @@ impl<S: RecordStore> SideStore for SideRecords<S> {
     async fn list(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>> {
         self.records.auxiliary()?.list_side_keys(name).await
     }
+
+    async fn count(&self, name: &LeaseName) -> Result<usize> {
+        self.records.auxiliary()?.count_side_keys(name).await
+    }
 }
