@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub(super) struct Job {
     pub(super) program: OsString,
     pub(super) arguments: Vec<OsString>,
+    pub(super) variables: Vec<(String, String)>,
     /// The first [`Instruction::Deadline`].
     pub(super) deadline: u64,
     pub(super) grace: Duration,

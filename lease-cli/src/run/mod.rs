@@ -11,6 +11,7 @@ mod channel;
 mod contender;
 mod descendants;
 mod held;
+mod idle_watchdog;
 mod min_hold;
 mod nesting;
 mod signals;
@@ -23,6 +24,7 @@ use std::time::Duration;
 
 use leasehold::{Inspector, LeaseSet};
 
+use self::idle_watchdog::IdleWatchdog;
 use self::min_hold::MinHold;
 use self::signals::Signals;
 use self::supervise::{Task, supervise};
@@ -62,6 +64,7 @@ async fn hold_and_run(
     args: &RunArgs,
 ) -> Result<Exit, Failure> {
     let mut signals = Signals::catch()?;
+    let watchdog = IdleWatchdog::start()?;
     let guard = tokio::select! {
         biased;
         exit = signals.request_to_end() => return Ok(exit),
@@ -71,7 +74,7 @@ async fn hold_and_run(
     let min_hold = MinHold::begin(inspector, args).await?;
     let _mark = nesting::Mark::show(set.owner())?;
     let task = Task { set, names: &args.names, command: &args.job.command, is_repeated: false };
-    let outcome = supervise(&task, &guard, &mut signals).await?;
+    let outcome = supervise(&task, &guard, watchdog, &mut signals).await?;
     if let Some(min_hold) = min_hold.filter(|_| !outcome.was_asked_to_end) {
         min_hold.stay(&guard, &mut signals).await;
     }

@@ -2,14 +2,11 @@
 
 use std::ffi::OsString;
 use std::io::{self, BufReader};
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
 use leasehold::{LeaseName, LeaseSet, Moment};
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
@@ -17,8 +14,8 @@ use tokio::sync::mpsc;
 
 use super::channel::{Channel, Instruction, Job, Report};
 use super::held::Held;
+use super::idle_watchdog::IdleWatchdog;
 use super::signals::{Caught, Signals, suspend};
-use super::watchdog::Watchdog;
 use super::{descendants, stdio};
 use crate::exit::{Exit, Failure, LOST};
 use crate::output::{printable, say, tick_time};
@@ -53,18 +50,18 @@ pub(super) enum Ending {
 pub(super) async fn supervise(
     task: &Task<'_>,
     guard: &impl Held,
+    watchdog: IdleWatchdog,
     signals: &mut Signals,
 ) -> Result<Outcome, Failure> {
-    // A shell that ran `exec lease` may have left children of its own, which are not the command's.
-    let inherited = descendants::find(&[]);
     descendants::adopt_orphans().map_err(io::Error::from)?;
     let (sender, mut reports) = mpsc::unbounded_channel();
-    let (ours, theirs) = UnixStream::pair()?;
-    let watchdog = start_watchdog(task, guard, theirs)?;
+    let idle = watchdog.or_restart()?;
+    let watchdog = idle.pid();
+    let IdleWatchdog { socket, inherited, .. } = idle;
     let job = job(task, guard)?;
-    job.send(&ours)?;
+    job.send(&socket)?;
     let mut deadline = job.deadline;
-    let channel = Channel::open(BufReader::new(ours), move |report| {
+    let channel = Channel::open(BufReader::new(socket), move |report| {
         let _ = sender.send(report);
     })?;
     if !task.is_repeated {
@@ -150,38 +147,30 @@ fn shell_status(status: ExitStatus) -> u8 {
     status.code().or(by_signal).unwrap_or(1) as u8
 }
 
-fn job(Task { set, command, .. }: &Task, guard: &impl Held) -> Result<Job, Failure> {
+fn job(task: &Task, guard: &impl Held) -> Result<Job, Failure> {
     Ok(Job {
-        program: command[0].clone(),
-        arguments: command[1..].to_vec(),
+        program: task.command[0].clone(),
+        arguments: task.command[1..].to_vec(),
+        variables: variables(task, guard)?,
         deadline: guard.deadline()?.map_or(0, Moment::as_nanos),
-        grace: set.timeouts().stop_grace(),
+        grace: task.set.timeouts().stop_grace(),
     })
 }
 
-/// Starts the watchdog with the command's variables.
-fn start_watchdog(
-    Task { set, names, .. }: &Task,
-    guard: &impl Held,
-    socket: UnixStream,
-) -> Result<Pid, Failure> {
-    let watchdog = Watchdog { socket: socket.as_raw_fd() };
-    fcntl(&socket, FcntlArg::F_SETFD(FdFlag::empty())).map_err(io::Error::from)?;
-    let mut command = watchdog.command()?;
-    command.env("LEASE_NAME", names[0].as_str());
-    command.env("LEASE_TOKEN", guard.token(&names[0])?.to_string());
-    command.env("LEASE_HOLDER", set.owner().as_str());
-    command.envs(guard.tick().map(|tick| ("LEASE_TICK", tick_time(tick))));
-    for (number, name) in (1..).zip(*names) {
-        command.env(format!("LEASE_NAME_{number}"), name.as_str());
-        command.env(format!("LEASE_TOKEN_{number}"), guard.token(name)?.to_string());
+/// Returns the variables that tell the command of its leases.
+fn variables(task: &Task, guard: &impl Held) -> Result<Vec<(String, String)>, Failure> {
+    let first = &task.names[0];
+    let mut variables = vec![
+        ("LEASE_NAME".to_owned(), first.to_string()),
+        ("LEASE_TOKEN".to_owned(), guard.token(first)?.to_string()),
+        ("LEASE_HOLDER".to_owned(), task.set.owner().to_string()),
+    ];
+    variables.extend(guard.tick().map(|tick| ("LEASE_TICK".to_owned(), tick_time(tick))));
+    for (number, name) in (1..).zip(task.names) {
+        variables.push((format!("LEASE_NAME_{number}"), name.to_string()));
+        variables.push((format!("LEASE_TOKEN_{number}"), guard.token(name)?.to_string()));
     }
-    // An enclosing `lease run` may have had more names.
-    for number in names.len() + 1..=LeaseSet::MAX_NAMES {
-        command.env_remove(format!("LEASE_NAME_{number}"));
-        command.env_remove(format!("LEASE_TOKEN_{number}"));
-    }
-    Ok(Pid::from_raw(command.spawn()?.id() as i32))
+    Ok(variables)
 }
 
 /// Kills the command's processes. With the watchdog dead, its descendants have become this

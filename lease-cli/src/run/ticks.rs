@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use leasehold::{Cron, Error, Inspector, LeaseSet, TickGuard, TickOutcome};
 
 use super::acquire::{say_who_holds, taken, who_holds};
+use super::idle_watchdog::IdleWatchdog;
 use super::nesting::{self, Mark};
 use super::signals::Signals;
 use super::supervise::{Ending, Outcome, Task, supervise};
@@ -108,7 +109,7 @@ async fn run_tick(
 ) -> Result<Outcome, Failure> {
     // The watchdog stops the command by the deadline that it is given.
     guard.confirmed().await;
-    let outcome = supervise(task, &guard, signals).await?;
+    let outcome = supervise(task, &guard, IdleWatchdog::start()?, signals).await?;
     let ended = tick_outcome(&outcome);
     if outcome.ending == Ending::NeverStarted {
         say("the tick counts as cut short, so only --at-least-once starts it again");

@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use leasehold::{Clock, Moment};
+use leasehold::{Clock, LeaseSet, Moment};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::libc;
@@ -118,6 +118,12 @@ impl Watchdog {
 fn spawn(job: &Job) -> io::Result<Pid> {
     let mut command = Command::new(&job.program);
     command.args(&job.arguments).env_remove(SOCKET_VARIABLE);
+    // An enclosing `lease run` may have had more names.
+    for number in 1..=LeaseSet::MAX_NAMES {
+        command.env_remove(format!("LEASE_NAME_{number}"));
+        command.env_remove(format!("LEASE_TOKEN_{number}"));
+    }
+    command.envs(job.variables.iter().cloned());
     #[cfg(target_os = "linux")]
     #[allow(unsafe_code, reason = "the death signal can only be set between fork and exec")]
     // SAFETY: the closure makes one system call, and neither allocates nor locks.

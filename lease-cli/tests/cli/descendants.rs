@@ -200,3 +200,17 @@ fn command_that_ends_after_the_deadline_is_no_success() {
     holder.signal(Signal::SIGCONT);
     holder.end().expect(76);
 }
+
+#[test]
+fn watchdog_that_is_killed_during_the_wait_is_replaced() {
+    let harness = Harness::new();
+    let holder = harness.holder("");
+    let waiter = harness.start(&mut harness.job("", "echo ran"));
+    waiter.await_saying("waiting");
+    let [watchdog] = children_of(waiter.pid())[..] else { panic!("it has no watchdog yet") };
+    kill(watchdog, Signal::SIGKILL).unwrap();
+    until("the watchdog is dead", || !is_alive(watchdog));
+
+    holder.signal(Signal::SIGTERM);
+    assert_eq!(waiter.end().expect(0).out, "ran\n");
+}
