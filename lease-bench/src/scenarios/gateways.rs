@@ -1,6 +1,7 @@
 //! A Rust actor that echoes, called over HTTP and gRPC, beside a bare HTTP server.
 
 use bytes::Bytes;
+use lease_testkit::servers::Scratch;
 use leasehold::actors::grpc::{GrpcServer, GrpcSettings};
 use leasehold::actors::http::{HttpServer, HttpSettings};
 use leasehold::actors::{ActorType, Actors, Method, state};
@@ -19,7 +20,8 @@ pub(super) async fn run(report: &mut Report) {
     let leases = leasehold::open("memory:").unwrap();
     let cluster = Cluster::listen(&leases, "bench").await.unwrap();
     let echo = ActorType::new("Echo", |_| ()).method(ECHO, async |_, _, text| Ok(text));
-    let state = state::open("memory:").unwrap();
+    let folder = Scratch::new();
+    let state = state::open(&format!("sqlite://{}", folder.join("state.db").display())).unwrap();
     let group = ShardingSettings::new("echoes");
     let actors = Actors::start(&cluster, group, state, [echo.into()]).await.unwrap();
     let mut settings = HttpSettings::default();

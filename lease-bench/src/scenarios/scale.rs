@@ -67,6 +67,8 @@ async fn shut_down(clients: Vec<Leases>) {
     for leases in clients {
         leases.shutdown_within(Duration::from_secs(120)).await.unwrap();
     }
+    // Their connections end in the background. Memory that is freed later would count for the next.
+    sleep(Duration::from_secs(1)).await;
 }
 
 /// Measures from the first wait until each waiter has had its turn.
