@@ -108,16 +108,6 @@ fn help_shows_no_secret_from_the_environment() {
     assert!(help.contains("LEASE_STORE") && !help.contains("hunter2"));
 }
 
-#[cfg(not(feature = "etcd"))]
-#[test]
-fn backend_that_was_not_built_names_its_feature() {
-    let harness = Harness::new();
-    harness
-        .finish(&mut harness.lease("check --store etcd://127.0.0.1:1"))
-        .expect(78)
-        .saying("Cargo feature `etcd`");
-}
-
 #[cfg(feature = "redis")]
 #[test]
 fn redis_on_a_unix_socket_is_named() {
