@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use leasehold::backend::{Backend, Block};
+use leasehold::programs::{local_config, refuse_memory, variable};
 use leasehold::{
     Config, Error, HeartbeatTimeout, Holder, Inspector, LeaseName, LeaseProvider, Leases,
 };
@@ -22,12 +22,6 @@ pub(crate) struct Store {
     block: String,
     is_local: bool,
     pub(crate) inspector: Inspector,
-}
-
-fn variable(name: &str) -> Result<Option<String>, Failure> {
-    let value = std::env::var_os(name).filter(|value| !value.is_empty());
-    let text = value.map(|value| value.into_string()).transpose();
-    text.map_err(|_| Failure::config(format!("{name} is not UTF-8")))
 }
 
 fn ttl_variable() -> Result<Option<HeartbeatTimeout>, Failure> {
@@ -83,10 +77,6 @@ pub(crate) fn if_permitted<T>(result: leasehold::Result<T>) -> leasehold::Result
     }
 }
 
-fn refuse_memory(block: &Block) -> leasehold::Result<Backend> {
-    Err(block.error("`memory` would guard nothing outside this process; for one host, use --local"))
-}
-
 fn choose(args: StoreArgs) -> Result<(Config, String), Failure> {
     let StoreArgs { mut store, mut config, block, local, .. } = args;
     let names_a_url = store.is_some();
@@ -101,9 +91,7 @@ fn choose(args: StoreArgs) -> Result<(Config, String), Failure> {
         }
     }
     if local {
-        let path = leasehold::local_file("leases.db")?;
-        let config = Config::from_url("local", "sqlite:").with("local", "path", path);
-        return Ok((config, "local".to_owned()));
+        return Ok((local_config("local")?, "local".to_owned()));
     }
     if config.is_none() && !names_a_url {
         config = variable("LEASE_CONFIG")?.map(PathBuf::from);

@@ -1,4 +1,4 @@
-//! From flags and variables to settings.
+//! From flags and variables to settings. As in daprd, an empty secret is none.
 
 use std::net::{Ipv6Addr, SocketAddr};
 
@@ -9,6 +9,7 @@ use lease_actors::sidecar::{AppSettings, SidecarSettings};
 use leasehold::actors::grpc::GrpcSettings;
 use leasehold::actors::http::HttpSettings;
 use leasehold::cluster::{CallSettings, ClusterSettings};
+use leasehold::programs::variable;
 use leasehold::sharding::ShardingSettings;
 use leasehold::{Error, Result};
 
@@ -19,13 +20,6 @@ fn invalid(problem: String) -> Error {
     Error::Config(problem.into())
 }
 
-/// Reads a secret. As in daprd, an empty one is none.
-fn secret(name: &str) -> Result<Option<String>> {
-    let Some(value) = std::env::var_os(name) else { return Ok(None) };
-    let text = value.into_string().map_err(|_| invalid(format!("{name} is not UTF-8")))?;
-    Ok(Some(text).filter(|text| !text.is_empty()))
-}
-
 impl Args {
     pub(crate) fn cluster_settings(&self) -> Result<ClusterSettings> {
         let mut settings = ClusterSettings::named(&self.cluster.namespace);
@@ -33,8 +27,8 @@ impl Args {
         let transport = &mut settings.transport;
         transport.listen = self.cluster.cluster_listen;
         transport.advertise = self.cluster.cluster_advertise.clone();
-        transport.secret = secret("CLUSTER_SECRET")?.map(Into::into);
-        transport.previous_secret = secret("CLUSTER_PREVIOUS_SECRET")?.map(Into::into);
+        transport.secret = variable("CLUSTER_SECRET")?.map(Into::into);
+        transport.previous_secret = variable("CLUSTER_PREVIOUS_SECRET")?.map(Into::into);
         if transport.secret.is_none() && !transport.listen.ip().to_canonical().is_loopback() {
             return Err(invalid(
                 "a --cluster-listen that is not loopback needs CLUSTER_SECRET".into(),
@@ -45,7 +39,7 @@ impl Args {
 
     pub(crate) fn sidecar_settings(&self, more_routes: Router) -> Result<SidecarSettings> {
         let address = self.dapr_listen_addresses;
-        let token = secret("DAPR_API_TOKEN")?;
+        let token = variable("DAPR_API_TOKEN")?;
         if token.is_none() && !address.to_canonical().is_loopback() {
             return Err(invalid(format!("--dapr-listen-addresses {address} needs DAPR_API_TOKEN")));
         }
@@ -68,7 +62,7 @@ impl Args {
         let mut sharding = ShardingSettings::new(&self.app_id);
         sharding.shards = self.cluster.shards;
         sharding.calls = calls;
-        let token = secret("APP_API_TOKEN")?.map(|token| HeaderValue::try_from(token.trim()));
+        let token = variable("APP_API_TOKEN")?.map(|token| HeaderValue::try_from(token.trim()));
         let bad_token = |_| invalid("APP_API_TOKEN has a control character".into());
         Ok(AppSettings {
             address: self.app_address(port)?,

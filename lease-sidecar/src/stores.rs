@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use leasehold::actors::state::{self, StateStore};
-use leasehold::backend::{Backend, Block};
+use leasehold::programs::{local_config, refuse_memory};
 use leasehold::{Config, Error, Leases, Result};
 
 use crate::args::StoreArgs;
@@ -23,10 +23,7 @@ impl StoreArgs {
     pub(crate) fn open_leases(&self) -> Result<Leases> {
         let mut config = match (&self.store, self.local) {
             (Some(url), false) => Config::from_url(BLOCK, url),
-            (None, true) => {
-                let path = leasehold::local_file("leases.db")?;
-                Config::from_url(BLOCK, "sqlite:").with(BLOCK, "path", path)
-            }
+            (None, true) => local_config(BLOCK)?,
             (Some(_), true) => return Err(not_with_local("--store or LEASE_STORE")),
             (None, false) => return Err(Error::Config(CHOICES.into())),
         };
@@ -44,16 +41,13 @@ impl StoreArgs {
             (Some(url), false) => state::open(url),
             #[cfg(feature = "sqlite")]
             (None, true) => {
-                Ok(Arc::new(state::SqliteState::new(leasehold::local_file("actors.db")?)?))
+                let path = leasehold::programs::local_file("actors.db")?;
+                Ok(Arc::new(state::SqliteState::new(path)?))
             }
             (Some(_), true) => Err(not_with_local("--state or ACTOR_STATE")),
             (None, _) => Err(Error::Config("--app-port needs --state URL, or ACTOR_STATE".into())),
         }
     }
-}
-
-fn refuse_memory(block: &Block) -> Result<Backend> {
-    Err(block.error("`memory` would guard nothing outside this process; for one host, use --local"))
 }
 
 fn not_with_local(other: &str) -> Error {

@@ -62,7 +62,8 @@
 //! See [`backend`].
 
 #[cfg(unix)]
-mod local;
+#[doc(hidden)]
+pub mod programs;
 
 #[cfg(feature = "actors-core")]
 pub use lease_actors as actors;
@@ -89,10 +90,6 @@ pub use lease_singleton as singleton;
 pub use lease_sqlite as sqlite;
 #[cfg(feature = "zookeeper")]
 pub use lease_zookeeper as zookeeper;
-
-#[cfg(unix)]
-#[doc(hidden)]
-pub use self::local::local_file;
 
 /// Who is in a cluster, and calls between its nodes. Start with [`Cluster`](cluster::Cluster).
 #[cfg(feature = "cluster")]
