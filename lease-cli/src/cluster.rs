@@ -6,20 +6,19 @@ use leasehold::cluster::{Member, Overview, ShardHosts};
 use serde_json::{Value, json};
 
 use crate::exit::{Exit, Failure};
-use crate::output::{columns, print, print_json, printable};
+use crate::output::{Format, columns, print, print_json, printable};
 use crate::store::Store;
 
 const NO_HOST: &str = "(no host)";
 
-pub(crate) async fn show(store: &Store, name: &str, json: bool) -> Result<Exit, Failure> {
+pub(crate) async fn show(store: &Store, name: &str, format: Format) -> Result<Exit, Failure> {
     let overview = Overview::read(&store.inspector, name).await?;
     if overview.members.is_empty() {
         store.verify_location().await?;
     }
-    if json {
-        print_json(&to_json(name, &overview))?;
-    } else {
-        print(to_text(name, &overview))?;
+    match format {
+        Format::Text => print(to_text(name, &overview))?,
+        Format::Json => print_json(&to_json(name, &overview))?,
     }
     Ok(Exit::SUCCESS)
 }

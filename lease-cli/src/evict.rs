@@ -25,11 +25,20 @@ impl Choice {
     }
 }
 
+/// When an evicted holder's lease is free.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Eviction {
+    /// Once the holder has stopped, or after its TTL.
+    Graceful,
+    /// At once.
+    Forced,
+}
+
 pub(crate) async fn evict(
     store: &Store,
     name: &LeaseName,
     choice: Choice,
-    force: bool,
+    eviction: Eviction,
 ) -> Result<Exit, Failure> {
     let holders = store.holders(name).await?;
     if holders.is_empty() {
@@ -50,7 +59,7 @@ pub(crate) async fn evict(
     }
     let mut evicted = None;
     for holder in chosen {
-        if evict_one(store, holder, force).await? {
+        if evict_one(store, holder, eviction).await? {
             evicted = Some(holder);
         }
     }
@@ -62,7 +71,7 @@ pub(crate) async fn evict(
         ));
     };
     end_min_hold(store, name).await?;
-    if !force {
+    if eviction == Eviction::Graceful {
         let what =
             if holders.len() == 1 { shown } else { format!("each evicted place at {shown}") };
         let otherwise = match holder.timeout.finite() {
@@ -75,10 +84,10 @@ pub(crate) async fn evict(
 }
 
 /// Evicts one holder, and says whether it was still there.
-async fn evict_one(store: &Store, holder: &Holder, force: bool) -> Result<bool, Failure> {
-    let was_there = match force {
-        true => store.inspector.force_evict(holder).await?,
-        false => store.inspector.evict(holder).await?,
+async fn evict_one(store: &Store, holder: &Holder, eviction: Eviction) -> Result<bool, Failure> {
+    let was_there = match eviction {
+        Eviction::Graceful => store.inspector.evict(holder).await?,
+        Eviction::Forced => store.inspector.force_evict(holder).await?,
     };
     if was_there {
         let owner = printable(&holder.owner);

@@ -10,14 +10,21 @@ use tokio::time::timeout;
 
 use crate::exit::{Exit, Failure};
 use crate::json::Status;
-use crate::output::{self, Facts, print, print_json, printable, say, sentence};
+use crate::output::{self, Facts, Format, print, print_json, printable, say, sentence};
 use crate::store::{Store, if_permitted};
 
-fn show(name: &LeaseName, holder: Option<&Holder>, json: bool) -> std::io::Result<()> {
-    if json { print_json(&Status::of_first(name, holder)) } else { print(sentence(name, holder)) }
+fn show(name: &LeaseName, holder: Option<&Holder>, format: Format) -> std::io::Result<()> {
+    match format {
+        Format::Text => print(sentence(name, holder)),
+        Format::Json => print_json(&Status::of_first(name, holder)),
+    }
 }
 
-pub(crate) async fn status(store: &Store, name: &LeaseName, json: bool) -> Result<Exit, Failure> {
+pub(crate) async fn status(
+    store: &Store,
+    name: &LeaseName,
+    format: Format,
+) -> Result<Exit, Failure> {
     let holders = store.holders(name).await?;
     let waiters = if_permitted(store.inspector.waiters(name).await)?;
     let last_tick = match store.inspector.last_tick(name).await {
@@ -29,7 +36,7 @@ pub(crate) async fn status(store: &Store, name: &LeaseName, json: bool) -> Resul
         last_tick => if_permitted(last_tick)?.flatten(),
     };
     let facts = Facts { holders, last_tick };
-    if json {
+    if format == Format::Json {
         print_json(&Status::new(name, &facts).with_waiters(waiters.as_deref()))?;
         return Ok(Exit::SUCCESS);
     }
@@ -79,7 +86,7 @@ pub(crate) async fn sweep(store: &Store, prefix: &str) -> Result<Exit, Failure> 
     Ok(Exit::SUCCESS)
 }
 
-pub(crate) async fn list(store: &Store, prefix: &str, json: bool) -> Result<Exit, Failure> {
+pub(crate) async fn list(store: &Store, prefix: &str, format: Format) -> Result<Exit, Failure> {
     let mut names: BTreeMap<LeaseName, Facts> = BTreeMap::new();
     for holder in store.inspector.list(prefix).await? {
         names.entry(holder.name.clone()).or_default().holders.push(holder);
@@ -91,15 +98,21 @@ pub(crate) async fn list(store: &Store, prefix: &str, json: bool) -> Result<Exit
     if names.is_empty() {
         store.verify_location().await?;
     }
-    if json {
-        print_json(&names.iter().map(|(name, it)| Status::new(name, it)).collect::<Vec<_>>())?;
-    } else {
-        print(output::table(&names))?;
+    match format {
+        Format::Text => print(output::table(&names))?,
+        Format::Json => {
+            let statuses: Vec<_> = names.iter().map(|(name, it)| Status::new(name, it)).collect();
+            print_json(&statuses)?;
+        }
     }
     Ok(Exit::SUCCESS)
 }
 
-pub(crate) async fn watch(store: &Store, name: &LeaseName, json: bool) -> Result<Exit, Failure> {
+pub(crate) async fn watch(
+    store: &Store,
+    name: &LeaseName,
+    format: Format,
+) -> Result<Exit, Failure> {
     let mut changes = store.inspector.watch(name.as_str())?.enumerate();
     let mut is_failing = false;
     while let Some((index, change)) = changes.next().await {
@@ -113,7 +126,7 @@ pub(crate) async fn watch(store: &Store, name: &LeaseName, json: bool) -> Result
                 {
                     say(format_args!("{error}; waiting for it"));
                 }
-                show(name, holder.as_ref(), json)?;
+                show(name, holder.as_ref(), format)?;
             }
             // A store that was never reached is more likely a mistake than an outage.
             Err(error) if error.is_transient() && index > 0 => {

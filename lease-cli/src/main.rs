@@ -21,7 +21,9 @@ use clap::{CommandFactory, Parser};
 use tracing::Level;
 
 use crate::args::{Action, Args, CronArgs, RunArgs};
+use crate::evict::{Choice, Eviction};
 use crate::exit::{Exit, Failure};
+use crate::output::Format;
 use crate::store::Store;
 
 fn main() -> ExitCode {
@@ -51,6 +53,7 @@ fn main() -> ExitCode {
 
 async fn perform(Args { action, store }: Args) -> Result<Exit, Failure> {
     let store = || Store::open(store);
+    let format_of = |json: bool| if json { Format::Json } else { Format::Text };
     match action {
         Action::Run(run) => {
             run.names.iter().try_for_each(|name| name::check(name.as_str()))?;
@@ -63,30 +66,32 @@ async fn perform(Args { action, store }: Args) -> Result<Exit, Failure> {
         Action::Status { name, json } => {
             let store = store()?;
             name::check_unless_held(&store, &name).await?;
-            inspect::status(&store, &name, json).await
+            inspect::status(&store, &name, format_of(json)).await
         }
         Action::List { prefix, json } => {
             let store = store()?;
             let prefix = prefix.unwrap_or_default();
             name::check_prefix(&store, &prefix).await?;
-            inspect::list(&store, &prefix, json).await
+            inspect::list(&store, &prefix, format_of(json)).await
         }
         Action::Watch { name, json } => {
             let store = store()?;
             name::check_unless_held(&store, &name).await?;
-            inspect::watch(&store, &name, json).await
+            inspect::watch(&store, &name, format_of(json)).await
         }
         Action::Evict { name, token, holder, force } => {
             let store = store()?;
             name::check_unless_held(&store, &name).await?;
-            evict::evict(&store, &name, evict::Choice { token, owner: holder }, force).await
+            let choice = Choice { token, owner: holder };
+            let eviction = if force { Eviction::Forced } else { Eviction::Graceful };
+            evict::evict(&store, &name, choice, eviction).await
         }
         Action::ForgetTick { name } => inspect::forget_tick(&store()?, &name).await,
         Action::Sweep { prefix } => {
             name::check(prefix.trim_end_matches(' '))?;
             inspect::sweep(&store()?, &prefix).await
         }
-        Action::Cluster { name, json } => cluster::show(&store()?, &name, json).await,
+        Action::Cluster { name, json } => cluster::show(&store()?, &name, format_of(json)).await,
         Action::Check => inspect::check(&store()?).await,
         Action::Completions { shell } => {
             let mut script = Vec::new();

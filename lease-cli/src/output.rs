@@ -14,6 +14,13 @@ use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
+/// How a subcommand prints its result.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Format {
+    Text,
+    Json,
+}
+
 pub(crate) fn print(line: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{line}")
 }
