@@ -3,7 +3,7 @@
 use leasehold::{Holder, LeaseName};
 
 use crate::exit::{Exit, Failure, TAKEN};
-use crate::output::{print, printable, say, sentence};
+use crate::output::{holder_line, print, printable, say};
 use crate::store::{Store, if_permitted};
 
 /// Which holders to evict. With neither part, it is all.
@@ -45,12 +45,13 @@ pub(crate) async fn evict(
         if choice.is_all() {
             end_min_hold(store, name).await?;
         }
-        print(sentence(name, None))?;
+        print(holder_line(name, None))?;
         return Ok(Exit::SUCCESS);
     }
     let chosen: Vec<_> = holders.iter().filter(|holder| choice.includes(holder)).collect();
     if chosen.is_empty() {
-        let present: Vec<_> = holders.iter().map(|holder| sentence(name, Some(holder))).collect();
+        let present: Vec<_> =
+            holders.iter().map(|holder| holder_line(name, Some(holder))).collect();
         let failure = Failure::new(TAKEN, format!("nothing evicted: {}", present.join("; ")));
         return Err(match choice.owner {
             Some(_) => failure.and("--holder takes a whole owner name"),

@@ -10,12 +10,12 @@ use tokio::time::timeout;
 
 use crate::exit::{Exit, Failure};
 use crate::json::Status;
-use crate::output::{self, Facts, Format, print, print_json, printable, say, sentence};
+use crate::output::{self, Facts, Format, holder_line, print, print_json, printable, say};
 use crate::store::{Store, if_permitted};
 
-fn show(name: &LeaseName, holder: Option<&Holder>, format: Format) -> std::io::Result<()> {
+fn show_holder(name: &LeaseName, holder: Option<&Holder>, format: Format) -> std::io::Result<()> {
     match format {
-        Format::Text => print(sentence(name, holder)),
+        Format::Text => print(holder_line(name, holder)),
         Format::Json => print_json(&Status::of_first(name, holder)),
     }
 }
@@ -41,10 +41,10 @@ pub(crate) async fn status(
         return Ok(Exit::SUCCESS);
     }
     if facts.holders.is_empty() {
-        print(sentence(name, None))?;
+        print(holder_line(name, None))?;
     }
     for holder in &facts.holders {
-        print(sentence(name, Some(holder)))?;
+        print(holder_line(name, Some(holder)))?;
     }
     for (place, waiter) in (1..).zip(waiters.iter().flatten()) {
         print(output::waiter_line(place, waiter))?;
@@ -126,7 +126,7 @@ pub(crate) async fn watch(
                 {
                     say(format_args!("{error}; waiting for it"));
                 }
-                show(name, holder.as_ref(), format)?;
+                show_holder(name, holder.as_ref(), format)?;
             }
             // A store that was never reached is more likely a mistake than an outage.
             Err(error) if error.is_transient() && index > 0 => {

@@ -129,7 +129,7 @@ pub(crate) fn tick_line(last: &LastTick) -> String {
 }
 
 /// Returns one line on a lease: who holds it, or that it is free.
-pub(crate) fn sentence(name: &LeaseName, holder: Option<&Holder>) -> String {
+pub(crate) fn holder_line(name: &LeaseName, holder: Option<&Holder>) -> String {
     let Some(holder) = holder else { return format!("{} is free", printable(name)) };
     let mut facts = vec![format!("token {}", holder.token), format!("ttl {}", holder.timeout)];
     facts.push(holder.mode.to_string());

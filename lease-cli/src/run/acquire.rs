@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::nesting::is_shared_above;
 use crate::args::RunArgs;
 use crate::exit::Failure;
-use crate::output::{printable, say, sentence};
+use crate::output::{holder_line, printable, say};
 
 /// A wait that is over by then is not worth a word, or the look-up.
 const SHORT_WAIT: Duration = Duration::from_millis(200);
@@ -22,11 +22,10 @@ pub(super) async fn acquire(
     inspector: &Inspector,
     args: &RunArgs,
 ) -> Result<LeaseSetGuard, Failure> {
-    let taken = |message| taken(args, message);
     if !args.may_wait() {
         return match set.hold_unless_taken().await? {
             Some(guard) => Ok(guard),
-            None => Err(taken(who_holds(set, inspector).await)),
+            None => Err(taken(args, who_holds(set, inspector).await)),
         };
     }
     let guard = tokio::select! {
@@ -35,7 +34,8 @@ pub(super) async fn acquire(
         never = say_who_holds(set, inspector), if !args.job.quiet => match never {},
     };
     let Some(guard) = guard else {
-        return Err(taken(format!("the wait is over: {}", who_holds(set, inspector).await)));
+        let holder = who_holds(set, inspector).await;
+        return Err(taken(args, format!("the wait is over: {holder}")));
     };
     // The watchdog stops the command by the deadline that it is given.
     guard.confirmed().await;
@@ -114,7 +114,7 @@ pub(super) async fn who_holds(set: &LeaseSet, inspector: &Inspector) -> String {
 
 /// Describes a holder. If it is one of several, a waiter may be what keeps this process out.
 async fn describe_holder(holder: &Holder, set: &LeaseSet, inspector: &Inspector) -> String {
-    let held = sentence(&holder.name, Some(holder));
+    let held = holder_line(&holder.name, Some(holder));
     if holder.mode == Mode::Exclusive {
         return held;
     }

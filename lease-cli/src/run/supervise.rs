@@ -55,9 +55,9 @@ pub(super) async fn supervise(
 ) -> Result<Outcome, Failure> {
     descendants::adopt_orphans().map_err(io::Error::from)?;
     let (sender, mut reports) = mpsc::unbounded_channel();
-    let idle = watchdog.or_restart()?;
-    let watchdog = idle.pid();
-    let IdleWatchdog { socket, inherited, .. } = idle;
+    let watchdog = watchdog.or_restart()?;
+    let watchdog_pid = watchdog.pid();
+    let IdleWatchdog { socket, inherited, .. } = watchdog;
     let job = job(task, guard)?;
     job.send(&socket)?;
     let mut deadline = job.deadline;
@@ -85,7 +85,7 @@ pub(super) async fn supervise(
             _ = guard.lost(), if !is_lost => {
                 is_lost = true;
                 channel.send(&Instruction::Kill);
-                descendants::signal([watchdog], Signal::SIGCONT);
+                descendants::signal([watchdog_pid], Signal::SIGCONT);
             }
             Caught { signal, from_terminal } = signals.next() => {
                 channel.send(&Instruction::Signal { number: signal as i32, from_terminal });
@@ -136,7 +136,7 @@ pub(super) async fn supervise(
     };
     if task.is_repeated {
         // It has ended, or is about to. Unless it is reaped, each run leaves a zombie.
-        tokio::task::spawn_blocking(move || waitpid(watchdog, None));
+        tokio::task::spawn_blocking(move || waitpid(watchdog_pid, None));
     }
     Ok(Outcome { exit, ending, was_asked_to_end })
 }
