@@ -150,7 +150,7 @@ fn show_endpoint(health: &EndpointHealth) -> std::io::Result<()> {
 pub(crate) async fn check(store: &Store) -> Result<Exit, Failure> {
     let (health, endpoints) =
         tokio::join!(store.inspector.check_health(), store.inspector.check_endpoints());
-    store.close(Duration::from_secs(1)).await;
+    store.close().await;
     if endpoints.len() > 1 {
         endpoints.iter().try_for_each(show_endpoint)?;
     }

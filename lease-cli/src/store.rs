@@ -17,6 +17,9 @@ no store is named. Choose one:
   --config FILE --use BLOCK   (or LEASE_CONFIG and LEASE_USE)
   --local                     a file of your own, which guards this host only";
 
+/// How long the exit waits for what is left in the store to be removed.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+
 pub(crate) struct Store {
     provider: LeaseProvider,
     block: String,
@@ -64,8 +67,8 @@ impl Store {
     }
 
     /// Removes what this process has left in the store, if that is quick.
-    pub(crate) async fn close(&self, limit: Duration) {
-        let _ = self.provider.shutdown_within(limit).await;
+    pub(crate) async fn close(&self) {
+        let _ = self.provider.shutdown_within(CLOSE_TIMEOUT).await;
     }
 }
 

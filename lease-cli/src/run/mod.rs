@@ -20,8 +20,6 @@ mod supervise;
 mod ticks;
 mod watchdog;
 
-use std::time::Duration;
-
 use leasehold::{Inspector, LeaseSet};
 
 use self::idle_watchdog::IdleWatchdog;
@@ -34,9 +32,6 @@ use crate::exit::{Exit, Failure};
 use crate::output::say;
 use crate::store::Store;
 
-/// How long the exit waits for what is left in the store to be removed.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
-
 pub(crate) async fn run(store: &Store, args: RunArgs) -> Result<Exit, Failure> {
     let result = match &args.once_per {
         Some(schedule) => {
@@ -47,14 +42,14 @@ pub(crate) async fn run(store: &Store, args: RunArgs) -> Result<Exit, Failure> {
         }
         None => hold_and_run(&contender::set(store, &args)?, &store.inspector, &args).await,
     };
-    store.close(CLOSE_TIMEOUT).await;
+    store.close().await;
     result
 }
 
 pub(crate) async fn cron(store: &Store, args: CronArgs) -> Result<Exit, Failure> {
     let cron = contender::cron(store, &args.name, &args.schedule, &args.ticks, &args.job)?;
     let result = ticks::run_each(&cron, &store.inspector, &args).await;
-    store.close(CLOSE_TIMEOUT).await;
+    store.close().await;
     result
 }
 
