@@ -71,7 +71,7 @@ async fn perform(Args { action, store }: Args) -> Result<Exit, Failure> {
         Action::List { prefix, json } => {
             let store = store()?;
             let prefix = prefix.unwrap_or_default();
-            name::check_prefix(&store, &prefix).await?;
+            name::check_prefix_unless_held(&store, &prefix).await?;
             inspect::list(&store, &prefix, format_of(json)).await
         }
         Action::Watch { name, json } => {
@@ -88,7 +88,7 @@ async fn perform(Args { action, store }: Args) -> Result<Exit, Failure> {
         }
         Action::ForgetTick { name } => inspect::forget_tick(&store()?, &name).await,
         Action::Sweep { prefix } => {
-            name::check(prefix.trim_end_matches(' '))?;
+            name::check_prefix(&prefix)?;
             inspect::sweep(&store()?, &prefix).await
         }
         Action::Cluster { name, json } => cluster::show(&store()?, &name, format_of(json)).await,

@@ -25,10 +25,14 @@ pub(crate) async fn check_unless_held(store: &Store, name: &LeaseName) -> Result
     verdict
 }
 
+/// Refuses a prefix that has a stray character. It may end between two words.
+pub(crate) fn check_prefix(prefix: &str) -> Result<(), Failure> {
+    check(prefix.trim_end_matches(' '))
+}
+
 /// Refuses such a prefix unless a held name starts with it.
-pub(crate) async fn check_prefix(store: &Store, prefix: &str) -> Result<(), Failure> {
-    // A prefix may end between two words.
-    let verdict = check(prefix.trim_end_matches(' '));
+pub(crate) async fn check_prefix_unless_held(store: &Store, prefix: &str) -> Result<(), Failure> {
+    let verdict = check_prefix(prefix);
     if verdict.is_err() && !store.inspector.list(prefix).await?.is_empty() {
         return Ok(());
     }
