@@ -70,7 +70,9 @@ impl Failure {
     }
 
     pub(crate) fn report(self) -> Exit {
-        self.message.into_iter().for_each(say);
+        if let Some(message) = self.message {
+            say(message);
+        }
         Exit::Code(self.code)
     }
 }

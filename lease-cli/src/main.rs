@@ -36,19 +36,17 @@ fn main() -> ExitCode {
         _ => false,
     };
     output::show_log(if is_quiet { Level::ERROR } else { Level::WARN });
-    let exit = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .map_err(Failure::from)
-        .and_then(|runtime| {
-            let result = runtime.block_on(perform(args));
-            // A name look-up that hangs must not keep the process.
-            runtime.shutdown_background();
-            result
-        });
-    let exit = exit.unwrap_or_else(Failure::report);
+    let exit = perform_blocking(args).unwrap_or_else(Failure::report);
     output::flush();
     exit.finish()
+}
+
+fn perform_blocking(args: Args) -> Result<Exit, Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(perform(args));
+    // A name look-up that hangs must not keep the process.
+    runtime.shutdown_background();
+    result
 }
 
 async fn perform(Args { action, store }: Args) -> Result<Exit, Failure> {

@@ -27,6 +27,7 @@ pub(crate) fn print(line: impl Display) -> io::Result<()> {
 
 enum Remark {
     Line(String),
+    /// The sender is dropped once all earlier lines have been written.
     Flush(mpsc::Sender<()>),
 }
 
@@ -37,7 +38,9 @@ static REMARKS: LazyLock<SyncSender<Remark>> = LazyLock::new(|| {
     std::thread::spawn(move || {
         for remark in remarks {
             match remark {
-                Remark::Line(line) => drop(io::stderr().write_all(line.as_bytes())),
+                Remark::Line(line) => {
+                    let _ = io::stderr().write_all(line.as_bytes());
+                }
                 Remark::Flush(done) => drop(done),
             }
         }

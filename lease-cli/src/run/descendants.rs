@@ -21,9 +21,8 @@ pub(super) fn find(spared: &[Pid]) -> Vec<Pid> {
     }
     let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    for pid in
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
-    {
+    let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    for pid in numbers.map(Pid::from_raw) {
         if let Some(parent) = parent_of(pid).filter(|_| !spared.contains(&pid)) {
             children.entry(parent).or_default().push(pid);
         }

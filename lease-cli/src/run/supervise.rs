@@ -99,7 +99,8 @@ pub(super) async fn supervise(
                 Some(Report::Suspended(suspended)) => is_suspended = suspended,
                 Some(Report::CutShort) => is_cut_short = true,
                 Some(Report::CannotStart { code, why }) => {
-                    say(format_args!("cannot run {}: {why}", printable(task.command[0].to_string_lossy())));
+                    let program = printable(task.command[0].to_string_lossy());
+                    say(format_args!("cannot run {program}: {why}"));
                     break (Exit::Code(code), Ending::NeverStarted);
                 }
                 Some(Report::Ended(_)) if is_cut_short => {

@@ -73,9 +73,9 @@ impl Watchdog {
         fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
         // Caught and never read. Ignoring them would be inherited by the command, and while CHLD is
         // ignored no exit status can be had.
-        let _caught = signal_hook::iterator::Signals::new(
-            [signals::catchable(), vec![libc::SIGCHLD]].concat(),
-        )?;
+        let mut to_catch = signals::catchable();
+        to_catch.push(libc::SIGCHLD);
+        let _caught = signal_hook::iterator::Signals::new(to_catch)?;
         descendants::adopt_orphans()?;
         #[cfg(target_os = "linux")]
         {
