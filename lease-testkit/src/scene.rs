@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use lease_core::backend::LeaseStore;
 use lease_core::{
-    Config, HeartbeatTimeout, Inspector, LeaseHandle, LeaseProvider, Leases, LossCause,
+    Config, HeartbeatTimeout, Inspector, LeaseGuard, LeaseHandle, LeaseProvider, Leases, LossCause,
 };
 use parking_lot::Mutex;
 use tokio::time::sleep;
@@ -148,6 +148,11 @@ impl Node {
         let acquired = self.lease.acquire_with_callback(losses.callback()).await;
         assert!(acquired.expect("the store answers"), "a free lease was refused");
         losses
+    }
+
+    /// Holds the lease, which must be free.
+    pub(crate) async fn hold(&self) -> LeaseGuard {
+        soon("a free lease is held", self.lease.hold()).await.unwrap()
     }
 
     /// Calls plain `acquire` until it succeeds.

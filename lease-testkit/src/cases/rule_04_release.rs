@@ -2,7 +2,7 @@ use std::pin::pin;
 
 use futures_util::FutureExt;
 
-use crate::{Node, Scene, eventually};
+use crate::{Node, Scene};
 
 pub async fn release_frees_the_lease_once(scene: &Scene) {
     let a = scene.lasting_node("a").await;
@@ -64,7 +64,7 @@ pub async fn late_release_leaves_the_next_grant_alone(scene: &Scene) {
     a.link.hold_back();
     // It fails, or succeeds by a second try. Either way the first is still on its way.
     let _ = a.lease.release().await;
-    eventually("it acquires again", async || a.lease.acquire().await.unwrap_or(false)).await;
+    a.acquire_eventually("it acquires again").await;
     a.link.deliver().await;
     assert_undisturbed(scene, &a).await;
 }

@@ -34,7 +34,7 @@ pub async fn reentry_replaces_the_callback_only_if_it_brings_one(scene: &Scene) 
 
 pub async fn second_guard_waits_for_the_first(scene: &Scene) {
     let a = scene.lasting_node("a").await;
-    let first = soon("a free lease is held", a.lease.hold()).await.unwrap();
+    let first = a.hold().await;
     assert!(a.lease.try_hold().await.unwrap().is_none(), "one instance has two guards");
     let mut second = Box::pin(a.lease.hold());
     assert!(timeout(scene.ttl / 5, &mut second).await.is_err(), "one instance has two guards");

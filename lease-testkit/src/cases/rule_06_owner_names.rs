@@ -8,7 +8,7 @@ use crate::{Node, Scene, soon};
 pub async fn process_with_the_holders_name_waits_like_any_other(scene: &Scene) {
     let first = scene.lasting_node("orders").await;
     let second = scene.lasting_node("orders").await;
-    let guard = soon("a free lease is held", first.lease.hold()).await.unwrap();
+    let guard = first.hold().await;
     assert!(second.is_refused().await, "two processes with one owner name hold the lease");
 
     let mut wait = pin!(second.lease.hold());

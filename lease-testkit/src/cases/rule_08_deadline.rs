@@ -31,7 +31,7 @@ pub async fn deadline_counts_from_the_request(scene: &Scene) {
 pub async fn guard_winds_down_before_its_deadline(scene: &Scene) {
     let grace = scene.ttl / 2;
     let a = scene.node_with("a", &[("stop-grace", &text(grace))]).await;
-    let guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
+    let guard = a.hold().await;
     assert!(guard.remaining().unwrap() <= scene.ttl * 9 / 10);
     a.link.cut();
     sleep(scene.ttl / 100).await;

@@ -79,7 +79,7 @@ pub async fn failed_release_completes_by_itself(scene: &Scene) {
 pub async fn dropped_guard_and_shutdown_free_their_leases(scene: &Scene) {
     let a = scene.lasting_node("a").await;
     let b = scene.node("b").await;
-    let guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
+    let guard = a.hold().await;
     drop(guard);
     assert_freed(&a, &b).await;
 

@@ -61,7 +61,7 @@ pub async fn releaser_lets_a_waiter_go_first(scene: &Scene) {
     // A slow release must not use up the time that the releaser holds back for.
     a.link.delay(scene.ttl / 20, Duration::ZERO);
     let turns = Cell::new(0);
-    let mut guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
+    let mut guard = a.hold().await;
     let greedy = async {
         loop {
             sleep(scene.ttl / 5).await;

@@ -78,7 +78,7 @@ pub async fn evicted_holder_is_told_within_a_heartbeat(scene: &Scene) {
 pub async fn evicted_guard_gets_its_grace_and_frees_the_lease_when_dropped(scene: &Scene) {
     let a = scene.lasting_node("a").await;
     let b = scene.node("b").await;
-    let guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
+    let guard = a.hold().await;
     let told = within(scene.ttl * 2, "the guard winds down", guard.wind_down());
     tokio::join!(told, evict(scene));
     assert!(guard.check_lease(), "the guard got no grace");
@@ -100,7 +100,7 @@ pub async fn evicted_guard_that_ignores_its_grace_is_lost_and_still_waited_for(s
         ("stop-grace", &interval),
     ];
     let a = scene.node_with("a", &keys).await;
-    let guard = soon("a free lease is held", a.lease.hold()).await.unwrap();
+    let guard = a.hold().await;
     evict(scene).await;
     assert_eq!(soon("the grace ends", guard.lost()).await, LossCause::Removed);
     assert_stays_taken(scene, &scene.node("b").await, scene.ttl / 3).await;
