@@ -32,7 +32,7 @@ macro_rules! through_the_pooler {
 through_the_pooler![
     rule_02_exclusion::contenders_never_overlap,
     rule_03_acquire::calls_at_one_time_each_get_their_own_answer,
-    rule_10_patience::lease_outlives_its_timeout_while_heartbeats_go_on,
+    rule_10_retries::lease_outlives_its_timeout_while_heartbeats_go_on,
     rule_11_expiry::crashed_holders_lease_goes_to_a_waiter_after_its_timeout,
     rule_13_orphans::claim_that_arrives_after_its_clean_up_leaves_nothing,
     rule_14_waiting::processes_are_served_in_their_order,

@@ -113,7 +113,7 @@ macro_rules! conformance {
                     release_is_not_a_loss []
                     bad_callbacks_harm_no_other_lease []
                 }
-                rule_10_patience {
+                rule_10_retries {
                     lease_outlives_its_timeout_while_heartbeats_go_on []
                     failed_heartbeats_lose_nothing [Faults]
                     silent_connection_is_replaced_in_time [Faults]

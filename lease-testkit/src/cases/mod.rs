@@ -14,7 +14,7 @@ pub mod rule_06_owner_names;
 pub mod rule_07_check;
 pub mod rule_08_deadline;
 pub mod rule_09_loss;
-pub mod rule_10_patience;
+pub mod rule_10_retries;
 pub mod rule_11_expiry;
 pub mod rule_12_tokens;
 pub mod rule_13_orphans;

@@ -366,7 +366,7 @@ caught! { OwnLease:
     missing_callback: Flaw::MissingCallback =>
         rule_09_loss::loss_is_reported_once_and_before_a_rival_acquires, "was not told";
     loss_at_the_first_failed_heartbeat: Flaw::GivesUpAtOnce =>
-        rule_10_patience::failed_heartbeats_lose_nothing, "an outage that ended in time";
+        rule_10_retries::failed_heartbeats_lose_nothing, "an outage that ended in time";
     no_orphan_clean_up: Flaw::NoCleanUp =>
         rule_13_orphans::acquire_whose_reply_is_lost_leaves_nothing, "the orphan is freed";
 }
