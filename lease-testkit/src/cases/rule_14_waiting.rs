@@ -19,7 +19,7 @@ const RARE_POLLS: [(&str, &str); 3] = [
     ("lease-operation-timeout", "20s"),
 ];
 
-async fn hand_over(scene: &Scene, waiter: &Node, limit: Duration) {
+async fn assert_served_after_release(scene: &Scene, waiter: &Node, limit: Duration) {
     let a = scene.lasting_node("a").await;
     a.acquire().await;
     let mut wait = Box::pin(waiter.lease.hold());
@@ -29,14 +29,14 @@ async fn hand_over(scene: &Scene, waiter: &Node, limit: Duration) {
 }
 
 pub async fn waiter_gets_the_lease_after_a_release(scene: &Scene) {
-    hand_over(scene, &scene.node("b").await, crate::WAIT_LIMIT).await;
+    assert_served_after_release(scene, &scene.node("b").await, crate::WAIT_LIMIT).await;
 }
 
 /// While hints flow, the poll behind them is at least half a heartbeat interval apart. A waiter in
 /// the queue would also ask when it renews its entry.
 pub async fn waiter_is_woken_by_the_store(scene: &Scene) {
     let b = scene.node_with("b", &[&RARE_POLLS[..], &[("queue", "false")]].concat()).await;
-    hand_over(scene, &b, Duration::from_secs(10)).await;
+    assert_served_after_release(scene, &b, Duration::from_secs(10)).await;
 }
 
 pub async fn waiter_rides_out_an_outage(scene: &Scene) {

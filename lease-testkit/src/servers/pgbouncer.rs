@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use super::postgres::hand_over_if_root;
+use super::postgres::give_to_nobody_if_root;
 use super::{Host, Postgres};
 
 /// A PgBouncer in transaction mode, before all the databases of a [`Postgres`].
@@ -38,7 +38,7 @@ impl PgBouncer {
         // Debian keeps it off an ordinary user's `PATH`.
         let debians = "/usr/sbin/pgbouncer";
         let program = if Path::new(debians).exists() { debians } else { "pgbouncer" };
-        host.start([hand_over_if_root(&host), &[program, "pgbouncer.ini"]].concat());
+        host.start([give_to_nobody_if_root(&host), &[program, "pgbouncer.ini"]].concat());
         let url = Postgres::url(host.address(0), "postgres");
         let serves = || async { postgres.psql(&url, &[], "SELECT").await.is_ok() };
         host.until("PgBouncer serves", serves).await;

@@ -20,7 +20,7 @@ pub struct Postgres {
 
 /// Takes a data folder and a command. The processes of a server that was killed take a moment to end, and
 /// no other can start until they have let go of its shared memory, whose id is in its lock file.
-const AFTER_THE_LAST_ONE: &str = r#"
+const AFTER_OLD_PROCESSES: &str = r#"
     id=$(awk 'NR == 7 { print $2 }' "$1/postmaster.pid" 2>/dev/null); shift
     while awk -v id="$id" '$2 == id && $7 > 0 { used = 1 } END { exit !used }' /proc/sysvipc/shm; do
         sleep 0.05
@@ -42,7 +42,7 @@ fn program(name: &str) -> String {
 
 /// Gives the host's folder and its files to the user `nobody` if this is root, as whom the server
 /// refuses to run. It returns the words that run a program as the folder's owner.
-pub(super) fn hand_over_if_root(host: &Host) -> &'static [&'static str] {
+pub(super) fn give_to_nobody_if_root(host: &Host) -> &'static [&'static str] {
     const NOBODY: Option<u32> = Some(65534);
     let folder = PathBuf::from(host.path(""));
     if folder.metadata().unwrap().uid() != 0 {
@@ -92,7 +92,7 @@ impl Postgres {
             std::fs::set_permissions(path, PermissionsExt::from_mode(0o600)).unwrap();
         }
         host.write("password", Self::PASSWORD);
-        let server = Self { as_user: hand_over_if_root(&host), host };
+        let server = Self { as_user: give_to_nobody_if_root(&host), host };
         server.make_data_folder().await;
         let fsync = if disk == Disk::Synced { "fsync=on" } else { "fsync=off" };
         server.launch(0, "data", &[&[fsync], settings].concat()).await;
@@ -161,7 +161,7 @@ impl Postgres {
         let port = self.host.listen_address(server).port().to_string();
         let serve = [&postgres, "-D", folder, "-k", "", "-h", &ip, "-p", &port, "-N", "300"];
         let mut command =
-            [&["sh", "-c", AFTER_THE_LAST_ONE, "sh", folder], self.as_user, &serve].concat();
+            [&["sh", "-c", AFTER_OLD_PROCESSES, "sh", folder], self.as_user, &serve].concat();
         command.extend(settings.iter().flat_map(|setting| ["-c", setting]));
         assert_eq!(self.host.start(command), server);
         self.until_it_serves(server).await;
