@@ -80,11 +80,3 @@ pub struct Fault {
     /// Holders must keep their leases through it, and until the next fault.
     pub is_benign: bool,
 }
-
-impl History {
-    /// Returns the leases that have spans, sorted.
-    pub fn leases(&self) -> Vec<&str> {
-        let names = self.spans.iter().map(|span| span.lease.as_str());
-        names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
-    }
-}

@@ -38,7 +38,7 @@ impl History {
             LEFT + share.min(1.0) * (WIDTH - LEFT - RIGHT)
         };
         let holders = BTreeSet::from_iter(self.spans.iter().map(|span| span.holder.as_str()));
-        let leases = self.leases();
+        let leases = BTreeSet::from_iter(self.spans.iter().map(|span| span.lease.as_str()));
         let violations = self.check();
         let band = ROW * (holders.len() + 1) as f64;
         let bottom = TOP + band * leases.len() as f64;
