@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::report::{BUSY, ContenderConfig, Report, Role, STEADY, Through};
 use crate::history::{Span, now};
-use crate::servers::Machine;
+use crate::servers::{Machine, inherit_only_path};
 use crate::wall_clock::shift_wall_clock;
 
 /// Each one's name, and how many seconds its wall clock is ahead.
@@ -56,10 +56,8 @@ impl Contenders {
                 continue;
             }
             let mut command = member.machine.command(std::env::current_exe().unwrap());
-            command
-                .arg("contend")
-                .env_clear()
-                .envs(std::env::var_os("PATH").map(|it| ("PATH", it)));
+            command.arg("contend");
+            inherit_only_path(&mut command);
             if skew != 0 {
                 shift_wall_clock(&mut command, skew);
             }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::report::{BLOCK, Report, STEADY, Through};
 use crate::history::Sharing;
+use crate::servers::inherit_only_path;
 
 /// Prints its token and the boot clock, `$1` times.
 const JOB: &str = r#"
@@ -41,7 +42,7 @@ impl LeaseCommand {
         // When this contender is killed, the command is asked to end, as in a deploy.
         let mut command = Command::new("setpriv");
         command.arg("--pdeathsig=TERM").arg(&self.program);
-        command.env_clear().envs(std::env::var_os("PATH").map(|it| ("PATH", it)));
+        inherit_only_path(&mut command);
         command.args(["run", lease, "--use", BLOCK, "--config"]).arg(&self.config);
         command.args(["--", "sh", "-c", JOB, "sh", &samples.to_string()]);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());

@@ -52,6 +52,11 @@ impl Drop for Running {
     }
 }
 
+/// Lets a program inherit no variable but `PATH`.
+pub(crate) fn inherit_only_path(command: &mut Command) {
+    command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+}
+
 impl Host {
     /// Makes a host with addresses for this many servers, and this many ports for each.
     pub async fn new(servers: usize, ports_each: usize) -> Self {
@@ -283,7 +288,7 @@ impl Host {
                 if let Some(machine) = server.and_then(|server| self.machines.get(server)) {
                     program = machine.command(words[0].as_ref());
                 }
-                program.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+                inherit_only_path(&mut program);
                 program
             }
         };

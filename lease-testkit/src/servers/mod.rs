@@ -32,6 +32,8 @@ mod zookeeper;
 pub use self::certificates::Certificates;
 pub use self::etcd::{Etcd, EtcdBuilder};
 pub use self::host::Host;
+#[cfg(feature = "chaos")]
+pub(crate) use self::host::inherit_only_path;
 #[cfg(feature = "tls")]
 pub use self::kubernetes::{Kubernetes, Tenant};
 #[cfg(feature = "chaos")]
