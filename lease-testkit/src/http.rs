@@ -17,10 +17,9 @@ pub async fn http(server: SocketAddr, head: &str, body: &str) -> std::io::Result
     let _ = socket.read_to_end(&mut response).await;
     let response = String::from_utf8_lossy(&response);
     let parse = || {
-        Some((
-            response.split(' ').nth(1)?.parse().ok()?,
-            response.split_once("\r\n\r\n")?.1.to_owned(),
-        ))
+        let status: u16 = response.split(' ').nth(1)?.parse().ok()?;
+        let (_head, body) = response.split_once("\r\n\r\n")?;
+        Some((status, body.to_owned()))
     };
     parse().ok_or_else(|| std::io::ErrorKind::UnexpectedEof.into())
 }

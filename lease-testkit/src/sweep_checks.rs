@@ -16,9 +16,13 @@ async fn leave_records(scene: &Scene) -> Node {
     assert!(crashed.get("old/crashed", "crashed").acquire().await.unwrap());
     let waiter = crashed.get("old/crashed", "waiter");
     let is_queued = async || !holder.inspector().waiters("old/crashed").await.unwrap().is_empty();
+    let crash_in_the_queue = async {
+        eventually("the waiter is in the queue", is_queued).await;
+        crashed.link.cut();
+    };
     tokio::select! {
         result = waiter.hold() => panic!("the waiter did not wait: {result:?}"),
-        () = async { eventually("the waiter is in the queue", is_queued).await; crashed.link.cut() } => {}
+        () = crash_in_the_queue => {}
     }
     holder
 }

@@ -87,10 +87,9 @@ impl Chaos {
             Command::Check { history: file } => {
                 let failed = |error: &dyn Error| format!("cannot read {file:?}: {error}");
                 let text = std::fs::read(&file).map_err(|error| failed(&error))?;
-                check_and_draw(
-                    &serde_json::from_slice(&text).map_err(|error| failed(&error))?,
-                    &file,
-                )
+                let history: History =
+                    serde_json::from_slice(&text).map_err(|error| failed(&error))?;
+                check_and_draw(&history, &file)
             }
             Command::Run { store, duration, ttl, faults, earlier, out } => {
                 let Some((_, start)) = self.stores.iter().find(|(name, _)| *name == store) else {
@@ -104,9 +103,8 @@ impl Chaos {
                     if faults.is_empty() { FaultKind::value_variants().to_vec() } else { faults };
                 let title = format!("{store}, TTL = {ttl:?}");
                 let history = runtime()?.block_on(async {
-                    Run { title, cluster: start(ttl).await, ttl, duration, faults, earlier }
-                        .execute()
-                        .await
+                    let cluster = start(ttl).await;
+                    Run { title, cluster, ttl, duration, faults, earlier }.execute().await
                 });
                 let file = out.join(format!("{store}.json"));
                 std::fs::write(&file, serde_json::to_vec(&history)?)?;

@@ -85,13 +85,9 @@ impl EtcdBuilder {
             host.write(name, content);
         }
         for index in 0..self.members {
-            host.start(
-                [
-                    member_command(&host, index, self.members, self.scheme(), self.disk),
-                    self.flags.clone(),
-                ]
-                .concat(),
-            );
+            let mut command = member_command(&host, index, self.members, self.scheme(), self.disk);
+            command.extend_from_slice(&self.flags);
+            host.start(command);
         }
         let etcd = Etcd { host, options: self };
         etcd.revive().await;

@@ -216,10 +216,8 @@ impl Host {
 
     /// Returns a server's output so far.
     pub fn log(&self, server: usize) -> String {
-        String::from_utf8_lossy(
-            &std::fs::read(self.path(&format!("{server}.log"))).unwrap_or_default(),
-        )
-        .into_owned()
+        let bytes = std::fs::read(self.path(&format!("{server}.log"))).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).into_owned()
     }
 
     /// Runs a program to its end. It gives its standard output, or on failure all of its output.

@@ -183,8 +183,8 @@ impl Tenant {
     /// Replaces the token file with a new token of the account, as the kubelet does.
     pub async fn issue_token(&self) {
         let token = self.kubectl(&["create", "token", Self::ACCOUNT, "--duration=24h"]).await;
-        std::fs::rename(self.cluster.host.write(&unique_name(), token.trim()), self.token_file())
-            .unwrap();
+        let written = self.cluster.host.write(&unique_name(), token.trim());
+        std::fs::rename(written, self.token_file()).unwrap();
     }
 
     /// Returns the path of the account's token.

@@ -87,22 +87,7 @@ impl RedisBuilder {
         }
         let redis = Redis { host, options: self };
         if redis.options.topology == Topology::Cluster {
-            for server in 0..count {
-                redis.await_answer(server, &["ping"], "PONG").await;
-            }
-            let nodes: Vec<_> = redis.addresses().iter().map(ToString::to_string).collect();
-            let nodes: Vec<_> = nodes.iter().map(String::as_str).collect();
-            redis
-                .cli(
-                    0,
-                    &[
-                        &["--cluster", "create"],
-                        &nodes[..],
-                        &["--cluster-replicas", "1", "--cluster-yes"],
-                    ]
-                    .concat(),
-                )
-                .await;
+            redis.create_cluster().await;
         }
         redis.revive().await;
         redis
@@ -136,10 +121,9 @@ impl RedisBuilder {
             return lines.join("\n");
         }
         lines.push("save \"\"\nappendfsync no\nrepl-diskless-sync-delay 0".to_owned());
-        lines.extend(
-            (self.topology == Topology::Sentinel && server == 1)
-                .then(|| format!("replicaof {primary}")),
-        );
+        if self.topology == Topology::Sentinel && server == 1 {
+            lines.push(format!("replicaof {primary}"));
+        }
         if self.topology == Topology::Cluster {
             let bus = host.ports(server)[1].port();
             lines.push(format!(
@@ -271,6 +255,17 @@ impl Redis {
                 })
                 .await;
         }
+    }
+
+    async fn create_cluster(&self) {
+        for server in 0..self.topology().servers() {
+            self.await_answer(server, &["ping"], "PONG").await;
+        }
+        let nodes: Vec<_> = self.addresses().iter().map(ToString::to_string).collect();
+        let mut arguments = vec!["--cluster", "create"];
+        arguments.extend(nodes.iter().map(String::as_str));
+        arguments.extend(["--cluster-replicas", "1", "--cluster-yes"]);
+        self.cli(0, &arguments).await;
     }
 
     async fn await_answer(&self, server: usize, question: &[&str], answer: &str) {
