@@ -1,6 +1,7 @@
 //! ZooKeeper as a [`RecordStore`].
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -8,7 +9,6 @@ use lease_core::backend::{
     AuxiliaryStore, Changes, Listing, Occupant, Pace, RecordStore, from_unix_millis,
 };
 use lease_core::{EndpointHealth, Error, LeaseName, Result, async_trait};
-use tokio::sync::Semaphore;
 use zookeeper_async::{Acl, Permission};
 
 use crate::listing::Listings;
@@ -16,23 +16,21 @@ use crate::record::{Record, Version};
 use crate::requests::Requests;
 use crate::watch;
 
-/// How many reads all listings have on the wire at once. A server takes 1,000 by default.
+/// How many reads a listing has on the wire at once. A server takes 1,000 by default.
 const PIPELINE: usize = 512;
 
 pub(crate) struct ZooKeeperStore {
-    requests: Requests,
-    listings: Listings,
-    /// A permit for each read of a listing that is on the wire.
-    listed_reads: Semaphore,
+    requests: Arc<Requests>,
+    listings: Arc<Listings>,
 }
 
 impl ZooKeeperStore {
     pub(crate) fn new(requests: Requests) -> Self {
-        Self { requests, listings: Listings::default(), listed_reads: Semaphore::new(PIPELINE) }
+        let requests = Arc::new(requests);
+        Self { listings: Listings::new(Arc::clone(&requests)), requests }
     }
 
     async fn read_listed(&self, name: LeaseName) -> Result<Option<(LeaseName, Record)>> {
-        let _permit = self.listed_reads.acquire().await;
         let node = self.requests.read_lease(&name).await?;
         Ok(node.map(|(data, stat)| (name, self.requests.nodes.decode_any(&data, &stat))))
     }
@@ -61,7 +59,7 @@ impl RecordStore for ZooKeeperStore {
     }
 
     async fn list(&self, prefix: &str) -> Result<Listing<Version>> {
-        let names = self.listings.names(&self.requests, prefix).await?;
+        let names = self.listings.names(prefix).await?;
         let reads = stream::iter(names).map(|name| self.read_listed(name));
         let records: Result<Vec<_>> = reads.buffered(PIPELINE).try_collect().await;
         Ok(records?.into_iter().flatten().collect())
@@ -83,7 +81,7 @@ impl RecordStore for ZooKeeperStore {
     }
 
     fn auxiliary(&self) -> Option<&dyn AuxiliaryStore<Version>> {
-        Some(&self.requests)
+        Some(&*self.requests)
     }
 
     /// Checks the endpoints and the folder's ACL. The health check's lease has just made the

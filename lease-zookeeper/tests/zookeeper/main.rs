@@ -4,6 +4,7 @@
 
 mod ensembles;
 mod handover;
+mod listings;
 mod records;
 #[cfg(feature = "tls")]
 mod sasl;
