@@ -35,15 +35,8 @@ pub(crate) struct Standing {
     pub(crate) age: Option<Duration>,
     /// The nearest live entry ahead.
     pub(crate) ahead: Option<GrantId>,
-    /// At most so many entries are ahead.
+    /// How many live entries are ahead, up to 100.
     pub(crate) distance: u32,
-}
-
-#[derive(Clone, Copy)]
-struct OwnRow {
-    place: i64,
-    heartbeat: i64,
-    distance: i64,
 }
 
 pub(crate) fn has_table(sql: &Connection) -> Result<bool, Failure> {
@@ -75,29 +68,25 @@ pub(crate) fn first_waiters(
 }
 
 pub(crate) fn standing(sql: &Connection, host: &Host, claim: &Claim) -> Result<Standing, Failure> {
-    let mut select = sql.prepare_cached(
-        "SELECT place, heartbeat_uptime_ns,
-             place - (SELECT min(place) FROM leasehold_waiters WHERE name = ?2)
-         FROM leasehold_waiters WHERE id = ?1",
-    )?;
-    let read = |row: &Row| {
-        let (place, heartbeat, distance) = row.try_into()?;
-        Ok(OwnRow { place, heartbeat, distance })
-    };
-    let own = select.query_row([&claim.id.to_string(), claim.name.as_str()], read).optional()?;
+    let mut select = sql
+        .prepare_cached("SELECT place, heartbeat_uptime_ns FROM leasehold_waiters WHERE id = ?1")?;
+    let own: Option<(i64, i64)> =
+        select.query_row([claim.id.to_string()], |row| row.try_into()).optional()?;
+    // Beside `max`, a bare column comes from the row that has the maximum.
     let mut select = sql.prepare_cached(concat!(
-        "SELECT id FROM leasehold_waiters WHERE name = ?2 AND place < ?3 AND ",
+        "SELECT id, count(*), max(place) FROM (
+            SELECT id, place FROM leasehold_waiters WHERE name = ?2 AND place < ?3 AND ",
         is_live!(),
-        " ORDER BY place DESC LIMIT 1"
+        " ORDER BY place DESC LIMIT 100)"
     ))?;
     let now = host.uptime();
-    let place = own.map_or(i64::MAX, |own| own.place);
-    let ahead: Option<String> =
-        select.query_row(params![now, claim.name.as_str(), place], |row| row.get(0)).optional()?;
+    let place = own.map_or(i64::MAX, |(place, _)| place);
+    let (ahead, distance, _): (Option<String>, u32, Option<i64>) =
+        select.query_row(params![now, claim.name.as_str(), place], |row| row.try_into())?;
     Ok(Standing {
-        age: own.map(|own| Duration::from_nanos(now.abs_diff(own.heartbeat))),
-        distance: own.map_or(0, |own| own.distance.try_into().unwrap_or(u32::MAX)),
+        age: own.map(|(_, heartbeat)| Duration::from_nanos(now.abs_diff(heartbeat))),
         ahead: ahead.and_then(|id| id.parse().ok()),
+        distance,
     })
 }
 
