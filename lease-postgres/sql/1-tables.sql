@@ -64,6 +64,7 @@ CREATE TABLE IF NOT EXISTS leasehold_side_records (
     token bigint NOT NULL,
     token_offset bigint NOT NULL,
     -- Its holder has expired or was evicted. It stays until the fences on it end, and passes no new one.
+    -- A heartbeat that comes before its removal undoes that.
     is_over boolean NOT NULL DEFAULT false,
     PRIMARY KEY (name, label)
 ) WITH (fillfactor = 50, vacuum_truncate = false);
