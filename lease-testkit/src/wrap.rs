@@ -172,6 +172,11 @@ impl LeaseStore for Wrapped<dyn LeaseStore> {
         self.send(|store| async move { store.leave(&name, id).await }).await
     }
 
+    async fn leave_as_holder(&self, name: &LeaseName, id: GrantId) -> Result<()> {
+        let name = name.clone();
+        self.send(|store| async move { store.leave_as_holder(&name, id).await }).await
+    }
+
     async fn waiters(&self, name: &LeaseName) -> Result<Vec<Waiter>> {
         let name = name.clone();
         self.send(|store| async move { store.waiters(&name).await }).await

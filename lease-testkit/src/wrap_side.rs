@@ -28,6 +28,11 @@ impl SideStore for Wrapped<dyn LeaseStore> {
         self.send(|store| async move { inner(&*store).first_waiters(&name, most).await }).await
     }
 
+    async fn has_waiters(&self, name: &LeaseName) -> Result<bool> {
+        let name = name.clone();
+        self.send(|store| async move { inner(&*store).has_waiters(&name).await }).await
+    }
+
     async fn read(&self, key: &SideKey) -> Result<Option<Occupant>> {
         let key = key.clone();
         self.send(|store| async move { inner(&*store).read(&key).await }).await
@@ -53,6 +58,11 @@ impl SideStore for Wrapped<dyn LeaseStore> {
     async fn list(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>> {
         let name = name.cloned();
         self.send(|store| async move { inner(&*store).list(name.as_ref()).await }).await
+    }
+
+    async fn count(&self, name: &LeaseName) -> Result<usize> {
+        let name = name.clone();
+        self.send(|store| async move { inner(&*store).count(&name).await }).await
     }
 
     fn may_forget(&self) -> bool {
