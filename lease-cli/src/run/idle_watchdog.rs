@@ -22,6 +22,8 @@ pub(super) struct IdleWatchdog {
 impl IdleWatchdog {
     pub(super) fn start() -> io::Result<Self> {
         let inherited = descendants::find(&[]);
+        // Before Linux 4.11, that holds only for the children that are started afterwards.
+        descendants::adopt_orphans()?;
         let (socket, theirs) = UnixStream::pair()?;
         fcntl(&theirs, FcntlArg::F_SETFD(FdFlag::empty()))?;
         let process = Watchdog { socket: theirs.as_raw_fd() }.command()?.spawn()?;

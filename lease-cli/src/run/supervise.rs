@@ -1,7 +1,7 @@
 //! The side of `lease` while the command runs.
 
 use std::ffi::OsString;
-use std::io::{self, BufReader};
+use std::io::BufReader;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -53,7 +53,6 @@ pub(super) async fn supervise(
     watchdog: IdleWatchdog,
     signals: &mut Signals,
 ) -> Result<Outcome, Failure> {
-    descendants::adopt_orphans().map_err(io::Error::from)?;
     let (sender, mut reports) = mpsc::unbounded_channel();
     let watchdog = watchdog.or_restart()?;
     let watchdog_pid = watchdog.pid();
