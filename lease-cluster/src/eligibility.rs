@@ -21,7 +21,7 @@ use tokio::time::{Instant, timeout};
 use crate::health::{HealthState, Hosting};
 use crate::member::Member;
 use crate::membership::Membership;
-use crate::metadata::SharedConfig;
+use crate::metadata::{NodeStatus, SharedConfig};
 use crate::node::Node;
 
 /// Why a node stops being a candidate.
@@ -61,7 +61,7 @@ impl<C: SharedConfig> Eligibility<C> {
     /// Counts the node as hosting, if it should be a candidate now.
     pub async fn try_gain(&self) -> Option<Hosting> {
         let is_eligible =
-            !self.state.status().draining && matches!(self.compare().await, Ok(Ordering::Less));
+            !self.status().draining && matches!(self.compare().await, Ok(Ordering::Less));
         is_eligible.then(|| self.state.start_hosting())
     }
 
@@ -104,7 +104,7 @@ impl<C: SharedConfig> Eligibility<C> {
                 Ok(Ordering::Less | Ordering::Equal) => since = None,
                 Err(_) => {}
             }
-            if self.state.status().problems.is_empty() {
+            if self.status().problems.is_empty() {
                 let _ = health.changed().await;
             } else {
                 let _ = timeout(self.recheck_interval(), health.changed()).await;
@@ -115,7 +115,7 @@ impl<C: SharedConfig> Eligibility<C> {
     /// Compares the number of this node's problems with that of the best other candidate. It is
     /// `Less` if this node has none, which takes no request, or if there is no other candidate.
     async fn compare(&self) -> Result<Ordering> {
-        let own_problems = self.state.status().problems.len();
+        let own_problems = self.status().problems.len();
         if own_problems == 0 {
             return Ok(Ordering::Less);
         }
@@ -131,6 +131,10 @@ impl<C: SharedConfig> Eligibility<C> {
         let members = Member::from_holders(members.list_again().await?);
         let others = members.iter().filter(|member| others.contains(&member.id));
         Ok(others.map(|member| member.problems.len()).min())
+    }
+
+    fn status(&self) -> NodeStatus {
+        NodeStatus::of(&self.state.subscribe().borrow())
     }
 
     fn recheck_interval(&self) -> Duration {

@@ -7,8 +7,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::metadata::NodeStatus;
-
 /// A problem's text is cut to this length, so that it fits in a lease's note.
 const MAX_PROBLEM_BYTES: usize = 200;
 
@@ -70,11 +68,6 @@ pub(crate) struct HealthState {
 impl HealthState {
     pub(crate) fn subscribe(&self) -> watch::Receiver<Health> {
         self.health.subscribe()
-    }
-
-    /// Returns what the other nodes should see of it now.
-    pub(crate) fn status(&self) -> NodeStatus {
-        NodeStatus::of(&self.health.borrow())
     }
 
     pub(crate) fn set_member(&self, is_member: bool) {

@@ -25,7 +25,7 @@ pub(crate) struct Presence {
 impl Presence {
     /// Takes the node's first member lease.
     pub(crate) async fn join(namespace: Namespace, health: Arc<HealthState>) -> Result<Self> {
-        let published = health.status();
+        let published = NodeStatus::of(&health.subscribe().borrow());
         let mut presence = Self { namespace, health, lease: None, published, first_token: None };
         let membership = presence.membership(&presence.published)?.checking_members_only();
         presence.set_lease(Some(membership.join().await?));
@@ -67,7 +67,7 @@ impl Presence {
     }
 
     async fn take_lease(&self) -> Result<(MemberLease, NodeStatus)> {
-        let status = self.health.status();
+        let status = NodeStatus::of(&self.health.subscribe().borrow());
         // Release 0.1 joins without a check. Such a node must not drive out this one.
         let lease = self.membership(&status)?.unchecked().rejoin().await?;
         Ok((lease, status))
