@@ -1,78 +1,83 @@
-//! The names of the leases under a prefix.
+//! Listing the leases under a prefix.
 //!
 //! All leases are children of one node, so any listing fetches every name. Calls that come while one
 //! is under way share the next, or a node with many groups of shards would do little else.
-//!
-//! A caller may stop polling at any point, as a stream in a `select!` does. So a listing is a shared
-//! future, which anybody who waits for it drives, and nobody holds a lock across an `await`.
 
 use std::collections::BTreeSet;
 use std::ops::Bound;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared, WeakShared};
-use lease_core::{LeaseName, Result};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use lease_core::backend::Listing;
+use lease_core::{Error, LeaseName, Result};
 use parking_lot::Mutex;
-use tokio::time::timeout;
+use tokio::sync::{OnceCell, Semaphore};
+use tokio::task::JoinSet;
 
+use crate::record::{Record, Version};
 use crate::requests::Requests;
 
-/// How long a listing waits for the one before it, whose connection may have gone silent.
-const LONGEST_WAIT: Duration = Duration::from_secs(1);
-
-type Listing = BoxFuture<'static, Result<Arc<BTreeSet<LeaseName>>>>;
+/// How many reads all listings have on the wire at once. A server takes 1,000 by default, and
+/// heartbeats wait behind them.
+const PIPELINE: usize = 512;
 
 pub(crate) struct Listings {
     requests: Arc<Requests>,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    sent: Option<WeakShared<Listing>>,
-    unsent: Option<WeakShared<Listing>>,
+    /// The names from the request that has yet to be sent.
+    next_names: Mutex<Arc<OnceCell<BTreeSet<LeaseName>>>>,
+    one_at_a_time: tokio::sync::Mutex<()>,
+    reads: Semaphore,
 }
 
 impl Listings {
     pub(crate) fn new(requests: Arc<Requests>) -> Arc<Self> {
-        Arc::new(Self { requests, state: Mutex::default() })
+        Arc::new(Self {
+            requests,
+            next_names: Mutex::default(),
+            one_at_a_time: tokio::sync::Mutex::default(),
+            reads: Semaphore::new(PIPELINE),
+        })
     }
 
-    /// Returns the names under `prefix`, from a listing that is sent after this call.
-    pub(crate) async fn names(self: &Arc<Self>, prefix: &str) -> Result<Vec<LeaseName>> {
-        let all = self.unsent().await?;
+    /// Returns the leases under `prefix`, from requests that are sent after this call.
+    ///
+    /// They are made in a task. A caller may stop polling, as a stream in a `select!` does, and
+    /// would then keep its turn and its permits from all the others.
+    pub(crate) async fn list(self: &Arc<Self>, prefix: &str) -> Result<Listing<Version>> {
+        let listings = Arc::clone(self);
+        let prefix = prefix.to_owned();
+        // Dropping this ends the task.
+        let mut task = JoinSet::new();
+        task.spawn(async move { listings.read_all(&prefix).await });
+        let ended = || Error::Unavailable("the listing was cut short".into());
+        task.join_next().await.and_then(std::result::Result::ok).ok_or_else(ended)?
+    }
+
+    async fn read_all(&self, prefix: &str) -> Result<Listing<Version>> {
+        let reads = stream::iter(self.names(prefix).await?).map(|name| self.read(name));
+        let records: Vec<_> = reads.buffered(PIPELINE).try_collect().await?;
+        Ok(records.into_iter().flatten().collect())
+    }
+
+    async fn read(&self, name: LeaseName) -> Result<Option<(LeaseName, Record)>> {
+        let _permit = self.reads.acquire().await;
+        let node = self.requests.read_lease(&name).await?;
+        Ok(node.map(|(data, stat)| (name, self.requests.nodes.decode_any(&data, &stat))))
+    }
+
+    async fn names(&self, prefix: &str) -> Result<Vec<LeaseName>> {
+        let shared = Arc::clone(&self.next_names.lock());
+        let all = shared.get_or_try_init(|| self.all_names()).await?;
         let from_prefix = all.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
         Ok(from_prefix.take_while(|name| name.as_str().starts_with(prefix)).cloned().collect())
     }
 
-    /// Returns the listing that has yet to be sent, and makes one if there is none.
-    fn unsent(self: &Arc<Self>) -> Shared<Listing> {
-        let mut state = self.state.lock();
-        if let Some(listing) = state.unsent.as_ref().and_then(WeakShared::upgrade) {
-            return listing;
-        }
-        let listing = Arc::clone(self).list().boxed().shared();
-        state.unsent = listing.downgrade();
-        listing
-    }
-
-    async fn list(self: Arc<Self>) -> Result<Arc<BTreeSet<LeaseName>>> {
-        let earlier = self.state.lock().sent.as_ref().and_then(WeakShared::upgrade);
-        if let Some(earlier) = earlier {
-            let _ = timeout(LONGEST_WAIT, earlier).await;
-        }
-        self.mark_as_sent();
+    async fn all_names(&self) -> Result<BTreeSet<LeaseName>> {
+        let _turn = self.one_at_a_time.lock().await;
+        // Whoever comes from now on needs a later request.
+        *self.next_names.lock() = Arc::default();
         let nodes = &self.requests.nodes;
         let children = self.requests.children(&nodes.folder, self.requests.is_watching()).await?;
-        let names = children.iter().filter_map(|it| nodes.name(&format!("{}/{it}", nodes.folder)));
-        Ok(Arc::new(names.collect()))
-    }
-
-    /// Leaves the calls that come from now on to a later listing.
-    fn mark_as_sent(&self) {
-        let mut state = self.state.lock();
-        state.sent = state.unsent.take();
+        Ok(children.iter().filter_map(|it| nodes.name(&format!("{}/{it}", nodes.folder))).collect())
     }
 }

@@ -4,7 +4,6 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 use lease_core::backend::{
     AuxiliaryStore, Changes, Listing, Occupant, Pace, RecordStore, from_unix_millis,
 };
@@ -16,9 +15,6 @@ use crate::record::{Record, Version};
 use crate::requests::Requests;
 use crate::watch;
 
-/// How many reads a listing has on the wire at once. A server takes 1,000 by default.
-const PIPELINE: usize = 512;
-
 pub(crate) struct ZooKeeperStore {
     requests: Arc<Requests>,
     listings: Arc<Listings>,
@@ -28,11 +24,6 @@ impl ZooKeeperStore {
     pub(crate) fn new(requests: Requests) -> Self {
         let requests = Arc::new(requests);
         Self { listings: Listings::new(Arc::clone(&requests)), requests }
-    }
-
-    async fn read_listed(&self, name: LeaseName) -> Result<Option<(LeaseName, Record)>> {
-        let node = self.requests.read_lease(&name).await?;
-        Ok(node.map(|(data, stat)| (name, self.requests.nodes.decode_any(&data, &stat))))
     }
 }
 
@@ -59,10 +50,7 @@ impl RecordStore for ZooKeeperStore {
     }
 
     async fn list(&self, prefix: &str) -> Result<Listing<Version>> {
-        let names = self.listings.names(prefix).await?;
-        let reads = stream::iter(names).map(|name| self.read_listed(name));
-        let records: Result<Vec<_>> = reads.buffered(PIPELINE).try_collect().await;
-        Ok(records?.into_iter().flatten().collect())
+        self.listings.list(prefix).await
     }
 
     async fn list_removable(&self, prefix: &str) -> Result<Listing<Version>> {
