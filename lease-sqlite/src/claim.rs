@@ -8,8 +8,7 @@ use lease_core::{Holder, Mode};
 use crate::connection::{Connection, Durability};
 use crate::error::Failure;
 use crate::host::Host;
-use crate::queue::{self, Standing};
-use crate::record;
+use crate::{queue, record};
 
 /// How soon a waiter asks again at the earliest.
 const FASTEST_POLL: Duration = Duration::from_millis(2);
@@ -108,7 +107,8 @@ fn decide(
     // Those ahead may join the holders, and that leaves the lease's record as it is.
     let may_move_unseen = claim.mode != Mode::Exclusive && standing.ahead.is_some();
     let quiet_for = if may_move_unseen { quiet_for } else { Duration::MAX };
-    let retry_in = Some(next_poll(rival.as_ref(), &standing, quiet_for));
+    // A waiter that is far back keeps to the usual poll.
+    let retry_in = standing.distance.map(|it| next_poll(rival.as_ref(), it, quiet_for));
     let queued = |renewed_at| Queued::new(rival, standing.ahead, renewed_at).retrying_in(retry_in);
     Ok(match standing.age.map(|age| claim.sent_at - age) {
         Some(renewed_at) if !claim.must_renew_entry(renewed_at) => {
@@ -119,11 +119,11 @@ fn decide(
 }
 
 /// Returns how soon to look again. What has just changed is likely to do so again soon.
-fn next_poll(holder: Option<&Holder>, standing: &Standing, quiet_for: Duration) -> Duration {
+fn next_poll(holder: Option<&Holder>, distance: u32, quiet_for: Duration) -> Duration {
     let held_for = match holder {
         Some(holder) => holder.since.and_then(|it| it.elapsed().ok()).unwrap_or(Duration::MAX),
         None => FASTEST_POLL * 10,
     };
-    let until_its_turn = FASTEST_TURN.saturating_mul(standing.distance);
+    let until_its_turn = FASTEST_TURN * distance;
     (held_for.min(quiet_for) / 2).max(until_its_turn).max(FASTEST_POLL)
 }

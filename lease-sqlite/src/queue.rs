@@ -29,14 +29,17 @@ macro_rules! is_live {
     };
 }
 
+/// Behind so many entries, they are counted no further.
+const FAR_BACK: u32 = 12;
+
 /// Where a waiter stands.
 pub(crate) struct Standing {
     /// How long ago its entry was renewed, if it has one.
     pub(crate) age: Option<Duration>,
     /// The nearest live entry ahead.
     pub(crate) ahead: Option<GrantId>,
-    /// How many live entries are ahead, up to 100.
-    pub(crate) distance: u32,
+    /// How many live entries are ahead, unless it is far back.
+    pub(crate) distance: Option<u32>,
 }
 
 pub(crate) fn has_table(sql: &Connection) -> Result<bool, Failure> {
@@ -77,16 +80,17 @@ pub(crate) fn standing(sql: &Connection, host: &Host, claim: &Claim) -> Result<S
         "SELECT id, count(*), max(place) FROM (
             SELECT id, place FROM leasehold_waiters WHERE name = ?2 AND place < ?3 AND ",
         is_live!(),
-        " ORDER BY place DESC LIMIT 100)"
+        " ORDER BY place DESC LIMIT ?4)"
     ))?;
     let now = host.uptime();
     let place = own.map_or(i64::MAX, |(place, _)| place);
-    let (ahead, distance, _): (Option<String>, u32, Option<i64>) =
-        select.query_row(params![now, claim.name.as_str(), place], |row| row.try_into())?;
+    let values = params![now, claim.name.as_str(), place, FAR_BACK];
+    let (ahead, count, _): (Option<String>, u32, Option<i64>) =
+        select.query_row(values, |row| row.try_into())?;
     Ok(Standing {
         age: own.map(|(_, heartbeat)| Duration::from_nanos(now.abs_diff(heartbeat))),
         ahead: ahead.and_then(|id| id.parse().ok()),
-        distance,
+        distance: Some(count).filter(|count| *count < FAR_BACK),
     })
 }
 
