@@ -22,6 +22,8 @@ use crate::output::printable;
 /// With [`MARK_CHARS`], this fills the 15 bytes of a thread's name.
 const MARK_PREFIX: &str = "by ";
 const MARK_CHARS: usize = 12;
+/// Most leases have been granted by then, which spares the search of `/proc`.
+const FIRST_LOOK: Duration = Duration::from_millis(20);
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 /// Shows this process's owner name to its descendants, until it is dropped.
@@ -46,7 +48,7 @@ pub(super) async fn deadlock(inspector: &Inspector, args: &RunArgs) -> Failure {
     if args.no_wait || args.min_hold.is_some() {
         return pending().await;
     }
-    // The claim goes out meanwhile.
+    tokio::time::sleep(FIRST_LOOK).await;
     let marks = tokio::task::spawn_blocking(marks_of_ancestors).await.unwrap_or_default();
     for name in &args.names {
         if !has_room(args, &holders_above(inspector, name, &marks).await) {
