@@ -122,7 +122,8 @@ fn decide(
 fn next_poll(holder: Option<&Holder>, distance: u32, quiet_for: Duration) -> Duration {
     let held_for = match holder {
         Some(holder) => holder.since.and_then(|it| it.elapsed().ok()).unwrap_or(Duration::MAX),
-        None => FASTEST_POLL * 10,
+        // The first waiter is about to take it.
+        None => Duration::ZERO,
     };
     let until_its_turn = FASTEST_TURN * distance;
     (held_for.min(quiet_for) / 2).max(until_its_turn).max(FASTEST_POLL)
