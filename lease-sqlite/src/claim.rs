@@ -107,8 +107,7 @@ fn decide(
     // Those ahead may join the holders, and that leaves the lease's record as it is.
     let may_move_unseen = claim.mode != Mode::Exclusive && standing.ahead.is_some();
     let quiet_for = if may_move_unseen { quiet_for } else { Duration::MAX };
-    // A waiter that is far back keeps to the usual poll.
-    let retry_in = standing.distance.map(|it| next_poll(rival.as_ref(), it, quiet_for));
+    let retry_in = Some(next_poll(rival.as_ref(), standing.distance, quiet_for));
     let queued = |renewed_at| Queued::new(rival, standing.ahead, renewed_at).retrying_in(retry_in);
     Ok(match standing.age.map(|age| claim.sent_at - age) {
         Some(renewed_at) if !claim.must_renew_entry(renewed_at) => {

@@ -29,17 +29,14 @@ macro_rules! is_live {
     };
 }
 
-/// Behind so many entries, they are counted no further.
-const FAR_BACK: u32 = 12;
-
 /// Where a waiter stands.
 pub(crate) struct Standing {
     /// How long ago its entry was renewed, if it has one.
     pub(crate) age: Option<Duration>,
     /// The nearest live entry ahead.
     pub(crate) ahead: Option<GrantId>,
-    /// How many live entries are ahead, unless it is far back.
-    pub(crate) distance: Option<u32>,
+    /// At least as many as the live entries ahead. A true count would make each poll cost too much.
+    pub(crate) distance: u32,
 }
 
 pub(crate) fn has_table(sql: &Connection) -> Result<bool, Failure> {
@@ -75,22 +72,21 @@ pub(crate) fn standing(sql: &Connection, host: &Host, claim: &Claim) -> Result<S
         .prepare_cached("SELECT place, heartbeat_uptime_ns FROM leasehold_waiters WHERE id = ?1")?;
     let own: Option<(i64, i64)> =
         select.query_row([claim.id.to_string()], |row| row.try_into()).optional()?;
-    // Beside `max`, a bare column comes from the row that has the maximum.
     let mut select = sql.prepare_cached(concat!(
-        "SELECT id, count(*), max(place) FROM (
-            SELECT id, place FROM leasehold_waiters WHERE name = ?2 AND place < ?3 AND ",
+        "SELECT id, place + 1 - (SELECT min(place) FROM leasehold_waiters WHERE name = ?2)
+         FROM leasehold_waiters WHERE name = ?2 AND place < ?3 AND ",
         is_live!(),
-        " ORDER BY place DESC LIMIT ?4)"
+        " ORDER BY place DESC LIMIT 1"
     ))?;
     let now = host.uptime();
     let place = own.map_or(i64::MAX, |(place, _)| place);
-    let values = params![now, claim.name.as_str(), place, FAR_BACK];
-    let (ahead, count, _): (Option<String>, u32, Option<i64>) =
-        select.query_row(values, |row| row.try_into())?;
+    let values = params![now, claim.name.as_str(), place];
+    let ahead: Option<(String, i64)> = select.query_row(values, |row| row.try_into()).optional()?;
+    let (ahead, distance) = ahead.unzip();
     Ok(Standing {
         age: own.map(|(_, heartbeat)| Duration::from_nanos(now.abs_diff(heartbeat))),
         ahead: ahead.and_then(|id| id.parse().ok()),
-        distance: Some(count).filter(|count| *count < FAR_BACK),
+        distance: distance.unwrap_or(0).try_into().unwrap_or(u32::MAX),
     })
 }
 
