@@ -274,11 +274,12 @@ async fn variables_and_files_are_read_as_by_psql() {
     setup.both_fail(odd, &[], "0600").await;
 
     let services = "[other]\nuser=odd\n\n# a comment\n[shop]\nhost=127.0.0.1\nport=$PORT\n\
-        user=test\npassword=hunter2\ndbname=test\n[last]\ndbname=missing\n";
+        user=test\npassword=hunter2\ndbname=test\n[last]\ndbname=missing\nschema=shop\n";
     setup.home.write(".pg_service.conf", &setup.expand(services));
     setup.both_connect("postgres://?service=shop", &all, "test clear 7MB-test").await;
     setup.both_connect("postgres://plain@", &[("PGSERVICE", "shop")], "plain").await;
     setup.both_fail(&format!("{url}?service=bank"), &[], "bank").await;
+    setup.both_fail(&format!("{url}/test?service=last"), &[], "sets `schema`").await;
 }
 
 #[tokio::test]

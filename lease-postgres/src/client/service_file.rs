@@ -47,6 +47,11 @@ fn read_section(file: &Path, service: &str) -> Result<Option<Parameters>> {
         let malformed = || invalid(format_args!("line {number} of {file:?} is not KEYWORD=VALUE"));
         let pair = line.split_once('=').filter(|(keyword, _)| is_keyword(keyword));
         let (keyword, value) = pair.ok_or_else(malformed)?;
+        // psql refuses it too, and leases look for their schema only in their block.
+        if keyword == "schema" {
+            let advice = "put it in the URL or the block";
+            return Err(invalid(format_args!("line {number} of {file:?} sets `schema`; {advice}")));
+        }
         // As in libpq, the first of two lines counts.
         if parameters.get(keyword).is_none() {
             parameters.set(keyword, value.to_owned())?;
