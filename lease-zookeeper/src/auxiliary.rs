@@ -13,6 +13,7 @@ use lease_core::{Error, LeaseName, Result, async_trait};
 use zookeeper_async::ZkError;
 
 use crate::client::{ANY_VERSION, CreateMode};
+use crate::delete::Deletion;
 use crate::error::unless;
 use crate::record::{self, Nodes, Record, Version};
 use crate::requests::Requests;
@@ -38,9 +39,7 @@ impl Nodes {
 
     /// Returns the parent of a lease's side records.
     fn side_folder(&self, name: &LeaseName) -> String {
-        let mut path = self.path(name);
-        path.insert_str(self.folder.len() + 1, SIDE);
-        path
+        self.path_with_tag(SIDE, name)
     }
 
     /// Returns the entry or the session that has this path, if any has.
@@ -114,18 +113,22 @@ impl AuxiliaryStore<Version> for Requests {
         Ok(written)
     }
 
-    /// Deletes by version alone, since no node that is deleted in that way is ever made again.
     async fn remove(&self, key: &AuxiliaryKey, expected: Option<&Record>) -> Result<bool> {
         let path = &self.nodes.auxiliary_path(key);
-        let version = expected.map_or(ANY_VERSION, |record| record.version.number);
-        let delete = self.call(path, |session| async move {
-            match session.client().delete(path, version).await {
-                Ok(()) | Err(ZkError::NoNode) => Ok(true),
-                Err(ZkError::BadVersion) => Ok(false),
-                Err(error) => Err(error),
+        let expected = expected.map(|record| &record.version);
+        let deletion = match key {
+            // The other keys have a random id in them.
+            AuxiliaryKey::Side(key) if !key.is_holder() => {
+                self.delete_alone(key.name(), path, expected).await?
             }
-        });
-        delete.await
+            _ => self.delete(path, expected).await?,
+        };
+        if deletion == Deletion::Busy && expected.is_none() {
+            let store = self.ensemble().name();
+            let problem = format!("{path} in {store} is locked by another client's deletion");
+            return Err(Error::Unavailable(problem.into()));
+        }
+        Ok(deletion == Deletion::Gone)
     }
 
     async fn join_queue(

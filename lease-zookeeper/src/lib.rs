@@ -20,6 +20,7 @@ mod auxiliary;
 mod client;
 mod config;
 mod create;
+mod delete;
 mod dial;
 mod error;
 mod listing;

@@ -87,6 +87,13 @@ impl Nodes {
         }
     }
 
+    /// Returns the path of a node beside the lease's. Start `tag` with a dot, as no lease's node does.
+    pub(crate) fn path_with_tag(&self, tag: &str, name: &LeaseName) -> String {
+        let mut path = self.path(name);
+        path.insert_str(self.folder.len() + 1, tag);
+        path
+    }
+
     /// Returns the lease that has this path, if any has.
     pub(crate) fn name(&self, path: &str) -> Option<LeaseName> {
         let (_, child) = path.rsplit_once('/')?;

@@ -1,4 +1,4 @@
-//! Reading, writing and deleting nodes, through whichever server answers.
+//! Reading and writing nodes, through whichever server answers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use lease_core::{LeaseName, Result};
 use parking_lot::Mutex;
 use zookeeper_async::{Stat, ZkError, ZkResult};
 
-use crate::client::{ANY_VERSION, CreateMode};
+use crate::client::CreateMode;
 use crate::dial::Ensemble;
 use crate::error::{convert, refusal, unless};
 use crate::record::{self, Nodes, Record, Version};
@@ -148,30 +148,5 @@ impl Requests {
             }
         });
         write.await
-    }
-
-    /// Deletes a lease's node, if it has this version and no waiters.
-    ///
-    /// The server checks only the version's number, so a request that is held up could hit a node
-    /// that was deleted and made anew meanwhile. An ephemeral node therefore admits one deleter at a
-    /// time. It lasts as long as the session, without which the request fails.
-    pub(crate) async fn delete_lease(&self, name: &LeaseName, version: &Version) -> Result<()> {
-        let path = &self.nodes.path(name);
-        let (folder, child) = path.split_at(self.nodes.folder.len() + 1);
-        let lock = &format!("{folder}.sweep-{child}");
-        let delete = self.call(path, |session| async move {
-            let client = session.client();
-            if self.ensemble().create(&session, lock, &[], CreateMode::Ephemeral).await?.is_none() {
-                return Ok(());
-            }
-            if client.exists(path, false).await?.is_some_and(|stat| stat.czxid == version.czxid) {
-                match client.delete(path, version.number).await {
-                    Err(ZkError::BadVersion | ZkError::NoNode | ZkError::NotEmpty) => {}
-                    result => result?,
-                }
-            }
-            client.delete(lock, ANY_VERSION).await
-        });
-        delete.await
     }
 }

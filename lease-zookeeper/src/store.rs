@@ -65,7 +65,9 @@ impl RecordStore for ZooKeeperStore {
         if expected.version.matches_any() {
             return Ok(());
         }
-        self.requests.delete_lease(name, &expected.version).await
+        let path = self.requests.nodes.path(name);
+        self.requests.delete_alone(name, &path, Some(&expected.version)).await?;
+        Ok(())
     }
 
     fn auxiliary(&self) -> Option<&dyn AuxiliaryStore<Version>> {

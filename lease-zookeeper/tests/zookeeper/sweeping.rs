@@ -1,5 +1,7 @@
 //! Nothing piles up, and one heartbeat can serve many leases.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use lease_testkit::{
     assert_one_heartbeat_serves_all, assert_sweep_removes_the_unused,
     assert_unused_records_go_by_themselves,
@@ -49,6 +51,24 @@ async fn node_that_another_client_is_deleting_is_left_to_that_one() {
     zookeeper.server.cli(&["create", &zookeeper.path(".sweep-job")]).await.unwrap();
     a.inspector().sweep("").await.unwrap();
     assert_eq!(count_nodes(&zookeeper).await, 2);
+}
+
+#[tokio::test]
+async fn min_hold_has_one_deleter_at_a_time() {
+    let zookeeper = OnZooKeeper::shared().await;
+    let a = zookeeper.scene().lasting_node("a").await;
+    let inspector = a.inspector();
+    let past = Some(UNIX_EPOCH + Duration::from_secs(1));
+    inspector.set_min_hold("job", past).await.unwrap();
+
+    zookeeper.server.cli(&["create", &zookeeper.path(".sweep-job")]).await.unwrap();
+    inspector.sweep("").await.unwrap();
+    assert!(inspector.set_min_hold("job", None).await.unwrap_err().is_transient());
+    assert_eq!(inspector.min_hold("job").await.unwrap(), past);
+
+    zookeeper.server.cli(&["delete", &zookeeper.path(".sweep-job")]).await.unwrap();
+    inspector.sweep("").await.unwrap();
+    assert_eq!(inspector.min_hold("job").await.unwrap(), None);
 }
 
 #[tokio::test]

@@ -1,0 +1,74 @@
+//! Deleting nodes.
+//!
+//! The server checks only a version's number, which starts again on a node that is made anew. So a
+//! request that is held up could hit the successor of the node that it was meant for. Where a path is
+//! used again, an ephemeral node therefore admits one deleter at a time. That lasts as long as the
+//! session, without which the request fails.
+
+use lease_core::{LeaseName, Result};
+use zookeeper_async::{ZkError, ZkResult};
+
+use crate::client::{ANY_VERSION, Client, CreateMode};
+use crate::record::Version;
+use crate::requests::Requests;
+
+/// What has come of a deletion.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Deletion {
+    Gone,
+    /// The node has another version, or has children.
+    Refused,
+    /// Another client is deleting a node of the same lease.
+    Busy,
+}
+
+impl Requests {
+    /// Deletes a node whose path is never used again, with `expected` only in that version.
+    pub(crate) async fn delete(&self, path: &str, expected: Option<&Version>) -> Result<Deletion> {
+        self.call(path, |session| async move { delete(session.client(), path, expected).await })
+            .await
+    }
+
+    /// Does the same for a node of the lease `name` that may be made anew.
+    pub(crate) async fn delete_alone(
+        &self,
+        name: &LeaseName,
+        path: &str,
+        expected: Option<&Version>,
+    ) -> Result<Deletion> {
+        let lock = &self.nodes.path_with_tag(".sweep-", name);
+        let delete = self.call(path, |session| async move {
+            let client = session.client();
+            if self.ensemble().create(&session, lock, &[], CreateMode::Ephemeral).await?.is_none() {
+                return Ok(Deletion::Busy);
+            }
+            let deletion = delete_unless_made_anew(client, path, expected).await;
+            client.delete(lock, ANY_VERSION).await?;
+            deletion
+        });
+        delete.await
+    }
+}
+
+async fn delete_unless_made_anew(
+    client: &dyn Client,
+    path: &str,
+    expected: Option<&Version>,
+) -> ZkResult<Deletion> {
+    if let Some(expected) = expected {
+        match client.exists(path, false).await? {
+            None => return Ok(Deletion::Gone),
+            Some(stat) if stat.czxid != expected.czxid => return Ok(Deletion::Refused),
+            Some(_) => {}
+        }
+    }
+    delete(client, path, expected).await
+}
+
+async fn delete(client: &dyn Client, path: &str, expected: Option<&Version>) -> ZkResult<Deletion> {
+    match client.delete(path, expected.map_or(ANY_VERSION, |version| version.number)).await {
+        Ok(()) | Err(ZkError::NoNode) => Ok(Deletion::Gone),
+        Err(ZkError::BadVersion | ZkError::NotEmpty) => Ok(Deletion::Refused),
+        Err(error) => Err(error),
+    }
+}
