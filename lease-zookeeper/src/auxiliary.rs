@@ -153,7 +153,7 @@ impl AuxiliaryStore<Version> for Requests {
 
     async fn list_queue(&self, name: &LeaseName) -> Result<Vec<Place>> {
         let watch =
-            self.changes.lock().as_ref().is_some_and(|changes| changes.is_queue_wanted(name));
+            self.watch.lock().as_ref().is_some_and(|watch| watch.changes.is_queue_wanted(name));
         let children = self.children(&self.nodes.path(name), watch).await?;
         Ok(children.iter().filter_map(|child| place(child)).collect())
     }

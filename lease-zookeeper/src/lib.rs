@@ -17,6 +17,7 @@
 //! TLS and SASL need the Cargo feature `tls`.
 
 mod auxiliary;
+mod cache;
 mod client;
 mod config;
 mod create;

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, future, stream};
 use lease_core::backend::Listing;
 use lease_core::{Error, LeaseName, Result};
 use parking_lot::Mutex;
@@ -20,6 +20,14 @@ use crate::requests::Requests;
 /// How many reads all listings have on the wire at once. A server takes 1,000 by default, and
 /// heartbeats wait behind them.
 const PIPELINE: usize = 512;
+
+/// Where a listing takes its records from.
+#[derive(Clone, Copy)]
+pub(crate) enum Source {
+    Server,
+    /// The server is asked only for those that have changed since they were last listed.
+    Cache,
+}
 
 pub(crate) struct Listings {
     requests: Arc<Requests>,
@@ -39,30 +47,46 @@ impl Listings {
         })
     }
 
-    /// Returns the leases under `prefix`, from requests that are sent after this call.
+    /// Returns the leases under `prefix`, by names that are fetched after this call.
     ///
-    /// They are made in a task. A caller may stop polling, as a stream in a `select!` does, and
+    /// The requests are made in a task. A caller may stop polling, as a stream in a `select!` does, and
     /// would then keep its turn and its permits from all the others.
-    pub(crate) async fn list(self: &Arc<Self>, prefix: &str) -> Result<Listing<Version>> {
+    pub(crate) async fn list(self: &Arc<Self>, prefix: &str, source: Source) -> Result<Listing<Version>> {
         let listings = Arc::clone(self);
         let prefix = prefix.to_owned();
         // Dropping this ends the task.
         let mut task = JoinSet::new();
-        task.spawn(async move { listings.read_all(&prefix).await });
+        task.spawn(async move { listings.read_all(&prefix, source).await });
         let ended = || Error::Unavailable("the listing was cut short".into());
         task.join_next().await.and_then(std::result::Result::ok).ok_or_else(ended)?
     }
 
-    async fn read_all(&self, prefix: &str) -> Result<Listing<Version>> {
-        let reads = stream::iter(self.names(prefix).await?).map(|name| self.read(name));
-        let records: Vec<_> = reads.buffered(PIPELINE).try_collect().await?;
-        Ok(records.into_iter().flatten().collect())
+    async fn read_all(&self, prefix: &str, source: Source) -> Result<Listing<Version>> {
+        let reads = stream::iter(self.names(prefix).await?).map(|name| async move {
+            let record = self.record(&name, source).await?;
+            Ok(record.map(|record| (name, record)))
+        });
+        reads.buffered(PIPELINE).try_filter_map(future::ok).try_collect().await
     }
 
-    async fn read(&self, name: LeaseName) -> Result<Option<(LeaseName, Record)>> {
+    async fn record(&self, name: &LeaseName, source: Source) -> Result<Option<Record>> {
+        let watch = self.requests.watch_on(name);
+        let (Source::Cache, Some(watch)) = (source, &watch) else {
+            return self.read(name, watch.is_some()).await;
+        };
+        let slot = watch.cache.slot(name);
+        if let Some(record) = slot.get() {
+            return Ok(Some(record.clone()));
+        }
+        let record = self.read(name, true).await?;
+        Ok(record.map(|record| slot.get_or_init(|| record).clone()))
+    }
+
+    async fn read(&self, name: &LeaseName, watch: bool) -> Result<Option<Record>> {
         let _permit = self.reads.acquire().await;
-        let node = self.requests.read_lease(&name).await?;
-        Ok(node.map(|(data, stat)| (name, self.requests.nodes.decode_any(&data, &stat))))
+        let nodes = &self.requests.nodes;
+        let node = self.requests.read_node(&nodes.path(name), watch).await?;
+        Ok(node.map(|(data, stat)| nodes.decode_any(&data, &stat)))
     }
 
     async fn names(&self, prefix: &str) -> Result<Vec<LeaseName>> {

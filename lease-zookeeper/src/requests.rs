@@ -8,6 +8,7 @@ use lease_core::{LeaseName, Result};
 use parking_lot::Mutex;
 use zookeeper_async::{Stat, ZkError, ZkResult};
 
+use crate::cache::WatchCache;
 use crate::client::CreateMode;
 use crate::dial::Ensemble;
 use crate::error::{convert, refusal, unless};
@@ -18,13 +19,19 @@ pub(crate) struct Requests {
     pub(crate) failover: Failover<OneStore<Ensemble>>,
     pub(crate) nodes: Nodes,
     /// Set while the engine watches.
-    pub(crate) changes: Mutex<Option<Changes<Version>>>,
+    pub(crate) watch: Mutex<Option<Arc<Watch>>>,
+}
+
+/// The engine's watch, on one connection.
+pub(crate) struct Watch {
+    pub(crate) changes: Changes<Version>,
+    pub(crate) cache: WatchCache,
 }
 
 impl Requests {
     pub(crate) fn new(ensemble: Ensemble, nodes: Nodes, timeout: Duration) -> Self {
         let failover = Failover::new(OneStore::new(ensemble, timeout));
-        Self { failover, nodes, changes: Mutex::default() }
+        Self { failover, nodes, watch: Mutex::default() }
     }
 
     pub(crate) fn ensemble(&self) -> &Ensemble {
@@ -32,7 +39,12 @@ impl Requests {
     }
 
     pub(crate) fn is_watching(&self) -> bool {
-        self.changes.lock().is_some()
+        self.watch.lock().is_some()
+    }
+
+    /// Returns the engine's watch, if somebody waits on this lease or follows it.
+    pub(crate) fn watch_on(&self, name: &LeaseName) -> Option<Arc<Watch>> {
+        self.watch.lock().clone().filter(|watch| watch.changes.is_wanted(name))
     }
 
     /// Makes requests about `path` on one session.
@@ -63,22 +75,29 @@ impl Requests {
     }
 
     /// Reads a lease's node, and sets a watch on it if somebody waits.
+    pub(crate) async fn read_lease(&self, name: &LeaseName) -> Result<Option<(Vec<u8>, Stat)>> {
+        self.read_node(&self.nodes.path(name), self.watch_on(name).is_some()).await
+    }
+
+    /// Reads a node, and with `watch` sets a watch on it, even if it is not there.
     ///
     /// A follower may lag. But a new session is a write, and a session's reads follow its writes. So
     /// no later read is older, provided that this one is answered before the next session starts.
-    pub(crate) async fn read_lease(&self, name: &LeaseName) -> Result<Option<(Vec<u8>, Stat)>> {
+    pub(crate) async fn read_node(
+        &self,
+        path: &str,
+        watch: bool,
+    ) -> Result<Option<(Vec<u8>, Stat)>> {
         loop {
             let is_replaced = self.failover.is_replaced();
-            let node = self.read_lease_once(name).await?;
+            let node = self.read_node_once(path, watch).await?;
             if !is_replaced() {
                 return Ok(node);
             }
         }
     }
 
-    async fn read_lease_once(&self, name: &LeaseName) -> Result<Option<(Vec<u8>, Stat)>> {
-        let path = &self.nodes.path(name);
-        let watch = self.changes.lock().as_ref().is_some_and(|changes| changes.is_wanted(name));
+    async fn read_node_once(&self, path: &str, watch: bool) -> Result<Option<(Vec<u8>, Stat)>> {
         let read = self.call(path, |session| async move {
             let client = session.client();
             loop {

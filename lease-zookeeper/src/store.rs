@@ -10,7 +10,7 @@ use lease_core::backend::{
 use lease_core::{EndpointHealth, Error, LeaseName, Result, async_trait};
 use zookeeper_async::{Acl, Permission};
 
-use crate::listing::Listings;
+use crate::listing::{Listings, Source};
 use crate::record::{Record, Version};
 use crate::requests::Requests;
 use crate::watch;
@@ -50,7 +50,14 @@ impl RecordStore for ZooKeeperStore {
     }
 
     async fn list(&self, prefix: &str) -> Result<Listing<Version>> {
-        self.listings.list(prefix).await
+        self.listings.list(prefix, Source::Server).await
+    }
+
+    async fn list_again(&self, prefix: &str) -> Result<Option<Listing<Version>>> {
+        if !self.requests.is_watching() {
+            return Ok(None);
+        }
+        self.listings.list(prefix, Source::Cache).await.map(Some)
     }
 
     async fn list_removable(&self, prefix: &str) -> Result<Listing<Version>> {

@@ -1,10 +1,23 @@
-//! Listings that share one request.
+//! Listings that share one request, or take their records from the watch.
 
 use std::pin::pin;
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, Stream, StreamExt};
+use lease_core::{Holder, Result};
+use lease_testkit::soon;
 
-use crate::OnZooKeeper;
+use crate::{OnZooKeeper, RARE_POLLS};
+
+/// Waits for a listing whose holders are exactly these.
+async fn until_owners(
+    listings: &mut (impl Stream<Item = Result<Vec<Holder>>> + Unpin),
+    owners: &[&str],
+) {
+    let is_awaited =
+        |holders: Vec<Holder>| holders.iter().map(|it| it.owner.as_str()).eq(owners.iter().copied());
+    let wait = async { while !listings.next().await.unwrap().is_ok_and(is_awaited) {} };
+    soon("the holders are listed", wait).await;
+}
 
 #[tokio::test]
 async fn listing_that_is_no_longer_polled_holds_up_no_other_and_serves_no_later_one() {
@@ -17,4 +30,26 @@ async fn listing_that_is_no_longer_polled_holds_up_no_other_and_serves_no_later_
 
     a.acquire().await;
     assert_eq!(inspector.list("").await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn follower_reads_only_the_leases_that_have_changed() {
+    const LEASES: usize = 100;
+    let zookeeper = OnZooKeeper::alone(1).await;
+    let a = zookeeper.scene().node_with("a", &RARE_POLLS).await;
+    let b = zookeeper.scene().node_with("b", &RARE_POLLS).await;
+    let mut listings = b.inspector().watch_all("");
+    let mut guards = Vec::new();
+    for number in 0..LEASES {
+        guards.push(a.get(&number.to_string(), "a").hold().await.unwrap());
+    }
+    until_owners(&mut listings, &["a"; LEASES]).await;
+
+    let before = zookeeper.gauge("zk_packets_received").await;
+    while let Some(guard) = guards.pop() {
+        guard.release().await.unwrap();
+        until_owners(&mut listings, &vec!["a"; guards.len()]).await;
+    }
+    let requests = zookeeper.gauge("zk_packets_received").await - before;
+    assert!(requests < 10 * LEASES as u64, "{requests} requests");
 }
