@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use futures_util::{FutureExt, Stream, StreamExt};
 use lease_core::{Holder, Result};
-use lease_testkit::soon;
+use lease_testkit::{eventually, soon};
 
 use crate::{OnZooKeeper, RARE_POLLS};
 
@@ -52,4 +52,33 @@ async fn follower_reads_only_the_leases_that_have_changed() {
     }
     let requests = zookeeper.gauge("zk_packets_received").await - before;
     assert!(requests < 10 * LEASES as u64, "{requests} requests");
+}
+
+#[tokio::test]
+async fn follower_shows_the_holders_of_a_store_that_was_wiped() {
+    let zookeeper = OnZooKeeper::alone(1).await;
+    let scene = zookeeper.scene();
+    let a = scene.node_with("a", &RARE_POLLS).await;
+    // The new holder's record is to have a lower revision.
+    for _ in 0..50 {
+        a.lease.run(async |_| ()).await.unwrap();
+    }
+    a.acquire().await;
+    let follower = scene.node_with("follower", &RARE_POLLS).await;
+    let mut listings = follower.inspector().watch_all("");
+    until_owners(&mut listings, &["a"]).await;
+    let is_watching = async || zookeeper.gauge("zk_watch_count").await > 0;
+    tokio::select! {
+        _ = listings.next() => unreachable!("nothing has changed"),
+        () = eventually("the follower watches", is_watching) => {}
+    }
+
+    a.link.black_hole();
+    zookeeper.server.wipe().await;
+    let b = scene.node_with("b", &RARE_POLLS).await;
+    b.acquire_eventually("the new store grants the lease").await;
+    // Until its watch stands again, the follower would list in full.
+    let sessions = async || zookeeper.gauge("zk_global_sessions").await == 2;
+    eventually("the follower has connected again", sessions).await;
+    until_owners(&mut listings, &["b"]).await;
 }

@@ -238,13 +238,17 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
             return self.list(prefix).await;
         };
         let mut holders = Vec::new();
-        for (name, seen) in &self.records.saw_some(records) {
+        for (name, record) in records {
+            let listed = record.revision;
+            let seen = self.records.saw_lagging(&name, record);
+            // Only a read can tell whether the listing is behind, or the store has lost data.
+            let is_outdated = listed < seen.record.revision;
             // A watch that has gone silent must not make a live holder look dead.
-            let is_doubtful = seen.record.occupant.is_some()
-                && self.records.holder(name, seen, asked).is_none_or(|it| it.looks_abandoned);
-            holders.extend(match is_doubtful {
-                true => self.lookup(name).await?,
-                false => self.holders.of(name, seen, asked).await?,
+            let looks_dead = seen.record.occupant.is_some()
+                && self.records.holder(&name, &seen, asked).is_none_or(|it| it.looks_abandoned);
+            holders.extend(match is_outdated || looks_dead {
+                true => self.lookup(&name).await?,
+                false => self.holders.of(&name, &seen, asked).await?,
             });
         }
         Ok(holders)

@@ -10,7 +10,7 @@ use super::auxiliary::AuxiliaryStore;
 use super::observed::{Observed, ObservedRecords};
 use super::session_id::ttl_of;
 use super::store::RecordStore;
-use super::versioned::{Listing, Versioned};
+use super::versioned::Versioned;
 use crate::backend::format::Occupant;
 use crate::types::clock::{Clock, Moment};
 use crate::types::error::{Error, Result};
@@ -94,16 +94,11 @@ impl<S: RecordStore> Records<S> {
         Ok(records.into_iter().map(observe).collect())
     }
 
-    /// Notes a listing that may lag or leave records out, and so can show no loss of data.
-    pub(super) fn saw_some(&self, records: Listing<S::Version>) -> Vec<(LeaseName, Seen<S>)> {
-        let now = self.clock.now();
+    /// Notes a record that may lag, and so can show no loss of data. It returns the latest version seen.
+    pub(super) fn saw_lagging(&self, name: &LeaseName, record: Record<S>) -> Seen<S> {
         let mut observed = self.observed.lock();
-        let observe = |(name, record): (LeaseName, Record<S>)| {
-            let later = observed.last(&name).filter(|it| it.record.revision > record.revision);
-            let seen = later.unwrap_or_else(|| observed.saw(&name, record, now));
-            (name, seen)
-        };
-        records.into_iter().map(observe).collect()
+        let later = observed.last(name).filter(|it| it.record.revision > record.revision);
+        later.unwrap_or_else(|| observed.saw(name, record, self.clock.now()))
     }
 
     pub(super) async fn write(

@@ -72,7 +72,11 @@ impl<S: RecordStore> Sweeper<S> {
         // The others need not be remembered.
         records
             .retain(|(_, record)| self.is_old(sweep, record) || self.records.shows_entries(record));
-        Ok(self.records.saw_some(records))
+        let observe = |(name, record)| {
+            let seen = self.records.saw_lagging(&name, record);
+            (name, seen)
+        };
+        Ok(records.into_iter().map(observe).collect())
     }
 
     fn is_due(&self, sweep: &Sweep, record: &Record<S>) -> bool {
