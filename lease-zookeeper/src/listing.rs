@@ -51,7 +51,11 @@ impl Listings {
     ///
     /// The requests are made in a task. A caller may stop polling, as a stream in a `select!` does, and
     /// would then keep its turn and its permits from all the others.
-    pub(crate) async fn list(self: &Arc<Self>, prefix: &str, source: Source) -> Result<Listing<Version>> {
+    pub(crate) async fn list(
+        self: &Arc<Self>,
+        prefix: &str,
+        source: Source,
+    ) -> Result<Listing<Version>> {
         let listings = Arc::clone(self);
         let prefix = prefix.to_owned();
         // Dropping this ends the task.

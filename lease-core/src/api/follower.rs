@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::backend::hints::{Subscription, Topic};
 use crate::runtime::driver::Driver;
-use crate::runtime::wait::{has_hints, until_next_look};
+use crate::runtime::wait::{has_hints, poll_interval, until_next_look};
 use crate::types::backoff::Backoff;
 use crate::types::error::Result;
 use crate::types::grant::GrantId;
@@ -16,6 +16,10 @@ use crate::types::holder::Holder;
 
 /// A stream of lists pauses after each listing for twice as long as that took, up to this.
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+/// Without hints, a client polls no more lists than this in one poll interval. If it follows more, each
+/// is polled less often.
+const LISTS_PER_POLL: usize = 8;
 
 /// Asks the store for the holders of a topic, sorted by name and then by token.
 pub(super) async fn look_up(driver: &Driver, topic: &Topic) -> Result<Vec<Holder>> {
@@ -90,8 +94,7 @@ impl Follower {
             self.backoff.reset();
             let next_to_expire =
                 holders.iter().min_by_key(|it| it.expires_in.unwrap_or(Duration::MAX));
-            let has_hints = has_hints(&self.driver, &self.topic);
-            self.delay = Some(until_next_look(&self.driver.context, has_hints, next_to_expire));
+            self.delay = Some(until_next_look(self.poll_interval(), next_to_expire));
 
             let is_list = self.is_list();
             let grants =
@@ -122,6 +125,17 @@ impl Follower {
             holders.truncate(1);
         }
         Ok(holders)
+    }
+
+    fn poll_interval(&self) -> Duration {
+        let context = &self.driver.context;
+        let interval = poll_interval(context, has_hints(&self.driver, &self.topic));
+        if !self.is_list() {
+            return interval;
+        }
+        let turns = self.driver.watcher.hints.count_prefixes().div_ceil(LISTS_PER_POLL);
+        let longest = context.timeouts.heartbeat_interval();
+        interval.saturating_mul(turns.try_into().unwrap_or(u32::MAX)).min(longest)
     }
 
     fn is_list(&self) -> bool {

@@ -160,6 +160,11 @@ impl Hints {
         self.0.topics.lock().matching(name.as_str()).next().is_some()
     }
 
+    /// Returns how many prefixes are followed.
+    pub(crate) fn count_prefixes(&self) -> usize {
+        self.0.topics.lock().prefixes.len()
+    }
+
     pub(crate) fn has_subscribers(&self) -> bool {
         let topics = self.0.topics.lock();
         !topics.names.is_empty() || !topics.prefixes.is_empty() || self.0.queues.has_subscribers()

@@ -119,15 +119,15 @@ pub(crate) fn has_hints(driver: &Driver, topic: &Topic) -> bool {
     is_watched && driver.watcher.hints.is_watching()
 }
 
-/// Returns the delay of the poll behind the hints, cut short if the holder's time runs out sooner.
-pub(crate) fn until_next_look(
-    context: &BlockContext,
-    has_hints: bool,
-    holder: Option<&Holder>,
-) -> Duration {
-    let longest = if has_hints { context.timeouts.heartbeat_interval() } else { context.poll };
+/// Returns the longest time between two looks, in case no hint comes.
+pub(crate) fn poll_interval(context: &BlockContext, has_hints: bool) -> Duration {
+    if has_hints { context.timeouts.heartbeat_interval() } else { context.poll }
+}
+
+/// Returns a delay within the poll `interval`, cut short if the holder's time runs out sooner.
+pub(crate) fn until_next_look(interval: Duration, holder: Option<&Holder>) -> Duration {
     // So that waiters do not ask together.
-    let poll = longest.mul_f64(0.5 + fastrand::f64() / 2.0);
+    let poll = interval.mul_f64(0.5 + fastrand::f64() / 2.0);
     let expiry = holder.and_then(|holder| holder.expires_in).unwrap_or(Duration::MAX);
     poll.min(expiry.max(Duration::from_millis(1)))
 }
@@ -137,10 +137,10 @@ pub(super) fn until_next_claim(driver: &Driver, has_hints: bool, queued: &Queued
     let context = &driver.context;
     let renewal = queued.renewed_at + context.timeouts.entry_timeout() / 3;
     let poll = match queued.behind {
-        None => until_next_look(context, has_hints, queued.holder.as_ref()),
+        None => until_next_look(poll_interval(context, has_hints), queued.holder.as_ref()),
         // What the holder does is the business of the first waiter.
         Some(_) if has_hints => Duration::MAX,
-        Some(_) => until_next_look(context, false, None),
+        Some(_) => until_next_look(context.poll, None),
     };
     let asked_for = queued.retry_in.unwrap_or(Duration::MAX);
     (renewal - driver.client.clock.now()).min(poll).min(asked_for).max(Duration::from_millis(1))

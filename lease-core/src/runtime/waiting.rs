@@ -10,7 +10,7 @@ use super::contender::Attempt;
 use super::context::BlockContext;
 use super::guard_state::GuardState;
 use super::instance::Instance;
-use super::wait::{Wait, has_hints, until_next_claim, until_next_look};
+use super::wait::{Wait, has_hints, poll_interval, until_next_claim, until_next_look};
 use crate::backend::hints::Topic;
 use crate::types::error::{Error, Result};
 use crate::types::grant::GrantId;
@@ -116,7 +116,7 @@ async fn contend(instance: &Arc<Instance>, mode: WaitMode) -> Result<Option<Arc<
                 }
                 wait.answered(None);
                 backoff.reset();
-                until_next_look(context, is_watched(instance), holder.as_deref())
+                until_next_look(poll_interval(context, is_watched(instance)), holder.as_deref())
             }
             Ok(Attempt::Queued(entry, queued)) => {
                 if !silence.lets_wait(mode, queued.holder.as_ref())? {

@@ -4,8 +4,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use lease_core::{Error, LeaseHandle};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use crate::store::OddStore;
 
@@ -56,4 +57,19 @@ async fn sweep_of_many_records_outlasts_the_operation_timeout_while_the_store_an
     store.memory.hang();
     let result = tokio::time::timeout(Duration::from_secs(11), inspector.sweep("")).await;
     assert!(matches!(result, Ok(Err(Error::Timeout(_)))), "{result:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_followed_lists_poll_no_more_often_in_all_than_a_few() {
+    let count_listings = async |prefixes: u32| {
+        let store = OddStore::default();
+        let inspector = store.provider().inspect("jobs").unwrap();
+        let lists = (0..prefixes).map(|prefix| inspector.watch_all(&prefix.to_string()));
+        let follow = stream::select_all(lists).for_each(async |_| ());
+        assert!(timeout(Duration::from_secs(60), follow).await.is_err());
+        store.listings.load(SeqCst)
+    };
+    let few = count_listings(8).await;
+    let many = count_listings(32).await;
+    assert!(few / 2 < many && many < few * 2, "{many} against {few}");
 }

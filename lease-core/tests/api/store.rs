@@ -20,6 +20,7 @@ pub(crate) struct OddStore {
     pub(crate) never_closes: bool,
     /// How often the engine has asked for a new connection.
     pub(crate) reconnections: Arc<AtomicU32>,
+    pub(crate) listings: Arc<AtomicU32>,
 }
 
 impl OddStore {
@@ -66,6 +67,7 @@ impl LeaseStore for OddStore {
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
+        self.listings.fetch_add(1, SeqCst);
         self.reach().await.list(prefix).await
     }
 

@@ -13,8 +13,9 @@ async fn until_owners(
     listings: &mut (impl Stream<Item = Result<Vec<Holder>>> + Unpin),
     owners: &[&str],
 ) {
-    let is_awaited =
-        |holders: Vec<Holder>| holders.iter().map(|it| it.owner.as_str()).eq(owners.iter().copied());
+    let is_awaited = |holders: Vec<Holder>| {
+        holders.iter().map(|it| it.owner.as_str()).eq(owners.iter().copied())
+    };
     let wait = async { while !listings.next().await.unwrap().is_ok_and(is_awaited) {} };
     soon("the holders are listed", wait).await;
 }
