@@ -6,7 +6,9 @@ use lease_core::{Config, LeaseGuard, LeaseHandle, LeaseProvider, Leases, Mode, T
 use tokio::time::sleep;
 
 use super::lease_command::LeaseCommand;
-use super::report::{BLOCK, BUSY, ContenderConfig, MIXED, PERMITS, Report, Role, STEADY, Through};
+use super::report::{
+    BLOCK, BUSY, ContenderConfig, Interface, MIXED, PERMITS, Report, Role, STEADY,
+};
 use crate::history::{Sharing, now};
 
 const LIMIT: usize = 2;
@@ -81,7 +83,7 @@ async fn take_a_turn(lease: &LeaseHandle) {
     // On a thread of its own, so that after a pause the check need not wait for any task.
     let held = tokio::task::spawn_blocking(move || (sample(&guard, end), guard));
     let (lost_at, _guard) = held.await.unwrap();
-    Report::Ended { lease: name, through: Through::Library, lost_at }.send();
+    Report::Ended { lease: name, interface: Interface::Library, lost_at }.send();
 }
 
 /// Checks until `end`. If the grant is lost first, it says when.
@@ -99,8 +101,8 @@ fn sample(guard: &LeaseGuard, end: Option<Duration>) -> Option<Duration> {
         if !is_held {
             return Some(after);
         }
-        let through = Through::Library;
-        Report::Held { lease: lease.clone(), through, sharing, token, before, after }.send();
+        let interface = Interface::Library;
+        Report::Held { lease: lease.clone(), interface, sharing, token, before, after }.send();
         if end.is_some_and(|end| end <= after) {
             return None;
         }

@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
-use super::report::{BUSY, ContenderConfig, Report, Role, STEADY, Through};
+use super::report::{BUSY, ContenderConfig, Interface, Report, Role, STEADY};
 use crate::history::{Span, now};
 use crate::servers::{Machine, inherit_only_path};
 use crate::wall_clock::shift_wall_clock;
@@ -170,7 +170,7 @@ fn listen(
     spans: &Mutex<Vec<Span>>,
     ticks: &Mutex<Vec<Duration>>,
 ) {
-    let mut open = HashMap::<(String, Through), usize>::new();
+    let mut open = HashMap::<(String, Interface), usize>::new();
     let lines = BufReader::new(output).lines().map_while(Result::ok);
     for report in lines.filter_map(|line| serde_json::from_str(&line).ok()) {
         let mut spans = spans.lock();
@@ -182,9 +182,9 @@ fn listen(
                 let error = seconds(theirs) - seconds(SystemTime::now()) - skew;
                 assert!(error.abs() < 600, "libfaketime has no effect on this program");
             }
-            Report::Held { lease, through, sharing, token, before, after } => {
-                let index = *open.entry((lease.clone(), through)).or_insert_with(|| {
-                    let holder = if through == Through::Command { COMMAND } else { holder };
+            Report::Held { lease, interface, sharing, token, before, after } => {
+                let index = *open.entry((lease.clone(), interface)).or_insert_with(|| {
+                    let holder = if interface == Interface::Command { COMMAND } else { holder };
                     let holder = holder.to_owned();
                     spans.push(Span {
                         lease,
@@ -200,8 +200,8 @@ fn listen(
                 spans[index].to = before;
             }
             Report::Tick(tick) => ticks.lock().extend(tick.duration_since(SystemTime::UNIX_EPOCH)),
-            Report::Ended { lease, through, lost_at } => {
-                if let Some(index) = open.remove(&(lease, through)) {
+            Report::Ended { lease, interface, lost_at } => {
+                if let Some(index) = open.remove(&(lease, interface)) {
                     spans[index].lost_at = lost_at;
                 }
             }

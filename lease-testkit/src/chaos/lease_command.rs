@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use super::report::{BLOCK, Report, STEADY, Through};
+use super::report::{BLOCK, Interface, Report, STEADY};
 use crate::history::Sharing;
 use crate::servers::inherit_only_path;
 
@@ -51,7 +51,8 @@ impl LeaseCommand {
         for report in lines.filter_map(|line| parse(lease, &line)) {
             report.send();
         }
-        Report::Ended { lease: lease.to_owned(), through: Through::Command, lost_at: None }.send();
+        Report::Ended { lease: lease.to_owned(), interface: Interface::Command, lost_at: None }
+            .send();
         process.wait().unwrap();
     }
 }
@@ -61,7 +62,7 @@ fn parse(lease: &str, line: &str) -> Option<Report> {
     let before = Duration::from_secs_f64(time.parse().ok()?);
     Some(Report::Held {
         lease: lease.to_owned(),
-        through: Through::Command,
+        interface: Interface::Command,
         sharing: Sharing::Exclusive,
         token: Some(token.parse().ok()?),
         before,

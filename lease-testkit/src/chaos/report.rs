@@ -44,7 +44,7 @@ pub(super) enum Role {
 
 /// What a lease was taken through.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) enum Through {
+pub(super) enum Interface {
     Library,
     Command,
 }
@@ -56,7 +56,7 @@ pub(super) enum Report {
     /// The check was true at some instant between the two times.
     Held {
         lease: String,
-        through: Through,
+        interface: Interface,
         sharing: Sharing,
         token: Option<u64>,
         before: Duration,
@@ -64,7 +64,7 @@ pub(super) enum Report {
     },
     Ended {
         lease: String,
-        through: Through,
+        interface: Interface,
         lost_at: Option<Duration>,
     },
     /// It has started this tick.

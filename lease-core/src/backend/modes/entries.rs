@@ -27,11 +27,11 @@ use crate::types::names::LeaseName;
 const PIPELINE: usize = 16;
 
 /// Up to this many entries, a listing costs hardly more than a count.
-const FEW: usize = 32;
+const MOST_LISTED: usize = 32;
 
 /// Says whether a mode has so many permits that its entries are counted before they are listed.
 pub(super) fn is_large(mode: Mode) -> bool {
-    mode.limit().is_some_and(|limit| limit > FEW)
+    mode.limit().is_some_and(|limit| limit > MOST_LISTED)
 }
 
 /// An entry as this client has seen it. Its occupant has the entry's id for a grant id.
@@ -79,13 +79,13 @@ impl Entries {
         Ok(is_large(marker.mode) && self.store.side()?.count(&marker.name).await? < bound)
     }
 
-    /// Says whether a marker seems to have any entry.
+    /// Says whether a marker has any entry.
     ///
     /// Many entries that an earlier epoch has left make that a wrong yes. The marker then stays until
     /// it expires or the next claim removes it.
-    pub(super) async fn seem_to_exist(&self, marker: &Marker) -> Result<bool> {
+    pub(super) async fn are_any_under(&self, marker: &Marker) -> Result<bool> {
         let may_count = is_large(marker.mode) && marker.timeout.finite().is_some();
-        if may_count && self.store.side()?.count(&marker.name).await? > FEW {
+        if may_count && self.store.side()?.count(&marker.name).await? > MOST_LISTED {
             return Ok(true);
         }
         Ok(!self.under(marker).await?.is_empty())

@@ -119,7 +119,7 @@ impl Markers {
             }
         };
         let (has_entries, present) =
-            try_join(self.entries.seem_to_exist(marker), read_if_a_semaphore).await?;
+            try_join(self.entries.are_any_under(marker), read_if_a_semaphore).await?;
         if !has_entries && !self.is_waited_for(marker).await? {
             return self.remove_if_empty(marker).await;
         }
