@@ -17,8 +17,17 @@ pub(crate) struct Telemetry {
 }
 
 impl Telemetry {
+    /// Starts each series at zero. An alert would miss the first rise of one that began at 1.
     pub(super) fn new(block: &str) -> Self {
-        Self { block: block.into(), outages: Outages::default() }
+        let block = Arc::<str>::from(block);
+        gauge!("lease_held", "block" => block.clone()).increment(0);
+        for name in ["lease_acquired_total", "lease_heartbeat_failures_total"] {
+            counter!(name, "block" => block.clone()).increment(0);
+        }
+        for cause in ["expired", "removed", "superseded"] {
+            counter!("lease_lost_total", "block" => block.clone(), "cause" => cause).increment(0);
+        }
+        Self { block, outages: Outages::default() }
     }
 
     pub(super) fn acquired(&self, LeaseSettings { name, owner, .. }: &LeaseSettings) {

@@ -35,7 +35,9 @@ async fn metrics_count_grants_and_have_no_label_per_name() {
         ("lease_heartbeat_duration_seconds jobs", 1),
         ("lease_heartbeat_failures_total jobs", 1),
         ("lease_held jobs", 1),
+        ("lease_lost_total jobs expired", 0),
         ("lease_lost_total jobs removed", 1),
+        ("lease_lost_total jobs superseded", 0),
     ];
     assert_eq!(seen, expected.map(|(name, value)| (name.to_owned(), value)).into());
 }
