@@ -48,6 +48,17 @@ async fn eviction_on_redis() {
     eviction_stops_the_holder_before_the_rival_starts(&harness(&url));
 }
 
+#[tokio::test]
+async fn run_that_starts_on_a_full_store_does_not_wait() {
+    let redis = Redis::builder(Topology::Standalone).start().await;
+    let harness = harness(&format!("redis://{}?restart-wait=off", redis.addresses()[0]));
+    harness.finish(&mut harness.job("", "true")).expect(0);
+    redis.cli(0, &["config", "set", "maxmemory", "1"]).await;
+    for flags in ["-q", "-q --shared", "-q --once-per 1d"] {
+        harness.finish(&mut harness.job(flags, "true")).expect(69).saying("out of space");
+    }
+}
+
 /// Each new process must watch the record for its whole TTL, which is more than the wait.
 #[tokio::test]
 async fn short_wait_outlasts_a_dead_holder() {

@@ -64,9 +64,10 @@ impl BlockContext {
         })
     }
 
-    /// Notes whether the result of an acquire or a look-up is an answer from the store.
+    /// Notes whether the result of an acquire or a look-up is an answer from the store. A refusal for
+    /// lack of room is none: a process that starts on a full store must be told, and not left waiting.
     pub(crate) fn note_answer<T>(&self, result: &Result<T>) {
-        if matches!(result, Ok(_) | Err(Error::NotYet { .. } | Error::Full(_))) {
+        if matches!(result, Ok(_) | Err(Error::NotYet { .. })) {
             self.has_answered.store(true, Relaxed);
         }
     }
