@@ -203,7 +203,10 @@ fn min_hold_outlasts_a_host_that_is_stopped_or_dies() {
         let late = harness.finish(&mut harness.job("--min-hold 10m -E 0", "echo ran")).expect(0);
         assert_eq!(late.saying("counts as held until").out, "");
 
-        harness.finish(&mut harness.lease("evict job")).expect(0);
+        harness
+            .finish(&mut harness.lease("evict job"))
+            .expect(0)
+            .saying("--min-hold of job is ended");
         assert_eq!(
             harness.finish(&mut harness.job("--min-hold 1ms", "echo ran")).expect(0).out,
             "ran\n"
