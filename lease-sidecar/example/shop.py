@@ -2,7 +2,7 @@
 
     lease-sidecar --app-id shop --app-port 3000 --local &
     uvicorn shop:app --port 3000 &
-    curl -X POST 127.0.0.1:3500/v1.0/actors/Cart/cart-1/method/add -d '"tea"'
+    curl --retry 9 --retry-connrefused -X POST 127.0.0.1:3500/v1.0/actors/Cart/cart-1/method/add -d '"tea"'
 """
 
 from contextlib import asynccontextmanager
