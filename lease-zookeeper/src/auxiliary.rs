@@ -70,8 +70,9 @@ impl Requests {
 
     /// Does the same for a child of the folder. If that has no side record any more, it is deleted.
     async fn side_keys_in(&self, child: &str) -> Result<Vec<SideKey>> {
-        let lease = |escaped| self.nodes.name(&format!("{}/{escaped}", self.nodes.folder));
-        let Some(name) = child.strip_prefix(SIDE).and_then(lease) else { return Ok(Vec::new()) };
+        let Some(name) = child.strip_prefix(SIDE).and_then(record::name_of) else {
+            return Ok(Vec::new());
+        };
         let keys = self.side_keys_of(&name).await?;
         if keys.is_empty() {
             let path = &self.nodes.side_folder(&name);

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::task::JoinSet;
 
-use crate::record::{Record, Version};
+use crate::record::{Record, Version, name_of};
 use crate::requests::Requests;
 
 /// How many reads all listings have on the wire at once. A server takes 1,000 by default, and
@@ -104,8 +104,8 @@ impl Listings {
         let _turn = self.one_at_a_time.lock().await;
         // Whoever comes from now on needs a later request.
         *self.next_names.lock() = Arc::default();
-        let nodes = &self.requests.nodes;
-        let children = self.requests.children(&nodes.folder, self.requests.is_watching()).await?;
-        Ok(children.iter().filter_map(|it| nodes.name(&format!("{}/{it}", nodes.folder))).collect())
+        let folder = &self.requests.nodes.folder;
+        let children = self.requests.children(folder, self.requests.is_watching()).await?;
+        Ok(children.iter().filter_map(|child| name_of(child)).collect())
     }
 }

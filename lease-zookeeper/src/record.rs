@@ -66,6 +66,23 @@ struct Envelope {
     czxid: Option<String>,
 }
 
+/// Returns the parts of the name of a lease's node.
+fn escape(name: &str) -> impl Iterator<Item = &str> {
+    // "." and ".." are no node names.
+    let (dot, rest) = match name.strip_prefix('.') {
+        Some(rest) => (Some("%2E"), rest),
+        None => (None, name),
+    };
+    dot.into_iter().chain(utf8_percent_encode(rest, ESCAPED))
+}
+
+/// Returns the lease whose node has this name, if any has.
+pub(crate) fn name_of(child: &str) -> Option<LeaseName> {
+    let name = percent_decode_str(child).decode_utf8().ok()?;
+    let is_as_written = escape(&name).flat_map(str::bytes).eq(child.bytes());
+    LeaseName::new(name).ok().filter(|_| is_as_written)
+}
+
 impl Nodes {
     pub(crate) fn new(root: &str, timeout: HeartbeatTimeout) -> Option<Self> {
         let root = root.trim_end_matches('/');
@@ -79,12 +96,7 @@ impl Nodes {
     }
 
     pub(crate) fn path(&self, name: &LeaseName) -> String {
-        let escaped = utf8_percent_encode(name.as_str(), ESCAPED).to_string();
-        // "." and ".." are no node names.
-        match escaped.strip_prefix('.') {
-            Some(rest) => format!("{}/%2E{rest}", self.folder),
-            None => format!("{}/{escaped}", self.folder),
-        }
+        [&self.folder, "/"].into_iter().chain(escape(name.as_str())).collect()
     }
 
     /// Returns the path of a node beside the lease's. Start `tag` with a dot, as no lease's node does.
@@ -96,9 +108,7 @@ impl Nodes {
 
     /// Returns the lease that has this path, if any has.
     pub(crate) fn name(&self, path: &str) -> Option<LeaseName> {
-        let (_, child) = path.rsplit_once('/')?;
-        let name = LeaseName::new(percent_decode_str(child).decode_utf8().ok()?).ok()?;
-        (self.path(&name) == path).then_some(name)
+        name_of(path.strip_prefix(&self.folder)?.strip_prefix('/')?)
     }
 
     pub(crate) fn decode(&self, name: &LeaseName, data: &[u8], stat: &Stat) -> Result<Record> {
