@@ -15,7 +15,7 @@ use crate::types::grant::GrantId;
 use crate::types::holder::Holder;
 
 /// A stream of lists pauses after each listing for twice as long as that took, up to this.
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// Without hints, a client polls no more lists than this in one poll interval. If it follows more, each
 /// is polled less often.
