@@ -17,6 +17,9 @@ use crate::listing::list_leases;
 use crate::record::{self, Record};
 use crate::requests::Requests;
 
+/// Behind more waiters than this, a client takes the queue from the watch. A listing has each entry in full.
+const LONG_QUEUE: usize = 16;
+
 pub(crate) struct Auxiliary {
     requests: Arc<Requests>,
     /// A Role for one Lease allows its verbs on that, and on no side record. So a refusal of these is
@@ -105,6 +108,22 @@ impl AuxiliaryStore<Arc<Lease>> for Auxiliary {
     async fn list_queue(&self, name: &LeaseName) -> Result<Vec<Place>> {
         let keys = self.keys(&format!("{IN_QUEUE}={}", labels::hash_of(name))).await?;
         Ok(keys.into_iter().filter_map(place).collect())
+    }
+
+    async fn list_queue_for(
+        &self,
+        name: &LeaseName,
+        own: Place,
+        revision: u64,
+    ) -> Result<Vec<Place>> {
+        if let Some(places) = self.cache.queue(name, own, revision).await {
+            return Ok(places);
+        }
+        let places = self.list_queue(name).await?;
+        if places.len() > LONG_QUEUE {
+            self.cache.want();
+        }
+        Ok(places)
     }
 
     async fn list_keys(&self, _: &str) -> Result<Vec<AuxiliaryKey>> {

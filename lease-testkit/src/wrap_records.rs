@@ -173,6 +173,17 @@ impl<S: RecordStore> AuxiliaryStore<S::Version> for Wrapped<S> {
         self.send(|store| async move { inner(&*store).list_queue(&name).await }).await
     }
 
+    async fn list_queue_for(
+        &self,
+        name: &LeaseName,
+        own: Place,
+        revision: u64,
+    ) -> Result<Vec<Place>> {
+        let name = name.clone();
+        self.send(|store| async move { inner(&*store).list_queue_for(&name, own, revision).await })
+            .await
+    }
+
     async fn list_keys(&self, prefix: &str) -> Result<Vec<AuxiliaryKey>> {
         let prefix = prefix.to_owned();
         self.send(|store| async move { inner(&*store).list_keys(&prefix).await }).await

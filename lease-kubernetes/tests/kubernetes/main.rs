@@ -7,6 +7,7 @@ mod admission;
 mod client_go;
 mod credentials;
 mod objects;
+mod queues;
 mod sessions;
 mod sweeping;
 

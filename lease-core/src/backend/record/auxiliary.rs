@@ -74,6 +74,17 @@ pub trait AuxiliaryStore<V>: Send + Sync {
     /// Returns the places in a lease's queue, in any order.
     async fn list_queue(&self, name: &LeaseName) -> Result<Vec<Place>>;
 
+    /// Does the same for the waiter at `own`, whose entry has `revision`. The answer may lag, as long as
+    /// it is no older than that.
+    async fn list_queue_for(
+        &self,
+        name: &LeaseName,
+        _own: Place,
+        _revision: u64,
+    ) -> Result<Vec<Place>> {
+        self.list_queue(name).await
+    }
+
     /// Returns the keys of the entries for the leases under `prefix`, and if that is empty, of the
     /// sessions. It may return more, and may lag. A store that [counts](Self::count_entries) its
     /// entries may leave those out.

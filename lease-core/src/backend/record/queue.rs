@@ -206,7 +206,11 @@ impl<S: RecordStore> Queues<S> {
     }
 
     async fn list_for(&self, claim: &Claim) -> Result<Vec<Place>> {
-        let places = self.list(&claim.name).await?;
+        let own = self.with_entry(claim.id, |entry| (entry.place, entry.record.revision));
+        let Some((own, revision)) = own else { return Ok(Vec::new()) };
+        let mut places =
+            self.records.auxiliary()?.list_queue_for(&claim.name, own, revision).await?;
+        places.sort_unstable();
         self.with_entry(claim.id, |entry| {
             entry.next = places.iter().find(|place| **place > entry.place).copied();
         });
