@@ -154,7 +154,9 @@ impl AuxiliaryStore<Arc<Lease>> for Auxiliary {
     ) -> Result<Listing<Arc<Lease>>> {
         match self.cache.leases_of(session, revision).await {
             Some(leases) => Ok(leases),
-            None => list_leases(&self.requests, Some(&format!("{IN_SESSION}={session}")), "").await,
+            None => {
+                list_leases(&self.requests, Some(&format!("{IN_SESSION}={session}")), &[""]).await
+            }
         }
     }
 }

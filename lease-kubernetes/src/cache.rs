@@ -3,14 +3,13 @@
 //! The watch fills it only once somebody has listed a prefix again, or has met a long queue.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use lease_core::LeaseName;
-use lease_core::backend::{AuxiliaryKey, Listing, Place, SessionId};
+use lease_core::backend::{AuxiliaryKey, Listing, Place, SessionId, under_prefix};
 use tokio::sync::{Notify, watch};
 use tokio::time::error::Elapsed;
 use tokio::time::timeout;
@@ -80,11 +79,7 @@ impl WatchCache {
     /// Returns the leases under `prefix`.
     pub(crate) fn leases(&self, prefix: &str) -> Option<Listing<Arc<Lease>>> {
         self.want();
-        let contents = self.contents.borrow();
-        let leases = &contents.as_ref()?.leases;
-        let from_prefix = leases.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
-        let matching = from_prefix.take_while(|(name, _)| name.as_str().starts_with(prefix));
-        Some(matching.map(|(name, record)| (name.clone(), record.clone())).collect())
+        Some(under_prefix(&self.contents.borrow().as_ref()?.leases, prefix))
     }
 
     /// Returns the keys of the entries and the sessions.

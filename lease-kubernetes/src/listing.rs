@@ -4,27 +4,29 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::coordination::v1::Lease;
-use lease_core::Result;
-use lease_core::backend::Listing;
+use lease_core::backend::{Listing, SharedScan};
+use lease_core::{LeaseName, Result};
 use parking_lot::Mutex;
 
 use crate::cache::WatchCache;
 use crate::labels::{self, KIND, LEASE};
-use crate::record;
+use crate::record::{self, Record};
 use crate::requests::Requests;
 
 /// The most prefixes that are remembered. Forgetting one costs a listing of the namespace.
 const MAX_PREFIXES: usize = 1024;
 
-/// Returns the leases under `prefix` that the label `selector` matches.
+/// Returns the leases that the label `selector` matches, under any of `prefixes`.
 pub(crate) async fn list_leases(
     requests: &Requests,
     selector: Option<&str>,
-    prefix: &str,
+    prefixes: &[impl AsRef<str>],
 ) -> Result<Listing<Arc<Lease>>> {
+    let is_wanted =
+        |name: &LeaseName| prefixes.iter().any(|prefix| name.as_str().starts_with(prefix.as_ref()));
     let mut records = Vec::new();
     let collect = |object| {
-        if let Some(name) = record::name(&object).filter(|name| name.as_str().starts_with(prefix)) {
+        if let Some(name) = record::name(&object).filter(is_wanted) {
             records.push((name, record::decode_listed(object)?));
         }
         Ok(())
@@ -33,8 +35,20 @@ pub(crate) async fn list_leases(
     Ok(records)
 }
 
+fn shared_scan(requests: Arc<Requests>, selector: Option<String>) -> SharedScan<Record> {
+    SharedScan::new(move |prefixes| {
+        let requests = Arc::clone(&requests);
+        let selector = selector.clone();
+        async move {
+            let records = list_leases(&requests, selector.as_deref(), &prefixes).await?;
+            Ok(records.into_iter().collect())
+        }
+    })
+}
+
 pub(crate) struct Listings {
-    requests: Arc<Requests>,
+    whole_namespace: SharedScan<Record>,
+    our_leases: SharedScan<Record>,
     cache: Arc<WatchCache>,
     /// The prefixes that have been listed in full, and whether each held lease had our labels.
     is_all_ours: Mutex<HashMap<String, bool>>,
@@ -42,12 +56,17 @@ pub(crate) struct Listings {
 
 impl Listings {
     pub(crate) fn new(requests: Arc<Requests>, cache: Arc<WatchCache>) -> Self {
-        Self { requests, cache, is_all_ours: Mutex::default() }
+        Self {
+            whole_namespace: shared_scan(Arc::clone(&requests), None),
+            our_leases: shared_scan(requests, Some(format!("{KIND}={LEASE}"))),
+            cache,
+            is_all_ours: Mutex::default(),
+        }
     }
 
     /// Lists the whole namespace.
     pub(crate) async fn in_full(&self, prefix: &str) -> Result<Listing<Arc<Lease>>> {
-        let records = list_leases(&self.requests, None, prefix).await?;
+        let records = self.whole_namespace.list(prefix).await?;
         let mut held = records.iter().filter(|(_, record)| record.occupant.is_some());
         let is_all_ours = held.all(|(_, record)| labels::has(&record.version, KIND));
         let mut known = self.is_all_ours.lock();
@@ -65,9 +84,7 @@ impl Listings {
         }
         match self.cache.leases(prefix) {
             Some(leases) => Ok(Some(leases)),
-            None => list_leases(&self.requests, Some(&format!("{KIND}={LEASE}")), prefix)
-                .await
-                .map(Some),
+            None => self.our_leases.list(prefix).await.map(Some),
         }
     }
 

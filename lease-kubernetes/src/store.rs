@@ -101,7 +101,7 @@ impl RecordStore for KubernetesStore {
     }
 
     async fn list_removable(&self, prefix: &str) -> Result<Listing<Arc<Lease>>> {
-        list_leases(&self.requests, Some(labels::CREATED), prefix).await
+        list_leases(&self.requests, Some(labels::CREATED), &[prefix]).await
     }
 
     fn is_removable(&self, record: &Record) -> bool {

@@ -1,17 +1,14 @@
 //! Listing the leases under a prefix.
 //!
-//! All leases are children of one node, so any listing fetches every name. Calls that come while one
-//! is under way share the next, or a node with many groups of shards would do little else.
+//! All leases are children of one node, so any listing fetches every name.
 
-use std::collections::BTreeSet;
-use std::ops::Bound;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, future, stream};
-use lease_core::backend::Listing;
+use lease_core::backend::{Listing, SharedScan};
 use lease_core::{Error, LeaseName, Result};
-use parking_lot::Mutex;
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use crate::record::{Record, Version, name_of};
@@ -31,26 +28,21 @@ pub(crate) enum Source {
 
 pub(crate) struct Listings {
     requests: Arc<Requests>,
-    /// The names from the request that has yet to be sent.
-    next_names: Mutex<Arc<OnceCell<BTreeSet<LeaseName>>>>,
-    one_at_a_time: tokio::sync::Mutex<()>,
+    names: SharedScan<()>,
     reads: Semaphore,
 }
 
 impl Listings {
     pub(crate) fn new(requests: Arc<Requests>) -> Arc<Self> {
-        Arc::new(Self {
-            requests,
-            next_names: Mutex::default(),
-            one_at_a_time: tokio::sync::Mutex::default(),
-            reads: Semaphore::new(PIPELINE),
-        })
+        let for_scans = Arc::clone(&requests);
+        let names = SharedScan::new(move |_| all_names(Arc::clone(&for_scans)));
+        Arc::new(Self { requests, names, reads: Semaphore::new(PIPELINE) })
     }
 
     /// Returns the leases under `prefix`, by names that are fetched after this call.
     ///
     /// The requests are made in a task. A caller may stop polling, as a stream in a `select!` does, and
-    /// would then keep its turn and its permits from all the others.
+    /// would then keep its permits from all the others.
     pub(crate) async fn list(
         self: &Arc<Self>,
         prefix: &str,
@@ -66,7 +58,7 @@ impl Listings {
     }
 
     async fn read_all(&self, prefix: &str, source: Source) -> Result<Listing<Version>> {
-        let reads = stream::iter(self.names(prefix).await?).map(|name| async move {
+        let reads = stream::iter(self.names.list(prefix).await?).map(|(name, ())| async move {
             let record = self.record(&name, source).await?;
             Ok(record.map(|record| (name, record)))
         });
@@ -92,20 +84,9 @@ impl Listings {
         let node = self.requests.read_node(&nodes.path(name), watch).await?;
         Ok(node.map(|(data, stat)| nodes.decode_any(&data, &stat)))
     }
+}
 
-    async fn names(&self, prefix: &str) -> Result<Vec<LeaseName>> {
-        let shared = Arc::clone(&self.next_names.lock());
-        let all = shared.get_or_try_init(|| self.all_names()).await?;
-        let from_prefix = all.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
-        Ok(from_prefix.take_while(|name| name.as_str().starts_with(prefix)).cloned().collect())
-    }
-
-    async fn all_names(&self) -> Result<BTreeSet<LeaseName>> {
-        let _turn = self.one_at_a_time.lock().await;
-        // Whoever comes from now on needs a later request.
-        *self.next_names.lock() = Arc::default();
-        let folder = &self.requests.nodes.folder;
-        let children = self.requests.children(folder, self.requests.is_watching()).await?;
-        Ok(children.iter().filter_map(|child| name_of(child)).collect())
-    }
+async fn all_names(requests: Arc<Requests>) -> Result<BTreeMap<LeaseName, ()>> {
+    let children = requests.children(&requests.nodes.folder, requests.is_watching()).await?;
+    Ok(children.iter().filter_map(|child| Some((name_of(child)?, ()))).collect())
 }
