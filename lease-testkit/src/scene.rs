@@ -77,9 +77,19 @@ impl Scene {
     }
 
     /// Makes a new client whose leases cannot expire while a case runs, so that whatever frees one
-    /// is the behaviour under test. Its heartbeats are as frequent as usual.
+    /// is the behaviour under test. Its heartbeats are as frequent as usual, and its calls have time to
+    /// outlast a busy machine.
     pub async fn lasting_node(&self, owner: &str) -> Node {
-        self.node_timed(owner, HeartbeatTimeout::Finite(LONG_TTL)).await
+        self.lasting_node_with_interval(owner, self.ttl / 10).await
+    }
+
+    pub(crate) async fn lasting_node_with_interval(&self, owner: &str, interval: Duration) -> Node {
+        let keys = [
+            ("heartbeat-timeout", &*text(LONG_TTL)),
+            ("heartbeat-interval", &text(interval)),
+            ("lease-operation-timeout", &text(self.ttl.max(LONG_OPERATION_TIMEOUT))),
+        ];
+        self.node_with(owner, &keys).await
     }
 
     /// Makes a [lasting](Self::lasting_node) client with `reclaim = true`.
@@ -121,6 +131,9 @@ impl Scene {
 
 /// Far beyond [`WAIT_LIMIT`](crate::WAIT_LIMIT), and within what every store accepts by default.
 pub(crate) const LONG_TTL: Duration = Duration::from_secs(120);
+
+/// Two of these fit into [`WAIT_LIMIT`](crate::WAIT_LIMIT).
+const LONG_OPERATION_TIMEOUT: Duration = Duration::from_secs(12);
 
 pub(crate) fn text(duration: Duration) -> String {
     format!("{}ms", duration.as_millis())

@@ -2,6 +2,7 @@ use std::pin::pin;
 
 use futures_util::FutureExt;
 
+use crate::scene::LONG_TTL;
 use crate::{Node, Scene};
 
 pub async fn release_frees_the_lease_once(scene: &Scene) {
@@ -59,7 +60,7 @@ pub async fn release_after_being_superseded_leaves_the_successor_alone(scene: &S
 }
 
 pub async fn late_release_leaves_the_next_grant_alone(scene: &Scene) {
-    let a = scene.lasting_node("a").await;
+    let a = scene.node_timed("a", Some(LONG_TTL).into()).await;
     a.acquire().await;
     a.link.hold_back();
     // It fails, or succeeds by a second try. Either way the first is still on its way.

@@ -6,7 +6,7 @@ use lease_core::{Error, LeaseGuard, LeaseHandle, LossCause, Mode};
 use tokio::time::{Instant, sleep};
 
 use super::queueing::{Turns, Waiting, await_queued, start_waiting};
-use crate::scene::{LONG_TTL, NAME, text};
+use crate::scene::{NAME, text};
 use crate::wait::within;
 use crate::{Node, Scene, eventually, soon};
 
@@ -16,6 +16,11 @@ fn reader(node: &Node) -> LeaseHandle {
 
 fn permit(node: &Node, limit: usize) -> LeaseHandle {
     node.leases("permit").semaphore(NAME, limit).unwrap()
+}
+
+/// Makes a lasting client that sends no heartbeat while a case runs.
+async fn quiet_node(scene: &Scene, owner: &str) -> Node {
+    scene.lasting_node_with_interval(owner, Duration::from_secs(50)).await
 }
 
 async fn hold(lease: LeaseHandle) -> LeaseGuard {
@@ -68,7 +73,8 @@ pub async fn semaphore_has_exactly_its_permits(scene: &Scene) {
 /// Its entries are counted, where those of a small one are listed.
 pub async fn large_semaphore_has_exactly_its_permits(scene: &Scene) {
     const LIMIT: usize = 36;
-    let nodes = join_all(["a", "b", "c"].map(|owner| scene.lasting_node(owner))).await;
+    // Frequent heartbeats of so many holders would keep a debug build from all else.
+    let nodes = join_all(["a", "b", "c"].map(|owner| quiet_node(scene, owner))).await;
     let mut guards = Vec::new();
     for node in nodes.iter().cycle().take(LIMIT - 2) {
         guards.push(hold(permit(node, LIMIT)).await);
@@ -191,9 +197,8 @@ pub async fn permits_are_served_in_order(scene: &Scene) {
 
 /// With these timings a waiter asks by itself only every five seconds.
 pub async fn release_wakes_the_waiters_who_may_join(scene: &Scene) {
-    let timing = [("heartbeat-timeout", &*text(LONG_TTL)), ("heartbeat-interval", "50s")];
-    let a = scene.node_with("a", &timing).await;
-    let b = scene.node_with("b", &timing).await;
+    let a = quiet_node(scene, "a").await;
+    let b = quiet_node(scene, "b").await;
     let writing = hold(a.lease.clone()).await;
     let mut waits = Vec::new();
     for node in [&a, &b].repeat(5) {
