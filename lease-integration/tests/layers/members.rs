@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use lease_testkit::servers::{Redis, Topology};
-use lease_testkit::{Link, eventually, soon};
+use lease_testkit::{Link, WAIT_LIMIT, eventually, soon};
 use leasehold::cluster::{Cluster, ClusterSettings};
 use leasehold::sharding::{Sharding, ShardingSettings};
 use leasehold::singleton::{Singleton, SingletonSettings};
@@ -54,7 +54,14 @@ pub(crate) async fn thousand_crashes_leave_nothing_behind(store: Store) {
     assert!(survivor.members().await.unwrap().len() > 1, "the crashes were graceful");
     eventually("the dead are not listed", async || survivor.members().await.unwrap().len() == 1)
         .await;
-    eventually("their records are removed", async || store.member_records().await == 1).await;
+    // That is thousands of synced writes, and a count may start a JVM.
+    let removal = async {
+        while store.member_records().await > 1 {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+    };
+    tokio::time::timeout(WAIT_LIMIT * 4, removal).await.expect("their records are removed");
+    assert_eq!(store.member_records().await, 1);
     survivor.leave().await;
     assert_eq!(store.member_records().await, 0);
 }
