@@ -57,6 +57,10 @@ impl<S: RecordStore> RecordStore for Wrapped<S> {
         self.send(|store| async move { store.list_again(&prefix).await }).await
     }
 
+    fn lists_all_again(&self) -> bool {
+        self.store.lists_all_again()
+    }
+
     async fn list_removable(&self, prefix: &str) -> Result<Listing<S::Version>> {
         let prefix = prefix.to_owned();
         self.send(|store| async move { store.list_removable(&prefix).await }).await

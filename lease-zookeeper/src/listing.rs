@@ -74,8 +74,13 @@ impl Listings {
         if let Some(record) = slot.get() {
             return Ok(Some(record.clone()));
         }
-        let record = self.read(name, true).await?;
-        Ok(record.map(|record| slot.get_or_init(|| record).clone()))
+        let read = self.read(name, true).await;
+        match &read {
+            Ok(Some(record)) => _ = slot.set(record.clone()),
+            // No event may ever come for this name.
+            Ok(None) | Err(_) => watch.cache.forget(name),
+        }
+        read
     }
 
     async fn read(&self, name: &LeaseName, watch: bool) -> Result<Option<Record>> {

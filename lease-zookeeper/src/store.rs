@@ -37,6 +37,10 @@ impl RecordStore for ZooKeeperStore {
 
     async fn get(&self, name: &LeaseName) -> Result<Option<Record>> {
         let node = self.requests.read_lease(name).await?;
+        // No watch reports a new number of waiters, and an older one must not replace this read's.
+        if let Some(watch) = self.requests.watch_on(name) {
+            watch.cache.forget(name);
+        }
         node.map(|(data, stat)| self.requests.nodes.decode(name, &data, &stat)).transpose()
     }
 
@@ -58,6 +62,10 @@ impl RecordStore for ZooKeeperStore {
             return Ok(None);
         }
         self.listings.list(prefix, Source::Cache).await.map(Some)
+    }
+
+    fn lists_all_again(&self) -> bool {
+        true
     }
 
     async fn list_removable(&self, prefix: &str) -> Result<Listing<Version>> {

@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use futures_util::{FutureExt, Stream, StreamExt};
-use lease_core::{Holder, Result};
+use lease_core::{Error, Holder, Result};
 use lease_testkit::{eventually, soon};
 
 use crate::{OnZooKeeper, RARE_POLLS};
@@ -82,4 +82,23 @@ async fn follower_shows_the_holders_of_a_store_that_was_wiped() {
     let sessions = async || zookeeper.gauge("zk_global_sessions").await == 2;
     eventually("the follower has connected again", sessions).await;
     until_owners(&mut listings, &["b"]).await;
+}
+
+#[tokio::test]
+async fn follower_waits_for_a_holder_whose_node_was_deleted() {
+    let zookeeper = OnZooKeeper::shared().await;
+    let scene = zookeeper.scene();
+    let a = scene.node_with("a", &RARE_POLLS).await;
+    a.acquire().await;
+    let follower = scene.node_with("follower", &RARE_POLLS).await;
+    let mut listings = follower.inspector().watch_all("");
+    until_owners(&mut listings, &["a"]).await;
+    let path = zookeeper.path("job");
+    let delete = async { zookeeper.server.cli(&["delete", &path]).await.unwrap() };
+    tokio::join!(delete, until_owners(&mut listings, &[]));
+
+    // It never saw the holder, and its record covers the loss up.
+    scene.lasting_node("newcomer").await.lease.run(async |_| ()).await.unwrap();
+    let refusal = follower.lease.acquire().await.unwrap_err();
+    assert!(matches!(refusal, Error::NotYet { .. }), "{refusal:?}");
 }

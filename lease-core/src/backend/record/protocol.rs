@@ -237,6 +237,9 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
         let Some(records) = self.records.store.list_again(prefix).await? else {
             return self.list(prefix).await;
         };
+        if self.records.store.lists_all_again() {
+            self.records.saw_no_others(prefix, &records, asked);
+        }
         let mut holders = Vec::new();
         for (name, record) in records {
             let listed = record.revision;

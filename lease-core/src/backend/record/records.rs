@@ -10,7 +10,7 @@ use super::auxiliary::AuxiliaryStore;
 use super::observed::{Observed, ObservedRecords};
 use super::session_id::ttl_of;
 use super::store::RecordStore;
-use super::versioned::Versioned;
+use super::versioned::{Listing, Versioned};
 use crate::backend::format::Occupant;
 use crate::types::clock::{Clock, Moment};
 use crate::types::error::{Error, Result};
@@ -78,11 +78,9 @@ impl<S: RecordStore> Records<S> {
     pub(super) async fn read_all(&self, prefix: &str) -> Result<Vec<(LeaseName, Seen<S>)>> {
         let asked = self.clock.now();
         let records = self.store.list(prefix).await?;
+        self.saw_no_others(prefix, &records, asked);
         let now = self.clock.now();
         let mut observed = self.observed.lock();
-        let names: HashSet<_> = records.iter().map(|(name, _)| name.clone()).collect();
-        observed
-            .prune(asked, now, |name| name.as_str().starts_with(prefix) && !names.contains(name));
         let observe = |(name, record): (LeaseName, Record<S>)| {
             observed.check_for_loss(&name, Some(&record), asked, now);
             // A listing takes time, in which a later version may have been seen.
@@ -92,6 +90,13 @@ impl<S: RecordStore> Records<S> {
             (name, seen)
         };
         Ok(records.into_iter().map(observe).collect())
+    }
+
+    /// Notes that a listing, which was sent at `asked`, has shown only these under `prefix`.
+    pub(super) fn saw_no_others(&self, prefix: &str, records: &Listing<S::Version>, asked: Moment) {
+        let names: HashSet<_> = records.iter().map(|(name, _)| name).collect();
+        let is_gone = |name: &LeaseName| name.as_str().starts_with(prefix) && !names.contains(name);
+        self.observed.lock().prune(asked, self.clock.now(), is_gone);
     }
 
     /// Notes a record that may lag, and so can show no loss of data. It returns the latest version seen.

@@ -53,6 +53,11 @@ pub trait RecordStore: Send + Sync + 'static {
         Ok(None)
     }
 
+    /// Says whether that leaves no lease out, so that a missing one shows a loss of data.
+    fn lists_all_again(&self) -> bool {
+        false
+    }
+
     /// Returns the records under `prefix` that a sweep in the background may remove. A store that
     /// lists any must be able to [`delete`](Self::delete) a name that is used again.
     async fn list_removable(&self, _prefix: &str) -> Result<Listing<Self::Version>> {
