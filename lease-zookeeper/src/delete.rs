@@ -5,12 +5,20 @@
 //! used again, an ephemeral node therefore admits one deleter at a time. That lasts as long as the
 //! session, without which the request fails.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use lease_core::{LeaseName, Result};
-use zookeeper_async::{ZkError, ZkResult};
+use tokio::time::timeout;
+use zookeeper_async::{Acl, ZkError, ZkResult};
 
 use crate::client::{ANY_VERSION, Client, CreateMode};
 use crate::record::Version;
 use crate::requests::Requests;
+use crate::session::Session;
+
+/// After this long a deletion no longer keeps a silent connection open.
+const LONGEST_LOCK: Duration = Duration::from_secs(60);
 
 /// What has come of a deletion.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,18 +44,42 @@ impl Requests {
         path: &str,
         expected: Option<&Version>,
     ) -> Result<Deletion> {
-        let lock = &self.nodes.path_with_tag(".sweep-", name);
-        let delete = self.call(path, |session| async move {
-            let client = session.client();
-            if self.ensemble().create(&session, lock, &[], CreateMode::Ephemeral).await?.is_none() {
-                return Ok(Deletion::Busy);
+        let lock = self.nodes.path_with_tag(".sweep-", name);
+        let acl = self.ensemble().record_acl();
+        let target = path.to_owned();
+        let expected = expected.cloned();
+        let in_a_task = |session: Arc<Session>| async move {
+            // If it were dropped half-way, the lock would stay for as long as the connection.
+            let task = tokio::spawn(timeout(LONGEST_LOCK, async move {
+                let client = session.client();
+                session.ask(delete_under_lock(client, &lock, acl, &target, expected.as_ref())).await
+            }));
+            match task.await {
+                Ok(Ok(deletion)) => deletion,
+                Ok(Err(_)) | Err(_) => Err(ZkError::ConnectionLoss),
             }
-            let deletion = delete_unless_made_anew(client, path, expected).await;
-            client.delete(lock, ANY_VERSION).await?;
-            deletion
-        });
-        delete.await
+        };
+        self.call(path, in_a_task).await
     }
+}
+
+async fn delete_under_lock(
+    client: &dyn Client,
+    lock: &str,
+    acl: Vec<Acl>,
+    path: &str,
+    expected: Option<&Version>,
+) -> ZkResult<Deletion> {
+    match client.create(lock, &[], acl, CreateMode::Ephemeral).await {
+        Ok(_) => {}
+        Err(ZkError::NodeExists) => return Ok(Deletion::Busy),
+        // There is not even the folder of leases.
+        Err(ZkError::NoNode) => return Ok(Deletion::Gone),
+        Err(error) => return Err(error),
+    }
+    let deletion = delete_unless_made_anew(client, path, expected).await;
+    client.delete(lock, ANY_VERSION).await?;
+    deletion
 }
 
 async fn delete_unless_made_anew(

@@ -4,8 +4,9 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use lease_testkit::{
     assert_one_heartbeat_serves_all, assert_sweep_removes_the_unused,
-    assert_unused_records_go_by_themselves,
+    assert_unused_records_go_by_themselves, eventually,
 };
+use tokio::time::timeout;
 
 use crate::OnZooKeeper;
 
@@ -69,6 +70,20 @@ async fn min_hold_has_one_deleter_at_a_time() {
     zookeeper.server.cli(&["delete", &zookeeper.path(".sweep-job")]).await.unwrap();
     inspector.sweep("").await.unwrap();
     assert_eq!(inspector.min_hold("job").await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn deletion_that_is_dropped_leaves_no_lock() {
+    let scene = OnZooKeeper::shared().await.scene();
+    let a = scene.lasting_node("a").await;
+    let inspector = a.inspector();
+    inspector.set_min_hold("job", Some(UNIX_EPOCH)).await.unwrap();
+    a.link.delay(Duration::ZERO, Duration::from_secs(1));
+    let removal = timeout(Duration::from_millis(500), inspector.set_min_hold("job", None));
+    assert!(removal.await.is_err());
+    a.link.mend();
+    let is_removed = async || inspector.set_min_hold("job", None).await.is_ok();
+    eventually("the lock is gone", is_removed).await;
 }
 
 #[tokio::test]
