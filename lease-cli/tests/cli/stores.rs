@@ -54,7 +54,7 @@ async fn run_that_starts_on_a_full_store_does_not_wait() {
     let harness = harness(&format!("redis://{}?restart-wait=off", redis.addresses()[0]));
     harness.finish(&mut harness.job("", "true")).expect(0);
     redis.cli(0, &["config", "set", "maxmemory", "1"]).await;
-    for flags in ["-q", "-q --shared", "-q --once-per 1d"] {
+    for flags in ["", "--shared", "-q --once-per 1d"] {
         harness.finish(&mut harness.job(flags, "true")).expect(69).saying("out of space");
     }
 }

@@ -215,9 +215,7 @@ impl Cron {
                 let now = self.driver.client.clock.wall();
                 let next = self.ticks.schedule.next_after(now);
                 let first_after = Some(self.created_by(now));
-                let due = self.look(mode, first_after).await;
-                self.driver.context.note_answer(&due);
-                match due? {
+                match self.look(mode, first_after).await? {
                     Due::Blocked(error) => tracing::error!("{error}"),
                     due => {
                         if let Some(guard) = self.take(due, mode, first_after).await? {
@@ -242,6 +240,7 @@ impl Cron {
         let mut backoff = context.backoff();
         loop {
             let due = client.call(self.ticks.due(&*client.store, first_after)).await;
+            context.note_answer(&due);
             match due {
                 Err(error) if mode.outlasts(&error, context) => context.telemetry.retrying(error),
                 due => return due.inspect(|_| context.telemetry.answered()),

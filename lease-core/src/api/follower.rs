@@ -18,7 +18,7 @@ use crate::types::holder::Holder;
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// Without hints, a client polls no more lists than this in one poll interval. If it follows more, each
-/// is polled less often.
+/// is polled less often, down to once in a heartbeat interval.
 const LISTS_PER_POLL: usize = 8;
 
 /// Asks the store for the holders of a topic, sorted by name and then by token.

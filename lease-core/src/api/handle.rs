@@ -98,8 +98,8 @@ impl LeaseHandle {
     ///
     /// # Errors
     ///
-    /// - A [transient](crate::Error::is_transient) error, if the store has never answered, or has been
-    ///   [full](crate::Error::Full) from the start.
+    /// - A [transient](crate::Error::is_transient) error, if the store has never answered, or is
+    ///   [full](crate::Error::Full) at the block's first claim.
     /// - Any error that needs a person, such as [`Error::Unauthenticated`](crate::Error::Unauthenticated).
     /// - [`Error::ShutDown`](crate::Error::ShutDown).
     pub async fn hold(&self) -> Result<LeaseGuard> {

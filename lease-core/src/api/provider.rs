@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -17,7 +16,7 @@ use crate::backend::factory::LeaseFactory;
 use crate::config::Config;
 use crate::config::resolve::Classes;
 use crate::config::timing::Timing;
-use crate::runtime::context::OpenOptions;
+use crate::runtime::context::{Answers, OpenOptions};
 use crate::runtime::open_store::OpenStore;
 use crate::types::error::{Error, Result};
 use crate::types::mode::Mode;
@@ -60,7 +59,7 @@ pub struct LeaseProvider {
 struct State {
     stores: HashMap<StoreKey, Arc<OpenStore>>,
     /// By block.
-    has_answered: HashMap<String, Arc<AtomicBool>>,
+    answers: HashMap<String, Arc<Answers>>,
     is_shut_down: bool,
 }
 
@@ -223,8 +222,8 @@ impl LeaseProvider {
             block.set("queue", false.to_string());
             block.set_default("shared-heartbeat", true.to_string());
         }
-        let has_answered = Arc::clone(state.has_answered.entry(name.to_owned()).or_default());
-        let options = OpenOptions { is_for_cluster: self.is_for_cluster, has_answered };
+        let answers = Arc::clone(state.answers.entry(name.to_owned()).or_default());
+        let options = OpenOptions { is_for_cluster: self.is_for_cluster, answers };
         let store = Arc::new(OpenStore::new(&block, factory, options)?);
         state.stores.insert(key, Arc::clone(&store));
         Ok(store)

@@ -20,8 +20,15 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 /// What a provider adds to a block when it opens it. It may do so several times, as for a cluster.
 pub(crate) struct OpenOptions {
     pub(crate) is_for_cluster: bool,
-    /// Whether the store has answered any opening of the block.
-    pub(crate) has_answered: Arc<AtomicBool>,
+    pub(crate) answers: Arc<Answers>,
+}
+
+/// What the store has answered so far, to any opening of a block.
+#[derive(Default)]
+pub(crate) struct Answers {
+    anything: AtomicBool,
+    /// An acquire, and not by saying that it is full.
+    with_room: AtomicBool,
 }
 
 pub(crate) struct BlockContext {
@@ -40,7 +47,7 @@ pub(crate) struct BlockContext {
     pub(crate) closing: CancellationToken,
     /// When that was, and how long work may go on. It is set before `closing` is cancelled.
     shutdown_grace: OnceLock<(Instant, Duration)>,
-    has_answered: Arc<AtomicBool>,
+    answers: Arc<Answers>,
     pub(super) handover: HandoverPause,
     pub(crate) telemetry: Telemetry,
 }
@@ -58,23 +65,35 @@ impl BlockContext {
             poll: pace.poll.min(timeouts.heartbeat_interval()),
             closing: CancellationToken::new(),
             shutdown_grace: OnceLock::new(),
-            has_answered: options.has_answered,
+            answers: options.answers,
             handover: HandoverPause::new(pace.handover),
             telemetry: Telemetry::new(block.name()),
         })
     }
 
-    /// Notes whether the result of an acquire or a look-up is an answer from the store. A refusal for
-    /// lack of room is none: a process that starts on a full store must be told, and not left waiting.
+    /// Notes whether the result of an acquire or a look-up is an answer from the store.
     pub(crate) fn note_answer<T>(&self, result: &Result<T>) {
-        if matches!(result, Ok(_) | Err(Error::NotYet { .. })) {
-            self.has_answered.store(true, Relaxed);
+        if matches!(result, Ok(_) | Err(Error::NotYet { .. } | Error::Full(_))) {
+            self.answers.anything.store(true, Relaxed);
+        }
+    }
+
+    /// Does the same for an acquire, which also shows whether the store has room.
+    pub(super) fn note_acquire<T>(&self, result: &Result<T>) {
+        self.note_answer(result);
+        if result.is_ok() {
+            self.answers.with_room.store(true, Relaxed);
         }
     }
 
     /// Says whether the store has ever answered.
     pub(crate) fn has_answered(&self) -> bool {
-        self.has_answered.load(Relaxed)
+        self.answers.anything.load(Relaxed)
+    }
+
+    /// Says whether any acquire has ever been granted or refused without an error.
+    pub(super) fn has_had_room(&self) -> bool {
+        self.answers.with_room.load(Relaxed)
     }
 
     /// Returns the delays between a waiter's failed tries.

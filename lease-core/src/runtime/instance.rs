@@ -109,7 +109,7 @@ impl Instance {
             () = self.context.closing.cancelled() => Err(Error::ShutDown),
             result = self.in_time(attempt) => result.flatten(),
         };
-        self.context.note_answer(&result);
+        self.context.note_acquire(&result);
         let name = &self.settings.name;
         result.map_err(|error| error.and(format_args!("lease {name:?} was not acquired")))
     }

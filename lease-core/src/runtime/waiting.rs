@@ -50,6 +50,8 @@ impl WaitMode {
             Self::Never => false,
             Self::WhileAbandoned => is_not_yet,
             Self::Limited { .. } => error.is_transient() && !self.time_left().is_zero(),
+            // A job that starts on a full store would wait unseen, and so would each later one.
+            Self::Unlimited if matches!(error, Error::Full(_)) => context.has_had_room(),
             // A store that has never answered is more likely a mistake than an outage.
             Self::Unlimited => is_not_yet || (error.is_transient() && context.has_answered()),
         }
