@@ -35,8 +35,7 @@ impl World {
         self.hosts.insert(0, newcomer);
         // With an infinite timeout, nothing but an operator frees what a crashed process held.
         if self.plan.is_infinite {
-            leases.clone().for_each(|lease| self.act_on_host(0, Act::ForceEvictAll(lease)));
-            self.advance(TTL / 10);
+            self.force_evict_everybody();
         }
         for host in 0..self.hosts.len() {
             self.let_acquire(host);
@@ -50,6 +49,22 @@ impl World {
         self.advance(TTL * 2);
         let keeps_all = self.hosts[0].process.leases.iter().all(|it| it.grant.is_some());
         assert!(keeps_all, "patience: a lease was lost with no fault");
+    }
+
+    /// Frees every lease. One call may run out of time among the entries that late writes have left.
+    fn force_evict_everybody(&mut self) {
+        let limit = self.now + TTL * 2;
+        loop {
+            for lease in 0..self.plan.names.len() {
+                self.act_on_host(0, Act::ForceEvictAll(lease));
+            }
+            self.advance(TTL / 10);
+            let has_marker = |name| self.server.occupant(name).is_some_and(|it| it.0.is_marker());
+            if !self.plan.names.iter().any(has_marker) {
+                return;
+            }
+            assert!(self.now < limit, "liveness: a forced eviction leaves a marker");
+        }
     }
 
     fn let_acquire(&mut self, host: usize) {
