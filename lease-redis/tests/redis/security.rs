@@ -35,7 +35,10 @@ async fn documented_user_is_enough_over_mutual_tls_in_every_topology() {
         let a = scene.node_with("a", &[&keys[..], &[("heartbeat-timeout", "100s")]].concat()).await;
         a.inspector().check_health().await.unwrap();
         let leases = a.leases("a");
-        leases.semaphore("permits", 2).unwrap().run(async |_| ()).await.unwrap();
+        // The holders of a large one are counted, and those of a small one listed.
+        for limit in [2, 100] {
+            leases.semaphore("permits", limit).unwrap().run(async |_| ()).await.unwrap();
+        }
         let tick = leases.cron("job", "1s").unwrap().hold().await.unwrap();
         assert!(tick.release().await.unwrap());
 
