@@ -41,20 +41,26 @@ async fn crash_after<T>(keys: Keys, life: impl AsyncFnOnce(LeaseProvider) -> T +
 
 pub(crate) async fn thousand_crashes_leave_nothing_behind(store: Store) {
     let link = Link::new();
-    let mut keys = store.keys(&link, "5s").await;
-    keys.push(("heartbeat-interval".to_owned(), "2s".to_owned()));
-    keys.push(("lease-operation-timeout".to_owned(), "20s".to_owned()));
-    let survivor = join(&provider(&keys)).await;
+    let keys_for = async |link: &Link| {
+        let mut keys = store.keys(link, "5s").await;
+        keys.push(("heartbeat-interval".to_owned(), "2s".to_owned()));
+        keys.push(("lease-operation-timeout".to_owned(), "20s".to_owned()));
+        keys
+    };
+    let survivor = join(&provider(&keys_for(&link).await)).await;
     for _ in 0..50 {
-        crash_after(keys.clone(), async |provider| {
+        let link = Link::new();
+        crash_after(keys_for(&link).await, async |provider| {
             join_all((0..20).map(|_| join(&provider))).await
         })
         .await;
+        // A ZooKeeper connection has a thread of its own, which would keep the lock of an unfinished sweep.
+        link.cut();
     }
     assert!(survivor.members().await.unwrap().len() > 1, "the crashes were graceful");
     eventually("the dead are not listed", async || survivor.members().await.unwrap().len() == 1)
         .await;
-    // That is thousands of synced writes, and a count may start a JVM.
+    // Such a lock lasts for another 20s, and a count may start a JVM.
     let removal = async {
         while store.member_records().await > 1 {
             tokio::time::sleep(Duration::from_secs(2)).await;
