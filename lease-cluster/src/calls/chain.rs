@@ -3,9 +3,13 @@
 //! A handler that drains takes no new work. But a call under way may itself be waiting for a call to
 //! that handler, or to another that drains, and neither could then ever finish. So each call carries
 //! the chain of handlers that wait for it.
+//!
+//! A chain does not learn of a drain that begins further up while it is under way, so two drains can
+//! still wait for each other. One that takes long therefore also admits the chains that are about as old
+//! as itself, or older. There are only so many of those, so it still ends.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -18,6 +22,9 @@ use crate::transport::CallError;
 
 /// The most time that is set aside for telling a caller that its call has not run.
 const REPLY_MARGIN: Duration = Duration::from_secs(1);
+
+/// When a drain takes long. It is also the margin for a chain's age, which leaves out the time on the wire.
+const LONG_DRAIN: Duration = Duration::from_secs(1);
 
 tokio::task_local! {
     /// The call whose handler is being polled.
@@ -47,6 +54,9 @@ pub(super) struct CallChain {
     /// How much longer the caller would wait, when it sent the call.
     #[serde(skip_serializing_if = "Option::is_none")]
     time_left: Option<Duration>,
+    /// How long ago the first of the handlers took its call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    age: Option<Duration>,
 }
 
 impl CallChain {
@@ -57,29 +67,35 @@ impl CallChain {
         chain.time_left = Some(time_left);
         chain
     }
+
+    /// Says whether the handler with this id takes the call, after draining for so long.
+    fn passes_drain(&self, handler: u64, draining_for: Duration) -> bool {
+        let overdue = draining_for.checked_sub(LONG_DRAIN);
+        let is_old = self.age.zip(overdue).is_some_and(|(age, overdue)| age >= overdue);
+        self.blocks_drain || self.handlers.contains(&handler) || is_old
+    }
 }
 
 /// The identity and the state of the handler that serves one job's calls.
 pub(super) struct HandlerState {
     pub(super) id: u64,
     pub(super) job: Job,
-    is_draining: AtomicBool,
+    draining_since: OnceLock<Instant>,
 }
 
 impl HandlerState {
     pub(super) fn new(job: Job) -> Arc<Self> {
-        Arc::new(Self { id: fastrand::u64(..), job, is_draining: AtomicBool::new(false) })
+        Arc::new(Self { id: fastrand::u64(..), job, draining_since: OnceLock::new() })
     }
 
     pub(super) fn start_draining(&self) {
-        self.is_draining.store(true, SeqCst);
+        self.draining_since.get_or_init(Instant::now);
     }
 
-    /// Says whether a call may start. During a drain, only one that a drain waits for may.
+    /// Says whether a call may start. During a drain, only one that a drain may be waiting for may.
     pub(super) fn admits(&self, chain: &CallChain) -> bool {
-        let is_draining = self.is_draining.load(SeqCst);
-        let is_wanted = !is_draining || chain.blocks_drain || chain.handlers.contains(&self.id);
-        is_wanted && self.job.check_lease()
+        let passes = |since: &Instant| chain.passes_drain(self.id, since.elapsed());
+        self.draining_since.get().is_none_or(passes) && self.job.check_lease()
     }
 }
 
@@ -87,6 +103,7 @@ impl HandlerState {
 pub(super) struct CallState {
     handler: Arc<HandlerState>,
     chain: CallChain,
+    admitted_at: Instant,
     /// False until the handler is first polled, and while it [waits in a queue](wait_in_queue).
     has_started: AtomicBool,
     /// How long it has waited in queues.
@@ -98,6 +115,7 @@ impl CallState {
         Arc::new(Self {
             handler: Arc::clone(handler),
             chain,
+            admitted_at: Instant::now(),
             has_started: AtomicBool::new(false),
             waited: Mutex::default(),
         })
@@ -122,8 +140,11 @@ impl CallState {
         let others = self.chain.handlers.iter().copied().filter(|id| *id != own_id);
         CallChain {
             handlers: others.chain([own_id]).collect(),
-            blocks_drain: self.chain.blocks_drain || self.handler.is_draining.load(SeqCst),
+            blocks_drain: self.chain.blocks_drain || self.handler.draining_since.get().is_some(),
             time_left: None,
+            age: Some(
+                self.chain.age.unwrap_or_default().saturating_add(self.admitted_at.elapsed()),
+            ),
         }
     }
 }
@@ -148,4 +169,21 @@ pub async fn wait_in_queue<F: Future>(limit: Duration, its_turn: F) -> Result<F:
     }
     call.mark_started();
     output
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_drain_admits_the_chains_that_were_under_way_and_no_later_ones() {
+        let passes = |age: Option<u64>, draining_for| {
+            let chain = CallChain { age: age.map(Duration::from_millis), ..CallChain::default() };
+            chain.passes_drain(7, Duration::from_millis(draining_for))
+        };
+        assert!(passes(Some(1100), 1000) && passes(Some(4500), 5000));
+        assert!(!passes(Some(1100), 900), "most drains end without them");
+        assert!(!passes(Some(3000), 5000), "new work could keep the drain from ending");
+        assert!(!passes(None, 1000), "no handler waits for this call");
+    }
 }

@@ -276,8 +276,8 @@ mod tests {
 
     #[test]
     fn envelope_is_pinned_and_opens_with_fields_from_a_later_release() {
-        let time_left = json!({"secs": 3, "nanos": 0});
-        let chain = json!({"handlers": [9], "blocks_drain": true, "time_left": time_left});
+        let time = json!({"secs": 3, "nanos": 0});
+        let chain = json!({"handlers": [9], "blocks_drain": true, "time_left": time, "age": time});
         let pinned = json!({"target": 7, "chain": chain, "message": "hello"});
         let mut later = pinned.clone();
         later["trace"] = json!([1]);
