@@ -237,9 +237,14 @@ impl Cron {
     /// Asks the store whether a tick is due, through such outages as `mode` outlasts.
     async fn look(&self, mode: WaitMode, first_after: Option<SystemTime>) -> Result<Due> {
         let Driver { client, context, .. } = &*self.driver;
+        let ask = || client.call(self.ticks.due(&*client.store, first_after));
         let mut backoff = context.backoff();
         loop {
-            let due = client.call(self.ticks.due(&*client.store, first_after)).await;
+            let mut due = ask().await;
+            // As in an acquire, one dead connection does not reach the caller.
+            if matches!(due, Err(Error::Unavailable(_))) {
+                due = ask().await;
+            }
             context.note_answer(&due);
             match due {
                 Err(error) if mode.outlasts(&error, context) => context.telemetry.retrying(error),
