@@ -80,30 +80,25 @@ impl Scene {
     /// is the behaviour under test. Its heartbeats are as frequent as usual, and its calls have time to
     /// outlast a busy machine.
     pub async fn lasting_node(&self, owner: &str) -> Node {
-        self.lasting_node_with_interval(owner, self.ttl / 10).await
+        self.lasting_node_with(owner, &[]).await
     }
 
-    pub(crate) async fn lasting_node_with_interval(&self, owner: &str, interval: Duration) -> Node {
-        let keys = [
+    /// Makes a [lasting](Self::lasting_node) client with some keys of its block set differently.
+    pub async fn lasting_node_with(&self, owner: &str, keys: &[(&str, &str)]) -> Node {
+        let lasting = [
             ("heartbeat-timeout", &*text(LONG_TTL)),
-            ("heartbeat-interval", &text(interval)),
+            ("heartbeat-interval", &text(self.ttl / 10)),
             ("lease-operation-timeout", &text(self.ttl.max(LONG_OPERATION_TIMEOUT))),
         ];
-        self.node_with(owner, &keys).await
+        self.node_with(owner, &[&lasting, keys].concat()).await
     }
 
     /// Makes a [lasting](Self::lasting_node) client with `reclaim = true`.
     pub async fn reclaiming_node(&self, owner: &str) -> Node {
-        let timeout = text(LONG_TTL);
-        let interval = text(self.ttl / 10);
-        let keys = [
-            ("heartbeat-timeout", &*timeout),
-            ("heartbeat-interval", &interval),
-            ("reclaim", "true"),
-        ];
-        self.node_with(owner, &keys).await
+        self.lasting_node_with(owner, &[("reclaim", "true")]).await
     }
 
+    /// Makes a client with this TTL and the usual operation timeout, for a case that waits that out.
     pub(crate) async fn node_timed(&self, owner: &str, timeout: HeartbeatTimeout) -> Node {
         let timeout = timeout.to_string();
         let interval = text(self.ttl / 10);

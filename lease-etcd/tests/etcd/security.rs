@@ -39,10 +39,9 @@ async fn refusal(node: &Node) -> Error {
 #[tokio::test]
 async fn expired_tokens_are_refreshed_for_calls_and_watches() {
     let (_etcd, scene) = with_users().await;
-    let slow =
-        [&LOGIN[..], &[("heartbeat-timeout", "120s"), ("heartbeat-interval", "50s")]].concat();
-    let a = scene.node_with("a", &slow).await;
-    let b = scene.node_with("b", &slow).await;
+    let slow = [&LOGIN[..], &[("heartbeat-interval", "50s")]].concat();
+    let a = scene.lasting_node_with("a", &slow).await;
+    let b = scene.lasting_node_with("b", &slow).await;
     a.inspector().check_health().await.unwrap();
     a.acquire().await;
     assert!(b.is_refused().await);
@@ -60,7 +59,7 @@ async fn expired_tokens_are_refreshed_for_calls_and_watches() {
 #[tokio::test]
 async fn bad_credentials_are_told_apart_and_change_nothing() {
     let (etcd, scene) = with_users().await;
-    let wrong = scene.node_with("a", &[("user", "app"), ("password", "not-it")]).await;
+    let wrong = scene.lasting_node_with("a", &[("user", "app"), ("password", "not-it")]).await;
     let error = refusal(&wrong).await;
     assert!(
         matches!(error, Error::Unauthenticated(_)) && error.to_string().contains("password"),
@@ -71,7 +70,8 @@ async fn bad_credentials_are_told_apart_and_change_nothing() {
     let error = refusal(&scene.node("a").await).await;
     assert!(matches!(error, Error::Unauthenticated(_)), "{error}");
     let error =
-        refusal(&scene.node_with("a", &[LOGIN[0], LOGIN[1], ("prefix", "other")]).await).await;
+        refusal(&scene.lasting_node_with("a", &[LOGIN[0], LOGIN[1], ("prefix", "other")]).await)
+            .await;
     assert!(matches!(error, Error::NotPermitted(_)), "{error}");
     assert_eq!(etcd.ctl(&[ROOT, "get", "--prefix", ""]).await, "");
 }
@@ -112,7 +112,7 @@ async fn mutual_tls_works_and_each_wrong_certificate_is_refused() {
         files.extend(identity.map(|it| ("tls-cert-file", it.file("client.pem"))));
         files.extend(identity.map(|it| ("tls-key-file", it.file("client.key"))));
         let keys: Vec<_> = files.iter().map(|(key, file)| (*key, file.to_str().unwrap())).collect();
-        scene.node_with("a", &keys).await
+        scene.lasting_node_with("a", &keys).await
     };
     node(&ours, Some(&ours)).await.inspector().check_health().await.unwrap();
 

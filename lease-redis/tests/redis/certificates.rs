@@ -44,7 +44,7 @@ impl Setup {
     async fn hold(&self, files: [&str; 3]) -> Result<(), Error> {
         let [ca, cert, key] = files.map(|name| self.files.read(name));
         let keys = [("tls-ca", &*ca), ("tls-cert", &cert), ("tls-key", &key)];
-        let node = self.scene.node_with("a", &keys).await;
+        let node = self.scene.lasting_node_with("a", &keys).await;
         let guard = soon("it holds the lease or gives up", node.lease.hold()).await?;
         guard.release().await.map(drop)
     }

@@ -32,7 +32,7 @@ async fn documented_user_is_enough_over_mutual_tls_in_every_topology() {
     for topology in [Topology::Standalone, Topology::Sentinel, Topology::Cluster] {
         let builder = Redis::builder(topology).mutual_tls(&certificates).line(&documented_rule());
         let scene = OnRedis::alone(builder).await.scene();
-        let a = scene.node_with("a", &[&keys[..], &[("heartbeat-timeout", "100s")]].concat()).await;
+        let a = scene.lasting_node_with("a", &keys).await;
         a.inspector().check_health().await.unwrap();
         let leases = a.leases("a");
         // The holders of a large one are counted, and those of a small one listed.
@@ -44,10 +44,8 @@ async fn documented_user_is_enough_over_mutual_tls_in_every_topology() {
 
         let stranger = Certificates::new();
         let theirs = stranger.file("ca.pem").display().to_string();
-        let error = refusal(
-            &scene.node_with("a", &[&keys[..], &[("tls-ca-file", &*theirs)]].concat()).await,
-        )
-        .await;
+        let distrusting = [&keys[..], &[("tls-ca-file", &*theirs)]].concat();
+        let error = refusal(&scene.lasting_node_with("a", &distrusting).await).await;
         assert!(matches!(error, Error::Unauthenticated(_)), "{error}");
     }
 }
@@ -58,10 +56,16 @@ async fn bad_credentials_are_told_apart_and_not_shown() {
     let scene = redis.scene();
     redis.server.cli(0, &["acl", "setuser", "no-time", "on", ">x", "~*", "+@all", "-time"]).await;
     redis.server.cli(0, &["config", "set", "requirepass", "right"]).await;
-    scene.node_with("a", &[("password", "right")]).await.inspector().check_health().await.unwrap();
+    scene
+        .lasting_node_with("a", &[("password", "right")])
+        .await
+        .inspector()
+        .check_health()
+        .await
+        .unwrap();
 
     for keys in [&[][..], &[("password", "hunter2")], &[("user", "app"), ("password", "hunter2")]] {
-        let error = refusal(&scene.node_with("a", keys).await).await;
+        let error = refusal(&scene.lasting_node_with("a", keys).await).await;
         assert!(
             matches!(error, Error::Unauthenticated(_)) && !format!("{error:?}").contains("hunter2"),
             "{error}"
@@ -71,7 +75,7 @@ async fn bad_credentials_are_told_apart_and_not_shown() {
         &[("user", "app"), ("password", "PASSWORD"), ("prefix", "other")][..],
         &[("user", "no-time"), ("password", "x")],
     ] {
-        let error = refusal(&scene.node_with("a", keys).await).await;
+        let error = refusal(&scene.lasting_node_with("a", keys).await).await;
         assert!(matches!(error, Error::NotPermitted(_)), "{error}");
     }
 }
@@ -100,7 +104,8 @@ async fn server_that_may_evict_any_key_is_refused_and_a_volatile_one_spares_leas
 #[tokio::test]
 async fn infinite_timeout_needs_a_server_that_persists() {
     let scene = OnRedis::alone(Redis::builder(Topology::Standalone)).await.scene();
-    let error = refusal(&scene.node_with("a", &[("heartbeat-timeout", "infinite")]).await).await;
+    let error =
+        refusal(&scene.lasting_node_with("a", &[("heartbeat-timeout", "infinite")]).await).await;
     assert!(
         matches!(error, Error::Unsafe(_)) && error.to_string().contains("appendonly"),
         "{error}"
@@ -112,11 +117,19 @@ async fn minority_of_sentinels_is_refused_as_unsafe() {
     let redis = OnRedis::shared(Topology::Sentinel).await;
     let one = redis.server.addresses()[2];
     let error =
-        refusal(&redis.scene().node_with("a", &[("endpoints", &one.to_string())]).await).await;
+        refusal(&redis.scene().lasting_node_with("a", &[("endpoints", &one.to_string())]).await)
+            .await;
     assert!(matches!(error, Error::Unsafe(_)) && error.to_string().contains("1 of 3"), "{error}");
     // The same one under two names is still one.
     let twice = format!("{one},localhost:{}", one.port());
     assert!(
-        redis.scene().node_with("a", &[("endpoints", &twice)]).await.lease.acquire().await.is_err()
+        redis
+            .scene()
+            .lasting_node_with("a", &[("endpoints", &twice)])
+            .await
+            .lease
+            .acquire()
+            .await
+            .is_err()
     );
 }

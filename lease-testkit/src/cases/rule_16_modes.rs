@@ -20,7 +20,7 @@ fn permit(node: &Node, limit: usize) -> LeaseHandle {
 
 /// Makes a lasting client that sends no heartbeat while a case runs.
 async fn quiet_node(scene: &Scene, owner: &str) -> Node {
-    scene.lasting_node_with_interval(owner, Duration::from_secs(50)).await
+    scene.lasting_node_with(owner, &[("heartbeat-interval", "50s")]).await
 }
 
 async fn hold(lease: LeaseHandle) -> LeaseGuard {

@@ -27,7 +27,7 @@ async fn server_that_demands_sasl_admits_its_user_alone() {
     let over_tls = OnZooKeeper { certificates: Some(Arc::new(files)), ..plain.clone() };
 
     for zookeeper in [plain, over_tls] {
-        let a = zookeeper.scene().node_with("a", &SASL).await;
+        let a = zookeeper.scene().lasting_node_with("a", &SASL).await;
         a.inspector().check_health().await.unwrap();
 
         let wrong = refusal(&zookeeper, &[SASL[0], ("password", "hunter2"), SASL[2]]).await;
@@ -42,7 +42,7 @@ async fn server_that_demands_sasl_admits_its_user_alone() {
 async fn only_the_sasl_user_may_change_its_nodes() {
     let server = ZooKeeper::builder().sasl_user(LOGIN[0].1, LOGIN[1].1).start().await;
     let zookeeper = OnZooKeeper::new(Arc::new(server));
-    let a = zookeeper.scene().node_with("a", &SASL).await;
+    let a = zookeeper.scene().lasting_node_with("a", &SASL).await;
     a.acquire().await;
     let write = zookeeper.server.cli(&["set", &zookeeper.path("job"), "x"]).await;
     assert!(write.unwrap_err().contains("Insufficient permission"));

@@ -9,7 +9,7 @@ use crate::{LOGIN, OnZooKeeper, RARE_POLLS};
 async fn only_the_user_may_change_its_nodes() {
     let zookeeper = OnZooKeeper::shared().await;
     let scene = zookeeper.scene();
-    let a = scene.node_with("a", &[LOGIN, RARE_POLLS].concat()).await;
+    let a = scene.lasting_node_with("a", &[LOGIN, RARE_POLLS].concat()).await;
     a.inspector().check_health().await.unwrap();
     a.acquire().await;
     for command in [&["set", &zookeeper.path("job"), "x"][..], &["delete", &zookeeper.path("job")]]
@@ -21,7 +21,7 @@ async fn only_the_user_may_change_its_nodes() {
 
     for name in ["job", "unused"] {
         let refusal = async |keys| {
-            soon("it gives up", scene.node_with("b", keys).await.get(name, "b").hold())
+            soon("it gives up", scene.lasting_node_with("b", keys).await.get(name, "b").hold())
                 .await
                 .unwrap_err()
         };

@@ -29,7 +29,7 @@ async fn assert_refused(zookeeper: &OnZooKeeper, files: &[(&str, &str)], words: 
     let certificates = zookeeper.certificates.as_ref().unwrap();
     let texts: Vec<_> = files.iter().map(|(key, file)| (*key, certificates.read(file))).collect();
     let keys: Vec<_> = texts.iter().map(|(key, text)| (*key, text.as_str())).collect();
-    let node = zookeeper.scene().node_with("a", &keys).await;
+    let node = zookeeper.scene().lasting_node_with("a", &keys).await;
     let error = soon("it gives up", node.lease.hold()).await.unwrap_err();
     assert!(error.to_string().contains(words), "{files:?}: {error}");
 }
@@ -56,7 +56,7 @@ async fn unusable_server_certificate_is_explained() {
 #[tokio::test]
 async fn digest_user_owns_its_nodes() {
     let zookeeper = shared().await;
-    let a = zookeeper.scene().node_with("a", &LOGIN).await;
+    let a = zookeeper.scene().lasting_node_with("a", &LOGIN).await;
     a.inspector().check_health().await.unwrap();
     let acl = zookeeper.server.cli(&["getAcl", &format!("{}/leases", zookeeper.root)]).await;
     assert!(acl.unwrap().contains("'digest,'app:"));
@@ -71,8 +71,8 @@ async fn given_up_clients_leave_no_session_and_no_retry_loop() {
 #[tokio::test]
 async fn former_waiter_hands_over() {
     let scene = shared().await.scene();
-    let a = scene.node_with("a", &RARE_POLLS).await;
-    let b = scene.node_with("b", &RARE_POLLS).await;
-    let c = scene.node_with("c", &RARE_POLLS).await;
+    let a = scene.lasting_node_with("a", &RARE_POLLS).await;
+    let b = scene.lasting_node_with("b", &RARE_POLLS).await;
+    let c = scene.lasting_node_with("c", &RARE_POLLS).await;
     assert_release_hands_over([a, b, c]).await;
 }
