@@ -23,7 +23,7 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub(crate) fn new(settings: Arc<Settings>, restart_wait: Duration) -> Self {
-        let failover = Failover::new(Deployment(Arc::clone(&settings)));
+        let failover = Failover::new(Deployment::new(Arc::clone(&settings)));
         Self { failover, settings, restart_wait: RestartWait::new(restart_wait) }
     }
 

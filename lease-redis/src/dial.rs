@@ -4,6 +4,7 @@
 //! cluster client may run a script twice. So only its plain connections are used.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use lease_core::backend::Dial;
 use lease_core::{Clock, Error, Result, async_trait};
@@ -18,30 +19,38 @@ use crate::settings::{Mode, Settings};
 use crate::socket::connect;
 
 /// Finds the primary of a standalone server, of Sentinels or of a Cluster, and connects to it.
-pub(crate) struct Deployment(pub(crate) Arc<Settings>);
+///
+/// It counts as one endpoint. If a Cluster's seeds raced here, each would connect to all of its nodes.
+pub(crate) struct Deployment {
+    settings: Arc<Settings>,
+    /// Each dial starts with another seed, since one may know only nodes that are gone.
+    next_seed: AtomicUsize,
+}
+
+impl Deployment {
+    pub(crate) fn new(settings: Arc<Settings>) -> Self {
+        Self { settings, next_seed: AtomicUsize::new(0) }
+    }
+}
 
 #[async_trait]
 impl Dial for Deployment {
     type Client = Primary;
 
-    /// Counts the endpoints to dial. The seeds of a Cluster are tried in turn. Sentinels are all
-    /// asked.
-    fn endpoints(&self) -> usize {
-        if matches!(self.0.mode, Mode::Cluster) { self.0.endpoints.len() } else { 1 }
-    }
-
-    async fn dial(&self, endpoint: usize) -> Result<Primary> {
-        let settings = &self.0;
+    async fn dial(&self, _: usize) -> Result<Primary> {
+        let settings = &self.settings;
         let dialled_at = Clock::boot().now();
-        let first = &settings.endpoints[endpoint];
         let quorum = match &settings.mode {
             Mode::Standalone => None,
             Mode::Sentinel { .. } => Some(PrimaryQuorum::new(settings, settings.endpoints.clone())),
-            Mode::Cluster => Some(PrimaryQuorum::of_cluster(settings, first).await?),
+            Mode::Cluster => {
+                let first_seed = self.next_seed.fetch_add(1, Relaxed);
+                Some(PrimaryQuorum::of_cluster(settings, first_seed).await?)
+            }
         };
         let address = match &quorum {
             Some(quorum) => quorum.primary().await?,
-            None => first.clone(),
+            None => settings.endpoints[0].clone(),
         };
         let mut connection = connect(settings, &address, &settings.login).await?;
 

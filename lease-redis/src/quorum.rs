@@ -7,9 +7,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, Shared, join_all};
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use lease_core::backend::{Address, Dial, Failover};
 use lease_core::{EndpointHealth, Error, Result, async_trait};
 use redis::{RedisResult, pipe};
@@ -30,6 +30,12 @@ struct Voter {
     address: Address,
 }
 
+/// The endpoints of a Cluster. Dialling one gives the addresses of all the nodes.
+struct Seeds {
+    settings: Arc<Settings>,
+    first: usize,
+}
+
 /// What one voter says.
 #[derive(Debug, PartialEq)]
 struct Vote {
@@ -44,28 +50,61 @@ struct Vote {
 
 #[async_trait]
 impl Dial for Voter {
-    type Client = ServerConnection;
+    /// A connection that may not stand yet. A vote that is not needed is dropped, and a dial that ended
+    /// with it would start again for each claim.
+    type Client = Shared<BoxFuture<'static, Result<ServerConnection>>>;
 
-    async fn dial(&self, _: usize) -> Result<ServerConnection> {
-        let login = match &self.settings.mode {
-            Mode::Sentinel { login, .. } => login,
-            _ => &self.settings.login,
+    async fn dial(&self, _: usize) -> Result<Self::Client> {
+        let settings = Arc::clone(&self.settings);
+        let address = self.address.clone();
+        let connecting = async move {
+            let login = match &settings.mode {
+                Mode::Sentinel { login, .. } => login,
+                _ => &settings.login,
+            };
+            connect(&settings, &address, login).await
         };
-        connect(&self.settings, &self.address, login).await
+        Ok(connecting.boxed().shared())
+    }
+}
+
+impl Voter {
+    fn at(settings: &Arc<Settings>, address: Address) -> Failover<Self> {
+        Failover::new(Self { settings: Arc::clone(settings), address })
+    }
+}
+
+#[async_trait]
+impl Dial for Seeds {
+    type Client = Vec<Address>;
+
+    fn endpoints(&self) -> usize {
+        self.settings.endpoints.len()
+    }
+
+    async fn dial(&self, endpoint: usize) -> Result<Vec<Address>> {
+        let settings = &self.settings;
+        let seed = &settings.endpoints[(self.first + endpoint) % self.endpoints()];
+        let vote = ask(&Voter::at(settings, seed.clone())).await?;
+        // A node that has been reset knows only itself.
+        if vote.primary.is_none() {
+            let problem = format!("Redis at {seed} knows of no primary for the prefix's slot");
+            return Err(Error::Unavailable(problem.into()));
+        }
+        Ok(vote.nodes.into_iter().map(|node| settings.reachable(node)).collect())
     }
 }
 
 impl PrimaryQuorum {
     pub(crate) fn new(settings: &Arc<Settings>, addresses: Vec<Address>) -> Self {
-        let voter = |address| Failover::new(Voter { settings: Arc::clone(settings), address });
+        let voter = |address| Voter::at(settings, address);
         Self { settings: Arc::clone(settings), voters: addresses.into_iter().map(voter).collect() }
     }
 
-    /// Returns the quorum of all the nodes that `seed` knows of.
-    pub(crate) async fn of_cluster(settings: &Arc<Settings>, seed: &Address) -> Result<Self> {
-        let seed = Self::new(settings, vec![seed.clone()]);
-        let nodes = ask(&seed.voters[0]).await?.nodes;
-        Ok(Self::new(settings, nodes.into_iter().map(|node| settings.reachable(node)).collect()))
+    /// Returns the quorum of all the nodes that one seed knows of. The seeds are asked in turn, from `first`.
+    pub(crate) async fn of_cluster(settings: &Arc<Settings>, first: usize) -> Result<Self> {
+        let seeds = Failover::new(Seeds { settings: Arc::clone(settings), first });
+        seeds.call(async |nodes| Ok(Self::new(settings, nodes.to_vec()))).await
     }
 
     /// Asks each voter, and says which answer.
@@ -119,8 +158,8 @@ impl PrimaryQuorum {
 
 async fn ask(voter: &Failover<Voter>) -> Result<Vote> {
     let Voter { settings, address } = voter.dialer();
-    let vote = voter.call(|connection| async move {
-        let mut connection = ServerConnection::clone(&connection);
+    let vote = voter.call(|connecting| async move {
+        let mut connection = Shared::clone(&connecting).await?;
         let vote = match &settings.mode {
             Mode::Sentinel { master, .. } => ask_sentinel(&mut connection, master).await,
             _ => ask_node(&mut connection, &settings.keys.leases, address).await,

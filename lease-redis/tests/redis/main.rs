@@ -5,6 +5,7 @@
 mod certificates;
 mod clock;
 mod config;
+mod connections;
 mod forgetting;
 mod hosted;
 mod security;
