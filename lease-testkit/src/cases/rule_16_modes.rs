@@ -179,8 +179,6 @@ pub async fn writer_is_not_starved_by_readers(scene: &Scene) {
 }
 
 pub async fn permits_are_served_in_order(scene: &Scene) {
-    // On a slow machine, frequent heartbeats beat the first waiter's write of the marker until its claim
-    // fails, which costs it its place.
     let nodes = [quiet_node(scene, "a").await, quiet_node(scene, "b").await];
     let _kept = hold(permit(&nodes[0], 2)).await;
     let passed_on = hold(permit(&nodes[1], 2)).await;

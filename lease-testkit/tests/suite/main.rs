@@ -10,3 +10,4 @@ mod memory;
 mod proxy;
 mod queued_records;
 mod records;
+mod slow_links;

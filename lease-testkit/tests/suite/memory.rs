@@ -7,7 +7,7 @@ use lease_core::{Clock, GrantId, Holder, LeaseName, MemoryStore, Moment, Result,
 use lease_testkit::{Access, Fixture, Link, conformance};
 
 #[derive(Default)]
-struct Memory(MemoryStore);
+pub(crate) struct Memory(pub(crate) MemoryStore);
 
 #[async_trait]
 impl Fixture for Memory {

@@ -65,6 +65,14 @@ fn refused_by(refusal: Claimed, holder: Holder) -> Claimed {
     }
 }
 
+/// Makes a refusal ask a waiter in the queue to claim again, without waiting for a hint.
+fn retrying_at_once(refusal: Claimed) -> Claimed {
+    match refusal {
+        Claimed::Queued(queued) => queued.retrying_in(Some(Duration::ZERO)).into(),
+        refusal => refusal,
+    }
+}
+
 /// Orders holders by how soon they may turn out to be dead. The order stays the same from look to look.
 fn liveness(holder: &&Holder) -> (bool, Duration, FencingToken) {
     (!holder.looks_abandoned, holder.timeout.finite().unwrap_or(Duration::MAX), holder.token)
@@ -108,7 +116,7 @@ impl Claims {
         }
         match (self.wait_for_all(claim, marker).await, refusal) {
             (Ok(Tried::Refused(holder)), refusal) => Ok(refused_by(refusal, holder)),
-            (Ok(_), Claimed::Queued(queued)) => Ok(queued.retrying_in(Some(Duration::ZERO)).into()),
+            (Ok(_), queued @ Claimed::Queued(_)) => Ok(retrying_at_once(queued)),
             (Ok(_), _) => self.store.claim(claim).await,
             // An exclusive claim needs no right to side records. It can wait for the marker's end.
             (Err(_), refusal) => Ok(refusal),
@@ -241,9 +249,14 @@ impl Claims {
                 Ok(Some(granted))
             }
             // Without the flag, no release would wake it.
-            Tried::Refused(_) if is_queued && marker.mode == claim.mode && !marker.is_flagged => {
-                self.markers.write(&Marker { is_flagged: true, ..marker }).await?;
-                Ok(None)
+            Tried::Refused(holder)
+                if is_queued && marker.mode == claim.mode && !marker.is_flagged =>
+            {
+                if self.markers.write(&Marker { is_flagged: true, ..marker }).await? {
+                    return Ok(None);
+                }
+                // Heartbeats may beat every round, and a claim that failed would cost it its place.
+                Ok(Some(retrying_at_once(refused_by(refusal, holder))))
             }
             Tried::Refused(holder) => Ok(Some(refused_by(refusal, holder))),
             Tried::Again => Ok(None),
