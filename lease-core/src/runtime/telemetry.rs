@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use metrics::{counter, gauge, histogram};
+use metrics::{Counter, counter, gauge, histogram};
 
 use super::outage::Outages;
 use crate::types::error::{Error, LossCause};
@@ -16,6 +16,16 @@ pub(crate) struct Telemetry {
     outages: Outages,
 }
 
+fn losses(block: &Arc<str>, cause: LossCause) -> Counter {
+    let label = match cause {
+        LossCause::Expired => "expired",
+        LossCause::Removed => "removed",
+        LossCause::Superseded => "superseded",
+        LossCause::Released => return Counter::noop(),
+    };
+    counter!("lease_lost_total", "block" => Arc::clone(block), "cause" => label)
+}
+
 impl Telemetry {
     /// Starts each series at zero. An alert would miss the first rise of one that began at 1.
     pub(super) fn new(block: &str) -> Self {
@@ -24,8 +34,8 @@ impl Telemetry {
         for name in ["lease_acquired_total", "lease_heartbeat_failures_total"] {
             counter!(name, "block" => block.clone()).increment(0);
         }
-        for cause in ["expired", "removed", "superseded"] {
-            counter!("lease_lost_total", "block" => block.clone(), "cause" => cause).increment(0);
+        for cause in [LossCause::Expired, LossCause::Removed, LossCause::Superseded] {
+            losses(&block, cause).increment(0);
         }
         Self { block, outages: Outages::default() }
     }
@@ -42,13 +52,10 @@ impl Telemetry {
         cause: LossCause,
     ) {
         gauge!("lease_held", "block" => self.block.clone()).decrement(1);
-        let label = match cause {
-            LossCause::Released => return tracing::debug!(lease = ?name, ?owner, "released"),
-            LossCause::Expired => "expired",
-            LossCause::Removed => "removed",
-            LossCause::Superseded => "superseded",
-        };
-        counter!("lease_lost_total", "block" => self.block.clone(), "cause" => label).increment(1);
+        if cause == LossCause::Released {
+            return tracing::debug!(lease = ?name, ?owner, "released");
+        }
+        losses(&self.block, cause).increment(1);
         tracing::warn!(lease = ?name, ?owner, "{cause}");
     }
 
