@@ -213,7 +213,7 @@ impl<S: RecordStore> Holdings<S> {
         };
         let written = self.records.auxiliary()?.hand_over(name, &record, &waiter).await?;
         let Some(written) = written else { return Ok(false) };
-        self.records.saw_lagging(name, written);
+        self.records.saw_unless_outdated(name, written);
         Ok(true)
     }
 }

@@ -243,7 +243,7 @@ impl<S: RecordStore> LeaseStore for CompareAndSwap<S> {
         let mut holders = Vec::new();
         for (name, record) in records {
             let listed = record.revision;
-            let seen = self.records.saw_lagging(&name, record);
+            let seen = self.records.saw_unless_outdated(&name, record);
             // Only a read can tell whether the listing is behind, or the store has lost data.
             let is_outdated = listed < seen.record.revision;
             // A watch that has gone silent must not make a live holder look dead.

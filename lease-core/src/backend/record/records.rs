@@ -99,8 +99,9 @@ impl<S: RecordStore> Records<S> {
         self.observed.lock().prune(asked, self.clock.now(), is_gone);
     }
 
-    /// Notes a record that may lag, and so can show no loss of data. It returns the latest version seen.
-    pub(super) fn saw_lagging(&self, name: &LeaseName, record: Record<S>) -> Seen<S> {
+    /// Notes a record unless a later version has been seen, which here shows no loss of data. It returns
+    /// the later of the two.
+    pub(super) fn saw_unless_outdated(&self, name: &LeaseName, record: Record<S>) -> Seen<S> {
         let mut observed = self.observed.lock();
         let later = observed.last(name).filter(|it| it.record.revision > record.revision);
         later.unwrap_or_else(|| observed.saw(name, record, self.clock.now()))

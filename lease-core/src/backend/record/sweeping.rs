@@ -73,7 +73,7 @@ impl<S: RecordStore> Sweeper<S> {
         records
             .retain(|(_, record)| self.is_old(sweep, record) || self.records.shows_entries(record));
         let observe = |(name, record)| {
-            let seen = self.records.saw_lagging(&name, record);
+            let seen = self.records.saw_unless_outdated(&name, record);
             (name, seen)
         };
         Ok(records.into_iter().map(observe).collect())
