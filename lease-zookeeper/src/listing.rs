@@ -4,12 +4,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 use lease_core::backend::{Listing, SharedScan};
 use lease_core::{Error, LeaseName, Result};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
 
 use crate::record::{Record, Version, name_of};
 use crate::requests::Requests;
@@ -17,6 +20,10 @@ use crate::requests::Requests;
 /// How many reads all listings have on the wire at once. A server takes 1,000 by default, and
 /// heartbeats wait behind them.
 const PIPELINE: usize = 512;
+
+/// A fetch of the names for followers is followed by a pause of this many times its length.
+const PAUSE_FACTOR: u32 = 4;
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Where a listing takes its records from.
 #[derive(Clone, Copy)]
@@ -29,6 +36,9 @@ pub(crate) enum Source {
 pub(crate) struct Listings {
     requests: Arc<Requests>,
     names: SharedScan<()>,
+    /// Serves the listings from the cache. Each follower pauses by itself too, but many of them would
+    /// still keep the client and the server busy with names.
+    paced_names: SharedScan<()>,
     reads: Semaphore,
 }
 
@@ -36,7 +46,8 @@ impl Listings {
     pub(crate) fn new(requests: Arc<Requests>) -> Arc<Self> {
         let for_scans = Arc::clone(&requests);
         let names = SharedScan::new(move |_| all_names(Arc::clone(&for_scans)));
-        Arc::new(Self { requests, names, reads: Semaphore::new(PIPELINE) })
+        let paced_names = paced_names(Arc::clone(&requests));
+        Arc::new(Self { requests, names, paced_names, reads: Semaphore::new(PIPELINE) })
     }
 
     /// Returns the leases under `prefix`, by names that are fetched after this call.
@@ -58,7 +69,11 @@ impl Listings {
     }
 
     async fn read_all(&self, prefix: &str, source: Source) -> Result<Listing<Version>> {
-        let reads = stream::iter(self.names.list(prefix).await?).map(|(name, ())| async move {
+        let names = match source {
+            Source::Server => &self.names,
+            Source::Cache => &self.paced_names,
+        };
+        let reads = stream::iter(names.list(prefix).await?).map(|(name, ())| async move {
             let record = self.record(&name, source).await?;
             Ok(record.map(|record| (name, record)))
         });
@@ -89,6 +104,25 @@ impl Listings {
         let node = self.requests.read_node(&nodes.path(name), watch).await?;
         Ok(node.map(|(data, stat)| nodes.decode_any(&data, &stat)))
     }
+}
+
+fn paced_names(requests: Arc<Requests>) -> SharedScan<()> {
+    let paused_until = Arc::new(Mutex::new(Instant::now()));
+    SharedScan::new(move |_| {
+        let requests = Arc::clone(&requests);
+        let paused_until = Arc::clone(&paused_until);
+        async move {
+            let until = *paused_until.lock();
+            if until > Instant::now() {
+                sleep_until(until).await;
+            }
+            let start = Instant::now();
+            let names = all_names(requests).await;
+            let pause = (start.elapsed() * PAUSE_FACTOR).min(LONGEST_PAUSE);
+            *paused_until.lock() = Instant::now() + pause;
+            names
+        }
+    })
 }
 
 async fn all_names(requests: Arc<Requests>) -> Result<BTreeMap<LeaseName, ()>> {
