@@ -28,7 +28,7 @@ use self::report::Report;
 use self::scenarios::{Conditions, Scenario};
 use self::server::Store;
 
-/// Starts each store on loopback, measures, and prints a table. Build it with --release
+/// Starts each store on loopback, measures, and prints a table. Build it with --profile bench
 #[derive(Parser)]
 struct Options {
     /// All by default

@@ -32,7 +32,7 @@ const OTHER_CALLS: [&str; 6] = [
 
 fn lease(home: &Scratch, store: &[&str], call: &str) -> Command {
     let program = std::env::current_exe().unwrap().with_file_name("lease");
-    assert!(program.exists(), "build lease-cli too, with --release");
+    assert!(program.exists(), "build lease-cli too, with --release --all-features");
     let mut lease = command(program, home, store);
     lease.args(call.split(' '));
     lease
