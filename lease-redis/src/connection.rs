@@ -58,7 +58,7 @@ impl Connection {
     /// Does [`Primary::check_name`] for every request but a heartbeat. Those requests share one check
     /// in each heartbeat interval.
     pub(crate) async fn check_name(&self, primary: &Primary) -> Result<Moment> {
-        primary.check_name(Clock::boot().now() - self.settings.heartbeat_interval).await
+        primary.check_name(Clock::boot().now() - self.settings.timeouts.heartbeat_interval()).await
     }
 
     /// Makes one read, and says when.

@@ -37,6 +37,7 @@ mod side;
 mod socket;
 mod store;
 mod sweep;
+mod voter;
 mod watch;
 
 pub use self::config::RedisFactory;

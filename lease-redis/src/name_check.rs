@@ -76,7 +76,7 @@ impl NameCheck {
         let info = if self.is_replicated.load(SeqCst) {
             Some(info_from_new_connection(settings).await?)
         } else {
-            let limit = OPTIONAL_CHECK.min(settings.heartbeat_interval);
+            let limit = OPTIONAL_CHECK.min(settings.timeouts.heartbeat_interval());
             let answer = timeout(limit, info_from_new_connection(settings)).await;
             answer.ok().and_then(Result::ok)
         };

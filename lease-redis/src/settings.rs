@@ -1,10 +1,9 @@
 //! A block's keys, read and checked.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
-use lease_core::Result;
 use lease_core::backend::{Address, Block, Secret, Tls};
+use lease_core::{Result, TimeoutSettings};
 
 use crate::record::Keys;
 
@@ -23,7 +22,7 @@ pub(crate) struct Settings {
     /// From an address that a server announces to the one that reaches it from here.
     pub(crate) address_map: HashMap<Address, Address>,
     pub(crate) keys: Keys,
-    pub(crate) heartbeat_interval: Duration,
+    pub(crate) timeouts: TimeoutSettings,
 }
 
 pub(crate) enum Mode {
@@ -80,8 +79,8 @@ impl Settings {
         let address_map = read_address_map(block)?;
         let keys = Keys::new(block.text("prefix")?.as_deref().unwrap_or("leasehold"))
             .ok_or_else(|| block.error("`prefix` must not be empty, and cannot have braces"))?;
-        let heartbeat_interval = block.timeouts()?.heartbeat_interval();
-        Ok(Self { endpoints, mode, tls, login, address_map, keys, heartbeat_interval })
+        let timeouts = block.timeouts()?;
+        Ok(Self { endpoints, mode, tls, login, address_map, keys, timeouts })
     }
 
     pub(crate) fn describe(&self) -> String {

@@ -50,7 +50,7 @@ impl SideRecords {
         let sent_at = Clock::boot().now();
         // Calls that come together share a check of the server's name. Its age is under a hundredth
         // of the TTL, which the holder's deadline leaves room for.
-        let oldest_check = sent_at - settings.heartbeat_interval / 50;
+        let oldest_check = sent_at - settings.timeouts.heartbeat_interval() / 50;
         let reply = self.connection.failover.call(|primary| async move {
             primary.check_name(oldest_check).await?;
             let reply = self.runner.run_with_keys(&primary, script, keys, arguments).await?;

@@ -76,11 +76,12 @@ fn connection_info(login: &Login) -> Result<RedisConnectionInfo> {
 
 async fn open(settings: &Settings, address: &Address) -> Result<Socket> {
     let failed = |error| Error::transport(&describe(address), error);
-    // This comes before the certificates are read, since each claim dials a voter that is down.
-    let tcp = open_tcp(address).await.map_err(failed)?;
-    let Some(keys) = &settings.tls else { return Ok(Either::Left(tcp)) };
+    let Some(keys) = &settings.tls else {
+        return open_tcp(address).await.map(Either::Left).map_err(failed);
+    };
     let connector = TlsConnector::from(Arc::new(keys.client_config()?));
     let name = tls::server_name(&address.host)?;
+    let tcp = open_tcp(address).await.map_err(failed)?;
     let mut stream = connector.connect(name, tcp).await.map_err(failed)?;
     let answer = ping(&mut stream).await.map_err(failed)?;
     // A server in protected mode says this once, and closes the connection.
