@@ -21,8 +21,8 @@ use crate::requests::Requests;
 /// heartbeats wait behind them.
 const PIPELINE: usize = 512;
 
-/// A fetch of the names for followers is followed by a pause of this many times its length.
-const PAUSE_FACTOR: u32 = 4;
+/// After a fetch of the names, followers pause for this many times its length.
+const PAUSE_FACTOR: u32 = 8;
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Where a listing takes its records from.
@@ -36,18 +36,21 @@ pub(crate) enum Source {
 pub(crate) struct Listings {
     requests: Arc<Requests>,
     names: SharedScan<()>,
-    /// Serves the listings from the cache. Each follower pauses by itself too, but many of them would
-    /// still keep the client and the server busy with names.
-    paced_names: SharedScan<()>,
+    /// No listing from the cache starts before this. Each follower pauses by itself too, but many of them
+    /// would still keep the client and the server busy with names.
+    paused_until: Arc<Mutex<Instant>>,
     reads: Semaphore,
 }
 
 impl Listings {
     pub(crate) fn new(requests: Arc<Requests>) -> Arc<Self> {
-        let for_scans = Arc::clone(&requests);
-        let names = SharedScan::new(move |_| all_names(Arc::clone(&for_scans)));
-        let paced_names = paced_names(Arc::clone(&requests));
-        Arc::new(Self { requests, names, paced_names, reads: Semaphore::new(PIPELINE) })
+        let paused_until = Arc::new(Mutex::new(Instant::now()));
+        let names = SharedScan::new({
+            let requests = Arc::clone(&requests);
+            let paused_until = Arc::clone(&paused_until);
+            move |_| all_names(Arc::clone(&requests), Arc::clone(&paused_until))
+        });
+        Arc::new(Self { requests, names, paused_until, reads: Semaphore::new(PIPELINE) })
     }
 
     /// Returns the leases under `prefix`, by names that are fetched after this call.
@@ -69,11 +72,11 @@ impl Listings {
     }
 
     async fn read_all(&self, prefix: &str, source: Source) -> Result<Listing<Version>> {
-        let names = match source {
-            Source::Server => &self.names,
-            Source::Cache => &self.paced_names,
-        };
-        let reads = stream::iter(names.list(prefix).await?).map(|(name, ())| async move {
+        let paused_until = *self.paused_until.lock();
+        if matches!(source, Source::Cache) && paused_until > Instant::now() {
+            sleep_until(paused_until).await;
+        }
+        let reads = stream::iter(self.names.list(prefix).await?).map(|(name, ())| async move {
             let record = self.record(&name, source).await?;
             Ok(record.map(|record| (name, record)))
         });
@@ -106,26 +109,14 @@ impl Listings {
     }
 }
 
-fn paced_names(requests: Arc<Requests>) -> SharedScan<()> {
-    let paused_until = Arc::new(Mutex::new(Instant::now()));
-    SharedScan::new(move |_| {
-        let requests = Arc::clone(&requests);
-        let paused_until = Arc::clone(&paused_until);
-        async move {
-            let until = *paused_until.lock();
-            if until > Instant::now() {
-                sleep_until(until).await;
-            }
-            let start = Instant::now();
-            let names = all_names(requests).await;
-            let pause = (start.elapsed() * PAUSE_FACTOR).min(LONGEST_PAUSE);
-            *paused_until.lock() = Instant::now() + pause;
-            names
-        }
-    })
-}
-
-async fn all_names(requests: Arc<Requests>) -> Result<BTreeMap<LeaseName, ()>> {
+/// Fetches the names of all leases, and starts the followers' pause.
+async fn all_names(
+    requests: Arc<Requests>,
+    paused_until: Arc<Mutex<Instant>>,
+) -> Result<BTreeMap<LeaseName, ()>> {
+    let start = Instant::now();
     let children = requests.children(&requests.nodes.folder, requests.is_watching()).await?;
-    Ok(children.iter().filter_map(|child| Some((name_of(child)?, ()))).collect())
+    let names = children.iter().filter_map(|child| Some((name_of(child)?, ()))).collect();
+    *paused_until.lock() = Instant::now() + (start.elapsed() * PAUSE_FACTOR).min(LONGEST_PAUSE);
+    Ok(names)
 }
