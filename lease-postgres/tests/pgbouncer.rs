@@ -47,7 +47,7 @@ through_the_pooler![
 async fn waiter_polls_and_does_not_trust_a_listen_that_the_pooler_accepts() {
     let scene = pooled().await.scene();
     let rarely = [("heartbeat-timeout", "600s"), ("heartbeat-interval", "200s")];
-    let a = scene.node("a").await;
+    let a = scene.lasting_node("a").await;
     let b = scene.node_with("b", &rarely).await;
     // Outside the queue there is no entry to renew, so only a poll or a hint can wake it.
     let c = scene.node_with("c", &[rarely[0], rarely[1], ("queue", "false")]).await;

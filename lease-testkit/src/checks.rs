@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 use lease_core::Error;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::scene::text;
 use crate::{Link, Node, Scene, eventually, soon};
 
 /// Asserts that the lease `job` is waited for, listed and left alone once `upgrade` has given its
@@ -128,20 +129,22 @@ pub async fn assert_one_heartbeat_serves_all<T: PartialEq>(
     scene: &Scene,
     version: impl AsyncFn() -> T,
 ) {
-    let a = scene.node_with("a", &[("shared-heartbeat", "true")]).await;
+    let ttl = scene.ttl * 2;
+    let keys = [("shared-heartbeat", "true"), ("heartbeat-timeout", &text(ttl))];
+    let a = scene.node_with("a", &keys).await;
     let b = scene.node("b").await;
     let leases = ["job", "evicted", "third"].map(|name| a.get(name, "a"));
     let guards = join_all(leases.iter().map(async |lease| lease.hold().await.unwrap())).await;
-    let wait = timeout(scene.ttl * 2, b.lease.hold()).await;
+    let wait = timeout(ttl * 3 / 2, b.lease.hold()).await;
     assert!(wait.is_err(), "the lease of a live session was not waited for: {wait:?}");
     // That waiter may have rewritten the record.
     let later_version = version().await;
-    sleep(scene.ttl / 2).await;
+    sleep(ttl / 2).await;
     assert!(version().await == later_version, "the record has heartbeats of its own");
 
     let inspector = b.inspector();
     let evicted = inspector.holder("evicted").await.unwrap().unwrap();
-    assert_eq!(evicted.timeout.finite(), Some(scene.ttl));
+    assert_eq!(evicted.timeout.finite(), Some(ttl));
     assert!(inspector.evict(&evicted).await.unwrap());
     soon("the evicted holder is told", guards[1].lost()).await;
     assert!(guards[0].check_lease() && guards[2].check_lease());
@@ -162,7 +165,7 @@ pub async fn assert_release_hands_over([a, b, c]: [Node; 3]) {
     let release = async {
         eventually("b waits", has_waiter).await;
         // By then it has been refused, and has started its watch.
-        sleep(Duration::from_secs(2)).await;
+        sleep(Duration::from_secs(3)).await;
         a.lease.release().await.unwrap();
     };
     let (guard, ()) = tokio::join!(b.lease.hold(), release);
@@ -170,7 +173,7 @@ pub async fn assert_release_hands_over([a, b, c]: [Node; 3]) {
     let release = async {
         eventually("c waits", has_waiter).await;
         // By then b's watch has shown c's entry.
-        sleep(Duration::from_secs(2)).await;
+        sleep(Duration::from_secs(3)).await;
         c.link.cut();
         guard.unwrap().release().await.unwrap();
         assert_eq!(a.lease.holder().await.unwrap().unwrap().owner.as_str(), "c");

@@ -41,9 +41,14 @@ impl Scene {
         Self { ttl: fixture.timeout(), fixture }
     }
 
-    /// Makes a new client with the usual TTL.
+    /// Makes a new client with the usual TTL. Its calls have time to outlast a busy machine.
     pub async fn node(&self, owner: &str) -> Node {
         self.node_with(owner, &[]).await
+    }
+
+    /// Makes a new client with another TTL.
+    pub async fn node_with_ttl(&self, owner: &str, ttl: Duration) -> Node {
+        self.node_with(owner, &[("heartbeat-timeout", &text(ttl))]).await
     }
 
     /// Makes a new client with some keys of its block set differently.
@@ -65,11 +70,12 @@ impl Scene {
     }
 
     fn config(&self, access: &Access, keys: &[(&str, &str)]) -> Config {
-        let usual = text(self.ttl);
+        let ttl = text(self.ttl);
+        let operation_timeout = text(self.ttl.max(LONG_OPERATION_TIMEOUT));
         let common = [
             ("lease-class", BLOCK),
-            ("heartbeat-timeout", &usual),
-            ("lease-operation-timeout", &usual),
+            ("heartbeat-timeout", &ttl),
+            ("lease-operation-timeout", &operation_timeout),
         ];
         let own = access.keys.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         let all = common.into_iter().chain(own).chain(keys.iter().copied());
@@ -77,19 +83,15 @@ impl Scene {
     }
 
     /// Makes a new client whose leases cannot expire while a case runs, so that whatever frees one
-    /// is the behaviour under test. Its heartbeats are as frequent as usual, and its calls have time to
-    /// outlast a busy machine.
+    /// is the behaviour under test. Its heartbeats are as frequent as usual.
     pub async fn lasting_node(&self, owner: &str) -> Node {
         self.lasting_node_with(owner, &[]).await
     }
 
     /// Makes a [lasting](Self::lasting_node) client with some keys of its block set differently.
     pub async fn lasting_node_with(&self, owner: &str, keys: &[(&str, &str)]) -> Node {
-        let lasting = [
-            ("heartbeat-timeout", &*text(LONG_TTL)),
-            ("heartbeat-interval", &text(self.ttl / 10)),
-            ("lease-operation-timeout", &text(self.ttl.max(LONG_OPERATION_TIMEOUT))),
-        ];
+        let lasting =
+            [("heartbeat-timeout", &*text(LONG_TTL)), ("heartbeat-interval", &text(self.ttl / 10))];
         self.node_with(owner, &[&lasting, keys].concat()).await
     }
 
@@ -98,12 +100,17 @@ impl Scene {
         self.lasting_node_with(owner, &[("reclaim", "true")]).await
     }
 
-    /// Makes a client with this TTL and the usual operation timeout, for a case that waits that out.
-    pub(crate) async fn node_timed(&self, owner: &str, timeout: HeartbeatTimeout) -> Node {
-        let timeout = timeout.to_string();
-        let interval = text(self.ttl / 10);
-        self.node_with(owner, &[("heartbeat-timeout", &timeout), ("heartbeat-interval", &interval)])
-            .await
+    /// Makes a client with a short operation timeout, for a case that waits that out.
+    pub(crate) async fn impatient_node(&self, owner: &str, ttl: HeartbeatTimeout) -> Node {
+        let ttl = ttl.to_string();
+        let limit = text(self.ttl);
+        let keys = [("heartbeat-timeout", &*ttl), ("lease-operation-timeout", &limit)];
+        self.lasting_node_with(owner, &keys).await
+    }
+
+    /// Makes a client whose leases never expire.
+    pub(crate) async fn infinite_node(&self, owner: &str) -> Node {
+        self.lasting_node_with(owner, &[("heartbeat-timeout", "infinite")]).await
     }
 
     /// Lets time pass, and fails as soon as `condition` is false.

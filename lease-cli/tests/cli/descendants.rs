@@ -185,7 +185,7 @@ fn children_that_lease_inherited_are_not_the_commands() {
 fn command_that_ends_after_the_deadline_is_no_success() {
     let harness = Harness::new();
     let holder =
-        harness.start(&mut harness.job("--ttl 3s", &format!("echo $PPID $$ > pids; {UNTIL_END}")));
+        harness.start(&mut harness.job("--ttl 6s", &format!("echo $PPID $$ > pids; {UNTIL_END}")));
     let pids = harness.await_lines("pids", 1).remove(0);
     let (watchdog, command) = pids.split_once(' ').unwrap();
     let watchdog = Pid::from_raw(watchdog.parse().unwrap());

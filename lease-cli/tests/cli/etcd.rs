@@ -77,8 +77,8 @@ fn wrong_wall_clock_neither_steals_nor_delays() {
             let mut command = harness.lease(&format!("run job -w {wait} -- date +%s"));
             harness.finish(shift_wall_clock(&mut command, shift))
         };
-        let holder = harness.holder("--ttl 3s");
-        skewed("1s").expect(75);
+        let holder = harness.holder("--ttl 6s");
+        skewed("4s").expect(75);
         drop(holder);
         let its_time: i64 = skewed("20s").expect(0).out.trim().parse().unwrap();
         let true_time = UNIX_EPOCH.elapsed().unwrap().as_secs() as i64;

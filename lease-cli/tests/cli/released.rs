@@ -131,7 +131,7 @@ fn todays_eviction_stops_a_released_holder_before_a_waiter_starts(harness: &Harn
 /// On Kubernetes, only a name that must be mapped shows that the released one has made the object.
 fn sweep_removes_what_a_crash_of_the_released_one_has_left(harness: &Harness) {
     let mut command = harness.program(RELEASED);
-    command.args(["run", "old/job", "--ttl", "3s", "--", "sh", "-c", JOB]);
+    command.args(["run", "old/job", "--ttl", "6s", "--", "sh", "-c", JOB]);
     let crashed = harness.start(&mut command);
     harness.await_lines("tokens", 1);
     crashed.signal(Signal::SIGKILL);

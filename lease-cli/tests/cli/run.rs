@@ -100,7 +100,7 @@ fn signals_are_passed_on_and_heartbeats_outlast_a_slow_stop() {
     let script = format!(
         "for s in HUP USR1 TERM; do trap \"echo $s >> got\" $s; done; echo up >> got; {UNTIL_END}; exit 3"
     );
-    let job = harness.start(&mut harness.job("--ttl 3s", &script));
+    let job = harness.start(&mut harness.job("--ttl 6s", &script));
     for (count, signal) in
         [Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGTERM].into_iter().enumerate()
     {
@@ -108,7 +108,7 @@ fn signals_are_passed_on_and_heartbeats_outlast_a_slow_stop() {
         job.signal(signal);
     }
     assert_eq!(harness.await_lines("got", 4), ["up", "HUP", "USR1", "TERM"]);
-    harness.finish(&mut harness.job("-w 4s", "true")).expect(75);
+    harness.finish(&mut harness.job("-w 7s", "true")).expect(75);
     harness.touch("end");
     job.end().expect(3);
 }
@@ -128,9 +128,9 @@ fn min_hold_keeps_the_lease_after_a_failed_command() {
     assert!(start.elapsed() >= Duration::from_secs(1));
 
     let job =
-        harness.start(&mut harness.job("--min-hold 10m --ttl 3s", "echo ran >> runs; exit 5"));
+        harness.start(&mut harness.job("--min-hold 10m --ttl 6s", "echo ran >> runs; exit 5"));
     harness.await_lines("runs", 1);
-    harness.finish(&mut harness.job("-w 4s", "true")).expect(75);
+    harness.finish(&mut harness.job("-w 7s", "true")).expect(75);
     job.signal(Signal::SIGTERM);
     job.end().expect(5);
     assert_eq!(harness.status()["held"], false);

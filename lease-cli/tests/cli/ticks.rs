@@ -67,7 +67,7 @@ fn run_that_is_cut_short_starts_again_only_at_least_once() {
     for signal in [Signal::SIGTERM, Signal::SIGKILL] {
         let harness = Harness::new();
         let script = format!("echo $LEASE_TICK >> runs; {UNTIL_END}");
-        let first = harness.start(&mut once_per(&harness, "--ttl 3s", &script));
+        let first = harness.start(&mut once_per(&harness, "--ttl 6s", &script));
         harness.await_lines("runs", 1);
         first.signal(signal);
         until("it is shown", || harness.status()["last_tick"]["outcome"] == "cut short");
@@ -196,7 +196,7 @@ fn min_hold_outlasts_a_host_that_is_stopped_or_dies() {
         [(Signal::SIGTERM, "echo ran >> runs"), (Signal::SIGKILL, &*during_the_command)]
     {
         let harness = Harness::new();
-        let first = harness.start(&mut harness.job("--min-hold 10m --ttl 3s", script));
+        let first = harness.start(&mut harness.job("--min-hold 10m --ttl 6s", script));
         harness.await_lines("runs", 1);
         first.signal(signal);
         until("the lease itself is free", || harness.status()["held"] == false);

@@ -16,7 +16,7 @@ async fn dead_and_silent_endpoints_fail_no_call() {
     silent.black_hole();
     let live = etcd.addresses()[0];
     let endpoints = format!("{},{},{live}", dead.address(), silent.proxy(live).await);
-    let a = scene.node_with("a", &[("endpoints", &endpoints)]).await;
+    let a = scene.lasting_node_with("a", &[("endpoints", &endpoints)]).await;
     for _ in 0..30 {
         a.acquire().await;
         assert!(a.lease.release().await.unwrap());
@@ -31,7 +31,7 @@ async fn acquire_fails_over_when_its_member_has_died() {
     let second = Link::new();
     second.cut();
     let endpoints = format!("{},{}", first.proxy(live).await, second.proxy(live).await);
-    let a = scene.node_with("a", &[("endpoints", &endpoints)]).await;
+    let a = scene.lasting_node_with("a", &[("endpoints", &endpoints)]).await;
     assert_eq!(a.lease.holder().await.unwrap(), None);
     first.cut();
     second.mend();
@@ -143,7 +143,7 @@ async fn member_that_was_down_at_first_is_proven_after_a_compaction() {
     let second = Link::new();
     second.cut();
     let endpoints = format!("{},{}", first.proxy(live).await, second.proxy(live).await);
-    let a = scene.node_with("a", &[("endpoints", &endpoints)]).await;
+    let a = scene.lasting_node_with("a", &[("endpoints", &endpoints)]).await;
     assert_eq!(a.lease.holder().await.unwrap(), None);
     for _ in 0..3 {
         etcd.ctl(&["put", "leasehold/probe", "another client's"]).await;

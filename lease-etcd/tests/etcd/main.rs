@@ -102,7 +102,7 @@ async fn wipe_is_noticed_though_the_new_store_has_a_higher_revision() {
     assert!(waiter.is_refused().await);
     holder.link.cut();
     etcd.wipe().await;
-    let busy = scene.node("busy").await;
+    let busy = scene.lasting_node("busy").await;
     let lease = busy.get("busy", "busy");
     for _ in 0..20 {
         assert!(lease.acquire().await.unwrap() && lease.release().await.unwrap());

@@ -108,8 +108,8 @@ async fn deleted_fence_is_written_again() {
 #[tokio::test]
 async fn prefixes_keep_leases_apart_and_shutdown_leaves_no_key() {
     let (etcd, scene) = scene(Etcd::start().await);
-    let outer = scene.node_with("a", &[("prefix", "shop")]).await;
-    let inner = scene.node_with("b", &[("prefix", "shop/leases")]).await;
+    let outer = scene.lasting_node_with("a", &[("prefix", "shop")]).await;
+    let inner = scene.lasting_node_with("b", &[("prefix", "shop/leases")]).await;
     assert!(outer.get("leases/job", "a").acquire().await.unwrap());
     outer.acquire().await;
     inner.acquire().await;
@@ -208,7 +208,7 @@ async fn no_etcd_lease_has_more_than_512_keys() {
 #[tokio::test]
 async fn full_etcd_says_what_to_do_and_still_renews_and_releases() {
     let (etcd, scene) = scene(Etcd::builder().flag("--quota-backend-bytes=200000").start().await);
-    let a = scene.node("a").await;
+    let a = scene.node_with_ttl("a", scene.ttl * 2).await;
     a.acquire().await;
     let address = etcd.addresses()[0].to_string();
     let filler = "x".repeat(50_000);
@@ -220,6 +220,6 @@ async fn full_etcd_says_what_to_do_and_still_renews_and_releases() {
     let error = a.get("another", "a").acquire().await.unwrap_err();
     assert!(matches!(error, Error::Full(_)) && error.is_transient(), "{error:?}");
     assert!(error.to_string().contains("alarm disarm"), "{error}");
-    scene.throughout(scene.ttl, "it is held", async || a.lease.check_lease()).await;
+    scene.throughout(scene.ttl * 2, "it is held", async || a.lease.check_lease()).await;
     assert!(a.lease.release().await.unwrap());
 }

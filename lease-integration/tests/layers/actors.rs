@@ -17,7 +17,7 @@ use crate::test_cluster::{ALL, TestCluster, all_but};
 async fn start() -> (TestCluster, Caller) {
     let postgres = Postgres::shared().await;
     let state = Postgres::url(postgres.host.address(0), &postgres.database().await);
-    let cluster = TestCluster::start(&Store::etcd().await, "3s", Some(state)).await;
+    let cluster = TestCluster::start(&Store::etcd().await, "6s", Some(state)).await;
     let caller = Caller(Arc::clone(&cluster.log));
     caller.all_answer_through(&ALL).await;
     (cluster, caller)
@@ -70,7 +70,7 @@ async fn assert_writes_survive_faults(mut cluster: TestCluster, caller: Caller) 
         cluster.signal(1, "CONT");
         caller.all_answer_through(&ALL).await;
         cluster.nodes[2].link.black_hole();
-        sleep(Duration::from_secs(4)).await;
+        sleep(Duration::from_secs(7)).await;
         caller.all_answer_through(&all_but(2)).await;
         cluster.nodes[2].link.mend();
         for node in ALL {

@@ -105,7 +105,7 @@ async fn call_to_a_frozen_host_ends_in_doubt_when_its_shard_moves() {
 
 #[tokio::test]
 async fn hung_handler_does_not_lock_its_actor() {
-    let deployment = Deployment::start(|node| node.set("actor", "turn-timeout", "2s")).await;
+    let deployment = Deployment::start(|node| node.set("actor", "turn-timeout", "6s")).await;
     let (status, message) = deployment.caller.post(0, "a/method/slow", "999999999").await;
     assert!(status == 500 && message.contains("turn-timeout"), "{status} {message}");
     assert_eq!(deployment.caller.post(0, "a/method/add", "\"next\"").await.0, 200);

@@ -122,9 +122,9 @@ async fn redis_that_forgets_its_members_does_not_shorten_their_list() {
 async fn members_that_died_long_ago_do_not_count_on_a_store_without_expiry() {
     let store = Store::zookeeper().await;
     let link = Link::new();
-    let keys = store.keys(&link, "3s").await;
+    let keys = store.keys(&link, "6s").await;
     crash_after(keys.clone(), async |provider| join(&provider).await).await;
-    tokio::time::sleep(Duration::from_secs(4)).await;
+    tokio::time::sleep(Duration::from_secs(7)).await;
 
     let cluster = join(&provider(&keys)).await;
     let mut settings = SingletonSettings::new("one");

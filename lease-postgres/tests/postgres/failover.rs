@@ -86,7 +86,7 @@ async fn failover_to_a_synchronous_standby_costs_no_lease() {
 #[tokio::test]
 async fn failover_that_loses_a_grant_is_waited_out() {
     let postgres = OnPostgres::alone().await;
-    postgres.scene().node("first").await.lease.run(async |_| ()).await.unwrap();
+    postgres.scene().lasting_node("first").await.lease.run(async |_| ()).await.unwrap();
     postgres.server.add_standby().await;
     postgres.server.host.kill(1);
     let a = node_on(&postgres, "a", ports(&postgres)).await;

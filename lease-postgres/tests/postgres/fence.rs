@@ -99,13 +99,13 @@ async fn successor_waits_for_the_transaction_of_an_expired_holder() {
 async fn fence_holds_up_no_heartbeat_and_a_release_hands_nothing_past_it() {
     let postgres = OnPostgres::shared().await;
     let scene = postgres.scene();
-    let a = scene.node("a").await;
+    let a = scene.node_with_ttl("a", scene.ttl * 2).await;
     let b = scene.lasting_node("b").await;
     let guard = a.lease.hold().await.unwrap();
     let transaction = fenced_transaction(&postgres, token(&guard)).await;
 
     let mut wait = pin!(b.lease.hold());
-    assert!(timeout(scene.ttl * 3 / 2, &mut wait).await.is_err());
+    assert!(timeout(scene.ttl * 3, &mut wait).await.is_err());
     assert!(guard.check_lease(), "the fence kept the heartbeats out");
     assert!(guard.release().await.unwrap());
     assert!(timeout(scene.ttl / 2, &mut wait).await.is_err(), "the successor did not wait");
@@ -118,7 +118,7 @@ async fn old_snapshot_passes_heartbeats_and_no_successor() {
     let postgres = OnPostgres::shared().await;
     let scene = postgres.scene();
     for isolation in ["REPEATABLE READ", "SERIALIZABLE"] {
-        let a = scene.node("a").await;
+        let a = scene.node_with_ttl("a", scene.ttl * 2).await;
         let b = scene.lasting_node("b").await;
         let guard = a.lease.hold().await.unwrap();
         let old_token = token(&guard);
@@ -179,7 +179,7 @@ async fn permit_is_fenced_like_a_lease() {
 async fn permit_that_outlives_its_eviction_passes_the_fence_again() {
     let postgres = OnPostgres::shared().await;
     let scene = postgres.scene();
-    let a = scene.node("a").await;
+    let a = scene.lasting_node("a").await;
     let permit = a.leases("a").semaphore("job", 2).unwrap().hold().await.unwrap();
     let transaction = fenced_transaction(&postgres, token(&permit)).await;
     let holder = a.inspector().holder("job").await.unwrap().unwrap();

@@ -27,7 +27,7 @@ async fn ten_clients_that_start_at_once_make_the_tables_and_one_holder() {
 #[tokio::test]
 async fn look_up_creates_nothing() {
     let postgres = OnPostgres::shared().await;
-    let node = postgres.scene().node("a").await;
+    let node = postgres.scene().lasting_node("a").await;
     let inspector = node.inspector();
     assert!(inspector.holder("job").await.unwrap().is_none());
     assert!(inspector.list("").await.unwrap().is_empty());
@@ -41,12 +41,12 @@ async fn look_up_creates_nothing() {
 async fn schema_is_any_text_and_is_a_store_of_its_own() {
     let scene = OnPostgres::shared().await.scene();
     let odd = format!("A \"b\"; $$ '{{schema}}' \\ é {}", unique_name());
-    let a = scene.node_with("a", &[("schema", &odd), LONG_WAIT]).await;
-    let b = scene.node_with("b", &[("schema", &odd), LONG_WAIT]).await;
+    let a = scene.lasting_node_with("a", &[("schema", &odd), LONG_WAIT]).await;
+    let b = scene.lasting_node_with("b", &[("schema", &odd), LONG_WAIT]).await;
     a.acquire().await;
     assert!(b.is_refused().await);
     b.inspector().check_health().await.unwrap();
-    scene.node("elsewhere").await.acquire().await;
+    scene.lasting_node("elsewhere").await.acquire().await;
 }
 
 /// The rights are those that the manual lists.
@@ -56,7 +56,7 @@ async fn user_who_may_not_create_tables_uses_those_that_were_made_by_hand() {
     let name = &postgres.schema;
     postgres.sql(&format!("CREATE ROLE {name} LOGIN PASSWORD 'x'; CREATE SCHEMA {name}")).await;
     postgres.sql(&format!("GRANT USAGE ON SCHEMA {name} TO {name}")).await;
-    let node = postgres.scene().node_with("a", &[("user", name), ("password", "x")]).await;
+    let node = postgres.scene().lasting_node_with("a", &[("user", name), ("password", "x")]).await;
     let Err(Error::NotPermitted(refusal)) = node.lease.acquire().await else {
         panic!("no refusal")
     };
@@ -77,14 +77,14 @@ async fn user_who_may_not_create_tables_uses_those_that_were_made_by_hand() {
 #[tokio::test]
 async fn rows_are_the_same_in_every_release() {
     let postgres = OnPostgres::shared().await;
-    let node = postgres.scene().node("a").await;
+    let node = postgres.scene().lasting_node("a").await;
     node.acquire().await;
     let holder = node.lease.holder().await.unwrap().unwrap();
     let select =
         "SELECT name, replace(grant_id::text, '-', ''), occupant, token FROM leasehold_leases";
     let row = postgres.client().await.query_one(select, &[]).await.unwrap();
     let grant = holder.grant.to_string();
-    let json = format!(r#"{{"format":1,"grant":"{grant}","owner":"a","timeout_ms":3000}}"#);
+    let json = format!(r#"{{"format":1,"grant":"{grant}","owner":"a","timeout_ms":120000}}"#);
     assert_eq!(row.get::<_, &[u8]>(0), b"job");
     assert_eq!(row.get::<_, &str>(1), grant);
     assert_eq!(row.get::<_, &[u8]>(2), json.as_bytes());

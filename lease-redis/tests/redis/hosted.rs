@@ -120,11 +120,11 @@ async fn replica_that_is_down_costs_no_lease() {
 async fn lone_server_that_takes_no_new_connection_costs_no_lease() {
     let redis = OnRedis::alone(Redis::builder(Topology::Standalone)).await;
     let scene = redis.scene();
-    let a = scene.node("a").await;
+    let a = scene.node_with_ttl("a", scene.ttl * 2).await;
     let guard = a.lease.hold().await.unwrap();
     let _other_client = TcpStream::connect(redis.server.addresses()[0]).await.unwrap();
     redis.server.cli(0, &["config", "set", "maxclients", "1"]).await;
-    scene.throughout(scene.ttl * 3 / 2, "the lease is held", async || guard.check_lease()).await;
+    scene.throughout(scene.ttl * 3, "the lease is held", async || guard.check_lease()).await;
     assert!(guard.release().await.unwrap());
 }
 
@@ -162,10 +162,10 @@ async fn no_script_calls_info() {
 async fn full_server_renews_and_releases() {
     let redis = OnRedis::alone(Redis::builder(Topology::Standalone)).await;
     let scene = redis.scene();
-    let a = scene.node("a").await;
+    let a = scene.node_with_ttl("a", scene.ttl * 2).await;
     let guard = a.lease.hold().await.unwrap();
     redis.server.cli(0, &["config", "set", "maxmemory", "1"]).await;
-    scene.throughout(scene.ttl * 3 / 2, "the lease is held", async || guard.check_lease()).await;
+    scene.throughout(scene.ttl * 3, "the lease is held", async || guard.check_lease()).await;
 
     let refusal = a.get("another", "a").acquire().await.unwrap_err();
     assert!(refusal.is_transient() && refusal.to_string().contains("is full"), "{refusal}");

@@ -37,7 +37,7 @@ pub async fn similar_names_are_separate_leases(scene: &Scene) {
 
 pub async fn owners_and_names_are_any_text(scene: &Scene) {
     let a = scene.lasting_node("a").await;
-    let b = scene.node("b").await;
+    let b = scene.lasting_node("b").await;
     let name = "报".repeat(170);
     let owner = format!("\"'\\\0\n${{x}} 节点 {}", "o".repeat(480));
     let holder = a.get(&name, &format!("{owner}1"));

@@ -88,7 +88,7 @@ pub async fn store_restart_gives_no_second_holder(scene: &Scene) {
 
 pub async fn damaged_record_is_not_taken_for_a_free_one(scene: &Scene) {
     let a = scene.lasting_node("a").await;
-    let b = scene.node("b").await;
+    let b = scene.lasting_node("b").await;
     a.acquire().await;
     a.link.cut();
     scene.fixture.damage_record("job").await;

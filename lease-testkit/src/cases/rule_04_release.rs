@@ -7,7 +7,7 @@ use crate::{Node, Scene};
 
 pub async fn release_frees_the_lease_once(scene: &Scene) {
     let a = scene.lasting_node("a").await;
-    let b = scene.node("b").await;
+    let b = scene.lasting_node("b").await;
     a.acquire().await;
     assert!(a.lease.release().await.unwrap(), "the holder's release freed nothing");
     assert!(!a.lease.check_lease());
@@ -60,7 +60,7 @@ pub async fn release_after_being_superseded_leaves_the_successor_alone(scene: &S
 }
 
 pub async fn late_release_leaves_the_next_grant_alone(scene: &Scene) {
-    let a = scene.node_timed("a", Some(LONG_TTL).into()).await;
+    let a = scene.impatient_node("a", Some(LONG_TTL).into()).await;
     a.acquire().await;
     a.link.hold_back();
     // It fails, or succeeds by a second try. Either way the first is still on its way.

@@ -6,7 +6,7 @@ use crate::{Losses, Scene, eventually, soon};
 
 pub async fn reentry_is_not_counted(scene: &Scene) {
     let a = scene.lasting_node("a").await;
-    let b = scene.node("b").await;
+    let b = scene.lasting_node("b").await;
     for _ in 0..3 {
         assert!(a.lease.acquire().await.unwrap(), "the holder was refused");
     }
@@ -47,7 +47,7 @@ pub async fn second_guard_waits_for_the_first(scene: &Scene) {
 pub async fn one_release_frees_after_lost_acquire_replies(scene: &Scene) {
     let keys = [("heartbeat-timeout", "100s"), ("lease-operation-timeout", &text(scene.ttl / 3))];
     let a = scene.node_with("a", &keys).await;
-    let b = scene.node("b").await;
+    let b = scene.lasting_node("b").await;
     a.acquire_eventually("a free lease is acquired").await;
     eventually("it is released", async || a.lease.release().await.is_ok()).await;
     a.link.lose_replies();

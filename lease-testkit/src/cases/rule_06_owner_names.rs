@@ -1,6 +1,6 @@
 use std::pin::pin;
 
-use lease_core::{HeartbeatTimeout, LossCause};
+use lease_core::LossCause;
 use tokio::time::timeout;
 
 use crate::{Node, Scene, soon};
@@ -20,8 +20,8 @@ pub async fn process_with_the_holders_name_waits_like_any_other(scene: &Scene) {
 }
 
 pub async fn name_clash_on_an_infinite_lease_is_an_error(scene: &Scene) {
-    let first = scene.node_timed("orders", HeartbeatTimeout::Infinite).await;
-    let second = scene.node_timed("orders", HeartbeatTimeout::Infinite).await;
+    let first = scene.infinite_node("orders").await;
+    let second = scene.infinite_node("orders").await;
     first.acquire().await;
     let error = soon("the second process is answered", second.lease.hold()).await.unwrap_err();
     assert!(!error.is_transient() && error.to_string().contains("reclaim"), "{error}");

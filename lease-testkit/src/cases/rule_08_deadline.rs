@@ -29,10 +29,12 @@ pub async fn deadline_counts_from_the_request(scene: &Scene) {
 }
 
 pub async fn guard_winds_down_before_its_deadline(scene: &Scene) {
-    let grace = scene.ttl / 2;
-    let a = scene.node_with("a", &[("stop-grace", &text(grace))]).await;
+    let ttl = scene.ttl * 3;
+    let grace = ttl / 2;
+    let keys = [("heartbeat-timeout", &*text(ttl)), ("stop-grace", &text(grace))];
+    let a = scene.node_with("a", &keys).await;
     let guard = a.hold().await;
-    assert!(guard.remaining().unwrap() <= scene.ttl * 9 / 10);
+    assert!(guard.remaining().unwrap() <= ttl * 9 / 10);
     a.link.cut();
     sleep(scene.ttl / 100).await;
 

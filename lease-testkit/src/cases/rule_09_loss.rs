@@ -3,12 +3,11 @@ use std::sync::mpsc;
 use lease_core::LossCause;
 use tokio::time::sleep;
 
-use crate::scene::text;
 use crate::{Losses, Scene, soon};
 
 pub async fn loss_is_reported_once_and_before_a_rival_acquires(scene: &Scene) {
     // The callback has a tenth of the timeout to run in, which must cover a busy machine's delays.
-    let a = scene.node_with("a", &[("heartbeat-timeout", &text(scene.ttl * 2))]).await;
+    let a = scene.node_with_ttl("a", scene.ttl * 2).await;
     let b = scene.node("b").await;
     let losses = a.acquire().await;
     a.link.black_hole();
@@ -34,7 +33,7 @@ pub async fn release_is_not_a_loss(scene: &Scene) {
 }
 
 pub async fn bad_callbacks_harm_no_other_lease(scene: &Scene) {
-    let a = scene.node("a").await;
+    let a = scene.node_with_ttl("a", scene.ttl * 2).await;
     let twin = scene.reclaiming_node("a").await;
     let (unblock, blocked) = mpsc::channel::<()>();
     let told = Losses::default();
@@ -53,6 +52,8 @@ pub async fn bad_callbacks_harm_no_other_lease(scene: &Scene) {
         assert!(twin.get(name, "a").acquire().await.unwrap());
     }
     told.first().await;
-    scene.throughout(scene.ttl, "the other lease is held", async || a.lease.check_lease()).await;
+    scene
+        .throughout(scene.ttl * 2, "the other lease is held", async || a.lease.check_lease())
+        .await;
     drop(unblock);
 }

@@ -6,13 +6,13 @@ use crate::scene::text;
 use crate::{Link, Scene, eventually, soon};
 
 pub async fn lease_outlives_its_timeout_while_heartbeats_go_on(scene: &Scene) {
-    let a = scene.node("a").await;
+    let a = scene.node_with_ttl("a", scene.ttl * 2).await;
     let b = scene.node("b").await;
     // With no handle left: a held lease stays held.
     assert!(a.get("kept", "a").acquire().await.unwrap());
     let rival = b.get("kept", "b");
     let refused = async || !rival.acquire().await.unwrap();
-    scene.throughout(scene.ttl * 3 / 2, "the lease is held", refused).await;
+    scene.throughout(scene.ttl * 3, "the lease is held", refused).await;
     assert!(a.get("kept", "a").check_lease());
 }
 
@@ -46,18 +46,20 @@ pub async fn lost_heartbeat_replies_lose_nothing(scene: &Scene) {
 }
 
 pub async fn instance_acquires_again_after_a_loss(scene: &Scene) {
-    let a = scene.node("a").await;
+    let a = scene.node_with_ttl("a", scene.ttl * 2).await;
     let losses = a.acquire().await;
     a.link.cut();
     losses.first().await;
     a.link.mend();
     a.acquire_eventually("the instance acquires again").await;
-    scene.throughout(scene.ttl, "the new grant is renewed", async || a.lease.check_lease()).await;
+    scene
+        .throughout(scene.ttl * 2, "the new grant is renewed", async || a.lease.check_lease())
+        .await;
 }
 
 pub async fn flood_of_acquires_starves_no_heartbeat(scene: &Scene) {
     let ttl = scene.ttl * 2;
-    let a = scene.node_with("a", &[("heartbeat-timeout", &text(ttl))]).await;
+    let a = scene.node_with_ttl("a", ttl).await;
     let held: Vec<_> = (0..150).map(|index| a.get(&format!("held-{index}"), "a")).collect();
     for lease in &held {
         assert!(lease.acquire().await.unwrap());

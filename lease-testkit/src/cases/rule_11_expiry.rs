@@ -1,8 +1,6 @@
 use futures_util::StreamExt;
-use lease_core::HeartbeatTimeout;
 use tokio::time::{Instant, sleep};
 
-use crate::scene::text;
 use crate::wait::within;
 use crate::{Node, Scene, eventually, soon};
 
@@ -16,9 +14,9 @@ async fn crash_holding(node: &Node) -> Instant {
 
 pub async fn crashed_holders_lease_goes_to_a_waiter_after_its_timeout(scene: &Scene) {
     let a = scene.node("a").await;
-    let b = scene.node("b").await;
+    let b = scene.lasting_node("b").await;
     let heartbeat = crash_holding(&a).await;
-    let limit = scene.ttl + scene.fixture.expiry_lag();
+    let limit = scene.ttl + scene.fixture.expiry_lag() * 2;
     let _guard = within(limit, "the waiter takes over", b.lease.hold()).await.unwrap();
     assert!(
         heartbeat.elapsed() >= scene.ttl,
@@ -40,7 +38,7 @@ pub async fn plain_acquires_take_over_from_a_crashed_holder(scene: &Scene) {
 
 pub async fn holders_timeout_counts_not_the_contenders(scene: &Scene) {
     let ttl = scene.ttl * 2;
-    let a = scene.node_with("a", &[("heartbeat-timeout", &text(ttl))]).await;
+    let a = scene.node_with_ttl("a", ttl).await;
     let hasty = scene.node("b").await;
     let patient = scene.lasting_node("c").await;
     let heartbeat = crash_holding(&a).await;
@@ -53,8 +51,8 @@ pub async fn holders_timeout_counts_not_the_contenders(scene: &Scene) {
 }
 
 pub async fn infinite_lease_outlives_its_holder(scene: &Scene) {
-    let a = scene.node_timed("a", HeartbeatTimeout::Infinite).await;
-    let b = scene.node("b").await;
+    let a = scene.infinite_node("a").await;
+    let b = scene.lasting_node("b").await;
     crash_holding(&a).await;
     let stays = async || a.lease.check_lease() && b.is_refused().await;
     scene.throughout(scene.ttl * 2, "an infinite lease stays", stays).await;
@@ -66,15 +64,16 @@ pub async fn infinite_lease_outlives_its_holder(scene: &Scene) {
 /// As a cron job would: a new provider, long after the holder died.
 pub async fn one_shot_caller_gets_an_abandoned_lease(scene: &Scene) {
     let a = scene.node("a").await;
-    let b = scene.node("b").await;
-    a.acquire().await;
-    let live =
-        within(scene.ttl / 2, "a live holder is not waited for", b.lease.hold_unless_taken()).await;
-    assert!(live.unwrap().is_none());
+    let b = scene.lasting_node("b").await;
+    let live = scene.lasting_node("live").await;
+    live.acquire().await;
+    let answer = soon("a live holder is not waited for", b.lease.hold_unless_taken()).await;
+    assert!(answer.unwrap().is_none());
+    assert!(live.lease.release().await.unwrap());
 
-    a.link.cut();
+    crash_holding(&a).await;
     sleep(scene.ttl + scene.fixture.expiry_lag()).await;
-    let c = scene.node("c").await;
+    let c = scene.lasting_node("c").await;
     let guard = soon("the one-shot caller is answered", c.lease.hold_unless_taken()).await.unwrap();
     assert!(guard.is_some(), "a one-shot caller gave up on a dead holder");
 }

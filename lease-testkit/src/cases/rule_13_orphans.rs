@@ -10,7 +10,7 @@ use crate::{Node, Scene, eventually, soon};
 
 /// Makes a node that also holds another lease, whose heartbeats must not keep an orphan alive.
 async fn busy_node(scene: &Scene, timeout: HeartbeatTimeout) -> Node {
-    let node = scene.node_timed("a", timeout).await;
+    let node = scene.impatient_node("a", timeout).await;
     assert!(node.get("another", "a").acquire().await.unwrap());
     node.warm_up().await;
     node
@@ -78,7 +78,7 @@ pub async fn failed_release_completes_by_itself(scene: &Scene) {
 
 pub async fn dropped_guard_and_shutdown_free_their_leases(scene: &Scene) {
     let a = scene.lasting_node("a").await;
-    let b = scene.node("b").await;
+    let b = scene.lasting_node("b").await;
     let guard = a.hold().await;
     drop(guard);
     assert_freed(&a, &b).await;

@@ -29,7 +29,7 @@ async fn assert_served_after_release(scene: &Scene, waiter: &Node, limit: Durati
 }
 
 pub async fn waiter_gets_the_lease_after_a_release(scene: &Scene) {
-    assert_served_after_release(scene, &scene.node("b").await, crate::WAIT_LIMIT).await;
+    assert_served_after_release(scene, &scene.lasting_node("b").await, crate::WAIT_LIMIT).await;
 }
 
 /// While hints flow, the poll behind them is at least half a heartbeat interval apart. A waiter in
@@ -41,7 +41,7 @@ pub async fn waiter_is_woken_by_the_store(scene: &Scene) {
 
 pub async fn waiter_rides_out_an_outage(scene: &Scene) {
     let a = scene.lasting_node("a").await;
-    let b = scene.node("b").await;
+    let b = scene.lasting_node("b").await;
     a.acquire().await;
     let mut wait = Box::pin(b.lease.hold());
     assert!(timeout(scene.ttl / 5, &mut wait).await.is_err(), "the waiter did not wait");
@@ -380,7 +380,7 @@ pub async fn claim_that_is_sent_again_finds_its_own_grant(scene: &Scene) {
 
 pub async fn block_without_the_queue_waits_outside_it(scene: &Scene) {
     let a = scene.lasting_node("a").await;
-    let b = scene.node_with("b", &[("queue", "false")]).await;
+    let b = scene.lasting_node_with("b", &[("queue", "false")]).await;
     a.acquire().await;
     let wait = start_waiting(&b.lease);
     scene

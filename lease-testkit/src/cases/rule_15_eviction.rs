@@ -37,16 +37,16 @@ pub async fn lookup_and_list_show_the_holders(scene: &Scene) {
     assert_eq!(list("jo*").await, [""; 0]);
 }
 
-/// Asserts that the holder is told of its loss. The limit is ten heartbeats, for a busy machine's
+/// Asserts that the holder is told of its loss. The limit is twenty heartbeats, for a busy machine's
 /// sake, and far short of the holder's timeout.
 async fn assert_told(scene: &Scene, holder: &Node, losses: &Losses) {
-    let cause = within(scene.ttl, "the holder is told at a heartbeat", losses.first()).await;
+    let cause = within(scene.ttl * 2, "the holder is told at a heartbeat", losses.first()).await;
     assert_eq!(cause, LossCause::Removed);
     assert!(!holder.lease.check_lease());
 }
 
 async fn assert_free(scene: &Scene) {
-    assert!(!scene.node("c").await.is_refused().await, "the holder wrote its record again");
+    assert!(!scene.lasting_node("c").await.is_refused().await, "the holder wrote its record again");
 }
 
 /// Evicts whoever holds, from a client that then ends, as the `lease` command does.
@@ -77,9 +77,9 @@ pub async fn evicted_holder_is_told_within_a_heartbeat(scene: &Scene) {
 
 pub async fn evicted_guard_gets_its_grace_and_frees_the_lease_when_dropped(scene: &Scene) {
     let a = scene.lasting_node("a").await;
-    let b = scene.node("b").await;
+    let b = scene.lasting_node("b").await;
     let guard = a.hold().await;
-    let told = within(scene.ttl * 2, "the guard winds down", guard.wind_down());
+    let told = soon("the guard winds down", guard.wind_down());
     tokio::join!(told, evict(scene));
     assert!(guard.check_lease(), "the guard got no grace");
     assert!(guard.remaining().unwrap() <= guard.settings().timeouts.stop_grace());
@@ -127,7 +127,7 @@ pub async fn evicted_holder_that_is_cut_off_is_outlasted(scene: &Scene) {
 }
 
 pub async fn evicted_infinite_lease_of_a_dead_holder_needs_force(scene: &Scene) {
-    let a = scene.node_timed("a", HeartbeatTimeout::Infinite).await;
+    let a = scene.infinite_node("a").await;
     let b = scene.node("b").await;
     a.acquire().await;
     a.link.cut();

@@ -6,7 +6,7 @@ use lease_core::{Error, LeaseGuard, LeaseHandle, LossCause, Mode};
 use tokio::time::{Instant, sleep};
 
 use super::queueing::{Turns, Waiting, await_queued, start_waiting};
-use crate::scene::{NAME, text};
+use crate::scene::NAME;
 use crate::wait::within;
 use crate::{Node, Scene, eventually, soon};
 
@@ -146,8 +146,8 @@ pub async fn another_limit_is_refused_while_permits_are_held(scene: &Scene) {
 }
 
 pub async fn holders_outlive_their_timeout_and_each_other(scene: &Scene) {
-    let a = scene.node("a").await;
-    let b = scene.node("b").await;
+    let a = scene.node_with_ttl("a", scene.ttl * 2).await;
+    let b = scene.node_with_ttl("b", scene.ttl * 2).await;
     let c = scene.node("c").await;
     let first = hold(reader(&a)).await;
     let second = hold(reader(&b)).await;
@@ -155,7 +155,7 @@ pub async fn holders_outlive_their_timeout_and_each_other(scene: &Scene) {
     drop(first);
     a.provider.shutdown().await.unwrap();
     let stays = async || second.check_lease() && beside.check_lease() && c.is_refused().await;
-    scene.throughout(scene.ttl * 3 / 2, "the last reader keeps a writer out", stays).await;
+    scene.throughout(scene.ttl * 3, "the last reader keeps a writer out", stays).await;
 }
 
 pub async fn writer_is_not_starved_by_readers(scene: &Scene) {
@@ -283,7 +283,7 @@ pub async fn one_shot_writer_outlasts_many_dead_readers(scene: &Scene) {
 
 pub async fn longest_timeout_of_the_holders_counts(scene: &Scene) {
     let a = scene.node("a").await;
-    let b = scene.node_with("b", &[("heartbeat-timeout", &text(scene.ttl * 2))]).await;
+    let b = scene.node_with_ttl("b", scene.ttl * 2).await;
     let c = scene.node("c").await;
     let _hasty = hold(reader(&a)).await;
     let patient = hold(reader(&b)).await;

@@ -22,7 +22,7 @@ async fn dead_endpoint_is_passed_over_or_named_at_once() {
         .unwrap_err();
     assert!(error.to_string().contains("refused"), "{error}");
     let both = format!("{},{}", dead.address(), zookeeper.server.addresses()[0]);
-    scene.node_with("a", &[("endpoints", &both)]).await.acquire().await;
+    scene.lasting_node_with("a", &[("endpoints", &both)]).await.acquire().await;
 }
 
 #[tokio::test]

@@ -46,7 +46,7 @@ async fn given_up_clients_leave_no_session_and_no_retry_loop() {
 }
 
 pub(crate) async fn assert_given_up_clients_leave_nothing(zookeeper: &OnZooKeeper) {
-    let a = zookeeper.scene().node("a").await;
+    let a = zookeeper.scene().lasting_node("a").await;
     a.acquire().await;
     a.lease.release().await.unwrap();
     let lease_testkit::Node { link, provider, lease } = a;
