@@ -1,5 +1,6 @@
 //! `lease`, from its start to its exit, beside the store's own program.
 
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -11,8 +12,16 @@ use crate::server::{Server, Store};
 const RUNS: usize = 101;
 const RUN: &str = "run x -- true";
 
+/// Finds a program on the `PATH`. Given a bare name, [`Command`] would fork this large process, and
+/// that time would count against the peer.
+fn on_path(name: &str) -> PathBuf {
+    let path = std::env::var_os("PATH").unwrap();
+    let found = std::env::split_paths(&path).map(|folder| folder.join(name)).find(|it| it.exists());
+    found.unwrap_or_else(|| panic!("{name} is not on the PATH"))
+}
+
 /// Returns a command with none of this process's variables but `PATH`.
-fn command(program: impl AsRef<std::ffi::OsStr>, home: &Scratch, arguments: &[&str]) -> Command {
+fn command(program: PathBuf, home: &Scratch, arguments: &[&str]) -> Command {
     let mut command = Command::new(program);
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command.env("HOME", home.join("")).current_dir(home.join(""));
@@ -78,15 +87,16 @@ fn peer(server: &Server, home: &Scratch) -> Option<(&'static str, Command, f64)>
     match server.store {
         Store::Etcd => {
             let endpoints = format!("--endpoints={}", server.address());
-            let etcdctl = command("etcdctl", home, &[&endpoints, "lock", "y", "true"]);
+            let etcdctl = command(on_path("etcdctl"), home, &[&endpoints, "lock", "y", "true"]);
             Some(("`etcdctl lock`", etcdctl, 0.5))
         }
         Store::Kubernetes => {
             let kubeconfig = format!("--kubeconfig={}", server.kubeconfig());
-            let kubectl = command("kubectl", home, &[&kubeconfig, "get", "leases", "-o=yaml"]);
+            let kubectl =
+                command(on_path("kubectl"), home, &[&kubeconfig, "get", "leases", "-o=yaml"]);
             Some(("`kubectl get`", kubectl, 1.0))
         }
-        Store::Sqlite => Some(("flock", command("flock", home, &["lock", "true"]), 2.5)),
+        Store::Sqlite => Some(("flock", command(on_path("flock"), home, &["lock", "true"]), 2.5)),
         Store::ZooKeeper | Store::Redis | Store::Postgres => None,
     }
 }
