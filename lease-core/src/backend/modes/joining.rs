@@ -217,7 +217,7 @@ impl Claims {
             timeout: claim.timeout,
         };
         if let Some(token) = self.own.add(claim, &marker).await?
-            && self.markers.write(&marker).await?
+            && self.markers.write(marker).await?.is_some()
         {
             return Ok(Some(Claimed::Granted { token, counted_from: claim.sent_at }));
         }
@@ -252,7 +252,7 @@ impl Claims {
             Tried::Refused(holder)
                 if is_queued && marker.mode == claim.mode && !marker.is_flagged =>
             {
-                if self.markers.write(&Marker { is_flagged: true, ..marker }).await? {
+                if self.markers.flag(marker).await?.is_some() {
                     return Ok(None);
                 }
                 // Heartbeats may beat every round, and a claim that failed would cost it its place.
@@ -319,7 +319,7 @@ impl Claims {
         let keys = self.entries.under(marker).await?;
         let holders = self.entries.remove_dead(&marker.name, &keys).await?;
         let Some(holder) = holders.iter().max_by_key(liveness) else {
-            self.markers.remove_if_empty(marker).await?;
+            self.markers.remove_if_empty(marker, Some(marker.clone())).await?;
             return Ok(Tried::Again);
         };
         if has_another_limit(claim, marker) && !holder.looks_abandoned {

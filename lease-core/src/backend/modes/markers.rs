@@ -67,10 +67,21 @@ impl Markers {
         Ok(self.read(&marker.name).await?.filter(|present| present.epoch == marker.epoch))
     }
 
-    /// Writes `marker` in place of the grant that has its version, and says whether that was there.
-    pub(super) async fn write(&self, marker: &Marker) -> Result<bool> {
+    /// Writes `marker` in place of the grant that has its version. If that was there, it returns the
+    /// new version.
+    pub(super) async fn write(&self, marker: Marker) -> Result<Option<Marker>> {
         let successor = marker.to_occupant((self.new_id)());
-        self.store.side()?.replace_grant(&marker.name, marker.version, &successor).await
+        let side = self.store.side()?;
+        let is_written = side.replace_grant(&marker.name, marker.version, &successor).await?;
+        Ok(is_written.then_some(Marker { version: successor.grant, ..marker }))
+    }
+
+    /// Returns a flagged version of a marker, unless this one had to be written and was outdated.
+    pub(super) async fn flag(&self, marker: Marker) -> Result<Option<Marker>> {
+        match marker.is_flagged {
+            true => Ok(Some(marker)),
+            false => self.write(Marker { is_flagged: true, ..marker }).await,
+        }
     }
 
     /// Makes a marker last for this client's timeout from about `sent_at`, and returns the exact
@@ -96,7 +107,8 @@ impl Markers {
             // The second version was written after the first was read, and the write of the third
             // began after that. It is as good as our own, so a crowd costs nobody over two conflicts.
             let is_extended = is_as_needed && versions.len() >= 3;
-            if is_extended || self.write(&Marker { is_flagged, timeout, ..present }).await? {
+            if is_extended || self.write(Marker { is_flagged, timeout, ..present }).await?.is_some()
+            {
                 self.extended.lock().insert(&known.name, (known.epoch, sent_at), timeout, sent_at);
                 return Ok(Some(sent_at));
             }
@@ -121,14 +133,14 @@ impl Markers {
         let (has_entries, present) =
             try_join(self.entries.are_any_under(marker), read_if_a_semaphore).await?;
         if !has_entries && !self.is_waited_for(marker).await? {
-            return self.remove_if_empty(marker).await;
+            return self.remove_if_empty(marker, present).await;
         }
         // A waiter who finds no permit flags the marker, and then looks again. So one who is not seen
         // here will find the permit by itself. Any write wakes it, even one that beats this one.
         if let Some(present) = present.filter(|present| present.is_flagged)
             && self.store.side()?.has_waiters(&marker.name).await?
         {
-            self.write(&present).await?;
+            self.write(present).await?;
         }
         Ok(())
     }
@@ -151,15 +163,21 @@ impl Markers {
         Ok(first.iter().any(|id| marker.suits(*id)))
     }
 
-    /// Frees the lease, unless its epoch has an entry or is over.
-    pub(super) async fn remove_if_empty(&self, known: &Marker) -> Result<()> {
+    /// Frees the lease, unless its epoch has an entry or is over. A version that was `just_read` saves
+    /// the first read.
+    pub(super) async fn remove_if_empty(
+        &self,
+        known: &Marker,
+        mut just_read: Option<Marker>,
+    ) -> Result<()> {
         let name = &known.name;
         for _ in 0..MAX_ROUNDS {
-            let Some(present) = self.read_again(known).await? else { return Ok(()) };
-            if !present.is_flagged {
-                self.write(&Marker { is_flagged: true, ..present }).await?;
-                continue;
-            }
+            let present = match just_read.take() {
+                Some(present) => Some(present),
+                None => self.read_again(known).await?,
+            };
+            let Some(present) = present else { return Ok(()) };
+            let Some(present) = self.flag(present).await? else { continue };
             let keys = self.entries.list(name).await?;
             if keys.iter().any(|key| key.epoch == known.epoch) {
                 return Ok(());
