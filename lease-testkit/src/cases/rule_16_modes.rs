@@ -161,7 +161,8 @@ pub async fn holders_outlive_their_timeout_and_each_other(scene: &Scene) {
 pub async fn writer_is_not_starved_by_readers(scene: &Scene) {
     let a = scene.lasting_node("a").await;
     let b = scene.lasting_node("b").await;
-    let early = hold(reader(&a)).await;
+    // A client that has joined other holders tries its next join without a first look.
+    let early = [hold(reader(&a)).await, hold(reader(&a)).await];
     let writer = enqueue(&a, &b.lease).await;
     let late = reader(&a);
     let late_wait = start_waiting(&late);

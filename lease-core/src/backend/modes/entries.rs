@@ -79,16 +79,18 @@ impl Entries {
         Ok(is_large(marker.mode) && self.store.side()?.count(&marker.name).await? < bound)
     }
 
-    /// Says whether a marker has any entry.
+    /// Returns how many entries a marker has.
     ///
-    /// Many entries that an earlier epoch has left make that a wrong yes. The marker then stays until
-    /// it expires or the next claim removes it.
-    pub(super) async fn are_any_under(&self, marker: &Marker) -> Result<bool> {
-        let may_count = is_large(marker.mode) && marker.timeout.finite().is_some();
-        if may_count && self.store.side()?.count(&marker.name).await? > MOST_LISTED {
-            return Ok(true);
+    /// A count of many includes those that an earlier epoch has left. A marker with none of its own then
+    /// stays until it expires or the next claim removes it.
+    pub(super) async fn count_under(&self, marker: &Marker) -> Result<usize> {
+        if is_large(marker.mode) && marker.timeout.finite().is_some() {
+            let count = self.store.side()?.count(&marker.name).await?;
+            if count > MOST_LISTED {
+                return Ok(count);
+            }
         }
-        Ok(!self.under(marker).await?.is_empty())
+        Ok(self.under(marker).await?.len())
     }
 
     /// Returns the live holders of these entries, the earliest first. It writes nothing.

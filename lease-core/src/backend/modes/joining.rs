@@ -19,6 +19,7 @@ use crate::backend::store::LeaseStore;
 use crate::types::error::{Error, Result};
 use crate::types::grant::FencingToken;
 use crate::types::holder::Holder;
+use crate::types::mode::Mode;
 
 /// A newcomer looks at no more waiters than this. Behind a longer queue, it takes its place.
 const MOST_PASSED: usize = 16;
@@ -182,16 +183,40 @@ impl Claims {
 
     /// Spares a new waiter the queue, if the name is held in its mode and nobody needs to go first.
     async fn join_at_once(&self, claim: &Claim) -> Result<Option<Claimed>> {
-        if claim.entry_timeout.is_some()
-            && !claim.is_repeated
-            && let Some(marker) = self.markers.read(&claim.name).await?
+        if claim.entry_timeout.is_none() || claim.is_repeated {
+            return Ok(None);
+        }
+        if let Some(granted) = self.share_if_busy(claim).await? {
+            return Ok(Some(granted));
+        }
+        if let Some(marker) = self.markers.read(&claim.name).await?
             && marker.mode == claim.mode
             && self.may_pass_the_queue(&marker).await?
             && let Tried::Granted(granted) = self.join(claim, &marker, None).await?
         {
+            // A wrong guess at a semaphore would take a waiter's permit for a moment.
+            if marker.mode == Mode::Shared {
+                self.markers.busy.joined(marker, claim.sent_at);
+            }
             return Ok(Some(granted));
         }
         Ok(None)
+    }
+
+    /// Joins the marker of a busy name without a first read, and withdraws if somebody must go first.
+    async fn share_if_busy(&self, claim: &Claim) -> Result<Option<Claimed>> {
+        let busy = self.markers.busy.take(&claim.name);
+        let Some(marker) = busy.filter(|marker| marker.mode == claim.mode) else { return Ok(None) };
+        let Tried::Granted(granted) = self.join(claim, &marker, None).await? else {
+            return Ok(None);
+        };
+        // The join has looked the lease up, so this is no older than the claim.
+        if !self.may_pass_the_queue(&marker).await? {
+            self.own.remove(claim.id).await?;
+            return Ok(None);
+        }
+        self.markers.busy.joined(marker, claim.sent_at);
+        Ok(Some(granted))
     }
 
     async fn may_pass_the_queue(&self, marker: &Marker) -> Result<bool> {

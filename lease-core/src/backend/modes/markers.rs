@@ -8,6 +8,7 @@ use futures_util::future::{join_all, try_join};
 use parking_lot::Mutex;
 
 use super::MAX_ROUNDS;
+use super::busy::BusyMarkers;
 use super::entries::Entries;
 use super::marker::{Epoch, Marker};
 use crate::backend::store::LeaseStore;
@@ -38,6 +39,7 @@ pub(super) struct Markers {
     shared_for: Duration,
     /// When each marker's timeout was last known to start again.
     extended: Mutex<NameCache<(Epoch, Moment)>>,
+    pub(super) busy: BusyMarkers,
 }
 
 impl Markers {
@@ -54,6 +56,7 @@ impl Markers {
             timeout: timeouts.heartbeat_timeout(),
             shared_for: timeouts.heartbeat_interval().min(timeouts.heartbeat_window()) / 2,
             extended: Mutex::new(NameCache::new()),
+            busy: BusyMarkers::new(),
         }
     }
 
@@ -130,9 +133,10 @@ impl Markers {
                 None => Ok(None),
             }
         };
-        let (has_entries, present) =
-            try_join(self.entries.are_any_under(marker), read_if_a_semaphore).await?;
-        if !has_entries && !self.is_waited_for(marker).await? {
+        let (entries, present) =
+            try_join(self.entries.count_under(marker), read_if_a_semaphore).await?;
+        self.busy.saw_entries(&marker.name, entries);
+        if entries == 0 && !self.is_waited_for(marker).await? {
             return self.remove_if_empty(marker, present).await;
         }
         // A waiter who finds no permit flags the marker, and then looks again. So one who is not seen

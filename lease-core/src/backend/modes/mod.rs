@@ -19,6 +19,7 @@
 //! counts those with lower tokens. They were all written before its own, so it misses none that is left.
 //! An entry goes only when its holder has stopped, or once it has been seen unchanged for its TTL.
 
+mod busy;
 mod entries;
 mod holding;
 mod joining;
