@@ -215,6 +215,7 @@ macro_rules! conformance {
                     run_waits_for_the_lease_of_its_name [SideRecords]
                     run_that_is_cut_short_starts_again_only_if_asked [SideRecords Faults]
                     start_whose_reply_is_lost_still_runs [SideRecords Faults]
+                    removal_that_arrives_late_spares_a_later_record [SideRecords Faults]
                     last_tick_outlasts_a_sweep [SideRecords]
                     last_tick_outlasts_a_restart_of_the_store [SideRecords Restart]
                 }

@@ -6,7 +6,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::inspector::Inspector;
 use crate::backend::min_hold;
-use crate::backend::side::SideKey;
+use crate::backend::side::{SideKey, remove_present};
 use crate::backend::tick_record::TickRecord;
 use crate::types::error::{Error, Result};
 use crate::types::holder::Holder;
@@ -59,7 +59,7 @@ impl Inspector {
     /// present tick can then start a second time.
     pub async fn forget_tick(&self, name: impl AsRef<str>) -> Result<()> {
         let key = SideKey::tick(&LeaseName::new(name)?);
-        self.client().call(self.client().store.side()?.remove(&key, None)).await.map(drop)
+        self.client().call(remove_present(self.client().store.side()?, &key)).await
     }
 
     /// Returns the time that [`set_min_hold`](Self::set_min_hold) has stored for a lease.

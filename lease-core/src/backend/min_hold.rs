@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::format::Occupant;
-use super::side::SideKey;
+use super::side::{SideKey, remove_present};
 use super::store::LeaseStore;
 use crate::types::error::{Error, Result};
 use crate::types::grant::GrantId;
@@ -28,7 +28,7 @@ pub(crate) async fn write(
     let side = store.side()?;
     let key = SideKey::min_hold(name);
     if until.is_none() {
-        return side.remove(&key, None).await.map(drop);
+        return remove_present(side, &key).await;
     }
     let record = Occupant {
         grant: GrantId::random(),

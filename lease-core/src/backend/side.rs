@@ -150,3 +150,20 @@ pub trait SideStore: Send + Sync {
         Ok(None)
     }
 }
+
+/// Removes a record whose key is used again. It names the version that is there now, so that a request
+/// which arrives late spares a later record.
+pub(crate) async fn remove_present(side: &dyn SideStore, key: &SideKey) -> Result<()> {
+    let mut refused = None;
+    while let Some(stored) = side.read(key).await? {
+        // The store cannot match this version, as that of a damaged record.
+        if refused == Some(stored.grant) {
+            return side.remove(key, None).await.map(drop);
+        }
+        if side.remove(key, Some(stored.grant)).await? {
+            break;
+        }
+        refused = Some(stored.grant);
+    }
+    Ok(())
+}

@@ -1,7 +1,8 @@
 use std::cell::{Cell, RefCell};
+use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, select};
 use lease_core::{Cron, Error, LastTick, TickGuard, TickOutcome};
 use tokio::time::sleep;
 
@@ -142,6 +143,39 @@ pub async fn start_whose_reply_is_lost_still_runs(scene: &Scene) {
         };
         let (guard, ()) = tokio::join!(present(&cron), soon("the lease is held", break_the_link));
         assert!(guard.is_some(), "a host took its own write for another's");
+    }
+}
+
+/// A last tick is removed in the same way as a min-hold, which can be written at will.
+pub async fn removal_that_arrives_late_spares_a_later_record(scene: &Scene) {
+    let b = scene.lasting_node("b").await;
+    let step = scene.ttl / 20;
+    // Each request of the removal in turn is the first that is held back.
+    for replies in 0..3 {
+        let a = scene.lasting_node("a").await;
+        a.warm_up().await;
+        let name = format!("{NAME}-{replies}");
+        let store_a_hold = async || {
+            let end = SystemTime::now() + Duration::from_secs(3600);
+            b.inspector().set_min_hold(&name, Some(end)).await.unwrap();
+        };
+        store_a_hold().await;
+        a.link.delay(Duration::ZERO, step);
+        let give_up = async {
+            if replies > 0 {
+                sleep(step * replies - step / 2).await;
+            }
+            a.link.hold_back();
+            sleep(step * 2).await;
+        };
+        let inspector = a.inspector();
+        select(pin!(give_up), pin!(inspector.set_min_hold(&name, None))).await;
+
+        store_a_hold().await;
+        a.link.mend();
+        a.link.deliver().await;
+        let stored = b.inspector().min_hold(&name).await.unwrap();
+        assert!(stored.is_some(), "a late request has removed a later record");
     }
 }
 
