@@ -158,6 +158,8 @@ impl<S: RecordStore> Holdings<S> {
             }
             self.free(name, id).await
         };
+        // The removal is sent second. Without its entry, a grant that was handed over is anybody's to
+        // take, and this release would not find it.
         let (was_there, removed) = join(free, self.queues.remove_entry(name, id)).await;
         match removed {
             Err(error) if error.is_transient() => return Err(error),
