@@ -110,8 +110,8 @@ impl Markers {
             // The second version was written after the first was read, and the write of the third
             // began after that. It is as good as our own, so a crowd costs nobody over two conflicts.
             let is_extended = is_as_needed && versions.len() >= 3;
-            if is_extended || self.write(Marker { is_flagged, timeout, ..present }).await?.is_some()
-            {
+            let next = Marker { is_flagged, timeout, ..present };
+            if is_extended || self.write(next).await?.is_some() {
                 self.extended.lock().insert(&known.name, (known.epoch, sent_at), timeout, sent_at);
                 return Ok(Some(sent_at));
             }
