@@ -22,6 +22,15 @@ impl SideRecords {
     pub(crate) fn new(connection: Arc<Connection>, sessions: Arc<Sessions>, keys: Keys) -> Self {
         Self { connection, sessions, keys }
     }
+
+    /// Deletes a key if the conditions hold, and returns what is left there.
+    async fn delete_if(&self, key: &str, conditions: Vec<Compare>) -> Result<Option<KeyValue>> {
+        let delete = Txn::new()
+            .when(conditions)
+            .and_then([TxnOp::delete(key, None)])
+            .or_else([TxnOp::get(key, None)]);
+        Ok(found(&self.connection.txn(delete).await?).flatten().next())
+    }
 }
 
 fn decode(stored: &KeyValue) -> Occupant {
@@ -87,11 +96,14 @@ impl SideStore for SideRecords {
     async fn remove(&self, key: &SideKey, expected: Option<GrantId>) -> Result<bool> {
         let key = self.keys.side(key);
         let conditions = expected.map(|id| record::is_grant(&key, id).to_vec()).unwrap_or_default();
-        let delete = Txn::new()
-            .when(conditions)
-            .and_then([TxnOp::delete(&*key, None)])
-            .or_else([TxnOp::get(key, None)]);
-        Ok(found(&self.connection.txn(delete).await?).flatten().next().is_none())
+        match self.delete_if(&key, conditions).await? {
+            // It was damaged or edited by hand, so only its revision can name it.
+            Some(left) if Some(decode(&left).grant) == expected => {
+                let unchanged = Compare::mod_revision(&*key, CompareOp::Equal, left.mod_revision());
+                Ok(self.delete_if(&key, vec![unchanged]).await?.is_none())
+            }
+            left => Ok(left.is_none()),
+        }
     }
 
     async fn list(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use lease_core::backend::{Occupant, SideKey, SideStore};
 use lease_core::{FencingToken, GrantId, LeaseName, Result, async_trait};
 use tokio_postgres::types::Type;
+use uuid::Uuid;
 
 use crate::claim::{Claims, SuccessorTtl, fenced};
 use crate::client::Parameter;
@@ -12,8 +13,8 @@ use crate::database::{Database, column};
 use crate::queue;
 use crate::record::{bytes, name_in, to_uuid};
 
-const READ: &str =
-    "SELECT occupant, token FROM {schema}leasehold_side_records WHERE name = $1 AND label = $2";
+const READ: &str = "SELECT occupant, token, version FROM {schema}leasehold_side_records
+    WHERE name = $1 AND label = $2";
 const WRITE: &str = "SELECT {schema}leasehold_write_side_record($1, $2, $3, $4, $5, $6, $7)";
 const REMOVE: &str = "SELECT {schema}leasehold_remove_side_record($1, $2, $3)";
 const LIST: &str =
@@ -29,6 +30,29 @@ pub(crate) struct SideRecords {
 impl SideRecords {
     pub(crate) fn new(database: Arc<Database>, claims: Arc<Claims>) -> Self {
         Self { database, claims }
+    }
+
+    /// Returns a record, and the version in its row.
+    async fn read_row(&self, key: &SideKey) -> Result<Option<(Occupant, Uuid)>> {
+        let values: [Parameter; _] =
+            [(&bytes(key.name()), Type::BYTEA), (&key.label(), Type::TEXT)];
+        let rows = self.database.query(READ, &values).await?;
+        let Some(row) = rows.first() else { return Ok(None) };
+        let token = Some(FencingToken::new(column::<i64>(row, 1)?.cast_unsigned()));
+        let occupant = match Occupant::from_json(column(row, 0)?) {
+            Ok(occupant) => Occupant { token, ..occupant },
+            Err(_) => Occupant::of_damaged_record(),
+        };
+        Ok(Some((occupant, column(row, 2)?)))
+    }
+
+    /// Deletes a row, with `version` only if it has that, and says whether it is gone now.
+    async fn remove_row(&self, key: &SideKey, version: Option<Uuid>) -> Result<bool> {
+        let values: [Parameter; _] =
+            [(&bytes(key.name()), Type::BYTEA), (&key.label(), Type::TEXT), (&version, Type::UUID)];
+        let rows = self.database.query(REMOVE, &values).await?;
+        let is_gone: Option<bool> = rows.first().map_or(Ok(Some(true)), |row| column(row, 0))?;
+        is_gone.ok_or_else(|| fenced(key.name()))
     }
 }
 
@@ -48,15 +72,7 @@ impl SideStore for SideRecords {
     }
 
     async fn read(&self, key: &SideKey) -> Result<Option<Occupant>> {
-        let values: [Parameter; _] =
-            [(&bytes(key.name()), Type::BYTEA), (&key.label(), Type::TEXT)];
-        let rows = self.database.query(READ, &values).await?;
-        let Some(row) = rows.first() else { return Ok(None) };
-        let token = Some(FencingToken::new(column::<i64>(row, 1)?.cast_unsigned()));
-        Ok(Some(match Occupant::from_json(column(row, 0)?) {
-            Ok(occupant) => Occupant { token, ..occupant },
-            Err(_) => Occupant::of_damaged_record(),
-        }))
+        Ok(self.read_row(key).await?.map(|(occupant, _version)| occupant))
     }
 
     async fn write(
@@ -79,16 +95,16 @@ impl SideStore for SideRecords {
     }
 
     async fn remove(&self, key: &SideKey, expected: Option<GrantId>) -> Result<bool> {
-        // A damaged record was shown without its version. Nobody can have rewritten it since.
-        let expected = expected.filter(|id| *id != Occupant::of_damaged_record().grant);
-        let values: [Parameter; _] = [
-            (&bytes(key.name()), Type::BYTEA),
-            (&key.label(), Type::TEXT),
-            (&expected.map(to_uuid), Type::UUID),
-        ];
-        let rows = self.database.query(REMOVE, &values).await?;
-        let is_gone: Option<bool> = rows.first().map_or(Ok(Some(true)), |row| column(row, 0))?;
-        is_gone.ok_or_else(|| fenced(key.name()))
+        if self.remove_row(key, expected.map(to_uuid)).await? {
+            return Ok(true);
+        }
+        match self.read_row(key).await? {
+            // It was damaged or edited by hand, so its row has another version than it shows.
+            Some((occupant, version)) if Some(occupant.grant) == expected => {
+                self.remove_row(key, Some(version)).await
+            }
+            _ => Ok(false),
+        }
     }
 
     async fn list(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>> {

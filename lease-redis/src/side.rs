@@ -32,6 +32,11 @@ fn text(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
+fn decode(json: &[u8]) -> Occupant {
+    let occupant = Occupant::from_json(json).ok().filter(|it| it.token.is_some());
+    occupant.unwrap_or_else(Occupant::of_damaged_record)
+}
+
 impl SideRecords {
     pub(crate) fn new(
         connection: Arc<Connection>,
@@ -42,11 +47,16 @@ impl SideRecords {
     }
 
     /// Runs a script on a lease and its side records. `details` are its arguments after the name.
-    async fn run(&self, script: &Script, name: &LeaseName, details: &[&str]) -> Result<Reply> {
+    async fn run(
+        &self,
+        script: &Script,
+        name: &LeaseName,
+        details: &[impl AsRef<[u8]>],
+    ) -> Result<Reply> {
         let settings = &self.connection.settings;
         let keys = &[&*settings.keys.side_of(name), &settings.keys.side];
-        let texts = [name.as_str()].into_iter().chain(details.iter().copied());
-        let arguments: &Vec<_> = &texts.map(str::as_bytes).collect();
+        let details = details.iter().map(AsRef::as_ref);
+        let arguments: &Vec<_> = &[name.as_str().as_bytes()].into_iter().chain(details).collect();
         let sent_at = Clock::boot().now();
         // Calls that come together share a check of the server's name. Its age is under a hundredth
         // of the TTL, which the holder's deadline leaves room for.
@@ -58,6 +68,18 @@ impl SideRecords {
             Ok(reply)
         });
         reply.await
+    }
+
+    async fn read_json(&self, key: &SideKey) -> Result<Option<Vec<u8>>> {
+        let get = Cmd::hget(self.connection.settings.keys.side_of(key.name()), key.label());
+        let (_, json) = self.connection.read(get).await?;
+        Ok(json)
+    }
+
+    /// Removes a record if it is what the script's `expected` names, and says whether it is gone.
+    async fn remove_if(&self, key: &SideKey, expected: &[u8]) -> Result<bool> {
+        let details = [key.label().as_bytes(), expected];
+        Ok(has_changed(&self.run(&scripts::REMOVE_SIDE, key.name(), &details).await?))
     }
 
     async fn keys_of(&self, name: &LeaseName) -> Result<Vec<SideKey>> {
@@ -96,11 +118,7 @@ impl SideStore for SideRecords {
     }
 
     async fn read(&self, key: &SideKey) -> Result<Option<Occupant>> {
-        let get = Cmd::hget(self.connection.settings.keys.side_of(key.name()), key.label());
-        let (_, json): (_, Option<Vec<u8>>) = self.connection.read(get).await?;
-        let decode =
-            |json: Vec<u8>| Occupant::from_json(&json).ok().filter(|it| it.token.is_some());
-        Ok(json.map(|json| decode(json).unwrap_or_else(Occupant::of_damaged_record)))
+        Ok(self.read_json(key).await?.as_deref().map(decode))
     }
 
     async fn write(
@@ -131,8 +149,16 @@ impl SideStore for SideRecords {
     }
 
     async fn remove(&self, key: &SideKey, expected: Option<GrantId>) -> Result<bool> {
-        let details = [key.label(), &text(expected)];
-        Ok(has_changed(&self.run(&scripts::REMOVE_SIDE, key.name(), &details).await?))
+        if self.remove_if(key, text(expected).as_bytes()).await? {
+            return Ok(true);
+        }
+        match self.read_json(key).await? {
+            // It was damaged or edited by hand, so only its whole text can name it.
+            Some(json) if Some(decode(&json).grant) == expected => {
+                self.remove_if(key, &[b"=", &*json].concat()).await
+            }
+            _ => Ok(false),
+        }
     }
 
     async fn list(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>> {

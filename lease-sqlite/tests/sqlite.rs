@@ -59,6 +59,11 @@ impl Fixture for Sqlite {
         let damage = "UPDATE leasehold_leases SET heartbeat_uptime_ns = 'soon' WHERE name = ?1";
         assert_eq!(self.sql().execute(damage, [name]), Ok(1));
     }
+
+    async fn damage_last_tick(&self, name: &str) {
+        let damage = "UPDATE leasehold_side_records SET occupant = 'torn' WHERE name = ?1";
+        assert_eq!(self.sql().execute(damage, [name]), Ok(1));
+    }
 }
 
 conformance!(suite, Sqlite::default(), has: [Queue, SideRecords], lacks: [

@@ -50,6 +50,11 @@ pub trait Fixture: Send + Sync + 'static {
     async fn damage_record(&self, _name: &str) {
         lacking(Capability::Damage)
     }
+
+    /// Does the same to a job's last tick, which is its side record with the label `tick`.
+    async fn damage_last_tick(&self, _name: &str) {
+        lacking(Capability::Damage)
+    }
 }
 
 fn lacking(capability: Capability) {
@@ -83,7 +88,7 @@ pub enum Capability {
     Wipe,
     /// [`Fixture::delete_record`].
     Deletion,
-    /// [`Fixture::damage_record`].
+    /// [`Fixture::damage_record`], and with side records [`Fixture::damage_last_tick`].
     Damage,
 }
 

@@ -215,7 +215,8 @@ macro_rules! conformance {
                     run_waits_for_the_lease_of_its_name [SideRecords]
                     run_that_is_cut_short_starts_again_only_if_asked [SideRecords Faults]
                     start_whose_reply_is_lost_still_runs [SideRecords Faults]
-                    removal_that_arrives_late_spares_a_later_record [SideRecords Faults]
+                    removal_that_arrives_late_spares_a_later_tick [SideRecords Faults]
+                    removal_of_a_damaged_tick_that_arrives_late_spares_a_later_one [SideRecords Faults Damage]
                     last_tick_outlasts_a_sweep [SideRecords]
                     last_tick_outlasts_a_restart_of_the_store [SideRecords Restart]
                 }

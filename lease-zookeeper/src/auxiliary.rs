@@ -124,11 +124,6 @@ impl AuxiliaryStore<Version> for Requests {
             }
             _ => self.delete(path, expected).await?,
         };
-        if deletion == Deletion::Busy && expected.is_none() {
-            let store = self.ensemble().name();
-            let problem = format!("{path} in {store} is locked by another client's deletion");
-            return Err(Error::Unavailable(problem.into()));
-        }
         Ok(deletion == Deletion::Gone)
     }
 

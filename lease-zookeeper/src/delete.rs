@@ -27,7 +27,7 @@ pub(crate) enum Deletion {
     /// The node has another version, or has children.
     Refused,
     /// Another client is deleting a node of the same lease.
-    Busy,
+    Locked,
 }
 
 impl Requests {
@@ -72,7 +72,7 @@ async fn delete_under_lock(
 ) -> ZkResult<Deletion> {
     match client.create(lock, &[], acl, CreateMode::Ephemeral).await {
         Ok(_) => {}
-        Err(ZkError::NodeExists) => return Ok(Deletion::Busy),
+        Err(ZkError::NodeExists) => return Ok(Deletion::Locked),
         // There is not even the folder of leases.
         Err(ZkError::NoNode) => return Ok(Deletion::Gone),
         Err(error) => return Err(error),

@@ -59,7 +59,7 @@ impl Inspector {
     /// present tick can then start a second time.
     pub async fn forget_tick(&self, name: impl AsRef<str>) -> Result<()> {
         let key = SideKey::tick(&LeaseName::new(name)?);
-        self.client().call(remove_present(self.client().store.side()?, &key)).await
+        self.client().call(remove_present(self.client().store.side()?, &key, |_| true)).await
     }
 
     /// Returns the time that [`set_min_hold`](Self::set_min_hold) has stored for a lease.

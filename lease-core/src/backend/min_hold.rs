@@ -28,7 +28,7 @@ pub(crate) async fn write(
     let side = store.side()?;
     let key = SideKey::min_hold(name);
     if until.is_none() {
-        return remove_present(side, &key).await;
+        return remove_present(side, &key, |_| true).await;
     }
     let record = Occupant {
         grant: GrantId::random(),
@@ -44,7 +44,7 @@ pub(crate) async fn write(
         match side.read(&key).await? {
             // No write can name its version.
             Some(stored) if stored.is_damaged() => {
-                side.remove(&key, None).await?;
+                remove_present(side, &key, Occupant::is_damaged).await?;
             }
             Some(stored) if stored.has_newer_format() => {
                 let problem = format!("the min-hold of {name:?} was written by a newer release");

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 
 use super::format::Occupant;
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 use crate::types::grant::{FencingToken, GrantId};
 use crate::types::names::LeaseName;
 
@@ -117,6 +117,8 @@ pub trait SideStore: Send + Sync {
 
     /// Deletes a record, with `expected` only in that version, and says whether it is gone now. With
     /// [`NotYet`](crate::Error::NotYet), a dead holder's record goes on counting.
+    ///
+    /// The version is the grant id that [`read`](Self::read) shows, for a damaged record too.
     async fn remove(&self, key: &SideKey, expected: Option<GrantId>) -> Result<bool>;
 
     /// Returns the keys of one lease's records, or with `None` those of all leases, in any order.
@@ -151,14 +153,19 @@ pub trait SideStore: Send + Sync {
     }
 }
 
-/// Removes a record whose key is used again. It names the version that is there now, so that a request
+/// Removes a record whose key is used again, if it `is_meant`. Each request names a version, so that one
 /// which arrives late spares a later record.
-pub(crate) async fn remove_present(side: &dyn SideStore, key: &SideKey) -> Result<()> {
+pub(crate) async fn remove_present(
+    side: &dyn SideStore,
+    key: &SideKey,
+    is_meant: impl Fn(&Occupant) -> bool,
+) -> Result<()> {
     let mut refused = None;
-    while let Some(stored) = side.read(key).await? {
-        // The store cannot match this version, as that of a damaged record.
+    while let Some(stored) = side.read(key).await?.filter(&is_meant) {
         if refused == Some(stored.grant) {
-            return side.remove(key, None).await.map(drop);
+            let problem =
+                format!("the {} of {:?} is locked by another client", key.label, key.name);
+            return Err(Error::Unavailable(problem.into()));
         }
         if side.remove(key, Some(stored.grant)).await? {
             break;

@@ -63,6 +63,10 @@ impl Fixture for OnEtcd {
             .ctl(&["put", &format!("{}/leases/{name}", self.prefix), "{\"format\": 1, \"gr"])
             .await;
     }
+
+    async fn damage_last_tick(&self, name: &str) {
+        self.server.ctl(&["put", &format!("{}/side/{name}%%tick", self.prefix), "torn"]).await;
+    }
 }
 
 conformance!(

@@ -80,6 +80,11 @@ impl Fixture for OnKubernetes {
     async fn damage_record(&self, name: &str) {
         self.0.kubectl(&["annotate", "--overwrite", "lease", name, "leasehold/grant={"]).await;
     }
+
+    async fn damage_last_tick(&self, _only_job: &str) {
+        let ticks = "--selector=leasehold/label=tick";
+        self.0.kubectl(&["annotate", "--overwrite", "lease", ticks, "leasehold/grant={"]).await;
+    }
 }
 
 conformance!(

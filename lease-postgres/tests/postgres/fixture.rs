@@ -90,4 +90,9 @@ impl Fixture for OnPostgres {
     async fn damage_record(&self, name: &str) {
         self.set_occupant(name, r#"{"format":1"#).await;
     }
+
+    async fn damage_last_tick(&self, name: &str) {
+        let damage = "UPDATE leasehold_side_records SET occupant = 'torn' WHERE name = $1";
+        assert_eq!(self.client().await.execute(damage, &[&name.as_bytes()]).await.unwrap(), 1);
+    }
 }

@@ -1,8 +1,10 @@
 -- Deletes a side record, and says whether it is gone.
-local expected = ARGV[7] -- "" for any version
+local expected = ARGV[7] -- a version, "=" and the whole record, or "" for any
 
-local version = side_version()
-if version ~= '' and expected ~= '' and version ~= expected then return { 'removed', '0' } end
+local stored = redis.call('HGET', side, label)
+if stored and expected ~= '' and expected ~= side_version() and expected ~= '=' .. stored then
+  return { 'removed', '0' }
+end
 redis.call('HDEL', side, label)
 -- Only a holder's own release names no version. Any other holder may not have heard of its end.
 if expected ~= '' or wait_left > 0 then forbid(label) end

@@ -81,6 +81,11 @@ impl Fixture for OnRedis {
     async fn damage_record(&self, name: &str) {
         self.server.cli(0, &["hset", &self.key(), name, "{\"format\":1"]).await;
     }
+
+    async fn damage_last_tick(&self, name: &str) {
+        let records = format!("{{{}}}:side:{name}", self.prefix);
+        self.server.cli(0, &["hset", &records, "tick", "torn"]).await;
+    }
 }
 
 conformance!(standalone, OnRedis::shared(Topology::Standalone).await, alone: OnRedis::persistent(Topology::Standalone).await, has: [Queue, SideRecords]);

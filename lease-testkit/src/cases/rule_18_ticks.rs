@@ -147,19 +147,36 @@ pub async fn start_whose_reply_is_lost_still_runs(scene: &Scene) {
 }
 
 /// A last tick is removed in the same way as a min-hold, which can be written at will.
-pub async fn removal_that_arrives_late_spares_a_later_record(scene: &Scene) {
+pub async fn removal_that_arrives_late_spares_a_later_tick(scene: &Scene) {
+    forget_a_tick_late(scene, async || {}).await;
+}
+
+pub async fn removal_of_a_damaged_tick_that_arrives_late_spares_a_later_one(scene: &Scene) {
+    forget_a_tick_late(scene, async || scene.fixture.damage_last_tick(NAME).await).await;
+}
+
+/// Has `forget_tick` give up on a tick that `prepare` has seen to, and its request arrive after the
+/// start of another.
+async fn forget_a_tick_late(scene: &Scene, prepare: impl AsyncFn()) {
     let b = scene.lasting_node("b").await;
+    let start_anew = async || {
+        // A deleter that was cut off may still have the record locked.
+        let is_forgotten = b.inspector().forget_tick(NAME).await.is_ok();
+        if is_forgotten {
+            present(&rarely(&b)).await.expect("a tick was not forgotten").release().await.unwrap();
+        }
+        is_forgotten
+    };
     let step = scene.ttl / 20;
     // Each request of the removal in turn is the first that is held back.
-    for replies in 0..3 {
+    for replies in 0..5 {
         let a = scene.lasting_node("a").await;
-        a.warm_up().await;
-        let name = format!("{NAME}-{replies}");
-        let store_a_hold = async || {
-            let end = SystemTime::now() + Duration::from_secs(3600);
-            b.inspector().set_min_hold(&name, Some(end)).await.unwrap();
-        };
-        store_a_hold().await;
+        // Redis would not know the script of a first removal.
+        assert!(start_anew().await);
+        a.inspector().forget_tick(NAME).await.unwrap();
+        assert!(start_anew().await);
+        prepare().await;
+
         a.link.delay(Duration::ZERO, step);
         let give_up = async {
             if replies > 0 {
@@ -169,13 +186,16 @@ pub async fn removal_that_arrives_late_spares_a_later_record(scene: &Scene) {
             sleep(step * 2).await;
         };
         let inspector = a.inspector();
-        select(pin!(give_up), pin!(inspector.set_min_hold(&name, None))).await;
+        select(pin!(give_up), pin!(inspector.forget_tick(NAME))).await;
 
-        store_a_hold().await;
+        let has_started = start_anew().await;
         a.link.mend();
         a.link.deliver().await;
-        let stored = b.inspector().min_hold(&name).await.unwrap();
-        assert!(stored.is_some(), "a late request has removed a later record");
+        if has_started {
+            assert!(present(&rarely(&b)).await.is_none(), "a late removal let a tick start twice");
+        }
+        eventually("the tick is forgotten", async || inspector.forget_tick(NAME).await.is_ok())
+            .await;
     }
 }
 

@@ -40,6 +40,7 @@ enum Bug {
     CountsItsOwnTokens,
     ForgetsTheTickAtARelease,
     ForgetsWhoWroteTheTick,
+    RemovesAnyVersion,
 }
 
 #[derive(Clone)]
@@ -226,7 +227,7 @@ impl SideStore for Buggy {
     }
 
     async fn remove(&self, key: &SideKey, expected: Option<GrantId>) -> Result<bool> {
-        self.store.remove(key, expected).await
+        self.store.remove(key, expected.filter(|_| !self.has(Bug::RemovesAnyVersion))).await
     }
 
     async fn list(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>> {
@@ -340,6 +341,8 @@ caught! { Buggy:
         rule_18_ticks::each_tick_starts_once_among_hosts, "two runs overlap";
     tick_that_a_lost_reply_uses_up: Bug::ForgetsWhoWroteTheTick =>
         rule_18_ticks::start_whose_reply_is_lost_still_runs, "its own write for another's";
+    removal_that_ignores_the_version: Bug::RemovesAnyVersion =>
+        rule_18_ticks::removal_that_arrives_late_spares_a_later_tick, "let a tick start twice";
     set_beside_a_holder: Bug::IgnoresTheHolder =>
         rule_17_several_names::set_holds_every_name_or_none, "beside one name's holder";
     set_that_misses_the_loss_of_a_name: Bug::RenewsBlindly =>

@@ -93,6 +93,11 @@ impl Fixture for OnZooKeeper {
     async fn damage_record(&self, name: &str) {
         self.server.cli(&["set", &self.path(name), "{\"format\":1"]).await.unwrap();
     }
+
+    async fn damage_last_tick(&self, name: &str) {
+        let path = self.path(&format!(".side-{name}/tick"));
+        self.server.cli(&["set", &path, "torn"]).await.unwrap();
+    }
 }
 
 conformance!(suite, OnZooKeeper::shared().await, alone: OnZooKeeper::alone(1).await, has: [Queue, SideRecords]);
