@@ -103,8 +103,8 @@ async fn evict_one(store: &Store, holder: &Holder, eviction: Eviction) -> Result
 
 /// Ends what is left of a `--min-hold`.
 async fn end_min_hold(store: &Store, name: &LeaseName) -> leasehold::Result<()> {
-    if if_permitted(store.inspector.min_hold(name).await)?.flatten().is_some()
-        && if_permitted(store.inspector.set_min_hold(name, None).await)?.is_some()
+    if let Some(until) = if_permitted(store.inspector.min_hold(name).await)?.flatten()
+        && if_permitted(store.inspector.end_min_hold(name, until).await)?.is_some()
     {
         say(format_args!("the --min-hold of {} is ended", printable(name)));
     }

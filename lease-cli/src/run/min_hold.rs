@@ -22,6 +22,8 @@ pub(super) struct MinHold<'a> {
     inspector: &'a Inspector,
     names: &'a [LeaseName],
     end: Instant,
+    /// That end as it is stored.
+    until: SystemTime,
 }
 
 impl<'a> MinHold<'a> {
@@ -34,16 +36,17 @@ impl<'a> MinHold<'a> {
         let Some(length) = args.min_hold else { return Ok(None) };
         let end = Instant::now() + length;
         let now = SystemTime::now();
+        let until = now + length;
         for name in &args.names {
             let earlier = if_permitted(inspector.min_hold(name).await)?.flatten();
             if let Some(earlier) = earlier.filter(|earlier| *earlier > now) {
-                return Err(refusal(name, earlier, now + length, args));
+                return Err(refusal(name, earlier, until, args));
             }
         }
         for name in &args.names {
-            if_permitted(inspector.set_min_hold(name, Some(now + length)).await)?;
+            if_permitted(inspector.set_min_hold(name, until).await)?;
         }
-        Ok(Some(Self { inspector, names: &args.names, end }))
+        Ok(Some(Self { inspector, names: &args.names, end, until }))
     }
 
     /// Keeps the leases until the end of the hold, unless they are lost or `lease` is told to end.
@@ -56,7 +59,7 @@ impl<'a> MinHold<'a> {
         }
         for name in self.names {
             // A time that stays has passed, and a sweep removes it.
-            let _ = self.inspector.set_min_hold(name, None).await;
+            let _ = self.inspector.end_min_hold(name, self.until).await;
         }
     }
 }

@@ -68,13 +68,15 @@ impl Inspector {
     }
 
     /// Stores the time until which `lease run --min-hold` takes a lease for held, even if its holder is
-    /// gone. `None` removes that time. Nothing else is kept out by it.
-    pub async fn set_min_hold(
-        &self,
-        name: impl AsRef<str>,
-        until: Option<SystemTime>,
-    ) -> Result<()> {
+    /// gone. Nothing else is kept out by it.
+    pub async fn set_min_hold(&self, name: impl AsRef<str>, until: SystemTime) -> Result<()> {
         let name = LeaseName::new(name)?;
         self.client().call(min_hold::write(&*self.client().store, &name, until)).await
+    }
+
+    /// Removes that time if it is still `until`, and so spares the hold of a later run.
+    pub async fn end_min_hold(&self, name: impl AsRef<str>, until: SystemTime) -> Result<()> {
+        let name = LeaseName::new(name)?;
+        self.client().call(min_hold::remove(&*self.client().store, &name, until)).await
     }
 }

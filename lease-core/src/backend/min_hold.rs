@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::format::Occupant;
+use super::format::{Occupant, to_unix_millis};
 use super::side::{SideKey, remove_present};
 use super::store::LeaseStore;
 use crate::types::error::{Error, Result};
@@ -19,17 +19,13 @@ pub(crate) async fn read(store: &dyn LeaseStore, name: &LeaseName) -> Result<Opt
     Ok(store.side()?.read(&SideKey::min_hold(name)).await?.as_ref().and_then(end_of))
 }
 
-/// Sets the time, or with `None` removes it.
 pub(crate) async fn write(
     store: &dyn LeaseStore,
     name: &LeaseName,
-    until: Option<SystemTime>,
+    until: SystemTime,
 ) -> Result<()> {
     let side = store.side()?;
     let key = SideKey::min_hold(name);
-    if until.is_none() {
-        return remove_present(side, &key, |_| true).await;
-    }
     let record = Occupant {
         grant: GrantId::random(),
         owner: OwnerName::new("(min-hold)")?,
@@ -37,7 +33,7 @@ pub(crate) async fn write(
         timeout: HeartbeatTimeout::Infinite,
         token: None,
         since: Some(store.clock().wall()),
-        last_heartbeat: until,
+        last_heartbeat: Some(until),
     };
     let mut expected = None;
     while side.write(&key, expected, &record).await?.is_none() {
@@ -54,6 +50,17 @@ pub(crate) async fn write(
         }
     }
     Ok(())
+}
+
+/// Removes the time, if it is still `until`.
+pub(crate) async fn remove(
+    store: &dyn LeaseStore,
+    name: &LeaseName,
+    until: SystemTime,
+) -> Result<()> {
+    let is_meant =
+        |record: &Occupant| end_of(record).map(to_unix_millis) == Some(to_unix_millis(until));
+    remove_present(store.side()?, &SideKey::min_hold(name), is_meant).await
 }
 
 /// Removes those of these side records that are such times, and have passed.

@@ -30,9 +30,9 @@ async fn reader_of_a_newer_release_is_listed_and_not_evicted() {
 async fn min_hold_of_a_newer_release_is_not_overwritten() {
     let store = MemoryStore::new();
     let inspector = store.leases().inspect().unwrap();
-    inspector.set_min_hold("job", Some(SystemTime::now())).await.unwrap();
+    inspector.set_min_hold("job", SystemTime::now()).await.unwrap();
     upgrade_the_record(&store).await;
 
-    let again = inspector.set_min_hold("job", Some(SystemTime::now())).await;
+    let again = inspector.set_min_hold("job", SystemTime::now()).await;
     assert!(matches!(again, Err(Error::Unsupported(_))), "{again:?}");
 }

@@ -199,6 +199,20 @@ async fn forget_a_tick_late(scene: &Scene, prepare: impl AsyncFn()) {
     }
 }
 
+pub async fn end_of_a_min_hold_spares_a_later_one(scene: &Scene) {
+    let a = scene.lasting_node("a").await;
+    let inspector = a.inspector();
+    let first = SystemTime::now();
+    let second = first + Duration::from_secs(3600);
+    inspector.set_min_hold(NAME, first).await.unwrap();
+    inspector.set_min_hold(NAME, second).await.unwrap();
+
+    inspector.end_min_hold(NAME, first).await.unwrap();
+    assert!(inspector.min_hold(NAME).await.unwrap().is_some(), "a later hold was ended");
+    inspector.end_min_hold(NAME, second).await.unwrap();
+    assert_eq!(inspector.min_hold(NAME).await.unwrap(), None);
+}
+
 pub async fn last_tick_outlasts_a_sweep(scene: &Scene) {
     let a = scene.lasting_node("a").await;
     present(&rarely(&a)).await.unwrap().release().await.unwrap();

@@ -59,13 +59,13 @@ async fn min_hold_has_one_deleter_at_a_time() {
     let zookeeper = OnZooKeeper::shared().await;
     let a = zookeeper.scene().lasting_node("a").await;
     let inspector = a.inspector();
-    let past = Some(UNIX_EPOCH + Duration::from_secs(1));
+    let past = UNIX_EPOCH + Duration::from_secs(1);
     inspector.set_min_hold("job", past).await.unwrap();
 
     zookeeper.server.cli(&["create", &zookeeper.path(".sweep-job")]).await.unwrap();
     inspector.sweep("").await.unwrap();
-    assert!(inspector.set_min_hold("job", None).await.unwrap_err().is_transient());
-    assert_eq!(inspector.min_hold("job").await.unwrap(), past);
+    assert!(inspector.end_min_hold("job", past).await.unwrap_err().is_transient());
+    assert_eq!(inspector.min_hold("job").await.unwrap(), Some(past));
 
     zookeeper.server.cli(&["delete", &zookeeper.path(".sweep-job")]).await.unwrap();
     inspector.sweep("").await.unwrap();
@@ -77,12 +77,12 @@ async fn deletion_that_is_dropped_leaves_no_lock() {
     let scene = OnZooKeeper::shared().await.scene();
     let a = scene.lasting_node("a").await;
     let inspector = a.inspector();
-    inspector.set_min_hold("job", Some(UNIX_EPOCH)).await.unwrap();
+    inspector.set_min_hold("job", UNIX_EPOCH).await.unwrap();
     a.link.delay(Duration::ZERO, Duration::from_secs(1));
-    let removal = timeout(Duration::from_millis(500), inspector.set_min_hold("job", None));
+    let removal = timeout(Duration::from_millis(500), inspector.end_min_hold("job", UNIX_EPOCH));
     assert!(removal.await.is_err());
     a.link.mend();
-    let is_removed = async || inspector.set_min_hold("job", None).await.is_ok();
+    let is_removed = async || inspector.end_min_hold("job", UNIX_EPOCH).await.is_ok();
     eventually("the lock is gone", is_removed).await;
 }
 
