@@ -3,11 +3,16 @@
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
+use std::task::Poll;
 use std::time::Duration;
 
 use leasehold::Clock;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, Lines};
+use tokio::time::timeout;
+
+const SEND_TIMEOUT: Duration = Duration::from_millis(10);
 
 /// The first message to the watchdog. On its command line, this would match a kill by pattern.
 #[derive(Serialize, Deserialize)]
@@ -18,22 +23,6 @@ pub(super) struct Job {
     /// The first [`Instruction::Deadline`].
     pub(super) deadline: u64,
     pub(super) grace: Duration,
-}
-
-impl Job {
-    /// Sends all of it, however long the watchdog takes to read. One that has gone shows on the
-    /// receiving side.
-    pub(super) fn send(&self, mut socket: &UnixStream) -> io::Result<()> {
-        let line = serde_json::to_string(self)? + "\n";
-        let _ = socket.write_all(line.as_bytes());
-        Ok(())
-    }
-
-    pub(super) fn receive(socket: &mut BufReader<UnixStream>) -> io::Result<Self> {
-        let mut line = String::new();
-        socket.read_line(&mut line)?;
-        Ok(serde_json::from_str(&line)?)
-    }
 }
 
 /// To the watchdog.
@@ -78,32 +67,75 @@ impl End {
     }
 }
 
-pub(super) struct Channel(UnixStream);
+fn line_of(message: &impl Serialize) -> io::Result<String> {
+    Ok(serde_json::to_string(message)? + "\n")
+}
 
-impl Channel {
-    /// Hands each incoming message to `receive` on a new thread, and then `None` at the end.
-    pub(super) fn open<T: DeserializeOwned>(
-        reader: BufReader<UnixStream>,
-        receive: impl Fn(Option<T>) + Send + 'static,
-    ) -> io::Result<Self> {
-        let socket = reader.get_ref().try_clone()?;
-        // The peer may be stopped, and neither side may hang on that. A deadline that does not get
-        // through only leaves an earlier one in force.
-        socket.set_write_timeout(Some(Duration::from_millis(10)))?;
-        let lines = reader.lines();
-        std::thread::Builder::new().spawn(move || {
-            let messages =
-                lines.map_while(Result::ok).filter_map(|line| serde_json::from_str(&line).ok());
-            messages.for_each(|message| receive(Some(message)));
-            receive(None);
-        })?;
-        Ok(Self(socket))
+/// The end that `lease` has. If the watchdog has gone, that shows only on the receiving side.
+pub(super) struct ToWatchdog(Lines<tokio::io::BufReader<tokio::net::UnixStream>>);
+
+impl ToWatchdog {
+    /// Sends the whole job, however long the watchdog takes to read.
+    pub(super) async fn open(socket: UnixStream, job: &Job) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        let mut socket = tokio::net::UnixStream::from_std(socket)?;
+        let _ = socket.write_all(line_of(job)?.as_bytes()).await;
+        Ok(Self(tokio::io::BufReader::new(socket).lines()))
     }
 
-    /// Sends a message. A peer that has gone shows on the receiving side.
-    pub(super) fn send(&self, message: &impl Serialize) {
-        if let Ok(line) = serde_json::to_string(message) {
-            let _ = (&self.0).write_all((line + "\n").as_bytes());
+    /// Sends an instruction, unless the watchdog is stopped and its socket is full. A deadline that
+    /// does not get through only leaves an earlier one in force.
+    pub(super) async fn send(&mut self, instruction: &Instruction) {
+        if let Ok(line) = line_of(instruction) {
+            let _ = timeout(SEND_TIMEOUT, self.0.get_mut().write_all(line.as_bytes())).await;
+        }
+    }
+
+    /// Returns the next report, or `None` if the watchdog has gone. It is cancel safe.
+    pub(super) async fn receive(&mut self) -> Option<Report> {
+        loop {
+            if let Ok(report) = serde_json::from_str(&self.0.next_line().await.ok()??) {
+                return Some(report);
+            }
+        }
+    }
+}
+
+/// The end that the watchdog has. Nothing here waits, since `lease` may be stopped.
+pub(super) struct ToLease {
+    reader: BufReader<UnixStream>,
+    /// As much of the next line as has come.
+    line: Vec<u8>,
+}
+
+impl ToLease {
+    pub(super) fn new(socket: UnixStream) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        Ok(Self { reader: BufReader::new(socket), line: Vec::new() })
+    }
+
+    pub(super) fn socket(&self) -> &UnixStream {
+        self.reader.get_ref()
+    }
+
+    pub(super) fn send(&self, report: &Report) {
+        if let Ok(line) = line_of(report) {
+            let _ = self.socket().write_all(line.as_bytes());
+        }
+    }
+
+    /// Returns the next message, or `None` if `lease` has gone. It is pending if none has come.
+    pub(super) fn try_receive<T: DeserializeOwned>(&mut self) -> Poll<Option<T>> {
+        loop {
+            match self.reader.read_until(b'\n', &mut self.line) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Poll::Pending,
+                Ok(0) | Err(_) => return Poll::Ready(None),
+                Ok(_) => {}
+            }
+            // A write that has timed out may have left a broken line.
+            if let Ok(message) = serde_json::from_slice(&std::mem::take(&mut self.line)) {
+                return Poll::Ready(Some(message));
+            }
         }
     }
 }

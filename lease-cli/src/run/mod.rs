@@ -19,6 +19,7 @@ mod stdio;
 mod supervise;
 mod ticks;
 mod watchdog;
+mod watchdog_events;
 
 use leasehold::{Inspector, LeaseSet};
 

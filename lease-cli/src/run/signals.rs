@@ -1,13 +1,19 @@
 //! The signals that `lease` catches.
 
+use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::io;
+use std::pin::pin;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use nix::libc;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction};
-use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::WithOrigin;
-use tokio::sync::mpsc;
+use signal_hook::low_level::siginfo::Origin;
+use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
 
 use crate::exit::Exit;
 
@@ -31,31 +37,46 @@ pub(super) struct Caught {
     pub(super) from_terminal: bool,
 }
 
-pub(super) struct Signals(mpsc::UnboundedReceiver<Caught>);
+impl Caught {
+    fn of(origin: Origin) -> Option<Self> {
+        let signal = Signal::try_from(origin.signal).ok()?;
+        // A hang-up goes to the session's leader alone, which may be this process.
+        let from_terminal = origin.process.is_none()
+            && matches!(
+                signal,
+                Signal::SIGINT | Signal::SIGQUIT | Signal::SIGTSTP | Signal::SIGWINCH
+            );
+        Some(Self { signal, from_terminal })
+    }
+}
+
+pub(super) struct Signals {
+    /// Its socket gets a byte for each signal.
+    delivery: SignalDelivery<UnixStream, WithOrigin>,
+    caught: VecDeque<Caught>,
+}
 
 impl Signals {
     pub(super) fn catch() -> io::Result<Self> {
-        let mut signals = SignalsInfo::<WithOrigin>::new(catchable())?;
-        let (sender, receiver) = mpsc::unbounded_channel();
-        std::thread::Builder::new().spawn(move || {
-            for origin in &mut signals {
-                let Ok(signal) = Signal::try_from(origin.signal) else { continue };
-                // A hang-up goes to the session's leader alone, which may be this process.
-                let from_terminal = origin.process.is_none()
-                    && matches!(
-                        signal,
-                        Signal::SIGINT | Signal::SIGQUIT | Signal::SIGTSTP | Signal::SIGWINCH
-                    );
-                let _ = sender.send(Caught { signal, from_terminal });
-            }
-        })?;
-        Ok(Self(receiver))
+        let (read, write) = UnixStream::pair()?;
+        let write = write.into_std()?;
+        let delivery = SignalDelivery::with_pipe(read, write, WithOrigin::default(), catchable())?;
+        Ok(Self { delivery, caught: VecDeque::new() })
     }
 
+    /// Returns the next signal, at any poll after its handler has run. So a signal to the whole job
+    /// is seen before the command's end that it causes.
     pub(super) async fn next(&mut self) -> Caught {
-        match self.0.recv().await {
-            Some(caught) => caught,
-            None => std::future::pending().await,
+        poll_fn(|context| self.poll_next(context)).await
+    }
+
+    fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Caught> {
+        loop {
+            self.caught.extend(self.delivery.pending().filter_map(Caught::of));
+            if let Some(caught) = self.caught.pop_front() {
+                return Poll::Ready(caught);
+            }
+            let _ = ready!(pin!(self.delivery.get_read_mut().read_u8()).poll(context));
         }
     }
 

@@ -1,7 +1,6 @@
 //! The side of `lease` while the command runs.
 
 use std::ffi::OsString;
-use std::io::BufReader;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -10,9 +9,8 @@ use leasehold::{LeaseName, LeaseSet, Moment};
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
-use tokio::sync::mpsc;
 
-use super::channel::{Channel, Instruction, Job, Report};
+use super::channel::{Instruction, Job, Report, ToWatchdog};
 use super::held::Held;
 use super::idle_watchdog::IdleWatchdog;
 use super::signals::{Caught, Signals, suspend};
@@ -53,16 +51,12 @@ pub(super) async fn supervise(
     watchdog: IdleWatchdog,
     signals: &mut Signals,
 ) -> Result<Outcome, Failure> {
-    let (sender, mut reports) = mpsc::unbounded_channel();
     let watchdog = watchdog.or_restart()?;
     let watchdog_pid = watchdog.pid();
     let IdleWatchdog { socket, inherited, .. } = watchdog;
     let job = job(task, guard)?;
-    job.send(&socket)?;
     let mut deadline = job.deadline;
-    let channel = Channel::open(BufReader::new(socket), move |report| {
-        let _ = sender.send(report);
-    })?;
+    let mut channel = ToWatchdog::open(socket, &job).await?;
     if !task.is_repeated {
         stdio::leave_pipeline();
     }
@@ -77,24 +71,24 @@ pub(super) async fn supervise(
         let renewed = guard.renewed();
         if let Ok(Some(moved)) = guard.deadline() {
             deadline = moved.as_nanos();
-            channel.send(&Instruction::Deadline(deadline));
+            channel.send(&Instruction::Deadline(deadline)).await;
         }
         tokio::select! {
             biased;
             _ = guard.lost(), if !is_lost => {
                 is_lost = true;
-                channel.send(&Instruction::Kill);
+                channel.send(&Instruction::Kill).await;
                 descendants::signal([watchdog_pid], Signal::SIGCONT);
             }
             Caught { signal, from_terminal } = signals.next() => {
-                channel.send(&Instruction::Signal { number: signal as i32, from_terminal });
+                channel.send(&Instruction::Signal { number: signal as i32, from_terminal }).await;
                 was_asked_to_end |= matches!(signal, Signal::SIGINT | Signal::SIGQUIT | Signal::SIGTERM);
                 was_interrupted |= signal == Signal::SIGINT && from_terminal;
                 if matches!(signal, Signal::SIGTSTP | Signal::SIGCONT) {
                     is_asked_to_suspend = signal == Signal::SIGTSTP;
                 }
             }
-            report = reports.recv() => match report.flatten() {
+            report = channel.receive() => match report {
                 Some(Report::Suspended(suspended)) => is_suspended = suspended,
                 Some(Report::CutShort) => is_cut_short = true,
                 Some(Report::CannotStart { code, why }) => {

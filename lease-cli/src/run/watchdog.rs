@@ -1,21 +1,20 @@
 //! The command's parent. It knows the deadline, and needs nothing from `lease` to enforce it.
 
-use std::io::{self, BufReader};
+use std::io;
 use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
-use std::sync::mpsc;
 use std::time::Duration;
 
 use leasehold::{Clock, LeaseSet, Moment};
-use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::libc;
-use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::unistd::{Pid, getpgid, getpgrp, setsid};
 
-use super::channel::{Channel, End, Instruction, Job, Report};
+use super::channel::{End, Instruction, Job, Report, ToLease};
+use super::watchdog_events::{Event, Events};
 use super::{descendants, signals, stdio};
 
 /// Its name and its whole command line. A kill by pattern that is aimed at `lease` or at the job
@@ -32,14 +31,6 @@ const KILL_AGAIN: Duration = Duration::from_millis(5);
 pub(crate) struct Watchdog {
     /// The descriptor of its end of the channel.
     pub(super) socket: RawFd,
-}
-
-enum Event {
-    Instruction(Instruction),
-    LeaseHasGone,
-    /// The command's wait status has changed.
-    Status(libc::c_int),
-    NoDescendants,
 }
 
 impl Watchdog {
@@ -71,11 +62,9 @@ impl Watchdog {
         // SAFETY: `lease` left this descriptor open for this process, and nothing else here uses it.
         let socket = unsafe { UnixStream::from_raw_fd(self.socket) };
         fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
-        // Caught and never read. Ignoring them would be inherited by the command, and while CHLD is
-        // ignored no exit status can be had.
-        let mut to_catch = signals::catchable();
-        to_catch.push(libc::SIGCHLD);
-        let _caught = signal_hook::iterator::Signals::new(to_catch)?;
+        // Caught and never read. Ignoring them would be inherited by the command.
+        let _caught = signal_hook::iterator::Signals::new(signals::catchable())?;
+        let mut events = Events::new(ToLease::new(socket)?)?;
         descendants::adopt_orphans()?;
         #[cfg(target_os = "linux")]
         {
@@ -84,14 +73,9 @@ impl Watchdog {
             nix::sys::prctl::set_dumpable(false)?;
         }
 
-        let mut socket = BufReader::new(socket);
-        let job = Job::receive(&mut socket)?;
+        let Some(job) = events.job() else { return Ok(()) };
         let deadline = Moment::from_nanos(job.deadline);
-        let (sender, events) = mpsc::channel();
-        let instructions = sender.clone();
-        let channel = Channel::open(socket, move |instruction| {
-            let _ = instructions.send(instruction.map_or(Event::LeaseHasGone, Event::Instruction));
-        })?;
+        let channel = &events.channel;
         let group = getpgrp();
         if Clock::boot().now() >= deadline {
             channel.send(&Report::CutShort);
@@ -109,8 +93,9 @@ impl Watchdog {
         // Out of reach of whatever stops or kills the job's process group.
         setsid()?;
         stdio::leave_pipeline();
-        std::thread::Builder::new().spawn(move || reap(command, &sender))?;
-        Monitor { channel, command, group, end: None, deadline, grace: job.grace }.run(&events);
+        // Only now, since the command is to inherit the mask that `lease` was started with.
+        SigSet::from(Signal::SIGCHLD).thread_unblock()?;
+        Monitor { events, command, group, end: None, deadline, grace: job.grace }.run();
         Ok(())
     }
 }
@@ -134,33 +119,8 @@ fn spawn(job: &Job) -> io::Result<Pid> {
     Ok(Pid::from_raw(command.spawn()?.id() as i32))
 }
 
-/// Reaps the command and every adopted orphan, until none is left.
-fn reap(command: Pid, events: &mpsc::Sender<Event>) {
-    loop {
-        let mut status = 0;
-        #[allow(
-            unsafe_code,
-            reason = "the safe wrapper loses a child that a real-time signal ended"
-        )]
-        // SAFETY: the pointer is to a local integer.
-        let reaped = Errno::result(unsafe {
-            libc::waitpid(-1, &mut status, libc::WUNTRACED | libc::WCONTINUED)
-        });
-        match reaped {
-            Ok(pid) if pid == command.as_raw() => {
-                let _ = events.send(Event::Status(status));
-            }
-            Ok(_) | Err(Errno::EINTR) => {}
-            Err(_) => {
-                let _ = events.send(Event::NoDescendants);
-                return;
-            }
-        }
-    }
-}
-
 struct Monitor {
-    channel: Channel,
+    events: Events,
     command: Pid,
     /// The job's process group, which the terminal signals.
     group: Pid,
@@ -172,7 +132,7 @@ struct Monitor {
 
 impl Monitor {
     /// Enforces the deadline and passes signals on, until no descendant is left.
-    fn run(mut self, events: &mpsc::Receiver<Event>) {
+    fn run(mut self) {
         let clock = Clock::boot();
         // An end that no heartbeat can put off: the command or `lease` has gone, or the grant has.
         let mut limit = Moment::NEVER;
@@ -194,9 +154,8 @@ impl Monitor {
             } else {
                 (if has_sent_term { kill_at } else { term_at }) - now
             };
-            let Ok(event) = events.recv_timeout(sleep.min(LONGEST_SLEEP)) else { continue };
             // Instructions that queued up while this process was held up are all read before it acts.
-            for event in std::iter::once(event).chain(events.try_iter()) {
+            for event in self.events.next(sleep.min(LONGEST_SLEEP)) {
                 match event {
                     Event::Instruction(Instruction::Deadline(nanos)) => {
                         self.deadline = Moment::from_nanos(nanos)
@@ -205,19 +164,20 @@ impl Monitor {
                     Event::Instruction(Instruction::Signal { number, from_terminal }) => {
                         self.pass_on(number, from_terminal)
                     }
-                    Event::Status(status)
+                    Event::Status(child, _) if child != self.command || self.end.is_some() => {}
+                    Event::Status(_, status)
                         if libc::WIFSTOPPED(status) || libc::WIFCONTINUED(status) =>
                     {
-                        self.channel.send(&Report::Suspended(libc::WIFSTOPPED(status)));
+                        self.events.channel.send(&Report::Suspended(libc::WIFSTOPPED(status)));
                     }
-                    Event::Status(status) => {
+                    Event::Status(_, status) => {
                         self.end = Some(End::now(status));
                         limit = limit.min(clock.now() + self.grace);
                     }
                     Event::LeaseHasGone => limit = limit.min(clock.now() + self.grace),
                     Event::NoDescendants => {
                         if let Some(end) = self.end {
-                            self.channel.send(&Report::Ended(end));
+                            self.events.channel.send(&Report::Ended(end));
                         }
                         return;
                     }
@@ -233,7 +193,7 @@ impl Monitor {
         }
         descendants::signal(processes, signal);
         if self.end.is_none() {
-            self.channel.send(&Report::CutShort);
+            self.events.channel.send(&Report::CutShort);
         }
     }
 
