@@ -53,6 +53,7 @@ pub(crate) struct StoreArgs {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Action {
     /// Wait for the lease, run a command under it, and release it
     #[command(after_help = exit_status_help())]
