@@ -21,10 +21,12 @@ mod ticks;
 mod watchdog;
 mod watchdog_events;
 
+use futures_util::future::try_join;
 use leasehold::{Inspector, LeaseSet};
 
 use self::idle_watchdog::IdleWatchdog;
 use self::min_hold::MinHold;
+use self::nesting::Mark;
 use self::signals::Signals;
 use self::supervise::{Task, supervise};
 pub(crate) use self::watchdog::Watchdog;
@@ -60,15 +62,14 @@ async fn hold_and_run(
     args: &RunArgs,
 ) -> Result<Exit, Failure> {
     let mut signals = Signals::catch()?;
-    let watchdog = IdleWatchdog::start()?;
-    let guard = tokio::select! {
+    let acquiring = try_join(acquire::acquire(set, inspector, args), prepare(set));
+    let (guard, (watchdog, _mark)) = tokio::select! {
         biased;
         exit = signals.request_to_end() => return Ok(exit),
         failure = nesting::deadlock(inspector, args) => return Err(failure),
-        guard = acquire::acquire(set, inspector, args) => guard?,
+        acquired = acquiring => acquired?,
     };
     let min_hold = MinHold::begin(inspector, args).await?;
-    let _mark = nesting::Mark::show(set.owner())?;
     let task = Task { set, names: &args.names, command: &args.job.command, is_repeated: false };
     let outcome = supervise(&task, &guard, watchdog, &mut signals).await?;
     if let Some(min_hold) = min_hold.filter(|_| !outcome.was_asked_to_end) {
@@ -88,4 +89,10 @@ async fn hold_and_run(
         say(format_args!("{error}; {outlook}"));
     }
     Ok(outcome.exit)
+}
+
+/// Starts what a command needs, while the store works on the first request.
+async fn prepare(set: &LeaseSet) -> Result<(IdleWatchdog, Mark), Failure> {
+    tokio::task::yield_now().await;
+    Ok((IdleWatchdog::start()?, Mark::show(set.owner())?))
 }
