@@ -81,7 +81,7 @@ impl Fixture for OnKubernetes {
         self.0.kubectl(&["annotate", "--overwrite", "lease", name, "leasehold/grant={"]).await;
     }
 
-    async fn damage_last_tick(&self, _only_job: &str) {
+    async fn damage_last_tick(&self, _all_jobs: &str) {
         let ticks = "--selector=leasehold/label=tick";
         self.0.kubectl(&["annotate", "--overwrite", "lease", ticks, "leasehold/grant={"]).await;
     }

@@ -148,34 +148,32 @@ pub async fn start_whose_reply_is_lost_still_runs(scene: &Scene) {
 
 /// A last tick is removed in the same way as a min-hold, which can be written at will.
 pub async fn removal_that_arrives_late_spares_a_later_tick(scene: &Scene) {
-    forget_a_tick_late(scene, async || {}).await;
+    forget_ticks_late(scene, async |_| {}).await;
 }
 
 pub async fn removal_of_a_damaged_tick_that_arrives_late_spares_a_later_one(scene: &Scene) {
-    forget_a_tick_late(scene, async || scene.fixture.damage_last_tick(NAME).await).await;
+    forget_ticks_late(scene, async |name| scene.fixture.damage_last_tick(name).await).await;
 }
 
 /// Has `forget_tick` give up on a tick that `prepare` has seen to, and its request arrive after the
 /// start of another.
-async fn forget_a_tick_late(scene: &Scene, prepare: impl AsyncFn()) {
+async fn forget_ticks_late(scene: &Scene, prepare: impl AsyncFn(&str)) {
     let b = scene.lasting_node("b").await;
-    let start_anew = async || {
-        // A deleter that was cut off may still have the record locked.
-        let is_forgotten = b.inspector().forget_tick(NAME).await.is_ok();
-        if is_forgotten {
-            present(&rarely(&b)).await.expect("a tick was not forgotten").release().await.unwrap();
-        }
-        is_forgotten
-    };
     let step = scene.ttl / 20;
     // Each request of the removal in turn is the first that is held back.
     for replies in 0..5 {
+        let name = format!("{NAME}-{replies}");
+        // One that is kept would remember its last tick by itself.
+        let cron = || b.leases("host").cron(&name, RARELY).unwrap();
+        let start =
+            async || present(&cron()).await.expect("no tick is due").release().await.unwrap();
         let a = scene.lasting_node("a").await;
+        let inspector = a.inspector();
         // Redis would not know the script of a first removal.
-        assert!(start_anew().await);
-        a.inspector().forget_tick(NAME).await.unwrap();
-        assert!(start_anew().await);
-        prepare().await;
+        start().await;
+        inspector.forget_tick(&name).await.unwrap();
+        start().await;
+        prepare(&name).await;
 
         a.link.delay(Duration::ZERO, step);
         let give_up = async {
@@ -185,17 +183,17 @@ async fn forget_a_tick_late(scene: &Scene, prepare: impl AsyncFn()) {
             a.link.hold_back();
             sleep(step * 2).await;
         };
-        let inspector = a.inspector();
-        select(pin!(give_up), pin!(inspector.forget_tick(NAME))).await;
+        select(pin!(give_up), pin!(inspector.forget_tick(&name))).await;
 
-        let has_started = start_anew().await;
+        match b.inspector().forget_tick(&name).await {
+            // A deleter that was cut off may keep the others out until its request has arrived.
+            Err(Error::Unavailable(_)) if replies > 0 => continue,
+            forgotten => forgotten.unwrap(),
+        }
+        start().await;
         a.link.mend();
         a.link.deliver().await;
-        if has_started {
-            assert!(present(&rarely(&b)).await.is_none(), "a late removal let a tick start twice");
-        }
-        eventually("the tick is forgotten", async || inspector.forget_tick(NAME).await.is_ok())
-            .await;
+        assert!(present(&cron()).await.is_none(), "a late removal let a tick start twice");
     }
 }
 
