@@ -209,10 +209,12 @@ impl SideStore for SqliteStore {
         let durability = if is_heartbeat { Durability::Unsynced } else { Durability::Synced };
         let key = key.clone();
         let occupant = occupant.clone();
-        self.run_if_made(move |db| {
+        let write = move |db: &mut Database| {
+            let db = if expected.is_none() { Some(db.open_or_create()?) } else { db.open()? };
+            let Some(db) = db else { return Ok(None) };
             db.write(durability, |sql, _| side::write(sql, &key, expected, &occupant))
-        })
-        .await
+        };
+        self.worker.run(Priority::InOrder, write).await
     }
 
     async fn remove(&self, key: &SideKey, expected: Option<GrantId>) -> Result<bool> {
