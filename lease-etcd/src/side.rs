@@ -112,7 +112,7 @@ impl SideStore for SideRecords {
         Ok(response.kvs().iter().filter_map(|stored| self.keys.parse_side(stored.key())).collect())
     }
 
-    async fn count(&self, name: &LeaseName) -> Result<usize> {
+    async fn count(&self, name: &LeaseName, _enough: usize) -> Result<usize> {
         let count_only = GetOptions::new().with_prefix().with_count_only();
         let response = self.connection.get(self.keys.side_records(Some(name)), count_only).await?;
         Ok(response.count().try_into().unwrap_or(usize::MAX))

@@ -58,6 +58,10 @@ impl Auxiliary {
     }
 }
 
+fn side_selector(name: &LeaseName) -> String {
+    format!("{SIDE_OF}={}", labels::hash_of(name))
+}
+
 fn place(key: AuxiliaryKey) -> Option<Place> {
     match key {
         AuxiliaryKey::Entry(_, place) => Some(place),
@@ -134,10 +138,7 @@ impl AuxiliaryStore<Arc<Lease>> for Auxiliary {
     }
 
     async fn list_side_keys(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>> {
-        let selector = match name {
-            Some(name) => format!("{SIDE_OF}={}", labels::hash_of(name)),
-            None => format!("{KIND}={SIDE}"),
-        };
+        let selector = name.map_or_else(|| format!("{KIND}={SIDE}"), side_selector);
         let mut keys = Vec::new();
         let collect = |object| {
             keys.extend(side_key(&object));
@@ -145,6 +146,10 @@ impl AuxiliaryStore<Arc<Lease>> for Auxiliary {
         };
         self.side_requests.list(Some(&selector), collect).await?;
         Ok(keys)
+    }
+
+    async fn count_side_keys(&self, name: &LeaseName, enough: usize) -> Result<usize> {
+        self.side_requests.count(&side_selector(name), enough).await
     }
 
     async fn read_leases_of(

@@ -105,14 +105,34 @@ impl Requests {
         let mut params = ListParams::default().limit(PAGE);
         params.label_selector = selector.map(str::to_owned);
         loop {
-            let asked = &params;
-            let page = self.call("list", &[], |api| async move { api.list(asked).await }).await?;
-            let Some(page) = page else { return Ok(String::new()) };
-            page.items.into_iter().try_for_each(&mut visit)?;
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            let (objects, version) = self.next_page(&mut params).await?;
+            objects.into_iter().try_for_each(&mut visit)?;
             if params.continue_token.is_none() {
-                return Ok(page.metadata.resource_version.unwrap_or_default());
+                return Ok(version);
             }
         }
+    }
+
+    /// Counts the objects that the label `selector` matches, until there are `enough`.
+    pub(crate) async fn count(&self, selector: &str, enough: usize) -> Result<usize> {
+        let page = u32::try_from(enough).unwrap_or(PAGE).min(PAGE);
+        let mut params = ListParams::default().labels(selector).limit(page);
+        let mut count = 0;
+        loop {
+            let (objects, _version) = self.next_page(&mut params).await?;
+            count += objects.len();
+            if count >= enough || params.continue_token.is_none() {
+                return Ok(count);
+            }
+        }
+    }
+
+    /// Returns a page of a listing and the listing's version, and moves `params` on to the next page.
+    async fn next_page(&self, params: &mut ListParams) -> Result<(Vec<Lease>, String)> {
+        let asked = &*params;
+        let page = self.call("list", &[], |api| async move { api.list(asked).await }).await?;
+        let (objects, metadata) = page.map(|page| (page.items, page.metadata)).unwrap_or_default();
+        params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
+        Ok((objects, metadata.resource_version.unwrap_or_default()))
     }
 }

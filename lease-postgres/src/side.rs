@@ -116,7 +116,7 @@ impl SideStore for SideRecords {
         Ok(keys)
     }
 
-    async fn count(&self, name: &LeaseName) -> Result<usize> {
+    async fn count(&self, name: &LeaseName, _enough: usize) -> Result<usize> {
         let rows = self.database.query(COUNT, &[(&bytes(name), Type::BYTEA)]).await?;
         let count: i64 = rows.first().map_or(Ok(0), |row| column(row, 0))?;
         Ok(count.try_into().unwrap_or(usize::MAX))

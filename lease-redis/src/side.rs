@@ -177,7 +177,7 @@ impl SideStore for SideRecords {
         Ok(keys)
     }
 
-    async fn count(&self, name: &LeaseName) -> Result<usize> {
+    async fn count(&self, name: &LeaseName, _enough: usize) -> Result<usize> {
         let count = Cmd::hlen(self.connection.settings.keys.side_of(name));
         let (_, count) = self.connection.read(count).await?;
         Ok(count)

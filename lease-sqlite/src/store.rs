@@ -230,7 +230,7 @@ impl SideStore for SqliteStore {
         self.run_if_made(move |db| side::list(&db.sql, name.as_ref())).await
     }
 
-    async fn count(&self, name: &LeaseName) -> Result<usize> {
+    async fn count(&self, name: &LeaseName, _enough: usize) -> Result<usize> {
         let name = name.clone();
         self.run_if_made(move |db| side::count(&db.sql, &name)).await
     }

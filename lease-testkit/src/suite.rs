@@ -185,6 +185,7 @@ macro_rules! conformance {
                     name_is_held_in_one_mode_at_a_time [SideRecords]
                     semaphore_has_exactly_its_permits [SideRecords]
                     large_semaphore_has_exactly_its_permits [SideRecords]
+                    permits_that_were_free_at_the_last_count_may_be_gone [SideRecords]
                     contenders_of_all_modes_never_clash [SideRecords]
                     exclusive_token_is_above_all_earlier_ones [SideRecords]
                     another_limit_is_refused_while_permits_are_held [SideRecords]

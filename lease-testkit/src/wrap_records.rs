@@ -198,9 +198,9 @@ impl<S: RecordStore> AuxiliaryStore<S::Version> for Wrapped<S> {
         self.send(|store| async move { inner(&*store).list_side_keys(name.as_ref()).await }).await
     }
 
-    async fn count_side_keys(&self, name: &LeaseName) -> Result<usize> {
+    async fn count_side_keys(&self, name: &LeaseName, enough: usize) -> Result<usize> {
         let name = name.clone();
-        self.send(|store| async move { inner(&*store).count_side_keys(&name).await }).await
+        self.send(|store| async move { inner(&*store).count_side_keys(&name, enough).await }).await
     }
 
     fn count_entries(&self, record: &Versioned<S::Version>) -> Option<usize> {

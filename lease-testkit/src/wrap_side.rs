@@ -60,9 +60,9 @@ impl SideStore for Wrapped<dyn LeaseStore> {
         self.send(|store| async move { inner(&*store).list(name.as_ref()).await }).await
     }
 
-    async fn count(&self, name: &LeaseName) -> Result<usize> {
+    async fn count(&self, name: &LeaseName, enough: usize) -> Result<usize> {
         let name = name.clone();
-        self.send(|store| async move { inner(&*store).count(&name).await }).await
+        self.send(|store| async move { inner(&*store).count(&name, enough).await }).await
     }
 
     fn may_forget(&self) -> bool {

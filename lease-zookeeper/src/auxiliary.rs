@@ -177,7 +177,7 @@ impl AuxiliaryStore<Version> for Requests {
         Ok(keys)
     }
 
-    async fn count_side_keys(&self, name: &LeaseName) -> Result<usize> {
+    async fn count_side_keys(&self, name: &LeaseName, _enough: usize) -> Result<usize> {
         let path = &self.nodes.side_folder(name);
         let stat =
             self.call(path, |session| async move { session.client().exists(path, false).await });

@@ -124,9 +124,9 @@ pub trait SideStore: Send + Sync {
     /// Returns the keys of one lease's records, or with `None` those of all leases, in any order.
     async fn list(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>>;
 
-    /// Returns how many records a lease has, as [`list`](Self::list) would show. A quicker way spares
-    /// the holders of a large semaphore a listing of each other.
-    async fn count(&self, name: &LeaseName) -> Result<usize> {
+    /// Returns how many records a lease has, as [`list`](Self::list) would show. It may stop counting
+    /// once it has `enough`. A quicker way spares the holders of a large semaphore a listing of each other.
+    async fn count(&self, name: &LeaseName, _enough: usize) -> Result<usize> {
         Ok(self.list(Some(name)).await?.len())
     }
 

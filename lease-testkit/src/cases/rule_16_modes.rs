@@ -89,6 +89,22 @@ pub async fn large_semaphore_has_exactly_its_permits(scene: &Scene) {
     assert_eq!(nodes[0].lease.holder().await.unwrap(), None, "the last release left the marker");
 }
 
+/// A client's last count of the entries must not hide those that others have made since.
+pub async fn permits_that_were_free_at_the_last_count_may_be_gone(scene: &Scene) {
+    const LIMIT: usize = 36;
+    let a = quiet_node(scene, "a").await;
+    let b = quiet_node(scene, "b").await;
+    let mut guards = Vec::new();
+    for node in [&b, &a].into_iter().chain([&b; LIMIT - 2]) {
+        guards.push(hold(permit(node, LIMIT)).await);
+    }
+    for node in [&a, &b] {
+        let another = permit(node, LIMIT).try_hold().await.unwrap();
+        assert!(another.is_none(), "there are more holders than permits");
+    }
+    assert_eq!(a.inspector().holders(NAME).await.unwrap().len(), LIMIT);
+}
+
 pub async fn contenders_of_all_modes_never_clash(scene: &Scene) {
     let inside = RefCell::new(Vec::new());
     let take_turns = async |contender: fn(&Node) -> LeaseHandle| {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
+use super::counts::LastCounts;
 use super::marker::{EntryKey, Marker};
 use crate::backend::format::Occupant;
 use crate::backend::record::observed::Observed;
@@ -43,11 +44,14 @@ pub(super) struct Entries {
     /// For how long an entry that was seen alive is counted without another read.
     fresh_for: Duration,
     observed: Mutex<NameCache<HashMap<EntryKey, Seen>>>,
+    counts: LastCounts,
 }
 
 impl Entries {
     pub(super) fn new(store: Arc<dyn LeaseStore>, fresh_for: Duration) -> Self {
-        Self { clock: store.clock(), store, fresh_for, observed: Mutex::new(NameCache::new()) }
+        let clock = store.clock();
+        let counts = LastCounts::new(clock, fresh_for);
+        Self { clock, store, fresh_for, observed: Mutex::new(NameCache::new()), counts }
     }
 
     /// Returns the keys of a lease's entries, of any epoch.
@@ -75,17 +79,40 @@ impl Entries {
 
     /// Says whether a count shows that a large semaphore has fewer entries than `bound`. It includes
     /// the records that are no entries of this epoch, so only a yes settles the question.
-    pub(super) async fn are_fewer_than(&self, marker: &Marker, bound: usize) -> Result<bool> {
-        Ok(is_large(marker.mode) && self.store.side()?.count(&marker.name).await? < bound)
+    ///
+    /// `own` is the token of a joiner that has written its entry. Before that, a yes may be a guess.
+    pub(super) async fn are_fewer_than(
+        &self,
+        marker: &Marker,
+        bound: usize,
+        own: Option<FencingToken>,
+    ) -> Result<bool> {
+        if !is_large(marker.mode) {
+            return Ok(false);
+        }
+        let has_room = match own {
+            Some(own) => self.counts.proves_room(marker, own),
+            None => self.counts.had_room(marker),
+        };
+        if has_room {
+            return Ok(true);
+        }
+        let side = self.store.side()?;
+        let count = side.count(&marker.name, bound).await?;
+        // An entry that was forgotten can come back with its old token.
+        if let Some(own) = own.filter(|_| !side.may_forget()) {
+            self.counts.saw(marker, own, count);
+        }
+        Ok(count < bound)
     }
 
-    /// Returns how many entries a marker has.
+    /// Returns how many entries a marker has. Of many, it may count only some.
     ///
     /// A count of many includes those that an earlier epoch has left. A marker with none of its own then
     /// stays until it expires or the next claim removes it.
     pub(super) async fn count_under(&self, marker: &Marker) -> Result<usize> {
         if is_large(marker.mode) && marker.timeout.finite().is_some() {
-            let count = self.store.side()?.count(&marker.name).await?;
+            let count = self.store.side()?.count(&marker.name, MOST_LISTED + 1).await?;
             if count > MOST_LISTED {
                 return Ok(count);
             }

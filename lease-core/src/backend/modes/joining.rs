@@ -327,7 +327,7 @@ impl Claims {
     ) -> Result<Vec<Holder>> {
         let Some(limit) = marker.mode.limit() else { return Ok(Vec::new()) };
         let full_at = limit + usize::from(own.is_some());
-        if self.entries.are_fewer_than(marker, full_at).await? {
+        if self.entries.are_fewer_than(marker, full_at, own).await? {
             return Ok(Vec::new());
         }
         let keys = self.entries.under(marker).await?;

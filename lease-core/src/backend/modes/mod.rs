@@ -20,6 +20,7 @@
 //! An entry goes only when its holder has stopped, or once it has been seen unchanged for its TTL.
 
 mod busy;
+mod counts;
 mod entries;
 mod holding;
 mod joining;

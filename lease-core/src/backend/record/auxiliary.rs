@@ -94,7 +94,7 @@ pub trait AuxiliaryStore<V>: Send + Sync {
     async fn list_side_keys(&self, name: Option<&LeaseName>) -> Result<Vec<SideKey>>;
 
     /// Does [`SideStore::count`](crate::backend::SideStore::count).
-    async fn count_side_keys(&self, name: &LeaseName) -> Result<usize> {
+    async fn count_side_keys(&self, name: &LeaseName, _enough: usize) -> Result<usize> {
         Ok(self.list_side_keys(Some(name)).await?.len())
     }
 

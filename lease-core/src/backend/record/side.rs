@@ -104,7 +104,7 @@ impl<S: RecordStore> SideStore for SideRecords<S> {
         self.records.auxiliary()?.list_side_keys(name).await
     }
 
-    async fn count(&self, name: &LeaseName) -> Result<usize> {
-        self.records.auxiliary()?.count_side_keys(name).await
+    async fn count(&self, name: &LeaseName, enough: usize) -> Result<usize> {
+        self.records.auxiliary()?.count_side_keys(name, enough).await
     }
 }
