@@ -4,11 +4,14 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use nix::libc;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction};
+use signal_hook::flag::register_usize;
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Origin;
@@ -50,22 +53,31 @@ impl Caught {
     }
 }
 
+/// Each of these undoes the other.
+const JOB_CONTROL: [Signal; 2] = [Signal::SIGTSTP, Signal::SIGCONT];
+
 pub(super) struct Signals {
-    /// Its socket gets a byte for each signal.
+    /// Its socket gets a byte for each signal. It gives those that wait by their numbers.
     delivery: SignalDelivery<UnixStream, WithOrigin>,
     caught: VecDeque<Caught>,
+    /// The number of the one of [`JOB_CONTROL`] that came last.
+    last_job_control: Arc<AtomicUsize>,
 }
 
 impl Signals {
     pub(super) fn catch() -> io::Result<Self> {
+        let catchable = catchable();
+        let last_job_control = Arc::new(AtomicUsize::new(0));
+        for signal in JOB_CONTROL.into_iter().filter(|it| catchable.contains(&(*it as i32))) {
+            register_usize(signal as i32, Arc::clone(&last_job_control), signal as usize)?;
+        }
         let (read, write) = UnixStream::pair()?;
         let write = write.into_std()?;
-        let delivery = SignalDelivery::with_pipe(read, write, WithOrigin::default(), catchable())?;
-        Ok(Self { delivery, caught: VecDeque::new() })
+        let delivery = SignalDelivery::with_pipe(read, write, WithOrigin::default(), catchable)?;
+        Ok(Self { delivery, caught: VecDeque::new(), last_job_control })
     }
 
-    /// Returns the next signal, at any poll after its handler has run. So a signal to the whole job
-    /// is seen before the command's end that it causes.
+    /// Returns the next signal. Any poll after its handler has run finds it.
     pub(super) async fn next(&mut self) -> Caught {
         poll_fn(|context| self.poll_next(context)).await
     }
@@ -73,11 +85,18 @@ impl Signals {
     fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Caught> {
         loop {
             self.caught.extend(self.delivery.pending().filter_map(Caught::of));
-            if let Some(caught) = self.caught.pop_front() {
-                return Poll::Ready(caught);
+            while let Some(caught) = self.caught.pop_front() {
+                if !self.is_undone(caught.signal) {
+                    return Poll::Ready(caught);
+                }
             }
             let _ = ready!(pin!(self.delivery.get_read_mut().read_u8()).poll(context));
         }
+    }
+
+    /// Says whether a later signal has undone this one. The kernel drops such a signal too.
+    fn is_undone(&self, signal: Signal) -> bool {
+        JOB_CONTROL.contains(&signal) && self.last_job_control.load(SeqCst) != signal as usize
     }
 
     /// Says whether Ctrl-C was pressed. The command's end may be reported a moment ahead of it.
@@ -131,6 +150,24 @@ pub(super) fn suspend() {
         if let Ok(handler) = sigaction(Signal::SIGTSTP, &default) {
             let _ = raise(Signal::SIGTSTP);
             let _ = sigaction(Signal::SIGTSTP, &handler);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn of_a_stop_and_a_continue_that_wait_together_only_the_later_counts() {
+        let mut signals = Signals::catch().unwrap();
+        for [first, second] in [JOB_CONTROL, [Signal::SIGCONT, Signal::SIGTSTP]] {
+            raise(first).unwrap();
+            raise(second).unwrap();
+            let caught = std::iter::from_fn(|| signals.next().now_or_never());
+            assert_eq!(caught.map(|it| it.signal).collect::<Vec<_>>(), [second]);
         }
     }
 }
