@@ -7,7 +7,6 @@ use std::task::Poll;
 use std::time::Duration;
 
 use leasehold::Clock;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, Lines};
 use tokio::time::timeout;
@@ -124,18 +123,12 @@ impl ToLease {
         }
     }
 
-    /// Returns the next message, or `None` if `lease` has gone. It is pending if none has come.
-    pub(super) fn try_receive<T: DeserializeOwned>(&mut self) -> Poll<Option<T>> {
-        loop {
-            match self.reader.read_until(b'\n', &mut self.line) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Poll::Pending,
-                Ok(0) | Err(_) => return Poll::Ready(None),
-                Ok(_) => {}
-            }
-            // A write that has timed out may have left a broken line.
-            if let Ok(message) = serde_json::from_slice(&std::mem::take(&mut self.line)) {
-                return Poll::Ready(Some(message));
-            }
+    /// Returns the next line, or `None` if `lease` has gone. It is pending if no whole line has come.
+    pub(super) fn next_line(&mut self) -> Poll<Option<Vec<u8>>> {
+        match self.reader.read_until(b'\n', &mut self.line) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
+            Ok(0) | Err(_) => Poll::Ready(None),
+            Ok(_) => Poll::Ready(Some(std::mem::take(&mut self.line))),
         }
     }
 }

@@ -93,6 +93,7 @@ async fn hold_and_run(
 
 /// Starts what a command needs, while the store works on the first request.
 async fn prepare(set: &LeaseSet) -> Result<(IdleWatchdog, Mark), Failure> {
+    // The task that sends the request must run first, since the rest blocks this thread.
     tokio::task::yield_now().await;
     Ok((IdleWatchdog::start()?, Mark::show(set.owner())?))
 }

@@ -93,7 +93,7 @@ impl Watchdog {
         // Out of reach of whatever stops or kills the job's process group.
         setsid()?;
         stdio::leave_pipeline();
-        // Only now, since the command is to inherit the mask that `lease` was started with.
+        // The caller of `lease` may have blocked it. The command has inherited that mask by now.
         SigSet::from(Signal::SIGCHLD).thread_unblock()?;
         Monitor { events, command, group, end: None, deadline, grace: job.grace }.run();
         Ok(())

@@ -43,8 +43,8 @@ impl Events {
     /// Waits for the job. There is none if `lease` has not got the lease.
     pub(super) fn job(&mut self) -> Option<Job> {
         loop {
-            match self.channel.try_receive() {
-                Poll::Ready(job) => return job,
+            match self.channel.next_line() {
+                Poll::Ready(line) => return serde_json::from_slice(&line?).ok(),
                 Poll::Pending => self.sleep(PollTimeout::NONE),
             }
         }
@@ -56,6 +56,7 @@ impl Events {
         if !events.is_empty() {
             return events;
         }
+        // This rounds down to milliseconds, so the last one before a deadline is spent awake.
         self.sleep(limit.try_into().unwrap_or(PollTimeout::MAX));
         self.collect()
     }
@@ -63,10 +64,14 @@ impl Events {
     fn collect(&mut self) -> Vec<Event> {
         let mut events = Vec::new();
         while !self.has_lease_gone
-            && let Poll::Ready(instruction) = self.channel.try_receive()
+            && let Poll::Ready(line) = self.channel.next_line()
         {
-            self.has_lease_gone = instruction.is_none();
-            events.push(instruction.map_or(Event::LeaseHasGone, Event::Instruction));
+            self.has_lease_gone = line.is_none();
+            events.extend(match line {
+                // A write that has timed out may have left a broken line.
+                Some(line) => serde_json::from_slice(&line).ok().map(Event::Instruction),
+                None => Some(Event::LeaseHasGone),
+            });
         }
         for _ in 0..MOST_REAPED {
             match reap() {
@@ -88,7 +93,7 @@ impl Events {
             sources.push(PollFd::new(self.channel.socket().as_fd(), PollFlags::POLLIN));
         }
         let _ = poll(&mut sources, limit);
-        let _ = self.child_signals.read(&mut [0; MOST_REAPED]);
+        let _ = self.child_signals.read(&mut [0; 64]);
     }
 }
 

@@ -146,7 +146,6 @@ pub async fn start_whose_reply_is_lost_still_runs(scene: &Scene) {
     }
 }
 
-/// A last tick is removed in the same way as a min-hold, which can be written at will.
 pub async fn removal_that_arrives_late_spares_a_later_tick(scene: &Scene) {
     forget_ticks_late(scene, async |_| {}).await;
 }
