@@ -1,5 +1,7 @@
 //! `lease evict`.
 
+use std::time::SystemTime;
+
 use leasehold::{Holder, LeaseName};
 
 use crate::exit::{Exit, Failure, TAKEN};
@@ -40,10 +42,12 @@ pub(crate) async fn evict(
     choice: Choice,
     eviction: Eviction,
 ) -> Result<Exit, Failure> {
+    // Read first, so that it is not that of a run which starts after the eviction.
+    let min_hold = if_permitted(store.inspector.min_hold(name).await)?.flatten();
     let holders = store.holders(name).await?;
     if holders.is_empty() {
         if choice.is_all() {
-            end_min_hold(store, name).await?;
+            end_min_hold(store, name, min_hold).await?;
         }
         print(holder_line(name, None))?;
         return Ok(Exit::SUCCESS);
@@ -71,7 +75,7 @@ pub(crate) async fn evict(
             format!("nothing evicted: {shown} changed hands meanwhile"),
         ));
     };
-    end_min_hold(store, name).await?;
+    end_min_hold(store, name, min_hold).await?;
     if eviction == Eviction::Graceful {
         let what =
             if holders.len() == 1 { shown } else { format!("each evicted place at {shown}") };
@@ -102,8 +106,12 @@ async fn evict_one(store: &Store, holder: &Holder, eviction: Eviction) -> Result
 }
 
 /// Ends what is left of a `--min-hold`.
-async fn end_min_hold(store: &Store, name: &LeaseName) -> leasehold::Result<()> {
-    if let Some(until) = if_permitted(store.inspector.min_hold(name).await)?.flatten()
+async fn end_min_hold(
+    store: &Store,
+    name: &LeaseName,
+    until: Option<SystemTime>,
+) -> leasehold::Result<()> {
+    if let Some(until) = until
         && if_permitted(store.inspector.end_min_hold(name, until).await)?.is_some()
     {
         say(format_args!("the --min-hold of {} is ended", printable(name)));

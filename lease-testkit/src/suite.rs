@@ -218,7 +218,7 @@ macro_rules! conformance {
                     start_whose_reply_is_lost_still_runs [SideRecords Faults]
                     removal_that_arrives_late_spares_a_later_tick [SideRecords Faults]
                     removal_of_a_damaged_tick_that_arrives_late_spares_a_later_one [SideRecords Faults Damage]
-                    end_of_a_min_hold_spares_a_later_one [SideRecords]
+                    earlier_min_hold_spares_a_later_one [SideRecords]
                     last_tick_outlasts_a_sweep [SideRecords]
                     last_tick_outlasts_a_restart_of_the_store [SideRecords Restart]
                 }

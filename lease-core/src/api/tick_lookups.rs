@@ -68,7 +68,7 @@ impl Inspector {
     }
 
     /// Stores the time until which `lease run --min-hold` takes a lease for held, even if its holder is
-    /// gone. Nothing else is kept out by it.
+    /// gone. Nothing else is kept out by it. If a later time is stored, that stays.
     pub async fn set_min_hold(&self, name: impl AsRef<str>, until: SystemTime) -> Result<()> {
         let name = LeaseName::new(name)?;
         self.client().call(min_hold::write(&*self.client().store, &name, until)).await

@@ -19,6 +19,7 @@ pub(crate) async fn read(store: &dyn LeaseStore, name: &LeaseName) -> Result<Opt
     Ok(store.side()?.read(&SideKey::min_hold(name)).await?.as_ref().and_then(end_of))
 }
 
+/// Sets the time, unless a later one is stored. The caller may have been paused past its lease.
 pub(crate) async fn write(
     store: &dyn LeaseStore,
     name: &LeaseName,
@@ -37,16 +38,20 @@ pub(crate) async fn write(
     };
     let mut expected = None;
     while side.write(&key, expected, &record).await?.is_none() {
-        match side.read(&key).await? {
-            // No write can name its version.
-            Some(stored) if stored.is_damaged() => {
-                remove_present(side, &key, Occupant::is_damaged).await?;
-            }
-            Some(stored) if stored.has_newer_format() => {
-                let problem = format!("the min-hold of {name:?} was written by a newer release");
-                return Err(Error::Unsupported(problem.into()));
-            }
-            stored => expected = stored.map(|stored| stored.grant),
+        let refused = expected.take();
+        let Some(stored) = side.read(&key).await? else { continue };
+        if stored.has_newer_format() {
+            let problem = format!("the min-hold of {name:?} was written by a newer release");
+            return Err(Error::Unsupported(problem.into()));
+        }
+        if end_of(&stored) > Some(until) {
+            break;
+        }
+        // No write can name the version of a record that was damaged or edited by hand.
+        if stored.is_damaged() || refused == Some(stored.grant) {
+            remove_present(side, &key, |present| present.grant == stored.grant).await?;
+        } else {
+            expected = Some(stored.grant);
         }
     }
     Ok(())
@@ -63,12 +68,13 @@ pub(crate) async fn remove(
     remove_present(store.side()?, &SideKey::min_hold(name), is_meant).await
 }
 
-/// Removes those of these side records that are such times, and have passed.
+/// Removes those of these side records that are such times, and have passed or are damaged.
 pub(crate) async fn sweep(store: &dyn LeaseStore, keys: &[SideKey]) -> Result<()> {
     let side = store.side()?;
     for key in keys.iter().filter(|key| **key == SideKey::min_hold(key.name())) {
         if let Some(record) = side.read(key).await?
-            && end_of(&record).is_some_and(|end| end < store.clock().wall())
+            && !record.has_newer_format()
+            && end_of(&record).is_none_or(|end| end < store.clock().wall())
         {
             side.remove(key, Some(record.grant)).await?;
         }

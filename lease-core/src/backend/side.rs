@@ -163,8 +163,10 @@ pub(crate) async fn remove_present(
     let mut refused = None;
     while let Some(stored) = side.read(key).await?.filter(&is_meant) {
         if refused == Some(stored.grant) {
-            let problem =
-                format!("the {} of {:?} is locked by another client", key.label, key.name);
+            let problem = format!(
+                "the {} of {:?} is locked or being changed by another client",
+                key.label, key.name
+            );
             return Err(Error::Unavailable(problem.into()));
         }
         if side.remove(key, Some(stored.grant)).await? {

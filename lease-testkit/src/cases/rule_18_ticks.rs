@@ -196,7 +196,7 @@ async fn forget_ticks_late(scene: &Scene, prepare: impl AsyncFn(&str)) {
     }
 }
 
-pub async fn end_of_a_min_hold_spares_a_later_one(scene: &Scene) {
+pub async fn earlier_min_hold_spares_a_later_one(scene: &Scene) {
     let a = scene.lasting_node("a").await;
     let inspector = a.inspector();
     let first = SystemTime::now();
@@ -204,6 +204,8 @@ pub async fn end_of_a_min_hold_spares_a_later_one(scene: &Scene) {
     inspector.set_min_hold(NAME, first).await.unwrap();
     inspector.set_min_hold(NAME, second).await.unwrap();
 
+    // That is what the first run does, if it was paused past its lease.
+    inspector.set_min_hold(NAME, first).await.unwrap();
     inspector.end_min_hold(NAME, first).await.unwrap();
     assert!(inspector.min_hold(NAME).await.unwrap().is_some(), "a later hold was ended");
     inspector.end_min_hold(NAME, second).await.unwrap();
