@@ -51,10 +51,13 @@ impl TickRecord {
             let problem = format!("the last tick of {name:?} was written by a newer release");
             return Err(Error::Unsupported(problem.into()));
         }
-        Self::decode(name, occupant).map(Some).ok_or_else(|| {
-            let place = format!("the last tick of {name:?} in {}", store.describe());
-            Error::Damaged(format!("{place} is damaged; remove it with `lease forget-tick`").into())
-        })
+        Self::decode(name, occupant).map(Some).ok_or_else(|| Self::damaged(store, name))
+    }
+
+    /// Returns the error for a job's record that cannot be used.
+    pub(crate) fn damaged(store: &dyn LeaseStore, name: &LeaseName) -> Error {
+        let place = format!("the last tick of {name:?} in {}", store.describe());
+        Error::Damaged(format!("{place} is damaged; remove it with `lease forget-tick`").into())
     }
 
     /// Writes this version in place of `expected`, and says whether that was there.

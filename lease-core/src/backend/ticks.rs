@@ -21,6 +21,9 @@ use crate::types::tick::{LastTick, TickOutcome};
 /// By how much two wall clocks may differ before one of them is reported as wrong.
 const USUAL_OFFSET: Duration = Duration::from_secs(60);
 
+/// A version that the store shows, and yet refuses this often in a row, was edited by hand.
+const MOST_REFUSALS: usize = 8;
+
 /// One host's view of a job.
 #[derive(Debug)]
 pub(crate) struct Ticks {
@@ -87,6 +90,7 @@ impl Ticks {
         id: GrantId,
         first_after: Option<SystemTime>,
     ) -> Result<Option<TickRecord>> {
+        let mut refused = Vec::new();
         loop {
             let stored = self.read(store).await?;
             let expected = stored.record.as_ref().map(|record| record.version);
@@ -104,6 +108,11 @@ impl Ticks {
             if record.write(store, expected).await? {
                 self.saw_started(tick);
                 return Ok(Some(record));
+            }
+            refused.retain(|version| Some(*version) == expected);
+            refused.extend(expected);
+            if refused.len() == MOST_REFUSALS {
+                return Err(TickRecord::damaged(store, &self.name));
             }
         }
     }

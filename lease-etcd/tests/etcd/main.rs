@@ -10,13 +10,14 @@ mod sessions;
 mod writes;
 
 use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use lease_core::{Error, async_trait};
 use lease_etcd::EtcdFactory;
 use lease_testkit::servers::{Etcd, unique_name};
 use lease_testkit::{
     Access, Fixture, Link, Scene, assert_data_loss_is_waited_out, assert_newer_format_is_held,
-    conformance,
+    conformance, soon,
 };
 
 /// A cluster, and the prefix to use in it.
@@ -121,4 +122,25 @@ async fn damaged_record_fails_no_listing() {
         unique_name(),
     ))))
     .await;
+}
+
+#[tokio::test]
+async fn side_records_that_were_edited_by_hand_block_nothing_for_good() {
+    let etcd = Arc::new(OnEtcd::new(Etcd::shared().await, unique_name()));
+    let node = Scene::new(etcd.clone()).lasting_node("a").await;
+    let inspector = node.inspector();
+    let cron = || node.leases("host").cron("job", "100ms").unwrap();
+    cron().hold().await.unwrap().release().await.unwrap();
+    inspector.set_min_hold("job", UNIX_EPOCH).await.unwrap();
+    for label in ["tick", "min-hold"] {
+        let key = format!("{}/side/job%%{label}", etcd.prefix);
+        let json = etcd.server.ctl(&["get", "--print-value-only", &key]).await;
+        etcd.server.ctl(&["put", &key, &json.replacen('{', "{ ", 1)]).await;
+    }
+
+    inspector.set_min_hold("job", SystemTime::now()).await.unwrap();
+    let error = soon("the edited tick is reported", cron().hold()).await.unwrap_err();
+    assert!(error.to_string().contains("lease forget-tick"), "{error}");
+    inspector.forget_tick("job").await.unwrap();
+    assert!(cron().hold_present().await.unwrap().is_some(), "the tick was not forgotten");
 }
