@@ -107,7 +107,8 @@ pub trait SideStore: Send + Sync {
     /// Writes a record if it has the version `expected`; `None` expects that there is no record.
     ///
     /// It returns the record's token, or `None` if the record was something else. An occupant without
-    /// a token gets one from the counter of the leases' tokens.
+    /// a token gets one from the counter of the leases' tokens. No other record of the lease has that, and
+    /// those with lower ones can be read by then.
     async fn write(
         &self,
         key: &SideKey,

@@ -8,61 +8,52 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::marker::{Epoch, Marker};
-use crate::types::clock::{Clock, Moment};
+use crate::types::clock::Moment;
 use crate::types::grant::FencingToken;
 use crate::types::name_cache::NameCache;
 
 /// What a joiner has counted after the write of its entry.
 #[derive(Clone, Copy)]
-struct Count {
-    epoch: Epoch,
+pub(super) struct Count {
+    pub(super) epoch: Epoch,
     /// That of the joiner's entry. No entry with this token or a lower one was missed.
-    token: FencingToken,
-    entries: usize,
-    at: Moment,
+    pub(super) token: FencingToken,
+    pub(super) entries: usize,
+    pub(super) asked_at: Moment,
 }
 
-/// This client's last count of each semaphore, if that has left a permit.
+impl Count {
+    /// Returns how many entries there can be up to the one with a later `token`.
+    pub(super) fn most_up_to(self, token: FencingToken) -> Option<usize> {
+        let given_since = token.get().checked_sub(self.token.get()).filter(|given| *given > 0)?;
+        self.entries.checked_add(given_since.try_into().ok()?)
+    }
+}
+
+/// This client's last count of each semaphore.
 pub(super) struct LastCounts {
-    clock: Clock,
     /// For how long a count is used. The tokens of a store that is restored from a backup go back.
     fresh_for: Duration,
     counts: Mutex<NameCache<Count>>,
 }
 
 impl LastCounts {
-    pub(super) fn new(clock: Clock, fresh_for: Duration) -> Self {
-        Self { clock, fresh_for, counts: Mutex::new(NameCache::new()) }
+    pub(super) fn new(fresh_for: Duration) -> Self {
+        Self { fresh_for, counts: Mutex::new(NameCache::new()) }
     }
 
-    /// Notes that there were no more than so many `entries` after the write of the one with `token`.
-    pub(super) fn saw(&self, marker: &Marker, token: FencingToken, entries: usize) {
-        let at = self.clock.now();
-        let mut counts = self.counts.lock();
-        if Some(entries) < marker.mode.limit() {
-            let count = Count { epoch: marker.epoch, token, entries, at };
-            counts.insert(&marker.name, count, marker.timeout, at);
-        } else {
-            counts.remove(&marker.name);
-        }
+    pub(super) fn insert(&self, marker: &Marker, count: Count) {
+        self.counts.lock().insert(&marker.name, count, marker.timeout, count.asked_at);
     }
 
-    /// Says whether the last count has left a permit. That may have been taken since.
-    pub(super) fn had_room(&self, marker: &Marker) -> bool {
-        self.last(marker).is_some()
+    pub(super) fn remove(&self, marker: &Marker) {
+        self.counts.lock().remove(&marker.name);
     }
 
-    /// Says whether the last count proves that the entry with `token` has a permit.
-    pub(super) fn proves_room(&self, marker: &Marker, token: FencingToken) -> bool {
-        let Some((count, limit)) = self.last(marker).zip(marker.mode.limit()) else { return false };
-        let free = (limit - count.entries) as u64;
-        let given_since = token.get().checked_sub(count.token.get());
-        given_since.is_some_and(|given| given <= free)
-    }
-
-    fn last(&self, marker: &Marker) -> Option<Count> {
+    /// Returns the last count under a marker, if it is fresh.
+    pub(super) fn get(&self, marker: &Marker, now: Moment) -> Option<Count> {
         let count = *self.counts.lock().get(&marker.name)?;
-        let is_fresh = self.clock.now() - count.at < self.fresh_for;
+        let is_fresh = now - count.asked_at < self.fresh_for;
         (is_fresh && count.epoch == marker.epoch).then_some(count)
     }
 }

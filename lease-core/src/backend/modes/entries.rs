@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::counts::LastCounts;
+use super::counts::{Count, LastCounts};
 use super::marker::{EntryKey, Marker};
 use crate::backend::format::Occupant;
 use crate::backend::record::observed::Observed;
@@ -50,7 +50,7 @@ pub(super) struct Entries {
 impl Entries {
     pub(super) fn new(store: Arc<dyn LeaseStore>, fresh_for: Duration) -> Self {
         let clock = store.clock();
-        let counts = LastCounts::new(clock, fresh_for);
+        let counts = LastCounts::new(fresh_for);
         Self { clock, store, fresh_for, observed: Mutex::new(NameCache::new()), counts }
     }
 
@@ -77,33 +77,36 @@ impl Entries {
         Ok(keys)
     }
 
-    /// Says whether a count shows that a large semaphore has fewer entries than `bound`. It includes
-    /// the records that are no entries of this epoch, so only a yes settles the question.
-    ///
-    /// `own` is the token of a joiner that has written its entry. Before that, a yes may be a guess.
-    pub(super) async fn are_fewer_than(
+    /// Says whether a large semaphore is likely to have fewer entries than `limit`.
+    pub(super) async fn seem_fewer_than(&self, marker: &Marker, limit: usize) -> Result<bool> {
+        if self.counts.get(marker, self.clock.now()).is_some_and(|last| last.entries < limit) {
+            return Ok(true);
+        }
+        Ok(self.store.side()?.count(&marker.name, limit).await? < limit)
+    }
+
+    /// Says whether a count proves that the new entry with `token` is among the first `limit`. It
+    /// includes the records that are no entries of this epoch, so only a yes settles the question.
+    pub(super) async fn is_within(
         &self,
         marker: &Marker,
-        bound: usize,
-        own: Option<FencingToken>,
+        limit: usize,
+        token: FencingToken,
     ) -> Result<bool> {
-        if !is_large(marker.mode) {
-            return Ok(false);
-        }
-        let has_room = match own {
-            Some(own) => self.counts.proves_room(marker, own),
-            None => self.counts.had_room(marker),
-        };
-        if has_room {
+        let asked_at = self.clock.now();
+        let most = self.counts.get(marker, asked_at).and_then(|last| last.most_up_to(token));
+        if most.is_some_and(|most| most <= limit) {
             return Ok(true);
         }
         let side = self.store.side()?;
-        let count = side.count(&marker.name, bound).await?;
-        // An entry that was forgotten can come back with its old token.
-        if let Some(own) = own.filter(|_| !side.may_forget()) {
-            self.counts.saw(marker, own, count);
+        let entries = side.count(&marker.name, limit + 1).await?;
+        // Above the limit the count may have stopped. And a forgotten entry can come back with its token.
+        if entries > limit || side.may_forget() {
+            self.counts.remove(marker);
+        } else {
+            self.counts.insert(marker, Count { epoch: marker.epoch, token, entries, asked_at });
         }
-        Ok(count < bound)
+        Ok(entries <= limit)
     }
 
     /// Returns how many entries a marker has. Of many, it may count only some.

@@ -326,12 +326,16 @@ impl Claims {
         own: Option<FencingToken>,
     ) -> Result<Vec<Holder>> {
         let Some(limit) = marker.mode.limit() else { return Ok(Vec::new()) };
-        let full_at = limit + usize::from(own.is_some());
-        if self.entries.are_fewer_than(marker, full_at, own).await? {
+        let has_room = match own {
+            _ if !is_large(marker.mode) => false,
+            Some(own) => self.entries.is_within(marker, limit, own).await?,
+            None => self.entries.seem_fewer_than(marker, limit).await?,
+        };
+        if has_room {
             return Ok(Vec::new());
         }
         let keys = self.entries.under(marker).await?;
-        if keys.len() < full_at {
+        if keys.len() < limit + usize::from(own.is_some()) {
             return Ok(Vec::new());
         }
         let mut holders = self.entries.remove_dead(&marker.name, &keys).await?;

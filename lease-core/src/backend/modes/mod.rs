@@ -17,6 +17,7 @@
 //!
 //! Why a semaphore has no more holders than permits: a joiner writes its entry, lists the entries, and
 //! counts those with lower tokens. They were all written before its own, so it misses none that is left.
+//! For a large semaphore, an [earlier count](counts) may prove the same.
 //! An entry goes only when its holder has stopped, or once it has been seen unchanged for its TTL.
 
 mod busy;
