@@ -191,6 +191,7 @@ macro_rules! conformance {
                     another_limit_is_refused_while_permits_are_held [SideRecords]
                     holders_outlive_their_timeout_and_each_other [SideRecords]
                     writer_is_not_starved_by_readers [SideRecords Queue]
+                    newcomer_passes_a_waiter_only_if_there_is_a_permit_for_each [SideRecords Queue Faults]
                     permits_are_served_in_order [SideRecords Queue]
                     release_wakes_the_waiters_who_may_join [SideRecords Queue Hints]
                     wait_that_ends_as_a_permit_is_freed_leaves_nothing [SideRecords Queue]

@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use lease_core::{Error, LeaseGuard, LeaseHandle, LossCause, Mode};
 use tokio::time::{Instant, sleep};
 
-use super::queueing::{Turns, Waiting, await_queued, start_waiting};
+use super::queueing::{Turns, Waiting, await_queued, queue, start_waiting};
 use crate::scene::NAME;
 use crate::wait::within;
 use crate::{Node, Scene, eventually, soon};
@@ -210,6 +210,22 @@ pub async fn permits_are_served_in_order(scene: &Scene) {
     }
     drop(passed_on);
     assert_eq!(turns.after(waits).await, owners, "permits were served out of order");
+}
+
+pub async fn newcomer_passes_a_waiter_only_if_there_is_a_permit_for_each(scene: &Scene) {
+    let a = quiet_node(scene, "a").await;
+    let slow = quiet_node(scene, "slow").await;
+    let mut guards = join_all([&a; 3].map(|node| hold(permit(node, 3)))).await;
+    let _waiting = enqueue(&a, &permit(&slow, 3)).await;
+    slow.link.cut();
+    for guard in guards.split_off(1) {
+        guard.release().await.unwrap();
+    }
+
+    let _first = hold(permit(&a, 3)).await;
+    assert_eq!(queue(&a).await.len(), 1, "a newcomer has waited, though there was room for both");
+    let second = permit(&a, 3).hold_timeout(Duration::from_millis(200)).await.unwrap();
+    assert!(second.is_none(), "a newcomer has taken a waiter's permit");
 }
 
 /// With these timings a waiter asks by itself only every five seconds.

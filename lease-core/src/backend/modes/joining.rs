@@ -22,7 +22,7 @@ use crate::types::holder::Holder;
 use crate::types::mode::Mode;
 
 /// A newcomer looks at no more waiters than this. Behind a longer queue, it takes its place.
-const MOST_PASSED: usize = 16;
+const MOST_PASSED: usize = 256;
 
 /// What has come of a try under a marker.
 enum Tried {
@@ -191,8 +191,8 @@ impl Claims {
         }
         if let Some(marker) = self.markers.read(&claim.name).await?
             && marker.mode == claim.mode
-            && self.may_pass_the_queue(&marker).await?
-            && let Tried::Granted(granted) = self.join(claim, &marker, None).await?
+            && let Some(passed) = self.waiters_to_pass(&marker).await?
+            && let Tried::Granted(granted) = self.join(claim, &marker, passed, None).await?
         {
             // A wrong guess at a semaphore would take a waiter's permit for a moment.
             if marker.mode == Mode::Shared {
@@ -207,11 +207,11 @@ impl Claims {
     async fn share_if_busy(&self, claim: &Claim) -> Result<Option<Claimed>> {
         let busy = self.markers.busy.take(&claim.name);
         let Some(marker) = busy.filter(|marker| marker.mode == claim.mode) else { return Ok(None) };
-        let Tried::Granted(granted) = self.join(claim, &marker, None).await? else {
+        let Tried::Granted(granted) = self.join(claim, &marker, 0, None).await? else {
             return Ok(None);
         };
         // The join has looked the lease up, so this is no older than the claim.
-        if !self.may_pass_the_queue(&marker).await? {
+        if self.waiters_to_pass(&marker).await?.is_none() {
             self.own.remove(claim.id).await?;
             return Ok(None);
         }
@@ -219,14 +219,13 @@ impl Claims {
         Ok(Some(granted))
     }
 
-    async fn may_pass_the_queue(&self, marker: &Marker) -> Result<bool> {
-        let side = self.store.side()?;
-        if marker.mode.limit().is_some() {
-            return Ok(!side.has_waiters(&marker.name).await?);
-        }
-        // Waiters who share lose nothing by it.
-        let waiters = side.first_waiters(&marker.name, MOST_PASSED + 1).await?;
-        Ok(waiters.len() <= MOST_PASSED && waiters.iter().all(|id| marker.suits(*id)))
+    /// Returns how many waiters there are, if they all want to join the marker and could. They lose nothing
+    /// by a newcomer who leaves them room. Without this, a queue on a busy name would never dissolve.
+    async fn waiters_to_pass(&self, marker: &Marker) -> Result<Option<usize>> {
+        let most = marker.mode.limit().map_or(MOST_PASSED, |limit| MOST_PASSED.min(limit - 1));
+        let waiters = self.store.side()?.first_waiters(&marker.name, most + 1).await?;
+        let may_pass = waiters.len() <= most && waiters.iter().all(|id| marker.suits(*id));
+        Ok(may_pass.then_some(waiters.len()))
     }
 
     /// Turns the claim's exclusive grant into a marker. `None` asks for another round.
@@ -262,7 +261,7 @@ impl Claims {
             return Ok(Some(refusal));
         }
         let tried = match marker.mode == claim.mode {
-            true => self.join(claim, &marker, listed).await?,
+            true => self.join(claim, &marker, 0, listed).await?,
             false => self.wait_for_all(claim, &marker).await?,
         };
         let is_queued = matches!(refusal, Claimed::Queued(_));
@@ -288,25 +287,27 @@ impl Claims {
         }
     }
 
-    /// Becomes a holder under a marker of the claim's own mode, if there is room. An earlier listing that
-    /// shows room saves the first count. Only the second, after the entry's write, decides.
+    /// Becomes a holder under a marker of the claim's own mode, if that leaves room for the waiters that it
+    /// has `passed`. An earlier listing that shows room saves the first count. Only the second, after the
+    /// entry's write, decides.
     async fn join(
         &self,
         claim: &Claim,
         marker: &Marker,
+        passed: usize,
         listed: Option<Vec<EntryKey>>,
     ) -> Result<Tried> {
-        let had_room =
-            listed.zip(marker.mode.limit()).is_some_and(|(keys, limit)| keys.len() < limit);
+        let limit = marker.mode.limit().map(|limit| limit - passed);
+        let had_room = listed.zip(limit).is_some_and(|(keys, limit)| keys.len() < limit);
         if !had_room {
-            let holders = self.holders_if_full(marker, None).await?;
+            let holders = self.holders_if_full(marker, limit, None).await?;
             if let Some(holder) = holders.iter().min_by_key(liveness) {
                 return Ok(refused_under(marker, holder, &holders));
             }
         }
         if let Some(token) = self.own.add(claim, marker).await? {
             let extend = self.markers.extend(marker, Purpose::Joining, claim.sent_at);
-            let count = self.holders_if_full(marker, Some(token));
+            let count = self.holders_if_full(marker, limit, Some(token));
             let (extended, earlier) = try_join(extend, count).await?;
             if let Some(counted_from) = extended.filter(|_| earlier.is_empty())
                 && self.own.is_remembered(claim.id).await?
@@ -318,14 +319,15 @@ impl Claims {
         Ok(Tried::Again)
     }
 
-    /// Returns the holders of a semaphore if they leave no permit, and otherwise none. For a joiner
+    /// Returns the holders of a semaphore if there are `limit` of them, and otherwise none. For a joiner
     /// that has written its entry, only those count that are before its `own` token.
     async fn holders_if_full(
         &self,
         marker: &Marker,
+        limit: Option<usize>,
         own: Option<FencingToken>,
     ) -> Result<Vec<Holder>> {
-        let Some(limit) = marker.mode.limit() else { return Ok(Vec::new()) };
+        let Some(limit) = limit else { return Ok(Vec::new()) };
         let has_room = match own {
             _ if !is_large(marker.mode) => false,
             Some(own) => self.entries.is_within(marker, limit, own).await?,
